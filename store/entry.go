@@ -1,0 +1,130 @@
+package store
+
+import "time"
+
+// An entry follows one counter through one call.
+type entry struct {
+	view
+	hash    uint64
+	key     *key // nil if the counter does not exist
+	charged bool
+	stamp   int64 // of the slot that was charged
+}
+
+// scratchSlots is enough to rebuild most pages on the stack.
+const scratchSlots = 128
+
+// check reads the counter and judges c against it.
+func (m *Memory) check(e *entry, group string, c *Counter, r *Result, now int64) {
+	var p *page
+	if e.key, p = m.keys.find(e.hash, group, c); p == nil {
+		*r = Result{Allowed: true, Remaining: c.Limit}
+		return
+	}
+	e.read(p, now, int64(c.Window))
+	e.judge(c, r)
+}
+
+// settle charges a checked counter if it has room. After a lost race it checks
+// again, and so may end in a refusal.
+func (m *Memory) settle(e *entry, group string, c *Counter, r *Result) error {
+	for r.Allowed {
+		if e.key == nil {
+			if err := m.create(e, group, c); err != nil {
+				return err
+			}
+		} else {
+			m.charge(e, c)
+		}
+		if e.charged {
+			r.Remaining -= c.Cost
+			r.ResetAfter = c.Window - time.Duration(e.now-e.stamp)
+			return nil
+		}
+		m.check(e, group, c, r, m.now())
+	}
+	m.keepWindow(e, group, c)
+	return nil
+}
+
+// create makes the counter, already charged, unless another call just did.
+func (m *Memory) create(e *entry, group string, c *Counter) (err error) {
+	e.key, err = m.keys.insert(e.hash, group, c, func() *page {
+		// The clock is read here so that the stamp is later than the sweep of
+		// any earlier key of this name.
+		e.now = m.now()
+		e.charged, e.stamp = true, e.now
+		return newPage([]slot{{stamp: e.now, total: c.Cost}}, int64(c.Window), e.now, closesAt(e.now, c))
+	})
+	switch {
+	case err != nil:
+		m.sweepBy(0)
+	case e.charged:
+		m.sweepBy(staleAt(e.now, int64(c.Window)))
+	}
+	return err
+}
+
+// charge records c's cost, unless the counter has changed since the view.
+func (m *Memory) charge(e *entry, c *Counter) {
+	h := e.place(c)
+	won, fits := e.write(h, c)
+	if !fits {
+		won = m.chargeNewPage(e, c, h)
+	}
+	e.charged, e.stamp = won, h.stamp
+}
+
+func (m *Memory) chargeNewPage(e *entry, c *Counter, h hit) bool {
+	if !e.freeze() {
+		return false
+	}
+	slots, closes := e.appendLive(make([]slot, 0, scratchSlots)), closesAt(e.now, c)
+	if h.joins {
+		slots, closes = slots[:len(slots)-1], min(closes, e.page.closesAt.Load())
+	}
+	slots = append(slots, slot{stamp: h.stamp, total: h.total - e.expired})
+	return m.replace(e, slots, int64(c.Window), closes)
+}
+
+// keepWindow records a new window on a counter that was not charged. Otherwise
+// its usage would expire, and the key be swept, by the old one.
+func (m *Memory) keepWindow(e *entry, group string, c *Counter) {
+	for e.key != nil && e.page.window != int64(c.Window) {
+		if e.freeze() && m.replace(e, e.appendLive(nil), int64(c.Window), 0) {
+			return
+		}
+		m.check(e, group, c, new(Result), m.now())
+	}
+}
+
+// refund undoes the entry's charge, if there was one.
+func (m *Memory) refund(e *entry, c *Counter, r *Result) {
+	if !e.charged {
+		return
+	}
+	r.Remaining += c.Cost
+	for p := e.key.page.Load(); p != nil; p = e.key.page.Load() {
+		e.read(p, m.now(), p.window)
+		if e.stamp <= e.now-p.window {
+			return // the units have expired, and their slot may be gone
+		}
+		if e.freeze() && m.replace(e, withdraw(e.appendLive(nil), e.stamp, c.Cost), p.window, 0) {
+			return
+		}
+	}
+}
+
+// replace swaps the entry's frozen page for one that holds slots.
+func (m *Memory) replace(e *entry, slots []slot, window, closesAt int64) bool {
+	if len(slots) == 0 {
+		return m.keys.kill(e.hash, e.key, e.page)
+	}
+	if !e.key.page.CompareAndSwap(e.page, newPage(slots, window, e.now, closesAt)) {
+		return false
+	}
+	if window < e.page.window {
+		m.sweepBy(staleAt(slots[len(slots)-1].stamp, window))
+	}
+	return true
+}

@@ -1,0 +1,139 @@
+package store
+
+import (
+	"errors"
+	"hash/maphash"
+	"sync/atomic"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
+
+// errCollision needs two keys to share a randomly seeded 64-bit hash. The
+// second fails open, so that the two never share a budget.
+var errCollision = errors.New("store: hash collision")
+
+// A key is the identity and the current page of one counter.
+type key struct {
+	page atomic.Pointer[page] // nil once the key is dead, and then for good
+
+	id                string // group, name and part, end to end
+	groupLen, nameLen uint8
+	untrusted         bool
+}
+
+func newKey(group string, c *Counter) *key {
+	group, name := text.Bound(group), text.Bound(c.Name)
+	id := make([]byte, 0, 3*text.MaxBound)
+	id = append(append(append(id, group...), name...), text.Bound(c.Part)...)
+	return &key{id: string(id), groupLen: uint8(len(group)), nameLen: uint8(len(name)), untrusted: c.Untrusted}
+}
+
+func (k *key) is(group string, c *Counter) bool {
+	rest := k.id[k.groupLen:]
+	return k.id[:k.groupLen] == text.Bound(group) &&
+		rest[:k.nameLen] == text.Bound(c.Name) &&
+		rest[k.nameLen:] == text.Bound(c.Part)
+}
+
+// keyTable indexes keys by hash, so that a call hashes its group only once
+// however many counters it has. Lookups take no lock.
+type keyTable struct {
+	byHash                        *xsync.Map[uint64, *key]
+	groupSeed, nameSeed, partSeed maphash.Seed
+
+	max              int64
+	count, untrusted atomic.Int64
+}
+
+func (t *keyTable) init(maxKeys int) {
+	t.byHash = xsync.NewMap[uint64, *key]()
+	t.groupSeed, t.nameSeed, t.partSeed = maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()
+	t.max = int64(maxKeys)
+}
+
+func (t *keyTable) hashGroup(group string) uint64 { return maphash.String(t.groupSeed, group) }
+
+func (t *keyTable) hash(groupHash uint64, c *Counter) uint64 {
+	h := groupHash ^ maphash.String(t.nameSeed, c.Name)
+	if c.Part != "" {
+		h ^= maphash.String(t.partSeed, c.Part)
+	}
+	return h
+}
+
+// find returns a live key and its page, or nil for both.
+func (t *keyTable) find(hash uint64, group string, c *Counter) (*key, *page) {
+	if k, ok := t.byHash.Load(hash); ok && k.is(group, c) {
+		if p := k.page.Load(); p != nil {
+			return k, p
+		}
+	}
+	return nil, nil
+}
+
+// insert adds a key with the page that first builds. It returns nil if the key
+// is already there. No other key can come or go under that hash while first runs.
+func (t *keyTable) insert(hash uint64, group string, c *Counter, first func() *page) (added *key, err error) {
+	t.byHash.Compute(hash, func(old *key, found bool) (*key, xsync.ComputeOp) {
+		switch {
+		case found && old.page.Load() != nil:
+			if !old.is(group, c) {
+				err = errCollision
+			}
+			return old, xsync.CancelOp
+		case !t.reserve(c.Untrusted):
+			err = ErrFull
+			return old, xsync.CancelOp
+		}
+		added = newKey(group, c)
+		added.page.Store(first())
+		return added, xsync.UpdateOp
+	})
+	return added, err
+}
+
+// kill removes k if p, which is frozen, is still its page.
+func (t *keyTable) kill(hash uint64, k *key, p *page) bool {
+	if !k.page.CompareAndSwap(p, nil) {
+		return false
+	}
+	t.count.Add(-1)
+	if k.untrusted {
+		t.untrusted.Add(-1)
+	}
+	t.byHash.Compute(hash, func(current *key, _ bool) (*key, xsync.ComputeOp) {
+		if current != k {
+			return current, xsync.CancelOp
+		}
+		return nil, xsync.DeleteOp
+	})
+	return true
+}
+
+// reserve claims room for a key. Untrusted keys may fill half the table.
+func (t *keyTable) reserve(untrusted bool) bool {
+	if untrusted && !addBelow(&t.untrusted, t.max/2) {
+		return false
+	}
+	if !addBelow(&t.count, t.max) {
+		if untrusted {
+			t.untrusted.Add(-1)
+		}
+		return false
+	}
+	return true
+}
+
+func addBelow(n *atomic.Int64, limit int64) bool {
+	for {
+		old := n.Load()
+		if old >= limit {
+			return false
+		}
+		if n.CompareAndSwap(old, old+1) {
+			return true
+		}
+	}
+}

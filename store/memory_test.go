@@ -1,0 +1,176 @@
+package store_test
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/store/storetest"
+)
+
+func newMemory(t *testing.T, opts ...store.Option) *store.Memory {
+	t.Helper()
+	m, err := store.NewMemory(opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, m.Close()) })
+	return m
+}
+
+func per(limit int64, window time.Duration) store.Counter {
+	return store.Counter{Name: "main", Limit: limit, Window: window, Cost: 1}
+}
+
+func take(t *testing.T, m *store.Memory, group string, c store.Counter) store.Result {
+	var results [1]store.Result
+	if err := m.Take(t.Context(), group, []store.Counter{c}, results[:]); err != nil {
+		require.NoError(t, err)
+	}
+	return results[0]
+}
+
+func heapBytes() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestConformance(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) store.Store { return newMemory(t) })
+	storetest.RunWithClock(t, func(t *testing.T, now func() time.Time) store.Store {
+		return newMemory(t, store.WithClock(now))
+	})
+}
+
+func TestWaitIsExactToTheNanosecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, c := newMemory(t), per(1, time.Minute)
+		time.Sleep(1234567 * time.Nanosecond)
+		take(t, m, "a", c)
+		assert.Equal(t, time.Minute, take(t, m, "a", c).RetryAfter)
+		time.Sleep(time.Minute - 1)
+		assert.Equal(t, time.Nanosecond, take(t, m, "a", c).RetryAfter)
+	})
+}
+
+func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const keys = 1_000_000
+		m, before := newMemory(t), heapBytes()
+		for i := range keys {
+			take(t, m, fmt.Sprint("tenant-", i), per(600, time.Minute))
+		}
+		assert.LessOrEqual(t, (heapBytes()-before)/keys, int64(300), "bytes a key after one call")
+
+		time.Sleep(59 * time.Second)
+		assert.Equal(t, keys, m.Status().Keys, "live keys stay")
+		time.Sleep(61 * time.Second)
+		assert.Zero(t, m.Status().Keys)
+		assert.Less(t, heapBytes()-before, int64(2<<20))
+	})
+}
+
+func TestSaturatedKeyIsSmall(t *testing.T) {
+	for _, c := range []store.Counter{
+		per(100, time.Minute), per(101, time.Minute), per(1000, time.Minute), per(1000, 24*time.Hour),
+		{Name: "tokens", Limit: 1e9, Window: 30 * 24 * time.Hour, Cost: 1e6},
+	} {
+		t.Run(fmt.Sprint(c.Limit, " per ", c.Window), func(t *testing.T) {
+			const keys = 200
+			var elapsed time.Duration
+			m := newMemory(t, store.WithClock(func() time.Time { return time.Time{}.Add(elapsed) }))
+			require.NoError(t, m.Close()) // the clock above is for one goroutine
+			before, calls := heapBytes(), c.Limit/c.Cost
+			for range 2 * calls {
+				elapsed += c.Window / time.Duration(calls)
+				for i := range keys {
+					take(t, m, fmt.Sprint("tenant-", i), c)
+				}
+			}
+			assert.LessOrEqual(t, (heapBytes()-before)/keys, int64(1500))
+			assert.LessOrEqual(t, take(t, m, "tenant-0", c).Remaining, c.Limit/50, "the key is saturated")
+		})
+	}
+}
+
+func TestLongIDsCostBoundedMemory(t *testing.T) {
+	m, before := newMemory(t), heapBytes()
+	for i := range 100 {
+		id := fmt.Sprint(i, strings.Repeat("x", 1<<20))
+		take(t, m, id, per(1, time.Hour))
+		take(t, m, id[:10], per(1, time.Hour)) // must not keep the rest alive
+	}
+	assert.Less(t, heapBytes()-before, int64(1<<20))
+	assert.Equal(t, 200, m.Status().Keys)
+}
+
+func TestRefusalAllocatesNothing(t *testing.T) {
+	m, ctx := newMemory(t), t.Context()
+	counters := []store.Counter{per(3, time.Hour), {Name: "new", Limit: 5, Window: time.Hour, Cost: 1}}
+	results := make([]store.Result, 2)
+	for range 3 {
+		take(t, m, "a", counters[0])
+	}
+	for n := 1; n <= 2; n++ {
+		assert.Zero(t, testing.AllocsPerRun(100, func() { _ = m.Take(ctx, "a", counters[:n], results[:n]) }))
+		assert.False(t, results[0].Allowed)
+	}
+	assert.Equal(t, 1, m.Status().Keys, "a refusal makes no key")
+}
+
+func TestKeyCap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, results := newMemory(t, store.WithMaxKeys(4)), make([]store.Result, 2)
+		main := per(4, time.Minute)
+		fromAddress := func(address string) error {
+			byAddress := store.Counter{Name: "ip", Part: address, Limit: 9, Window: time.Minute, Cost: 1, Untrusted: true}
+			return m.Take(t.Context(), "anonymous", []store.Counter{byAddress, main}, results)
+		}
+		require.NoError(t, fromAddress("1"))
+		require.NoError(t, fromAddress("2"))
+		require.ErrorIs(t, fromAddress("3"), store.ErrFull, "untrusted keys get half")
+		require.ErrorIs(t, fromAddress("4"), store.ErrFull)
+		require.NoError(t, fromAddress("5"))
+		assert.False(t, results[1].Allowed, "the counters that exist are still enforced")
+
+		take(t, m, "acme", main)
+		require.ErrorIs(t, m.Take(t.Context(), "late", []store.Counter{main}, results[:1]), store.ErrFull)
+		assert.False(t, take(t, m, "anonymous", main).Allowed, "no live key was evicted")
+
+		time.Sleep(61 * time.Second)
+		require.ErrorIs(t, m.Take(t.Context(), "late", []store.Counter{main}, results[:1]), store.ErrFull)
+		time.Sleep(time.Second) // a full store sweeps without waiting for its schedule
+		assert.True(t, take(t, m, "late", main).Allowed)
+	})
+
+	_, err := store.NewMemory(store.WithMaxKeys(0))
+	require.ErrorContains(t, err, "at least 1")
+}
+
+func TestSweeperFollowsTheLatestWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(t)
+		take(t, m, "grows", per(1, time.Second))
+		take(t, m, "grows", per(1, time.Hour))
+		take(t, m, "shrinks", per(1, time.Hour))
+		time.Sleep(time.Minute)
+		take(t, m, "shrinks", per(1, 2*time.Minute))
+		time.Sleep(4 * time.Minute)
+		assert.Equal(t, 1, m.Status().Keys)
+		assert.False(t, take(t, m, "grows", per(1, time.Hour)).Allowed)
+	})
+}
+
+func TestDecidesAfterClose(t *testing.T) {
+	m := newMemory(t)
+	require.NoError(t, m.Close())
+	assert.True(t, take(t, m, "a", per(1, time.Hour)).Allowed)
+	assert.False(t, take(t, m, "a", per(1, time.Hour)).Allowed)
+}

@@ -1,0 +1,164 @@
+package store
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// manual returns a store whose clock and sweeper the test drives.
+func manual(t *testing.T) (*Memory, *atomic.Int64) {
+	t.Helper()
+	elapsed := new(atomic.Int64)
+	m, err := NewMemory(WithClock(func() time.Time { return time.Time{}.Add(time.Duration(elapsed.Load())) }))
+	require.NoError(t, err)
+	require.NoError(t, m.Close())
+	return m, elapsed
+}
+
+// checked starts a call and stops before the charge, as a preempted one would.
+func checked(m *Memory, c *Counter) (*entry, *Result) {
+	e, r := &entry{hash: m.keys.hash(m.keys.hashGroup("g"), c)}, new(Result)
+	m.check(e, "g", c, r, m.now())
+	return e, r
+}
+
+func takeNow(t *testing.T, m *Memory, c Counter) Result {
+	t.Helper()
+	e, r := checked(m, &c)
+	require.NoError(t, m.settle(e, "g", &c, r))
+	return *r
+}
+
+func TestRacesWithTheSweeperLoseNoCount(t *testing.T) {
+	m, elapsed := manual(t)
+	const keys, callers = 50, 3
+	for round := range 200 {
+		elapsed.Add(int64(time.Minute)) // every key is now idle
+		c := []Counter{{Name: "a", Limit: []int64{10, 1000}[round%2], Window: time.Minute, Cost: 1}}
+		var wg sync.WaitGroup
+		wg.Go(m.sweep)
+		for range callers {
+			wg.Go(func() {
+				for i := range keys {
+					assert.NoError(t, m.Take(t.Context(), fmt.Sprint(i), c, make([]Result, 1)))
+				}
+			})
+		}
+		wg.Wait()
+		for i := range keys {
+			results := make([]Result, 1)
+			require.NoError(t, m.Peek(t.Context(), fmt.Sprint(i), c, results))
+			require.Equal(t, c[0].Limit-callers, results[0].Remaining)
+		}
+		require.Equal(t, keys, m.Status().Keys)
+	}
+}
+
+func TestChargeSurvivesASweepAfterItsCheck(t *testing.T) {
+	m, elapsed := manual(t)
+	c := Counter{Limit: 1, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+	elapsed.Add(int64(time.Minute))
+
+	e, r := checked(m, &c)
+	m.sweep()
+	require.Zero(t, m.Status().Keys)
+	require.NoError(t, m.settle(e, "g", &c, r))
+	assert.True(t, r.Allowed)
+	assert.False(t, takeNow(t, m, c).Allowed)
+}
+
+func TestFrozenPageBlocksNobody(t *testing.T) {
+	m, _ := manual(t)
+	c := Counter{Limit: 1000, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+	stalled, _ := checked(m, &c)
+	require.True(t, stalled.freeze())
+
+	assert.EqualValues(t, 998, takeNow(t, m, c).Remaining)
+	assert.False(t, m.keys.kill(stalled.hash, stalled.key, stalled.page))
+}
+
+func TestStaleClockReadingCannotOverAdmit(t *testing.T) {
+	m, elapsed := manual(t)
+	c := Counter{Limit: 2, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+	takeNow(t, m, c)
+	stale := int64(30 * time.Second)
+	elapsed.Store(int64(time.Minute))
+	takeNow(t, m, c)
+
+	e, r := checked(m, &c)
+	m.check(e, "g", &c, r, stale)
+	require.NoError(t, m.settle(e, "g", &c, r))
+	require.True(t, r.Allowed)
+	assert.Equal(t, time.Minute, takeNow(t, m, c).RetryAfter)
+	assert.Equal(t, int64(time.Minute), e.stamp, "stamped when the room appeared, not before")
+}
+
+func TestRefundLeavesLaterHitsInPlace(t *testing.T) {
+	for _, limit := range []int64{3, 300} {
+		m, elapsed := manual(t)
+		c := Counter{Limit: limit, Window: time.Minute, Cost: limit / 3}
+		takeNow(t, m, c)
+		elapsed.Store(int64(10 * time.Second))
+		e, r := checked(m, &c)
+		require.NoError(t, m.settle(e, "g", &c, r))
+		elapsed.Store(int64(20 * time.Second))
+		takeNow(t, m, c)
+
+		m.refund(e, &c, r)
+		c.Cost = 2 * limit / 3
+		assert.Equal(t, 40*time.Second, takeNow(t, m, c).RetryAfter)
+		c.Cost = limit
+		assert.Equal(t, time.Minute, takeNow(t, m, c).RetryAfter)
+	}
+}
+
+// Each call's tightest counter is its own, so races for the shared one are lost
+// after a charge and must be refunded.
+func TestLostRacesAreRefunded(t *testing.T) {
+	m, _ := manual(t)
+	for round := range 300 {
+		group := fmt.Sprint(round)
+		shared := Counter{Name: "shared", Limit: 6000, Window: time.Minute, Cost: 1000}
+		var (
+			wg    sync.WaitGroup
+			total atomic.Int64
+		)
+		for caller := range 4 {
+			wg.Go(func() {
+				counters := []Counter{{Name: fmt.Sprint(caller), Limit: 50, Window: time.Minute, Cost: 1}, shared}
+				results, passed := make([]Result, 2), int64(0)
+				for range 6 {
+					assert.NoError(t, m.Take(t.Context(), group, counters, results))
+					if results[0].Allowed && results[1].Allowed {
+						passed++
+					}
+				}
+				assert.NoError(t, m.Peek(t.Context(), group, counters, results))
+				assert.Equal(t, 50-passed, results[0].Remaining)
+				total.Add(passed)
+			})
+		}
+		wg.Wait()
+		require.EqualValues(t, 6, total.Load())
+	}
+}
+
+func TestHashCollisionSharesNoBudget(t *testing.T) {
+	m, _ := manual(t)
+	c := Counter{Limit: 2, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+
+	e, r := checked(m, &c)
+	m.check(e, "other group, same hash", &c, r, m.now())
+	require.ErrorIs(t, m.settle(e, "other group, same hash", &c, r), errCollision)
+	assert.True(t, takeNow(t, m, c).Allowed)
+}

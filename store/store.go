@@ -1,0 +1,130 @@
+// Package store counts usage over rolling windows. It defines the [Store]
+// contract and implements it in memory.
+//
+// A store keeps usage only. The limit and the window arrive with each call, so
+// a new budget applies at once to the usage already counted. Package storetest
+// checks an implementation against the contract.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// The bounds of a [Counter].
+const (
+	MaxLimit      = 1_000_000_000_000
+	MaxExactLimit = 10_000
+	MaxWindow     = 366 * 24 * time.Hour
+)
+
+var (
+	// ErrFull reports that a store had no room for a new counter. The call's
+	// other counters all had room, and were charged.
+	ErrFull = errors.New("store: too many keys")
+
+	// ErrDegraded is wrapped by a store that fell back to a weaker way of
+	// counting. Unlike any other error, it comes with valid results.
+	ErrDegraded = errors.New("store: degraded")
+)
+
+// A Store decides calls against counters.
+//
+// A group is the unit of atomicity: the counters of one call belong to one
+// group and are distinct. Group, name and part may hold any bytes. The caller
+// passes one result for each counter, and a store keeps neither slice after it
+// returns. A refusal is a result; only a fault is an error.
+//
+// Implementations are safe for concurrent use. The interface will not grow:
+// further abilities are optional interfaces, such as [Reporter].
+type Store interface {
+	// Take charges every counter, or none if one of them has no room.
+	// See [Counter.Shadow] for the exception.
+	Take(ctx context.Context, group string, counters []Counter, results []Result) error
+
+	// Peek reports whether each counter has room, and changes nothing.
+	Peek(ctx context.Context, group string, counters []Counter, results []Result) error
+
+	// Reset forgets the usage of the counters. It reads only their Name and Part.
+	Reset(ctx context.Context, group string, counters []Counter) error
+}
+
+// An Algorithm says how hits are gathered into slots. A slot's units stop
+// counting together, one window after its stamp.
+type Algorithm uint8
+
+const (
+	// Sliding fills a slot until it holds a hundredth of the limit or is a
+	// hundredth of the window old, and stamps it with its last hit.
+	Sliding Algorithm = iota
+	// Exact gives each hit its own slot.
+	Exact
+	// Fixed keeps one slot, stamped with its first hit.
+	Fixed
+)
+
+// A Counter names some usage, and gives the budget to hold it against.
+type Counter struct {
+	_ struct{}
+
+	// Name and Part identify the counter within its group. Part is for
+	// counters that share a name, such as one for each method.
+	Name, Part string
+
+	Limit     int64         // 1 to MaxLimit, or to MaxExactLimit for Exact
+	Window    time.Duration // a microsecond to MaxWindow
+	Cost      int64         // 1 to Limit
+	Algorithm Algorithm
+
+	// Shadow keeps a lack of room in this counter from refusing the call.
+	// The counter is charged when the call is admitted and it has room.
+	Shadow bool
+
+	// Untrusted marks a counter whose identity a stranger can choose, such as
+	// one for each address. A store of bounded size keeps these from crowding
+	// out the others.
+	Untrusted bool
+}
+
+// Validate reports whether c is within the bounds that its fields state.
+func (c *Counter) Validate() error {
+	if c.valid() {
+		return nil
+	}
+	return fmt.Errorf("store: counter %q is out of bounds: limit %d, window %v, cost %d, algorithm %d",
+		c.Name, c.Limit, c.Window, c.Cost, c.Algorithm)
+}
+
+func (c *Counter) valid() bool {
+	return 1 <= c.Cost && c.Cost <= c.Limit && c.Limit <= MaxLimit &&
+		time.Microsecond <= c.Window && c.Window <= MaxWindow &&
+		c.Algorithm <= Fixed && (c.Algorithm != Exact || c.Limit <= MaxExactLimit)
+}
+
+// A Result is one counter's answer.
+type Result struct {
+	_ struct{}
+
+	Allowed    bool          // the counter had room for the cost
+	Remaining  int64         // units left, after the charge if there was one
+	RetryAfter time.Duration // until it has room; zero if Allowed
+	ResetAfter time.Duration // until it is empty
+}
+
+// A Reporter is a [Store] that describes itself for metrics and operators.
+type Reporter interface {
+	// Status returns at once, without I/O.
+	Status() Status
+}
+
+// Status is a store's account of itself.
+type Status struct {
+	_ struct{}
+
+	Shared  bool  // other processes count in the same store
+	Bounded bool  // the store times out by itself, so callers need no timer
+	Keys    int   // keys held in this process's memory
+	Err     error // why the store is failing; nil when it is healthy
+}

@@ -1,0 +1,135 @@
+// Package storetest checks a [store.Store] against its contract.
+//
+// Any store can pass [Run]. A store whose clock can be replaced should also
+// pass [RunWithClock], which holds it to the limiter's promises to the
+// microsecond.
+package storetest
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// Run checks what can be checked on the store's own clock, in a few seconds.
+// newStore returns an empty store and registers its cleanup with t.
+func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
+	for _, c := range contract {
+		for algorithm, name := range algorithms {
+			t.Run(c.name+"/"+name, func(t *testing.T) {
+				c.run(&story{t: t, store: newStore(t), group: "g", algorithm: store.Algorithm(algorithm)})
+			})
+		}
+	}
+}
+
+// RunWithClock checks what depends on exact times: worked examples, and a
+// seeded property test against a log of every hit. newStore returns an empty
+// store that reads the time only from now, which moves in whole microseconds.
+func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time) store.Store) {
+	for _, c := range timed {
+		for _, algorithm := range c.algorithms {
+			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) {
+				clock := new(clock)
+				c.run(&story{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock})
+			})
+		}
+	}
+	t.Run("promises", func(t *testing.T) {
+		clock := new(clock)
+		checkPromises(t, newStore(t, clock.now), clock)
+	})
+}
+
+var algorithms = []string{store.Sliding: "sliding", store.Exact: "exact", store.Fixed: "fixed"}
+
+type clock struct{ elapsed atomic.Int64 }
+
+func (c *clock) now() time.Time {
+	return time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC).Add(c.since())
+}
+func (c *clock) since() time.Duration    { return time.Duration(c.elapsed.Load()) }
+func (c *clock) advance(d time.Duration) { c.elapsed.Add(int64(d)) }
+
+// A story is one test's store, with words to tell it in.
+type story struct {
+	t         *testing.T
+	store     store.Store
+	group     string
+	algorithm store.Algorithm
+	clock     *clock
+}
+
+func (s *story) counter(name string, limit int64, window time.Duration) store.Counter {
+	return store.Counter{Name: name, Limit: limit, Window: window, Cost: 1, Algorithm: s.algorithm}
+}
+
+func (s *story) take(counters ...store.Counter) []store.Result {
+	s.t.Helper()
+	results := make([]store.Result, len(counters))
+	require.NoError(s.t, s.store.Take(context.Background(), s.group, counters, results))
+	return results
+}
+
+func (s *story) peek(c store.Counter) store.Result {
+	s.t.Helper()
+	results := make([]store.Result, 1)
+	require.NoError(s.t, s.store.Peek(context.Background(), s.group, []store.Counter{c}, results))
+	return results[0]
+}
+
+func (s *story) allowed(c store.Counter) store.Result {
+	s.t.Helper()
+	r := s.take(c)[0]
+	require.True(s.t, r.Allowed, "want allowed, got %+v", r)
+	require.Zero(s.t, r.RetryAfter)
+	return r
+}
+
+func (s *story) denied(c store.Counter) store.Result {
+	s.t.Helper()
+	r := s.take(c)[0]
+	require.False(s.t, r.Allowed, "want denied, got %+v", r)
+	require.Positive(s.t, r.RetryAfter)
+	require.LessOrEqual(s.t, r.RetryAfter, c.Window)
+	return r
+}
+
+// offer makes n calls and returns how many were admitted.
+func (s *story) offer(n int, counters ...store.Counter) (passed int) {
+	s.t.Helper()
+	for range n {
+		if admitted(counters, s.take(counters...)) {
+			passed++
+		}
+	}
+	return passed
+}
+
+// at moves the clock to d from the start.
+func (s *story) at(d time.Duration) {
+	if d < s.clock.since() {
+		panic(fmt.Sprintf("storetest: the clock is already past %v", d))
+	}
+	s.clock.advance(d - s.clock.since())
+}
+
+func admitted(counters []store.Counter, results []store.Result) bool {
+	for i, c := range counters {
+		if !c.Shadow && !results[i].Allowed {
+			return false
+		}
+	}
+	return true
+}
+
+func costing(c store.Counter, cost int64) store.Counter {
+	c.Cost = cost
+	return c
+}
