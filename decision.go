@@ -1,0 +1,82 @@
+package tenantlimit
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A Call is a request for admission.
+type Call struct {
+	_ struct{}
+
+	Tenant  string     // any bytes; "" is anonymous
+	Method  string     // the full name, as in "/shop.v1.Search/Query"
+	Plan    string     // applies unless the policy gives the tenant a plan
+	Cost    int64      // in units of budget; below 1 means the policy's cost
+	Address netip.Addr // for rules that count each address
+}
+
+// A Decision is the answer to a call.
+//
+// Its numbers all come from one budget: the one with the least remaining if the
+// call is allowed, and the one with the longest wait if it is refused. They are
+// zero if no budget was enforced, as for an unlimited tenant.
+type Decision struct {
+	_ struct{}
+
+	Allowed  bool
+	Degraded bool // the store fell back to counting on this node alone
+	Outcome  Outcome
+	Reason   Reason // why the call was refused, or would have been
+
+	Limit      int64
+	Remaining  int64
+	RetryAfter time.Duration // until the call can pass; zero if allowed
+	ResetAfter time.Duration // until the budget is whole again
+
+	// Rule names the budget: "main", "burst", or a rule's or quota's name. On
+	// [OutcomeShadowDenied] it names the shadow budget that had no room.
+	Rule string
+}
+
+// An Outcome is what became of a call. The zero value means that no decision
+// was made, because the caller had gone or its arguments were wrong.
+type Outcome uint8
+
+// The outcomes.
+const (
+	OutcomeAllowed      Outcome = iota + 1
+	OutcomeDenied               // refused
+	OutcomeShadowDenied         // allowed, but a shadow budget had no room
+	OutcomeFailedOpen           // allowed, because the limiter could not decide
+)
+
+var outcomeNames = [...]string{"none", "allowed", "denied", "shadow_denied", "failed_open"}
+
+// String returns the value of the ratelimit.outcome attribute.
+func (o Outcome) String() string { return nameOf(outcomeNames[:], uint8(o)) }
+
+// A Reason is why a call was refused. The zero value means that it was not.
+type Reason uint8
+
+// The reasons. Waiting does not help with the last two.
+const (
+	ReasonRate         Reason = iota + 1 // the budget is spent
+	ReasonConcurrency                    // too many calls are in flight
+	ReasonBlocked                        // the limit is zero
+	ReasonCostTooLarge                   // the cost is above the whole limit
+)
+
+var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large"}
+
+// String returns the reason as it appears in a refusal's ErrorInfo.
+func (r Reason) String() string { return nameOf(reasonNames[:], uint8(r)) }
+
+func (r Reason) permanent() bool { return r == ReasonBlocked || r == ReasonCostTooLarge }
+
+func nameOf(names []string, i uint8) string {
+	if int(i) >= len(names) {
+		return "unknown"
+	}
+	return names[i]
+}

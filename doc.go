@@ -1,0 +1,29 @@
+// Package tenantlimit keeps one noisy tenant of a gRPC server from starving the
+// others.
+//
+// Make a [Limiter] from a [policy.Set], and chain its two interceptors after
+// the ones that authenticate. Each tenant then gets a budget over a rolling
+// window, and a call over it gets codes.ResourceExhausted. Package gateway
+// turns that into a 429 with Retry-After.
+//
+// A call's tenant is the first of these that is there:
+//
+//  1. the one given to [ContextWithTenant];
+//  2. the one that the function given to [WithTenantFunc] returns;
+//  3. the name in the caller's verified TLS certificate.
+//
+// Calls with no tenant share one anonymous budget. Metadata never names a
+// tenant, because the caller chooses it.
+//
+// For each budget, with the default algorithm and a healthy store:
+//
+//   - No rolling window holds more than the limit.
+//   - A call is refused only if it would take usage past 99% of the limit.
+//     Limits up to 100 are exact.
+//   - With no other traffic, a retry after [Decision.RetryAfter] passes.
+//   - A refused call is charged to no budget.
+//   - A new policy governs the next call, against the usage already counted.
+//
+// If the store errs, panics or stalls, the call goes through and is counted as
+// failed open.
+package tenantlimit

@@ -1,0 +1,79 @@
+// Package gateway gives grpc-gateway's responses the limiter's headers:
+// Retry-After on a 429, and X-RateLimit-Limit, -Remaining and -Reset.
+//
+// For a gateway that dials its server, use both halves:
+//
+//	mux := runtime.NewServeMux(gateway.ServeMuxOption())
+//	conn, err := grpc.NewClient(addr, append(gateway.DialOptions(), creds)...)
+//
+// They leave the mux's error handlers and header matchers to you. A gateway
+// registered with RegisterXxxHandlerServer runs no interceptor: see [InProcess].
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"sync"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	_ "google.golang.org/genproto/googleapis/rpc/errdetails" // without these types, a 429 fails to marshal and becomes a 500
+	"google.golang.org/grpc/metadata"
+
+	"github.com/tenantlimit/tenantlimit/internal/wire"
+)
+
+// ServeMuxOption lets a connection made with [DialOptions] reach the headers of
+// each HTTP response.
+func ServeMuxOption() runtime.ServeMuxOption {
+	return runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
+			resp := &response{header: w.Header()}
+			defer resp.finish()
+			next(w, r.WithContext(context.WithValue(r.Context(), responseKey{}, resp)), params)
+		}
+	})
+}
+
+type responseKey struct{}
+
+// A response guards an HTTP response's headers. A handler may make several RPCs
+// at once with its context, or one that outlives it.
+type response struct {
+	mu     sync.Mutex
+	header http.Header // nil once the handler has returned
+}
+
+func (r *response) finish() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.header = nil
+}
+
+func (r *response) set(md metadata.MD) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.header != nil {
+		setHeaders(r.header, md)
+	}
+}
+
+var headerKeys = []string{wire.RetryAfter, wire.Limit, wire.Remaining, wire.Reset}
+
+func setHeaders(header http.Header, md metadata.MD) {
+	for _, key := range headerKeys {
+		if values := md[key]; len(values) > 0 {
+			header.Set(key, values[0])
+		}
+	}
+}
+
+// strip removes what the gateway would otherwise send again under a prefix.
+func strip(md metadata.MD) {
+	for _, key := range headerKeys {
+		delete(md, key)
+	}
+	delete(md, wire.Pushback)
+	// With "TE: trailers" these raw bytes become an HTTP trailer, which Go's
+	// HTTP/1.1 client cannot parse. The body has the same details.
+	delete(md, "grpc-status-details-bin")
+}

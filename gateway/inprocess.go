@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenantlimit/tenantlimit"
+)
+
+// An Option configures [InProcess].
+type Option func(*inProcess)
+
+// WithMethodFunc names the RPC that a request is for, as in
+// "/shop.v1.Search/Query"; [runtime.HTTPPattern] gives the route that matched.
+// By default a request has no method, so it meets no rule, cost or exemption
+// that names one.
+func WithMethodFunc(f func(*http.Request) string) Option {
+	return func(p *inProcess) { p.method = f }
+}
+
+// InProcess limits a mux whose services are registered with
+// RegisterXxxHandlerServer, which skips every interceptor. Authenticate in an
+// HTTP middleware that runs before it and calls [tenantlimit.ContextWithTenant].
+//
+// Do not use it on a mux that dials a limited server: each call would be
+// charged twice.
+func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOption {
+	return func(mux *runtime.ServeMux) {
+		p := &inProcess{limiter: limiter, mux: mux, method: func(*http.Request) string { return "" }}
+		for _, opt := range opts {
+			opt(p)
+		}
+		runtime.WithMiddlewares(p.limit)(mux)
+	}
+}
+
+type inProcess struct {
+	limiter *tenantlimit.Limiter
+	mux     *runtime.ServeMux
+	method  func(*http.Request) string
+}
+
+func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
+		ctx := r.Context()
+		d, release, err := p.limiter.Admit(ctx, p.limiter.Identify(asRPC(r), p.method(r), nil))
+		defer release()
+		setHeaders(w.Header(), p.limiter.Metadata(d))
+		if d.Allowed {
+			next(w, r, params)
+			return
+		}
+		refusal := d.Err()
+		if err != nil {
+			refusal = status.FromContextError(err).Err()
+		}
+		_, marshaler := runtime.MarshalerForRequest(p.mux, r)
+		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{}), p.mux, marshaler, w, r, refusal)
+	}
+}
+
+// asRPC returns r's context with what a gRPC server would know of the caller.
+func asRPC(r *http.Request) context.Context {
+	caller := new(peer.Peer)
+	if address, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
+		caller.Addr = net.TCPAddrFromAddrPort(address)
+	}
+	if r.TLS != nil {
+		caller.AuthInfo = credentials.TLSInfo{State: *r.TLS}
+	}
+	forwarded := metadata.MD{"x-forwarded-for": r.Header.Values("X-Forwarded-For")}
+	return metadata.NewIncomingContext(peer.NewContext(r.Context(), caller), forwarded)
+}

@@ -1,0 +1,59 @@
+package live
+
+import (
+	"strings"
+	"sync/atomic"
+)
+
+// A Method is what the policy says about an RPC, whoever calls it.
+type Method struct {
+	Exempt bool
+}
+
+// Methods finds the Method for an RPC's name.
+type Methods struct {
+	byPattern map[string]Method
+
+	// seen spares the common names their two map lookups. Each place is filled
+	// once, so names that collide, or that a client invents, cost nothing more.
+	seen [256]atomic.Pointer[seenMethod]
+}
+
+type seenMethod struct {
+	name string
+	Method
+}
+
+const maxSeenName = 256
+
+// NewMethods indexes methods by pattern. The entry for an exact name must
+// already include what its service's wildcard says.
+func NewMethods(byPattern map[string]Method) *Methods { return &Methods{byPattern: byPattern} }
+
+// Find returns what the policy says about the RPC with this full name.
+func (ms *Methods) Find(name string) Method {
+	n := len(name)
+	if n == 0 {
+		return Method{}
+	}
+	place := &ms.seen[byte(n)*67+name[n-1]*13+name[n*3/4]*5+name[n/2]]
+	seen := place.Load()
+	if seen != nil && seen.name == name {
+		return seen.Method
+	}
+	m, ok := ms.byPattern[name]
+	if !ok {
+		m = ms.byPattern[Service(name)]
+	}
+	if seen == nil && n <= maxSeenName {
+		place.Store(&seenMethod{strings.Clone(name), m})
+	}
+	return m
+}
+
+// Service returns the key for all methods of a method's or pattern's service:
+// "/shop.v1.Search/" for both "/shop.v1.Search/Query" and "/shop.v1.Search/*".
+func Service(name string) string { return name[:strings.LastIndexByte(name, '/')+1] }
+
+// Key returns the key that a pattern is indexed by.
+func Key(pattern string) string { return strings.TrimSuffix(pattern, "*") }

@@ -1,0 +1,68 @@
+package tenantlimit
+
+import (
+	"context"
+	"crypto/x509"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// An Option configures [New].
+type Option func(*options)
+
+type options struct {
+	tenantFunc      func(context.Context) (string, bool)
+	certificateFunc func(*x509.Certificate) (string, bool)
+	store           store.Store
+	storeTimeout    time.Duration
+	meterProvider   metric.MeterProvider
+	maxSeries       int
+	logger          *slog.Logger
+	noHeaders       bool
+}
+
+// WithTenantFunc finds the tenant in what your authentication left in the
+// context. It is asked when there is no [ContextWithTenant]. If it panics, the
+// call is anonymous.
+func WithTenantFunc(f func(ctx context.Context) (id string, ok bool)) Option {
+	return func(o *options) { o.tenantFunc = f }
+}
+
+// WithCertificateFunc names the tenant of a verified client certificate. The
+// default takes the first URI SAN (such as a SPIFFE ID), else the first DNS
+// SAN, else the common name. With nil, certificates name no tenant.
+//
+// Behind a gateway or proxy the certificate is the proxy's: return false for it.
+func WithCertificateFunc(f func(leaf *x509.Certificate) (id string, ok bool)) Option {
+	return func(o *options) { o.certificateFunc = f }
+}
+
+// WithStore sets where usage is counted. The caller closes s, after the
+// Limiter. The default is a [store.Memory] that the Limiter owns.
+func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
+
+// WithStoreTimeout sets how long a call waits for a store of your own before it
+// fails open. The default is 100 ms. The memory store never waits, and the
+// Redis store has its own bound.
+func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.storeTimeout = d } }
+
+// WithMeterProvider sets where metrics go. The default is the global provider.
+func WithMeterProvider(p metric.MeterProvider) Option {
+	return func(o *options) { o.meterProvider = p }
+}
+
+// WithMaxSeries caps the series of each instrument, at 32 or more. The default
+// is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
+// Tenants past the cap are counted together, so totals stay exact.
+func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
+
+// WithLogger sets where faults are logged. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
+
+// WithoutHeaders leaves out the x-ratelimit-* metadata, which is sent by
+// default. Refusals still carry retry-after.
+func WithoutHeaders() Option { return func(o *options) { o.noHeaders = true } }

@@ -1,0 +1,219 @@
+package policy
+
+import (
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A Budget is a limit over a rolling window. What a Budget leaves out is
+// inherited, so the zero value inherits everything and Budget{}.WithLimit(100)
+// keeps the inherited window.
+//
+// Limits run from 0, which blocks, to 10^12. Windows run from a millisecond to
+// 366 days.
+type Budget struct {
+	limit, burst int64
+	window       time.Duration
+	algorithm    Algorithm
+	fields       field
+}
+
+// A field is a set of the things that a Budget can state.
+type field uint8
+
+const (
+	hasLimit field = 1 << iota
+	hasWindow
+	hasBurst
+	isUnlimited
+)
+
+// An Algorithm says how a window is counted. The empty one is inherited.
+type Algorithm string
+
+const (
+	// Sliding, the default, never admits more than the limit in any window, and
+	// refuses only within 1% of it.
+	Sliding Algorithm = "sliding"
+	// Exact remembers every hit. It is for limits up to 10,000.
+	Exact Algorithm = "exact"
+	// Fixed opens a window at the first hit and resets it whole, so up to twice
+	// the limit can pass across its edge.
+	Fixed Algorithm = "fixed"
+)
+
+// Per returns a budget of limit units in any window of the given length.
+func Per(limit int64, window time.Duration) Budget {
+	return Budget{}.WithLimit(limit).WithWindow(window)
+}
+
+// PerSecond is Per(limit, time.Second).
+func PerSecond(limit int64) Budget { return Per(limit, time.Second) }
+
+// PerMinute is Per(limit, time.Minute).
+func PerMinute(limit int64) Budget { return Per(limit, time.Minute) }
+
+// PerHour is Per(limit, time.Hour).
+func PerHour(limit int64) Budget { return Per(limit, time.Hour) }
+
+// PerDay is Per(limit, 24*time.Hour). The window rolls: it does not reset at midnight.
+func PerDay(limit int64) Budget { return Per(limit, duration.Day) }
+
+// Unlimited returns a budget that admits everything. In a [Policy] it also
+// drops all that the policy would inherit.
+func Unlimited() Budget { return Budget{fields: isUnlimited} }
+
+// WithLimit returns b with its limit set.
+func (b Budget) WithLimit(limit int64) Budget {
+	b.limit, b.fields = limit, b.fields|hasLimit
+	return b
+}
+
+// WithWindow returns b with its window set.
+func (b Budget) WithWindow(window time.Duration) Budget {
+	b.window, b.fields = window, b.fields|hasWindow
+	return b
+}
+
+// WithBurst returns b with a second, shorter window that admits burst units at
+// the same average rate: 600 a minute with a burst of 50 is also 50 in any 5
+// seconds. A budget that sets its limit or window inherits no burst.
+func (b Budget) WithBurst(burst int64) Budget {
+	b.burst, b.fields = burst, b.fields|hasBurst
+	return b
+}
+
+// WithAlgorithm returns b with its algorithm set.
+func (b Budget) WithAlgorithm(a Algorithm) Budget {
+	b.algorithm = a
+	return b
+}
+
+// Limit returns the limit, and whether b sets one.
+func (b Budget) Limit() (limit int64, ok bool) { return b.limit, b.has(hasLimit) }
+
+// Window returns the window, or zero if b sets none.
+func (b Budget) Window() time.Duration { return b.window }
+
+// Burst returns the burst, or zero if b sets none.
+func (b Budget) Burst() int64 { return b.burst }
+
+// Algorithm returns the algorithm, or "" if b sets none.
+func (b Budget) Algorithm() Algorithm { return b.algorithm }
+
+// IsUnlimited reports whether b is [Unlimited].
+func (b Budget) IsUnlimited() bool { return b.has(isUnlimited) }
+
+// String describes the limit and window, as in "600 per 1m".
+func (b Budget) String() string {
+	switch {
+	case b.IsUnlimited():
+		return "unlimited"
+	case b.blocks():
+		return "blocked"
+	case b.has(hasLimit) && b.has(hasWindow):
+		return fmt.Sprintf("%d per %s", b.limit, duration.Format(b.window))
+	case b.has(hasLimit):
+		return fmt.Sprintf("%d per inherited window", b.limit)
+	case b.has(hasWindow):
+		return "inherited limit per " + duration.Format(b.window)
+	}
+	return "inherited"
+}
+
+// Validate reports whether b can be used as it is, with nothing inherited.
+func (b Budget) Validate() error {
+	var ps problems
+	if b.checkFields(&ps, nil) {
+		b.checkWhole(&ps, nil)
+	}
+	return ps.err()
+}
+
+func (b Budget) has(f field) bool { return b.fields&f != 0 }
+func (b Budget) blocks() bool     { return b.has(hasLimit) && b.limit == 0 }
+
+// over returns b with what it leaves out taken from parent.
+func (b Budget) over(parent Budget) Budget {
+	switch {
+	case b == Budget{}:
+		return parent
+	case b.IsUnlimited(), parent.IsUnlimited():
+		return b
+	}
+	if !b.has(hasLimit | hasWindow | hasBurst) {
+		b.burst, b.fields = parent.burst, parent.fields&hasBurst
+	}
+	if !b.has(hasLimit) {
+		b.limit = parent.limit
+	}
+	if !b.has(hasWindow) {
+		b.window = parent.window
+	}
+	if b.algorithm == "" {
+		b.algorithm = parent.algorithm
+	}
+	b.fields |= parent.fields & (hasLimit | hasWindow)
+	return b
+}
+
+// checkFields checks what b itself states.
+func (b Budget) checkFields(ps *problems, at *path) (ok bool) {
+	before := len(*ps)
+	if b.IsUnlimited() && b != Unlimited() {
+		ps.add(at.to("unlimited"), "cannot be combined with limit, window, burst or algorithm")
+	}
+	if b.limit < 0 || b.limit > store.MaxLimit {
+		ps.add(at.to("limit"), "%d is out of range: limits run from 0 to 10^12", b.limit)
+	}
+	if b.has(hasWindow) && (b.window < time.Millisecond || b.window > store.MaxWindow) {
+		ps.add(at.to("window"), "%s is out of range: windows run from 1ms to 366d", duration.Format(b.window))
+	}
+	if b.has(hasBurst) && (b.burst < 1 || b.burst > store.MaxLimit) {
+		ps.add(at.to("burst"), "%d is out of range: a burst runs from 1 to the limit", b.burst)
+	}
+	if _, known := live.Algorithm(string(b.algorithm)); !known {
+		ps.add(at.to("algorithm"), "%.40q is unknown: use sliding, exact or fixed", b.algorithm)
+	}
+	return len(*ps) == before
+}
+
+// checkWhole checks a budget of sound fields that has nothing left to inherit.
+func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
+	switch {
+	case b.IsUnlimited(), b.blocks() && !b.has(hasBurst):
+		return true
+	case !b.has(hasLimit):
+		ps.add(at, "has no limit, and inherits none")
+	case !b.has(hasWindow) && !b.blocks():
+		ps.add(at, "has no window, and inherits none")
+	case b.burst > b.limit:
+		ps.add(at.to("burst"), "%d is above the limit of %d, which no window may exceed%s", b.burst, b.limit, b.equivalent())
+	case b.burst > 0 && live.BurstWindow(b.limit, b.window, b.burst) < time.Microsecond:
+		ps.add(at.to("burst"), "%d is too small for %v: its window would be under a microsecond", b.burst, b)
+	case b.algorithm == Exact && b.limit > store.MaxExactLimit:
+		ps.add(at.to("limit"), "%d is too high for the exact algorithm, which counts up to 10,000: use sliding", b.limit)
+	default:
+		return true
+	}
+	return false
+}
+
+// equivalent suggests the budget that has b's rate and b's burst as its limit.
+func (b Budget) equivalent() string {
+	if b.limit == 0 {
+		return ""
+	}
+	window := big.NewInt(int64(b.window))
+	window.Mul(window, big.NewInt(b.burst)).Quo(window, big.NewInt(b.limit))
+	if window.Cmp(big.NewInt(int64(store.MaxWindow))) > 0 {
+		return ""
+	}
+	return fmt.Sprintf(": for the same rate, use limit %d and window %s",
+		b.burst, duration.Format(time.Duration(window.Int64()).Round(time.Millisecond)))
+}

@@ -1,0 +1,53 @@
+package policyfile
+
+import "go.yaml.in/yaml/v4"
+
+// Aliases may expand a file to aliasFloor nodes, or to aliasRatio times its own
+// size, but never past aliasCeiling.
+const (
+	aliasFloor   = 100_000
+	aliasRatio   = 50
+	aliasCeiling = 10_000_000
+)
+
+// checkAliases measures what root expands to, without expanding it.
+func (d *decoder) checkAliases(root *yaml.Node) bool {
+	m := measure{anchors: map[*yaml.Node]int{}}
+	if m.size(root) > min(max(aliasFloor, aliasRatio*m.written), max(aliasCeiling, m.written)) {
+		d.add(m.largest.Line, "aliases expand the file too far, or refer to themselves")
+		return false
+	}
+	return true
+}
+
+type measure struct {
+	anchors     map[*yaml.Node]int
+	written     int
+	largest     *yaml.Node // the alias that expands furthest
+	largestSize int
+}
+
+// endless is past every limit, and can be added to itself.
+const endless = 1 << 29
+
+func (m *measure) size(n *yaml.Node) int {
+	size := 1 + len(n.Value)/32
+	m.written += size
+	if n.Kind == yaml.AliasNode {
+		size, known := m.anchors[n.Alias]
+		if !known { // the alias is inside its own anchor
+			size = endless
+		}
+		if size > m.largestSize {
+			m.largest, m.largestSize = n, size
+		}
+		return size
+	}
+	for _, child := range n.Content {
+		size = min(size+m.size(child), endless)
+	}
+	if n.Anchor != "" {
+		m.anchors[n] = size
+	}
+	return size
+}

@@ -1,0 +1,102 @@
+package policyfile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+// maxMistakes bounds the length of an error.
+const maxMistakes = 1000
+
+// A decoder turns YAML nodes into a Config, and goes on past mistakes so as to
+// report them all.
+type decoder struct {
+	mistakes []mistake
+	// unreadable holds the values already reported. Validation would only
+	// report them again, in worse words.
+	unreadable map[*yaml.Node]bool
+}
+
+type mistake struct {
+	line  int
+	cause string
+}
+
+func (d *decoder) add(line int, cause string) {
+	d.mistakes = append(d.mistakes, mistake{max(line, 1), cause})
+}
+
+// reject reports a field's value.
+func (d *decoder) reject(f field, cause string) {
+	if d.unreadable == nil {
+		d.unreadable = map[*yaml.Node]bool{}
+	}
+	d.unreadable[f.value] = true
+	d.add(f.line, (&policy.FieldError{Path: []string{f.name}, Reason: cause}).Error())
+}
+
+// locate gives each of Config.Validate's errors its line.
+func (d *decoder) locate(root *yaml.Node, err error) {
+	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // this takes errors.Join apart
+	if !ok {
+		return
+	}
+	index := nodeIndex{}
+	for _, err := range joined.Unwrap() {
+		e, _ := errors.AsType[*policy.FieldError](err)
+		at := field{value: root, line: root.Line}
+		for _, step := range e.Path {
+			next, ok := index.children(at.value)[step]
+			if !ok {
+				break
+			}
+			at = next
+		}
+		if !d.unreadable[at.value] {
+			d.add(at.line, e.Error())
+		}
+	}
+}
+
+// A nodeIndex remembers the children of nodes, by key or position.
+type nodeIndex map[*yaml.Node]map[string]field
+
+func (x nodeIndex) children(n *yaml.Node) map[string]field {
+	if x[n] == nil {
+		x[n] = map[string]field{}
+		var silent decoder
+		for _, f := range silent.mapping(field{value: n}) {
+			x[n][f.name] = f
+		}
+		for i, f := range silent.list(field{value: n}) {
+			x[n][strconv.Itoa(i)] = f
+		}
+	}
+	return x[n]
+}
+
+func (d *decoder) err(name string) error {
+	if len(d.mistakes) == 0 {
+		return nil
+	}
+	slices.SortFunc(d.mistakes, func(a, b mistake) int {
+		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.cause, b.cause))
+	})
+	mistakes := slices.Compact(d.mistakes) // an alias repeats its anchor's mistakes
+	var lines []string
+	for _, m := range mistakes[:min(len(mistakes), maxMistakes)] {
+		lines = append(lines, fmt.Sprintf("%s:%d: %s", name, m.line, m.cause))
+	}
+	if more := len(mistakes) - maxMistakes; more > 0 {
+		lines = append(lines, fmt.Sprintf("%s: and %d more mistakes", name, more))
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}

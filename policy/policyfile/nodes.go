@@ -1,0 +1,161 @@
+package policyfile
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+)
+
+// A field is an entry of a mapping or an item of a list, with aliases followed.
+type field struct {
+	name  string // as typed, so that the tenant 007 is not the number 7
+	line  int
+	value *yaml.Node
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// mapping returns f's entries. As YAML has it, those merged in with << yield to
+// the mapping's own, and to earlier merges.
+func (d *decoder) mapping(f field) []field {
+	if !d.expect(f, yaml.MappingNode, "must be a mapping of keys to values") {
+		return nil
+	}
+	content := f.value.Content
+	entries, lines := make([]field, 0, len(content)/2), make(map[string]int, len(content)/2)
+	var merged []field
+	for i := 0; i+1 < len(content); i += 2 {
+		key := follow(content[i])
+		entry := field{key.Value, content[i].Line, follow(content[i+1])}
+		switch first, repeated := lines[entry.name]; {
+		case key.Kind != yaml.ScalarNode:
+			d.add(entry.line, "a key must be text: quote it if it starts with a bracket")
+		case key.ShortTag() == "!!merge":
+			for _, source := range d.oneOrList(entry) {
+				merged = append(merged, d.mapping(source)...)
+			}
+		case repeated:
+			d.reject(entry, fmt.Sprintf("is repeated: it is also on line %d", first))
+		default:
+			entries, lines[entry.name] = append(entries, entry), entry.line
+		}
+	}
+	for _, entry := range merged {
+		if _, taken := lines[entry.name]; !taken {
+			entries, lines[entry.name] = append(entries, entry), entry.line
+		}
+	}
+	return entries
+}
+
+func (d *decoder) list(f field) []field {
+	if !d.expect(f, yaml.SequenceNode, "must be a list, such as [a, b]") {
+		return nil
+	}
+	items := make([]field, len(f.value.Content))
+	for i, item := range f.value.Content {
+		items[i] = field{f.name, item.Line, follow(item)}
+	}
+	return items
+}
+
+func (d *decoder) oneOrList(f field) []field {
+	if f.value.Kind == yaml.SequenceNode || isNull(f.value) {
+		return d.list(f)
+	}
+	return []field{f}
+}
+
+// expect lets a collection be left blank, as when its items are commented out.
+func (d *decoder) expect(f field, kind yaml.Kind, cause string) bool {
+	if f.value.Kind != kind && !isNull(f.value) {
+		d.reject(f, cause)
+	}
+	return f.value.Kind == kind
+}
+
+func (d *decoder) text(f field) (s string, ok bool) {
+	switch {
+	case f.value.Kind != yaml.ScalarNode:
+		d.reject(f, "must be a single value")
+	case f.value.Value == "":
+		d.reject(f, "has no value")
+	default:
+		return f.value.Value, true
+	}
+	return "", false
+}
+
+func (d *decoder) texts(f field) []string {
+	var all []string
+	for _, item := range d.oneOrList(f) {
+		s, _ := d.text(item)
+		all = append(all, s)
+	}
+	return all
+}
+
+// invalid stands in for a number or duration that could not be read. It is out
+// of every range, so validation draws no conclusions from it.
+const invalid = -2
+
+// Other spellings mean different things to different readers: 010 is eight in
+// YAML 1.1, and 1.000 is a thousand in much of the world.
+var wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9]*(_[0-9]+)*)$`)
+
+func (d *decoder) number(f field) int64 {
+	s, ok := d.text(f)
+	if !ok {
+		return invalid
+	}
+	if !wholeNumber.MatchString(s) {
+		d.reject(f, fmt.Sprintf("%.40q is not a whole number: write it like 6000 or 6_000, with no leading zero", s))
+		return invalid
+	}
+	n, err := strconv.ParseInt(strings.ReplaceAll(s, "_", ""), 10, 64)
+	if err != nil {
+		d.reject(f, fmt.Sprintf("%.40s is out of range: numbers run up to 10^12", s))
+		return invalid
+	}
+	return n
+}
+
+func (d *decoder) duration(f field) time.Duration {
+	s, ok := d.text(f)
+	if !ok {
+		return invalid
+	}
+	length, err := duration.Parse(s)
+	if err != nil {
+		d.reject(f, err.Error())
+		return invalid
+	}
+	return length
+}
+
+func (d *decoder) boolean(f field) bool {
+	s, ok := d.text(f)
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		if ok {
+			d.reject(f, fmt.Sprintf("%.40q must be true or false", s))
+		}
+	}
+	return false
+}

@@ -1,0 +1,87 @@
+package policy
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/quiet"
+)
+
+// A Set holds the policy in force. It is safe for concurrent use, and a change
+// never holds up a call. Make one with [NewSet].
+type Set struct {
+	cell
+	logger *slog.Logger
+	health atomic.Pointer[Health]
+
+	mu sync.Mutex // orders changes
+}
+
+type cell = live.Cell
+
+// An Option configures [NewSet].
+type Option func(*Set)
+
+// WithLogger sets where changes and failed reloads are logged. The default is
+// [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(s *Set) { s.logger = logger } }
+
+// Health says how reloading a [Set] has gone.
+type Health struct {
+	_ struct{}
+
+	Reloads, Failures int64     // since the Set was made
+	LastSuccess       time.Time // when the policy in force was loaded
+	Err               error     // why the latest reload failed; nil if it did not
+}
+
+// NewSet returns a Set that holds c.
+func NewSet(c Config, opts ...Option) (*Set, error) {
+	table, err := compile(c)
+	if err != nil {
+		return nil, err
+	}
+	s := new(Set)
+	for _, opt := range opts {
+		opt(s)
+	}
+	live.Of(s).Store(table)
+	s.health.Store(&Health{LastSuccess: time.Now()})
+	return s, nil
+}
+
+// Replace puts c in force from the next call, against the usage already
+// counted. If c has a mistake, the policy stays as it was and the failure shows
+// in [Set.Health]. The Set keeps no reference to c.
+func (s *Set) Replace(c Config) error {
+	table, err := compile(c)
+	if err != nil {
+		s.ReportFailure(err)
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	live.Of(s).Store(table)
+	h := s.Health()
+	h.Reloads, h.LastSuccess, h.Err = h.Reloads+1, time.Now(), nil
+	s.health.Store(&h)
+	quiet.Or(s.logger).Info("tenantlimit: policy replaced", "tenants", len(c.Tenants))
+	return nil
+}
+
+// ReportFailure logs and counts a reload that failed before it had a Config to
+// give to [Set.Replace]. It is for code that loads policies from elsewhere.
+func (s *Set) ReportFailure(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.Health()
+	h.Failures, h.Err = h.Failures+1, err
+	s.health.Store(&h)
+	quiet.Or(s.logger).Error("tenantlimit: policy not reloaded; the last good one stays in force", "error", err)
+}
+
+// Health returns the current state of reloading.
+func (s *Set) Health() Health { return *s.health.Load() }

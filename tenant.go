@@ -1,0 +1,85 @@
+package tenantlimit
+
+import (
+	"context"
+	"crypto/x509"
+	"log/slog"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+)
+
+type tenantKey struct{}
+
+// ContextWithTenant says whose call ctx belongs to. Call it once the caller is
+// authenticated. An empty id makes the call anonymous.
+func ContextWithTenant(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, tenantKey{}, id)
+}
+
+// TenantFromContext returns the id given to [ContextWithTenant].
+func TenantFromContext(ctx context.Context) (id string, ok bool) {
+	id, ok = ctx.Value(tenantKey{}).(string)
+	return id, ok
+}
+
+// Identify returns the Call that the interceptors would admit for an RPC.
+func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
+	p, _ := peer.FromContext(ctx)
+	c := Call{Method: method}
+	if id, ok := TenantFromContext(ctx); ok {
+		c.Tenant = id
+	} else {
+		l.guard(func() { c.Tenant = l.findTenant(ctx, p) })
+	}
+	return c
+}
+
+func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
+	if f := l.options.tenantFunc; f != nil {
+		if id, ok := f(ctx); ok {
+			return id
+		}
+	}
+	if f, leaf := l.options.certificateFunc, verifiedLeaf(p); f != nil && leaf != nil {
+		if id, ok := f(leaf); ok {
+			return id
+		}
+	}
+	return ""
+}
+
+// verifiedLeaf does not look at PeerCertificates, where a client can put any
+// certificate it likes if the server only requests one.
+func verifiedLeaf(p *peer.Peer) *x509.Certificate {
+	if p == nil {
+		return nil
+	}
+	info, _ := p.AuthInfo.(credentials.TLSInfo)
+	if chains := info.State.VerifiedChains; len(chains) > 0 && len(chains[0]) > 0 {
+		return chains[0][0]
+	}
+	return nil
+}
+
+func certificateName(leaf *x509.Certificate) (string, bool) {
+	switch {
+	case len(leaf.URIs) > 0:
+		return leaf.URIs[0].String(), true
+	case len(leaf.DNSNames) > 0:
+		return leaf.DNSNames[0], true
+	}
+	return leaf.Subject.CommonName, true
+}
+
+// guard runs a user's callback, and counts a panic in place of passing it on.
+func (l *Limiter) guard(callback func()) {
+	err := func() (err error) {
+		defer recoverInto(&err)
+		callback()
+		return nil
+	}()
+	if err != nil {
+		l.panics.Warn(l.options.logger, "tenantlimit: a callback panicked", func() []slog.Attr { return errorAttrs(err) })
+	}
+}
