@@ -1,0 +1,204 @@
+package tenantlimit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testpb"
+)
+
+// A reply is how a call ended.
+type reply struct {
+	header, trailer metadata.MD
+	err             error
+}
+
+func unary(ctx context.Context, client testpb.EchoClient, text string) (r reply) {
+	_, r.err = client.Unary(ctx, &testpb.Note{Text: text}, grpc.Header(&r.header), grpc.Trailer(&r.trailer))
+	return r
+}
+
+// limiterKeys returns the limiter's metadata, with repeated values joined.
+func limiterKeys(mds ...metadata.MD) map[string]string {
+	keys := map[string]string{}
+	for key, values := range metadata.Join(mds...) {
+		if strings.Contains(key, "retry") || strings.Contains(key, "ratelimit") {
+			keys[strings.TrimPrefix(key, "x-ratelimit-")] = strings.Join(values, ",")
+		}
+	}
+	return keys
+}
+
+func unixIn(d time.Duration) string { return fmt.Sprint(time.Now().Add(d).Unix()) }
+
+var stockRetries = grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {
+	"maxAttempts": 3, "initialBackoff": "0.01s", "maxBackoff": "0.01s", "backoffMultiplier": 1,
+	"retryableStatusCodes": ["RESOURCE_EXHAUSTED", "UNAVAILABLE"]}}]}`)
+
+func TestSuccessHasHeadersAndARefusalHasTrailers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := harness.ServeInBubble(t, harness.New(t, `default: {limit: 2, window: 10s}`).Limiter)
+		ctx, client := harness.As(t, "acme"), server.Client()
+
+		r := unary(ctx, client, "hi")
+		require.NoError(t, r.err)
+		assert.Equal(t, map[string]string{"limit": "2", "remaining": "1", "reset": unixIn(10 * time.Second)}, limiterKeys(r.header))
+		assert.Empty(t, limiterKeys(r.trailer))
+
+		time.Sleep(8300 * time.Millisecond)
+		unary(ctx, client, "hi")
+		r = unary(ctx, client, "hi")
+		assert.Empty(t, r.header)
+		assert.Equal(t, map[string]string{
+			"retry-after": "2", "grpc-retry-pushback-ms": "1700", "limit": "2", "remaining": "0", "reset": unixIn(11 * time.Second),
+		}, limiterKeys(r.trailer))
+		assert.EqualValues(t, 2, server.Calls.Load())
+
+		refusal := status.Convert(r.err)
+		assert.Equal(t, codes.ResourceExhausted, refusal.Code())
+		details := refusal.Details()
+		require.Len(t, details, 3)
+		assert.Equal(t, 1700*time.Millisecond, details[0].(*errdetails.RetryInfo).GetRetryDelay().AsDuration())
+		assert.Equal(t, "main", details[1].(*errdetails.QuotaFailure).GetViolations()[0].GetSubject())
+		assert.Equal(t, "RATE_LIMIT_EXCEEDED", details[2].(*errdetails.ErrorInfo).GetReason())
+
+		time.Sleep(1300 * time.Millisecond)
+		assert.Equal(t, "1", limiterKeys(unary(ctx, client, "hi").trailer)["retry-after"], "0.4 s rounds up")
+	})
+}
+
+func TestAStockClientRetriesAfterThePushback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, `default: {limit: 1, window: 7s}`)
+		ctx, client := harness.As(t, "acme"), harness.ServeInBubble(t, l.Limiter).Client(stockRetries)
+		start := time.Now()
+		require.NoError(t, unary(ctx, client, "hi").err)
+		require.NoError(t, unary(ctx, client, "hi").err)
+		require.NoError(t, download(ctx, client, "hi").err)
+		assert.Equal(t, 14*time.Second, time.Since(start))
+	})
+}
+
+func TestAStockClientIsToldWhenNotToRetry(t *testing.T) {
+	for name, c := range map[string]struct {
+		policy     string
+		deadline   time.Duration
+		retryAfter string
+	}{
+		"the wait exceeds the deadline": {`default: {limit: 1, window: 7s}`, 5 * time.Second, "7"},
+		"the wait exceeds a minute":     {`default: {limit: 1, window: 61s}`, 0, "61"},
+		"waiting cannot help":           {`default: {limit: 0, window: 1s}`, time.Hour, "1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, client := harness.As(t, "acme"), harness.ServeInBubble(t, harness.New(t, c.policy).Limiter).Client(stockRetries)
+				if c.deadline > 0 {
+					var cancel context.CancelFunc
+					ctx, cancel = context.WithTimeout(ctx, c.deadline)
+					defer cancel()
+				}
+				start := time.Now()
+				unary(ctx, client, "hi")
+				r := unary(ctx, client, "hi")
+				assert.Len(t, status.Convert(r.err).Details(), 3)
+				assert.Equal(t, "-1", limiterKeys(r.trailer)["grpc-retry-pushback-ms"])
+				assert.Equal(t, c.retryAfter, limiterKeys(r.trailer)["retry-after"])
+				assert.Zero(t, time.Since(start))
+			})
+		})
+	}
+}
+
+func TestAHandlersErrorStaysRetryable(t *testing.T) {
+	for name, call := range map[string]func(context.Context, testpb.EchoClient, string) reply{"unary": unary, "stream": download} {
+		t.Run(name, func(t *testing.T) {
+			server := harness.Serve(t, harness.New(t, `default: {limit: 10, window: 1h}`).Limiter)
+			r := call(harness.As(t, "acme"), server.Client(stockRetries), "fail")
+			assert.Equal(t, codes.Unavailable, status.Code(r.err))
+			assert.EqualValues(t, 3, server.Calls.Load())
+			assert.Empty(t, r.header)
+			assert.Equal(t, "7", limiterKeys(r.trailer)["remaining"])
+		})
+	}
+}
+
+func TestAHandlerThatSendsItsOwnHeadersGetsTrailers(t *testing.T) {
+	server := harness.Serve(t, harness.New(t, `default: {limit: 10, window: 1h}`).Limiter)
+	server.Before = func(ctx context.Context, _ string) error { return grpc.SendHeader(ctx, metadata.Pairs("early", "yes")) }
+	for _, r := range []reply{unary(t.Context(), server.Client(), "hi"), download(t.Context(), server.Client(), "a b")} {
+		require.NoError(t, r.err)
+		assert.Equal(t, []string{"yes"}, r.header["early"])
+		assert.Equal(t, "10", limiterKeys(r.trailer)["limit"])
+	}
+}
+
+func TestWithoutHeadersKeepsRetryAfter(t *testing.T) {
+	l := harness.New(t, `default: {limit: 1, window: 1h}`, tenantlimit.WithoutHeaders())
+	client := harness.Serve(t, l.Limiter).Client()
+	r := unary(t.Context(), client, "hi")
+	assert.Empty(t, limiterKeys(r.header, r.trailer))
+	r = download(t.Context(), client, "hi")
+	assert.Equal(t, map[string]string{"retry-after": "3600", "grpc-retry-pushback-ms": "-1"}, limiterKeys(r.header, r.trailer))
+}
+
+func TestUnlimitedAndExemptCallsCarryNothing(t *testing.T) {
+	server := harness.Serve(t, harness.New(t, "default: {limit: 1, window: 1h}\ntenants: {acme: {unlimited: true}}").Limiter)
+	r := unary(harness.As(t, "acme"), server.Client(), "hi")
+	require.NoError(t, r.err)
+	assert.Empty(t, limiterKeys(r.header, r.trailer))
+
+	unary(t.Context(), server.Client(), "hi")
+	require.Error(t, unary(t.Context(), server.Client(), "hi").err, "the anonymous budget is spent")
+	_, err := grpc_health_v1.NewHealthClient(server.Dial()).Check(t.Context(), nil, grpc.Header(&r.header), grpc.Trailer(&r.trailer))
+	require.NoError(t, err)
+	assert.Empty(t, limiterKeys(r.header, r.trailer))
+}
+
+func TestAHandlersPanicIsNotSwallowed(t *testing.T) {
+	l := harness.New(t, `default: {limit: 9, window: 1h}`)
+	assert.PanicsWithValue(t, "boom", func() {
+		_, _ = l.UnaryServerInterceptor()(t.Context(), nil, &grpc.UnaryServerInfo{}, func(context.Context, any) (any, error) { panic("boom") })
+	})
+}
+
+func TestTwoLimitersWriteOneRefusal(t *testing.T) {
+	outer, inner := harness.New(t, `default: {limit: 9, window: 1h}`), harness.New(t, `default: {limit: 0, window: 5s}`)
+	server := harness.Serve(t, inner.Limiter, grpc.UnaryInterceptor(outer.UnaryServerInterceptor()))
+	keys := limiterKeys(unary(t.Context(), server.Client(), "hi").trailer)
+	assert.Equal(t, "5", keys["retry-after"])
+	assert.Equal(t, "0", keys["limit"])
+}
+
+func TestFromError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, `default: {limit: 1, window: 90s}`)
+		client := harness.ServeInBubble(t, l.Limiter, grpc.MaxRecvMsgSize(100)).Client()
+		tooBig := unary(t.Context(), client, strings.Repeat("x", 200)).err
+		require.Equal(t, codes.ResourceExhausted, status.Code(tooBig))
+		for _, err := range []error{nil, errors.New("other"), tooBig, unary(t.Context(), client, "fail").err} {
+			_, ok := tenantlimit.FromError(err)
+			assert.False(t, ok, err)
+		}
+
+		d, ok := tenantlimit.FromError(fmt.Errorf("calling echo: %w", unary(t.Context(), client, "hi").err))
+		assert.True(t, ok)
+		assert.Equal(t, l.Decide(anonymous), d)
+		assert.Equal(t, 90*time.Second, d.RetryAfter)
+	})
+}

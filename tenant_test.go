@@ -1,0 +1,118 @@
+package tenantlimit_test
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/harness"
+)
+
+// issue signs a certificate with parent, or with itself if parent is nil.
+func issue(t *testing.T, template *x509.Certificate, parent *tls.Certificate) tls.Certificate {
+	public, private, err := ed25519.GenerateKey(rand.Reader)
+	require.NoError(t, err)
+	template.NotAfter = time.Now().Add(time.Hour)
+	if parent == nil {
+		parent = &tls.Certificate{Leaf: template, PrivateKey: private}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, public, parent.PrivateKey)
+	require.NoError(t, err)
+	leaf, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private, Leaf: leaf}
+}
+
+func TestTenantOfATLSCall(t *testing.T) {
+	ca := issue(t, &x509.Certificate{Subject: pkix.Name{CommonName: "ca"}, IsCA: true, BasicConstraintsValid: true}, nil)
+	roots := x509.NewCertPool()
+	roots.AddCert(ca.Leaf)
+	serverCert := issue(t, &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, &ca)
+
+	subject := pkix.Name{CommonName: "common", Organization: []string{"org"}}
+	dns, spiffe := []string{"dns.example"}, []*url.URL{{Scheme: "spiffe", Host: "example", Path: "/acme"}}
+	byOrganization := tenantlimit.WithCertificateFunc(func(c *x509.Certificate) (string, bool) { return c.Subject.Organization[0], true })
+	found := func(id string, ok bool) tenantlimit.Option {
+		return tenantlimit.WithTenantFunc(func(context.Context) (string, bool) { return id, ok })
+	}
+
+	for name, c := range map[string]struct {
+		uris       []*url.URL
+		dns        []string
+		unverified bool
+		token      string
+		option     tenantlimit.Option
+		want       string
+	}{
+		"URI SAN":                  {uris: spiffe, dns: dns, want: "spiffe://example/acme named"},
+		"DNS SAN":                  {dns: dns, want: "dns.example named"},
+		"common name":              {want: "common named"},
+		"unverified":               {uris: spiffe, unverified: true, want: "anonymous"},
+		"own certificate function": {option: byOrganization, want: "org named"},
+		"certificates turned off":  {option: tenantlimit.WithCertificateFunc(nil), want: "anonymous"},
+		"the context comes first":  {token: "token", option: found("func", true), want: "token named"},
+		"then the function":        {option: found("func", true), want: "func named"},
+		"the function finds none":  {option: found("func", false), want: "common named"},
+		"the function panics":      {option: tenantlimit.WithTenantFunc(func(context.Context) (string, bool) { panic("boom") }), want: "anonymous"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var opts []tenantlimit.Option
+			if c.option != nil {
+				opts = append(opts, c.option)
+			}
+			clientAuth, signer := tls.RequireAndVerifyClientCert, &ca
+			if c.unverified {
+				clientAuth, signer = tls.RequireAnyClientCert, nil
+			}
+			l := harness.New(t, `default: {limit: 5, window: 1h}`, opts...)
+			server := harness.Serve(t, l.Limiter, grpc.Creds(credentials.NewTLS(&tls.Config{
+				Certificates: []tls.Certificate{serverCert}, ClientCAs: roots, ClientAuth: clientAuth,
+			})))
+			cert := issue(t, &x509.Certificate{Subject: subject, URIs: c.uris, DNSNames: c.dns}, signer)
+			client := server.Client(grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
+				RootCAs:              roots,
+				GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil },
+			})))
+			ctx := t.Context()
+			if c.token != "" {
+				ctx = harness.As(t, c.token)
+			}
+			require.NoError(t, unary(ctx, client, "hi").err)
+			require.NoError(t, download(ctx, client, "hi").err)
+			assert.Equal(t, map[string]int64{"allowed " + c.want: 2}, l.Metric("ratelimit.decisions"))
+		})
+	}
+}
+
+func TestAPanickingTenantFuncIsCountedAndLoggedOnce(t *testing.T) {
+	l := harness.New(t, `default: {limit: 5, window: 1h}`, tenantlimit.WithTenantFunc(func(context.Context) (string, bool) { panic("boom") }))
+	for range 3 {
+		assert.Empty(t, l.Identify(t.Context(), "/a.B/C", nil).Tenant)
+	}
+	assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.callback.panics"))
+	assert.Len(t, l.Log.Lines("boom"), 1)
+}
+
+func TestMetadataNeverNamesATenant(t *testing.T) {
+	server := harness.Serve(t, harness.New(t, `default: {limit: 3, window: 1h}`).Limiter)
+	for i := range 10 {
+		ctx := metadata.AppendToOutgoingContext(t.Context(), "x-tenant-id", fmt.Sprint(i), "x-forwarded-for", fmt.Sprint("192.0.2.", i))
+		unary(ctx, server.Client(), "hi")
+	}
+	assert.EqualValues(t, 3, server.Calls.Load())
+}
