@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
+)
+
+// callTimeout is far above the longest wait in the queue. It only keeps the
+// run from hanging.
+const callTimeout = 5 * time.Second
+
+// A client is one tenant, on a connection of its own.
+type client struct {
+	tenant tenant
+	search shopv1.SearchClient
+	seed   uint64 // makes both phases send at the same moments
+}
+
+func dial(addr net.Addr, opts []grpc.DialOption) (*grpc.ClientConn, error) {
+	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
+	return grpc.NewClient("passthrough:///"+addr.String(), append([]grpc.DialOption{plaintext}, opts...)...)
+}
+
+// send is an open loop: each call goes out when it is due, whether or not the
+// earlier ones have come back, and is timed from then. A loop that waited for
+// replies would ease off just when the server is in trouble, and hide the harm.
+func (c client) send(ctx context.Context, duration time.Duration, board *scoreboard) {
+	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.tenant.token())
+	interval := time.Second / time.Duration(c.tenant.rate)
+	// In lockstep, one tenant would always be first to a free place in the queue.
+	jitter := rand.New(rand.NewPCG(c.seed, 0))
+
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	start := time.Now()
+	for i := range duration / interval {
+		due := start.Add(i*interval + time.Duration(jitter.Int64N(int64(interval))))
+		if sleepUntil(ctx, due) != nil {
+			return
+		}
+		calls.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			_, err := c.search.Query(ctx, &shopv1.QueryRequest{})
+			board.record(c.tenant.name, time.Since(due), err)
+		})
+	}
+}
+
+func sleepUntil(ctx context.Context, t time.Time) error {
+	select {
+	case <-time.After(time.Until(t)):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,60 @@
+// Noisy shows what one tenant can do to the others, and what the limiter does
+// about it.
+//
+//	go run ./examples/noisy
+//
+// It starts a gRPC server with a finite capacity on loopback. One tenant sends
+// ten times its budget while three stay within theirs: first without the
+// limiter, then with it. The run takes about 15 seconds.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	s := newScenario()
+	flag.DurationVar(&s.duration, "duration", s.duration, "how long the tenants send in each of the two phases")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "unexpected argument %q\n", flag.Arg(0))
+		flag.Usage()
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // so that a second signal kills
+	if err := run(ctx, s, os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, "noisy:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, s scenario, out io.Writer) error {
+	if s.duration < time.Second {
+		return fmt.Errorf("-duration must be at least the budget's window of 1s, not %v", s.duration)
+	}
+	printScenario(out, s)
+
+	fmt.Fprintln(out, "\nWithout the limiter")
+	without, err := s.play(ctx, out)
+	if err != nil {
+		return err
+	}
+
+	fmt.Fprintln(out, "\nWith the limiter")
+	with, err := s.playLimited(ctx, out)
+	if err != nil {
+		return err
+	}
+
+	printComparison(out, s, without, with)
+	return nil
+}

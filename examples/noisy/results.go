@@ -1,0 +1,68 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit"
+)
+
+// A result is what became of some calls.
+type result struct {
+	latencies []time.Duration // of the calls that were served
+	refused   int             // by the limiter
+	failed    int             // for any other reason, which here is overload
+}
+
+func (r result) served() int { return len(r.latencies) }
+
+func (r result) sent() int { return r.served() + r.refused + r.failed }
+
+func (r result) plus(other result) result {
+	return result{slices.Concat(r.latencies, other.latencies), r.refused + other.refused, r.failed + other.failed}
+}
+
+// percentile is by nearest rank. It is zero if nothing was served.
+func (r result) percentile(p int) time.Duration {
+	if r.served() == 0 {
+		return 0
+	}
+	rank := (r.served()*p + 99) / 100
+	return slices.Sorted(slices.Values(r.latencies))[rank-1]
+}
+
+// results are by tenant name.
+type results map[string]result
+
+// A scoreboard gathers results. It is safe for concurrent use.
+type scoreboard struct {
+	mu      sync.Mutex
+	results results // latencies are only appended to, so snapshots may share them
+}
+
+func newScoreboard() *scoreboard { return &scoreboard{results: results{}} }
+
+func (b *scoreboard) record(tenant string, latency time.Duration, err error) {
+	_, refused := tenantlimit.FromError(err)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := b.results[tenant]
+	switch {
+	case err == nil:
+		r.latencies = append(r.latencies, latency)
+	case refused:
+		r.refused++
+	default:
+		r.failed++
+	}
+	b.results[tenant] = r
+}
+
+func (b *scoreboard) snapshot() results {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.results)
+}

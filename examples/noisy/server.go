@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenantlimit/tenantlimit"
+	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
+)
+
+// A capacity is how much work a server can do. It stands for something like a
+// pool of database connections. Workers sleep, so the machine's speed hardly
+// matters.
+type capacity struct {
+	workers     int
+	serviceTime time.Duration
+	queue       int // calls that may wait for a worker
+}
+
+func (c capacity) perSecond() float64 { return float64(c.workers) / c.serviceTime.Seconds() }
+
+// newServer runs the interceptors after authentication.
+func newServer(c capacity, tenants []tenant, interceptors ...grpc.UnaryServerInterceptor) *grpc.Server {
+	s := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(auth.UnaryServerInterceptor(authenticator(tenants))),
+		grpc.ChainUnaryInterceptor(interceptors...),
+	)
+	shopv1.RegisterSearchServer(s, &search{
+		serviceTime: c.serviceTime,
+		accepted:    make(chan struct{}, c.workers+c.queue),
+		working:     make(chan struct{}, c.workers),
+	})
+	return s
+}
+
+func authenticator(tenants []tenant) auth.AuthFunc {
+	return func(ctx context.Context) (context.Context, error) {
+		token, err := auth.AuthFromMD(ctx, "bearer")
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range tenants {
+			if t.token() == token {
+				return tenantlimit.ContextWithTenant(ctx, t.name), nil
+			}
+		}
+		return nil, status.Error(codes.Unauthenticated, "unknown token")
+	}
+}
+
+// search serves calls in the order they come, whoever sent them.
+type search struct {
+	shopv1.UnimplementedSearchServer
+
+	serviceTime       time.Duration
+	accepted, working chan struct{} // semaphores
+}
+
+func (s *search) Query(ctx context.Context, _ *shopv1.QueryRequest) (*shopv1.QueryResponse, error) {
+	select {
+	case s.accepted <- struct{}{}:
+		defer func() { <-s.accepted }()
+	default:
+		return nil, status.Error(codes.Unavailable, "overloaded")
+	}
+	select {
+	case s.working <- struct{}{}:
+		defer func() { <-s.working }()
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	if err := sleepUntil(ctx, time.Now().Add(s.serviceTime)); err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	return &shopv1.QueryResponse{}, nil
+}
