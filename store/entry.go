@@ -17,12 +17,25 @@ const scratchSlots = 128
 // check reads the counter and judges c against it.
 func (m *Memory) check(e *entry, group string, c *Counter, r *Result, now int64) {
 	var p *page
-	if e.key, p = m.keys.find(e.hash, group, c); p == nil {
-		*r = Result{Allowed: true, Remaining: c.Limit}
+	k, ok := m.keys.byHash.Load(e.hash)
+	if ok && (k.isPlainly(group, c) || k.is(group, c)) {
+		p = k.page.Load()
+	}
+	if p == nil {
+		e.key, *r = nil, Result{Allowed: true, Remaining: c.Limit}
 		return
 	}
+	e.key = k
 	e.read(p, now, int64(c.Window))
-	e.judge(c, r)
+
+	usage := e.usage()
+	r.Allowed, r.Remaining, r.RetryAfter, r.ResetAfter = usage+c.Cost <= c.Limit, max(c.Limit-usage, 0), 0, 0
+	if usage > 0 {
+		r.ResetAfter = c.Window - time.Duration(e.now-e.newest.stamp)
+	}
+	if !r.Allowed {
+		r.RetryAfter = c.Window - time.Duration(e.now-e.stampAt(e.newest.total+c.Cost-c.Limit))
+	}
 }
 
 // settle charges a checked counter if it has room. After a lost race it checks
@@ -33,8 +46,8 @@ func (m *Memory) settle(e *entry, group string, c *Counter, r *Result) error {
 			if err := m.create(e, group, c); err != nil {
 				return err
 			}
-		} else {
-			m.charge(e, c)
+		} else if h, won, fits := e.charge(c); won || !fits && m.chargeNewPage(e, c, h) {
+			e.charged, e.stamp = true, h.stamp
 		}
 		if e.charged {
 			r.Remaining -= c.Cost
@@ -63,16 +76,6 @@ func (m *Memory) create(e *entry, group string, c *Counter) (err error) {
 		m.sweepBy(staleAt(e.now, int64(c.Window)))
 	}
 	return err
-}
-
-// charge records c's cost, unless the counter has changed since the view.
-func (m *Memory) charge(e *entry, c *Counter) {
-	h := e.place(c)
-	won, fits := e.write(h, c)
-	if !fits {
-		won = m.chargeNewPage(e, c, h)
-	}
-	e.charged, e.stamp = won, h.stamp
 }
 
 func (m *Memory) chargeNewPage(e *entry, c *Counter, h hit) bool {

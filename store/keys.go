@@ -18,30 +18,32 @@ var errCollision = errors.New("store: hash collision")
 type key struct {
 	page atomic.Pointer[page] // nil once the key is dead, and then for good
 
-	id                string // group, name and part, end to end
-	groupLen, nameLen uint8
+	group, name, part string // each through text.Bound
 	untrusted         bool
 }
 
 func newKey(group string, c *Counter) *key {
-	group, name := text.Bound(group), text.Bound(c.Name)
-	id := make([]byte, 0, 3*text.MaxBound)
-	id = append(append(append(id, group...), name...), text.Bound(c.Part)...)
-	return &key{id: string(id), groupLen: uint8(len(group)), nameLen: uint8(len(name)), untrusted: c.Untrusted}
+	group, name, part := text.Bound(group), text.Bound(c.Name), text.Bound(c.Part)
+	// One copy holds all three, and keeps none of the caller's memory alive.
+	id := string(append(append(append(make([]byte, 0, 3*text.MaxBound), group...), name...), part...))
+	nameAt, partAt := len(group), len(group)+len(name)
+	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], untrusted: c.Untrusted}
+}
+
+// isPlainly is the quick half of is: it misses only identities that are long.
+func (k *key) isPlainly(group string, c *Counter) bool {
+	return k.group == group && k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
 }
 
 func (k *key) is(group string, c *Counter) bool {
-	rest := k.id[k.groupLen:]
-	return k.id[:k.groupLen] == text.Bound(group) &&
-		rest[:k.nameLen] == text.Bound(c.Name) &&
-		rest[k.nameLen:] == text.Bound(c.Part)
+	return k.group == text.Bound(group) && k.name == text.Bound(c.Name) && k.part == text.Bound(c.Part)
 }
 
 // keyTable indexes keys by hash, so that a call hashes its group only once
 // however many counters it has. Lookups take no lock.
 type keyTable struct {
-	byHash                        *xsync.Map[uint64, *key]
-	groupSeed, nameSeed, partSeed maphash.Seed
+	byHash              *xsync.Map[uint64, *key]
+	groupSeed, partSeed maphash.Seed
 
 	max              int64
 	count, untrusted atomic.Int64
@@ -49,28 +51,23 @@ type keyTable struct {
 
 func (t *keyTable) init(maxKeys int) {
 	t.byHash = xsync.NewMap[uint64, *key]()
-	t.groupSeed, t.nameSeed, t.partSeed = maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()
+	t.groupSeed, t.partSeed = maphash.MakeSeed(), maphash.MakeSeed()
 	t.max = int64(maxKeys)
 }
 
 func (t *keyTable) hashGroup(group string) uint64 { return maphash.String(t.groupSeed, group) }
 
+// hash folds in the name as FNV-1a does, which is quickest for a few bytes.
+// Callers cannot choose names, only groups and parts.
 func (t *keyTable) hash(groupHash uint64, c *Counter) uint64 {
-	h := groupHash ^ maphash.String(t.nameSeed, c.Name)
+	h := groupHash
+	for _, b := range []byte(c.Name) {
+		h = (h ^ uint64(b)) * 0x100000001b3
+	}
 	if c.Part != "" {
 		h ^= maphash.String(t.partSeed, c.Part)
 	}
 	return h
-}
-
-// find returns a live key and its page, or nil for both.
-func (t *keyTable) find(hash uint64, group string, c *Counter) (*key, *page) {
-	if k, ok := t.byHash.Load(hash); ok && k.is(group, c) {
-		if p := k.page.Load(); p != nil {
-			return k, p
-		}
-	}
-	return nil, nil
 }
 
 // insert adds a key with the page that first builds. It returns nil if the key

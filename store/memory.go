@@ -93,6 +93,9 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	var e entry
 	e.hash = m.keys.hash(m.keys.hashGroup(group), c)
 	m.check(&e, group, c, r, m.now())
+	if !r.Allowed && e.page.window == int64(c.Window) {
+		return nil
+	}
 	return m.settle(&e, group, c, r)
 }
 
@@ -168,13 +171,9 @@ func (m *Memory) Reset(_ context.Context, group string, counters []Counter) erro
 	for i := range counters {
 		hash := m.keys.hash(groupHash, &counters[i])
 		for {
-			k, p := m.keys.find(hash, group, &counters[i])
-			if k == nil {
-				break
-			}
-			var v view
-			v.read(p, 0, p.window)
-			if v.freeze() && m.keys.kill(hash, k, p) {
+			e := entry{hash: hash}
+			m.check(&e, group, &Counter{Name: counters[i].Name, Part: counters[i].Part}, new(Result), 0)
+			if e.key == nil || e.freeze() && m.keys.kill(hash, e.key, e.page) {
 				break
 			}
 		}

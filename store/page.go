@@ -39,6 +39,7 @@ type page struct {
 	// history holds `closed` slots as (base.stamp - stamp, total), each number
 	// in as few bytes as the largest needs.
 	history            []byte
+	closedTotal        int64
 	closed             int32
 	ageSize, totalSize uint8
 }
@@ -69,6 +70,7 @@ func newPage(slots []slot, window, floor, closesAt int64) *page {
 		totalSize: byteLen(newest.total),
 	}
 	if len(history) > 0 {
+		p.closedTotal = history[len(history)-1].total
 		// Numbers are written and read eight bytes at a time, hence the padding.
 		p.history = make([]byte, len(history)*int(p.ageSize+p.totalSize)+8)
 		rest := p.history
@@ -89,20 +91,29 @@ func newPage(slots []slot, window, floor, closesAt int64) *page {
 
 func byteLen(n int64) uint8 { return uint8(bits.Len64(uint64(n))+7) / 8 }
 
-// at returns slot i.
-func (p *page) at(i int) slot {
-	if i >= int(p.closed) {
-		return p.unpack(p.tail[i-int(p.closed)].Load())
+// at returns slot i, and the total of the slots before it.
+func (p *page) at(i int) (s slot, before int64) {
+	if word := i - int(p.closed); word >= 0 {
+		return p.unpack(p.tail[word].Load()), p.totalBefore(word)
 	}
-	entry := p.history[i*int(p.ageSize+p.totalSize):]
-	return slot{
-		stamp: p.base.stamp - readInt(entry, p.ageSize),
-		total: readInt(entry[p.ageSize:], p.totalSize),
+	stride := int(p.ageSize + p.totalSize)
+	entry := p.history[i*stride:]
+	if i > 0 {
+		before = readInt(p.history[i*stride-int(p.totalSize):], p.totalSize)
 	}
+	return slot{p.base.stamp - readInt(entry, p.ageSize), readInt(entry[p.ageSize:], p.totalSize)}, before
+}
+
+// totalBefore returns the total of the slots before a word of the tail.
+func (p *page) totalBefore(word int) int64 {
+	if word == 0 {
+		return p.closedTotal
+	}
+	return p.unpack(p.tail[word-1].Load()).total
 }
 
 func readInt(b []byte, size uint8) int64 {
-	return int64(binary.LittleEndian.Uint64(b) & (1<<(8*size) - 1))
+	return int64(binary.LittleEndian.Uint64(b) & (1<<(8*size&63) - 1))
 }
 
 func (p *page) pack(s slot) (word uint64, fits bool) {

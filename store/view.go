@@ -1,9 +1,6 @@
 package store
 
-import (
-	"sort"
-	"time"
-)
+import "sort"
 
 // slotsPerWindow sets the resolution of the Sliding algorithm. Only the oldest
 // live slot can hold hits that have truly expired, and all but its last hit
@@ -12,13 +9,13 @@ const slotsPerWindow = 100
 
 // A view is a page as it stood at one instant. Making one only reads.
 type view struct {
-	page    *page
-	now     int64
-	word    uint64 // the newest slot as read
-	newest  slot
-	last    int   // index of the newest slot
-	head    int   // index of the oldest live slot; last+1 if there is none
-	expired int64 // units before head
+	page           *page
+	now            int64
+	word           uint64 // the newest slot as read
+	oldest, newest slot   // oldest is the oldest live one, if there is one
+	last           int    // index of the newest slot
+	head           int    // index of the oldest live slot; last+1 if there is none
+	expired        int64  // units before head
 }
 
 // read fills v from p.
@@ -33,125 +30,117 @@ func (v *view) read(p *page, now, window int64) {
 		}
 		i, word = i+1, next
 	}
-	v.page, v.word, v.newest, v.last = p, word, p.unpack(word), int(p.closed)+i
+	newest, head, last := p.unpack(word), int(hint>>32), int(p.closed)+i
 
 	// A caller with an old clock reading may find slots gone that were live at
 	// that reading. It moves up to the time at which they went.
-	v.now = max(now, p.floor, v.newest.stamp)
+	now = max(now, p.floor, newest.stamp)
+	v.page, v.now, v.word, v.newest, v.last = p, now, word, newest, last
 
 	// What has expired under the page's window stays expired under a longer one.
-	cutoff := v.now - min(window, p.window)
-	if v.newest.stamp <= cutoff {
-		v.head, v.expired = v.last+1, v.newest.total
+	cutoff := now - min(window, p.window)
+	if newest.stamp <= cutoff {
+		v.head, v.expired = last+1, newest.total
 		return
 	}
-	v.head, v.expired = int(hint>>32), 0
-	for steps := 0; v.head < v.last && p.at(v.head).stamp <= cutoff; steps++ {
-		v.head++
-		if steps == 2 {
-			v.head += sort.Search(v.last-v.head, func(i int) bool { return p.at(v.head+i).stamp > cutoff })
-		}
+	if v.head = head; head == 0 && last == 0 {
+		v.oldest, v.expired = newest, 0
+		return
 	}
-	if v.head > 0 {
-		v.expired = p.at(v.head - 1).total
+	if v.oldest, v.expired = p.at(head); v.oldest.stamp <= cutoff {
+		v.skipExpired(cutoff)
 	}
+	if v.head == last { // the word may have changed since it was read
+		v.oldest = newest
+	}
+}
+
+// skipExpired moves head on to the first slot after cutoff. It is mostly the next.
+func (v *view) skipExpired(cutoff int64) {
+	v.head++
+	if v.oldest, v.expired = v.page.at(v.head); v.oldest.stamp <= cutoff {
+		v.head = v.search(func(s slot) bool { return s.stamp > cutoff })
+		v.oldest, v.expired = v.page.at(v.head)
+	}
+}
+
+// search returns the index of the first live slot that f holds for, or the last.
+func (v *view) search(f func(slot) bool) int {
+	return v.head + sort.Search(v.last-v.head, func(i int) bool {
+		s, _ := v.page.at(v.head + i)
+		return f(s)
+	})
 }
 
 func (v *view) usage() int64 { return v.newest.total - v.expired }
 
-// judge writes what the view means for c, before any charge.
-func (v *view) judge(c *Counter, r *Result) {
-	usage := v.usage()
-	*r = Result{Allowed: usage+c.Cost <= c.Limit, Remaining: max(c.Limit-usage, 0)}
-	if usage > 0 {
-		r.ResetAfter = c.Window - time.Duration(v.now-v.newest.stamp)
-	}
-	if !r.Allowed {
-		r.RetryAfter = c.Window - time.Duration(v.now-v.stampAt(v.newest.total+c.Cost-c.Limit))
-	}
-}
-
 // stampAt returns the stamp of the first live slot that reaches total.
 func (v *view) stampAt(total int64) int64 {
-	if v.head == v.last {
-		return v.newest.stamp
+	if v.oldest.total >= total {
+		return v.oldest.stamp
 	}
-	if s := v.page.at(v.head); s.total >= total {
-		return s.stamp
+	return v.searchStamp(total)
+}
+
+func (v *view) searchStamp(total int64) int64 {
+	s := v.newest
+	if i := v.search(func(s slot) bool { return s.total >= total }); i < v.last {
+		s, _ = v.page.at(i)
 	}
-	i := v.head + sort.Search(v.last-v.head, func(i int) bool { return v.page.at(v.head+i).total >= total })
-	if i == v.last {
-		return v.newest.stamp
-	}
-	return v.page.at(i).stamp
+	return s.stamp
 }
 
 // A hit is where a charge goes.
 type hit struct {
 	slot       // the newest slot, once charged
 	joins bool // it replaces the view's newest slot instead of following it
-	fills bool // it can take no further hit
-}
-
-// place applies c's algorithm.
-func (v *view) place(c *Counter) hit {
-	h := hit{slot: slot{stamp: v.now, total: v.newest.total + c.Cost}}
-	switch c.Algorithm {
-	case Sliding:
-		capacity := (c.Limit + slotsPerWindow - 1) / slotsPerWindow
-		units := c.Cost
-		if capacity > 1 && v.head <= v.last && v.now < v.page.closesAt.Load() {
-			held := v.newest.total
-			if v.last > 0 {
-				held -= v.page.at(v.last - 1).total
-			}
-			if h.joins = held < capacity; h.joins {
-				units += held
-			}
-		}
-		h.fills = units >= capacity
-	case Exact:
-		h.fills = true
-	case Fixed:
-		if h.joins = v.head <= v.last; h.joins {
-			h.stamp = v.newest.stamp
-		}
-	}
-	return h
 }
 
 // closesAt is the end of a slot that opens now.
 func closesAt(now int64, c *Counter) int64 { return now + int64(c.Window)/slotsPerWindow }
 
-// write tries to record h in the page's tail. If the page cannot hold it, fits
-// is false; otherwise won says whether the view was still current.
-func (v *view) write(h hit, c *Counter) (won, fits bool) {
-	p := v.page
-	word, fits := p.pack(h.slot)
-	if !fits || p.window != int64(c.Window) {
-		return false, false
+// charge places c's cost by its algorithm, and tries to record it in the page's
+// tail. If the page cannot hold it, fits is false; otherwise won says whether
+// the view was still current.
+func (v *view) charge(c *Counter) (h hit, won, fits bool) {
+	p, live := v.page, v.head <= v.last
+	i := v.last - int(p.closed)
+
+	h.stamp, h.total = v.now, v.newest.total+c.Cost
+	fills := true // the slot can take no further hit
+	switch {
+	case c.Algorithm == Fixed:
+		if h.joins, fills = live, false; live {
+			h.stamp = v.newest.stamp
+		}
+	case c.Algorithm == Sliding && c.Limit > slotsPerWindow:
+		held := v.newest.total - p.totalBefore(i)
+		if h.joins = live && held*slotsPerWindow < c.Limit && v.now < p.closesAt.Load(); !h.joins {
+			held = 0
+		}
+		fills = (held+c.Cost)*slotsPerWindow >= c.Limit
 	}
-	if h.fills {
+
+	word, fits := p.pack(h.slot)
+	if fills {
 		word |= sealed
 	}
-	i := v.last - int(p.closed)
-	if h.joins {
-		if v.word&sealed != 0 {
-			return false, false
-		}
-		return p.tail[i].CompareAndSwap(v.word, word), true
+	switch {
+	case !fits, p.window != int64(c.Window):
+		return h, false, false
+	case h.joins:
+		fits = v.word&sealed == 0
+		return h, fits && p.tail[i].CompareAndSwap(v.word, word), fits
+	case i+1 == len(p.tail), p.tail[i+1].Load() == blocked:
+		return h, false, false
+	case !v.seal(), !p.tail[i+1].CompareAndSwap(0, word):
+		return h, false, true
 	}
-	if i+1 == len(p.tail) || p.tail[i+1].Load() == blocked {
-		return false, false
-	}
-	if !v.seal() || !p.tail[i+1].CompareAndSwap(0, word) {
-		return false, true
-	}
-	if !h.fills {
+	if !fills {
 		p.closesAt.Store(closesAt(v.now, c))
 	}
 	p.hint.Store(uint64(v.head)<<32 | uint64(i+1))
-	return true, true
+	return h, true, true
 }
 
 // seal ends the newest slot, unless it has changed since the view.
@@ -173,7 +162,7 @@ func (v *view) freeze() bool {
 // again from zero so that they never wrap.
 func (v *view) appendLive(slots []slot) []slot {
 	for i := v.head; i <= v.last; i++ {
-		s := v.page.at(i)
+		s, _ := v.page.at(i)
 		s.total -= v.expired
 		slots = append(slots, s)
 	}
