@@ -5,10 +5,10 @@ import "time"
 // An entry follows one counter through one call.
 type entry struct {
 	view
-	hash    uint64
-	key     *key // nil if the counter does not exist
-	charged bool
-	stamp   int64 // of the slot that was charged
+	groupHash uint64
+	key       *key // nil if the counter does not exist
+	charged   bool
+	stamp     int64 // of the slot that was charged
 }
 
 // scratchSlots is enough to rebuild most pages on the stack.
@@ -16,11 +16,11 @@ const scratchSlots = 128
 
 // check reads the counter and judges c against it.
 func (m *Memory) check(e *entry, group string, c *Counter, r *Result, now int64) {
-	var p *page
-	k, ok := m.keys.byHash.Load(e.hash)
-	if ok && (k.isPlainly(group, c) || k.is(group, c)) {
-		p = k.page.Load()
-	}
+	k, p := m.keys.find(e.groupHash, group, c)
+	e.judge(k, p, c, r, now)
+}
+
+func (e *entry) judge(k *key, p *page, c *Counter, r *Result, now int64) {
 	if p == nil {
 		e.key, *r = nil, Result{Allowed: true, Remaining: c.Limit}
 		return
@@ -62,7 +62,7 @@ func (m *Memory) settle(e *entry, group string, c *Counter, r *Result) error {
 
 // create makes the counter, already charged, unless another call just did.
 func (m *Memory) create(e *entry, group string, c *Counter) (err error) {
-	e.key, err = m.keys.insert(e.hash, group, c, func() *page {
+	e.key, err = m.keys.insert(m.keys.hash(e.groupHash, c), group, c, func() *page {
 		// The clock is read here so that the stamp is later than the sweep of
 		// any earlier key of this name.
 		e.now = m.now()
@@ -101,18 +101,15 @@ func (m *Memory) keepWindow(e *entry, group string, c *Counter) {
 	}
 }
 
-// refund undoes the entry's charge, if there was one.
-func (m *Memory) refund(e *entry, c *Counter, r *Result) {
-	if !e.charged {
-		return
-	}
-	r.Remaining += c.Cost
-	for p := e.key.page.Load(); p != nil; p = e.key.page.Load() {
+// refund takes back units that were charged to k at stamp.
+func (m *Memory) refund(k *key, stamp, units int64) {
+	e := entry{key: k}
+	for p := k.page.Load(); p != nil; p = k.page.Load() {
 		e.read(p, m.now(), p.window)
-		if e.stamp <= e.now-p.window {
+		if stamp <= e.now-p.window {
 			return // the units have expired, and their slot may be gone
 		}
-		if e.freeze() && m.replace(e, withdraw(e.appendLive(nil), e.stamp, c.Cost), p.window, 0) {
+		if e.freeze() && m.replace(&e, withdraw(e.appendLive(nil), stamp, units), p.window, 0) {
 			return
 		}
 	}
@@ -121,7 +118,7 @@ func (m *Memory) refund(e *entry, c *Counter, r *Result) {
 // replace swaps the entry's frozen page for one that holds slots.
 func (m *Memory) replace(e *entry, slots []slot, window, closesAt int64) bool {
 	if len(slots) == 0 {
-		return m.keys.kill(e.hash, e.key, e.page)
+		return m.keys.kill(e.key, e.page)
 	}
 	if !e.key.page.CompareAndSwap(e.page, newPage(slots, window, e.now, closesAt)) {
 		return false

@@ -19,15 +19,16 @@ type key struct {
 	page atomic.Pointer[page] // nil once the key is dead, and then for good
 
 	group, name, part string // each through text.Bound
+	hash              uint64
 	untrusted         bool
 }
 
-func newKey(group string, c *Counter) *key {
+func newKey(hash uint64, group string, c *Counter) *key {
 	group, name, part := text.Bound(group), text.Bound(c.Name), text.Bound(c.Part)
 	// One copy holds all three, and keeps none of the caller's memory alive.
 	id := string(append(append(append(make([]byte, 0, 3*text.MaxBound), group...), name...), part...))
 	nameAt, partAt := len(group), len(group)+len(name)
-	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], untrusted: c.Untrusted}
+	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], hash: hash, untrusted: c.Untrusted}
 }
 
 // isPlainly is the quick half of is: it misses only identities that are long.
@@ -57,17 +58,30 @@ func (t *keyTable) init(maxKeys int) {
 
 func (t *keyTable) hashGroup(group string) uint64 { return maphash.String(t.groupSeed, group) }
 
-// hash folds in the name as FNV-1a does, which is quickest for a few bytes.
-// Callers cannot choose names, only groups and parts.
 func (t *keyTable) hash(groupHash uint64, c *Counter) uint64 {
-	h := groupHash
-	for _, b := range []byte(c.Name) {
-		h = (h ^ uint64(b)) * 0x100000001b3
-	}
 	if c.Part != "" {
-		h ^= maphash.String(t.partSeed, c.Part)
+		groupHash ^= maphash.String(t.partSeed, c.Part)
+	}
+	return groupHash ^ hashName(c.Name)
+}
+
+// hashName is FNV-1a, which is quickest for a few bytes. Strangers can choose
+// groups and parts, but not names.
+func hashName(name string) uint64 {
+	h := uint64(0xcbf29ce484222325)
+	for i := range len(name) {
+		h = (h ^ uint64(name[i])) * 0x100000001b3
 	}
 	return h
+}
+
+// find returns a counter's key and page, or a nil page if it does not exist.
+func (t *keyTable) find(groupHash uint64, group string, c *Counter) (*key, *page) {
+	k, ok := t.byHash.Load(t.hash(groupHash, c))
+	if !ok || !k.isPlainly(group, c) && !k.is(group, c) {
+		return nil, nil
+	}
+	return k, k.page.Load()
 }
 
 // insert adds a key with the page that first builds. It returns nil if the key
@@ -84,7 +98,7 @@ func (t *keyTable) insert(hash uint64, group string, c *Counter, first func() *p
 			err = ErrFull
 			return old, xsync.CancelOp
 		}
-		added = newKey(group, c)
+		added = newKey(hash, group, c)
 		added.page.Store(first())
 		return added, xsync.UpdateOp
 	})
@@ -92,7 +106,7 @@ func (t *keyTable) insert(hash uint64, group string, c *Counter, first func() *p
 }
 
 // kill removes k if p, which is frozen, is still its page.
-func (t *keyTable) kill(hash uint64, k *key, p *page) bool {
+func (t *keyTable) kill(k *key, p *page) bool {
 	if !k.page.CompareAndSwap(p, nil) {
 		return false
 	}
@@ -100,7 +114,7 @@ func (t *keyTable) kill(hash uint64, k *key, p *page) bool {
 	if k.untrusted {
 		t.untrusted.Add(-1)
 	}
-	t.byHash.Compute(hash, func(current *key, _ bool) (*key, xsync.ComputeOp) {
+	t.byHash.Compute(k.hash, func(current *key, _ bool) (*key, xsync.ComputeOp) {
 		if current != k {
 			return current, xsync.CancelOp
 		}

@@ -81,77 +81,6 @@ func (m *Memory) now() int64 {
 	return int64(time.Since(m.epoch))
 }
 
-// Take implements [Store].
-func (m *Memory) Take(_ context.Context, group string, counters []Counter, results []Result) error {
-	if len(counters) != 1 {
-		return m.takeAll(group, counters, results)
-	}
-	c, r := &counters[0], &results[0]
-	if !c.valid() {
-		return c.Validate()
-	}
-	var e entry
-	e.hash = m.keys.hash(m.keys.hashGroup(group), c)
-	m.check(&e, group, c, r, m.now())
-	if !r.Allowed && e.page.window == int64(c.Window) {
-		return nil
-	}
-	return m.settle(&e, group, c, r)
-}
-
-// takeAll checks every counter before it charges any. Charging first and
-// refunding on a refusal would let a flood on one counter hold units of the
-// others, and get calls refused that have nothing to do with it.
-func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
-	var onStack [6]entry
-	entries := onStack[:]
-	if len(counters) > len(entries) {
-		entries = make([]entry, len(counters))
-	}
-	entries = entries[:len(counters)]
-
-	groupHash, now := m.keys.hashGroup(group), m.now()
-	admitted, tightest := true, -1
-	for i := range counters {
-		c, r := &counters[i], &results[i]
-		if !c.valid() {
-			return c.Validate()
-		}
-		entries[i].hash = m.keys.hash(groupHash, c)
-		m.check(&entries[i], group, c, r, now)
-		if !c.Shadow {
-			admitted = admitted && r.Allowed
-			if tightest < 0 || r.Remaining < results[tightest].Remaining {
-				tightest = i
-			}
-		}
-	}
-	if !admitted {
-		for i := range counters {
-			m.keepWindow(&entries[i], group, &counters[i])
-		}
-		return nil
-	}
-
-	// The tightest counter is the likeliest to lose a race, so it goes first,
-	// while there is nothing to refund.
-	var fault error
-	for n, i := 0, max(tightest, 0); n < len(counters); n, i = n+1, i+1 {
-		if i == len(counters) {
-			i = 0
-		}
-		if err := m.settle(&entries[i], group, &counters[i], &results[i]); err != nil {
-			fault = err
-		} else if !results[i].Allowed && !counters[i].Shadow {
-			for j := range entries {
-				m.refund(&entries[j], &counters[j], &results[j])
-			}
-			return nil
-		}
-	}
-	return fault
-}
-
 // Peek implements [Store].
 func (m *Memory) Peek(_ context.Context, group string, counters []Counter, results []Result) error {
 	groupHash, now := m.keys.hashGroup(group), m.now()
@@ -160,7 +89,7 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 		if err := c.Validate(); err != nil {
 			return err
 		}
-		m.check(&entry{hash: m.keys.hash(groupHash, c)}, group, c, &results[i], now)
+		m.check(&entry{groupHash: groupHash}, group, c, &results[i], now)
 	}
 	return nil
 }
@@ -169,11 +98,10 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
 	groupHash := m.keys.hashGroup(group)
 	for i := range counters {
-		hash := m.keys.hash(groupHash, &counters[i])
 		for {
-			e := entry{hash: hash}
+			e := entry{groupHash: groupHash}
 			m.check(&e, group, &Counter{Name: counters[i].Name, Part: counters[i].Part}, new(Result), 0)
-			if e.key == nil || e.freeze() && m.keys.kill(hash, e.key, e.page) {
+			if e.key == nil || e.freeze() && m.keys.kill(e.key, e.page) {
 				break
 			}
 		}

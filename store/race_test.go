@@ -23,16 +23,16 @@ func manual(t *testing.T) (*Memory, *atomic.Int64) {
 
 // checked starts a call and stops before the charge, as a preempted one would.
 func checked(m *Memory, c *Counter) (*entry, *Result) {
-	e, r := &entry{hash: m.keys.hash(m.keys.hashGroup("g"), c)}, new(Result)
+	e, r := &entry{groupHash: m.keys.hashGroup("g")}, new(Result)
 	m.check(e, "g", c, r, m.now())
 	return e, r
 }
 
 func takeNow(t *testing.T, m *Memory, c Counter) Result {
 	t.Helper()
-	e, r := checked(m, &c)
-	require.NoError(t, m.settle(e, "g", &c, r))
-	return *r
+	results := make([]Result, 1)
+	require.NoError(t, m.Take(t.Context(), "g", []Counter{c}, results))
+	return results[0]
 }
 
 func TestRacesWithTheSweeperLoseNoCount(t *testing.T) {
@@ -82,7 +82,7 @@ func TestFrozenPageBlocksNobody(t *testing.T) {
 	require.True(t, stalled.freeze())
 
 	assert.EqualValues(t, 998, takeNow(t, m, c).Remaining)
-	assert.False(t, m.keys.kill(stalled.hash, stalled.key, stalled.page))
+	assert.False(t, m.keys.kill(stalled.key, stalled.page))
 }
 
 func TestStaleClockReadingCannotOverAdmit(t *testing.T) {
@@ -113,7 +113,7 @@ func TestRefundLeavesLaterHitsInPlace(t *testing.T) {
 		elapsed.Store(int64(20 * time.Second))
 		takeNow(t, m, c)
 
-		m.refund(e, &c, r)
+		m.refund(e.key, e.stamp, c.Cost)
 		c.Cost = 2 * limit / 3
 		assert.Equal(t, 40*time.Second, takeNow(t, m, c).RetryAfter)
 		c.Cost = limit

@@ -48,7 +48,7 @@ func (m *Memory) sweepUntil(ctx context.Context) {
 func (m *Memory) sweep() {
 	m.sweepDue.Store(math.MaxInt64)
 	now, due, visited := m.now(), int64(math.MaxInt64), 0
-	for hash, k := range m.keys.byHash.AllRelaxed() {
+	for _, k := range m.keys.byHash.AllRelaxed() {
 		if visited++; visited%sweepStride == 0 {
 			runtime.Gosched()
 		}
@@ -58,7 +58,7 @@ func (m *Memory) sweep() {
 		}
 		var v view
 		v.read(p, now, p.window)
-		if v.usage() > 0 || !v.freeze() || !m.keys.kill(hash, k, p) {
+		if v.usage() > 0 || !v.freeze() || !m.keys.kill(k, p) {
 			due = min(due, staleAt(v.newest.stamp, p.window))
 		}
 	}

@@ -130,7 +130,11 @@ func (v *view) charge(c *Counter) (h hit, won, fits bool) {
 		return h, false, false
 	case h.joins:
 		fits = v.word&sealed == 0
-		return h, fits && p.tail[i].CompareAndSwap(v.word, word), fits
+		won = fits && p.tail[i].CompareAndSwap(v.word, word)
+		if won && h.stamp == v.now { // the stamp brings older clock readings up to this head
+			p.hint.Store(uint64(v.head)<<32 | uint64(i))
+		}
+		return h, won, fits
 	case i+1 == len(p.tail), p.tail[i+1].Load() == blocked:
 		return h, false, false
 	case !v.seal(), !p.tail[i+1].CompareAndSwap(0, word):
