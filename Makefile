@@ -1,0 +1,28 @@
+MODULES := . examples bench
+BIN := $(CURDIR)/.bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: test lint generate tidy bench tools
+
+# Each module is tested with its own go.mod, as a user would build it.
+test:
+	@set -e; for m in $(MODULES); do (cd $$m && GOWORK=off go test -race ./...); done
+
+lint:
+	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && golangci-lint run ./...); done
+
+# Needs buf.
+generate: tools
+	cd internal/testpb && buf generate
+	cd examples && buf generate
+
+tidy:
+	go work sync
+	@set -e; for m in $(MODULES) tools; do (cd $$m && GOWORK=off go mod tidy); done
+
+bench: tools
+	cd bench && go test -run '^$$' -bench . -cpu 1,2 -count 10 -benchtime 200ms > results.txt
+	benchstat -col /limiter bench/results.txt
+
+tools:
+	cd tools && GOWORK=off GOBIN=$(BIN) go install tool
