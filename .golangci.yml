@@ -18,6 +18,9 @@ linters:
     - unparam
     - usestdlibvars
     - usetesting
+  settings:
+    testifylint:
+      disable: [require-error] # it asks for require inside WaitGroup.Go, where that is unsafe
   exclusions:
     presets: [std-error-handling]
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store"
@@ -13,7 +14,7 @@ import (
 const stackCounters = 4
 
 // decide holds counters against the store and fills in d, which starts empty.
-// Every verb of the Limiter comes through here. It may reorder counters.
+// Every verb of the Limiter comes through here.
 func (l *Limiter) decide(ctx context.Context, op operation, group string, counters []store.Counter, d *Decision) error {
 	d.Allowed, d.Outcome = true, OutcomeAllowed
 	for i := range counters {
@@ -52,18 +53,16 @@ func (l *Limiter) decide(ctx context.Context, op operation, group string, counte
 // refuseImpossible deals with the counters that could never hold their cost,
 // and returns those that are still to be asked about.
 func (d *Decision) refuseImpossible(counters []store.Counter) []store.Counter {
-	rest := counters[:0]
 	for _, c := range counters {
 		reason := ReasonCostTooLarge
 		if c.Limit == 0 {
 			reason = ReasonBlocked
 		}
 		switch {
-		case c.Cost <= c.Limit:
-			rest = append(rest, c)
+		case !impossible(c):
 		case c.Shadow:
 			d.shadowDeny(c.Name, reason)
-		case d.Allowed || c.Limit < d.Limit:
+		case d.Allowed || c.Limit <= d.Limit:
 			// No wait is long enough, but clients need one to back off by.
 			wait := cmp.Or(c.Window, time.Minute)
 			*d = Decision{Outcome: OutcomeDenied, Reason: reason, Rule: c.Name, Limit: c.Limit, RetryAfter: wait, ResetAfter: wait}
@@ -72,8 +71,10 @@ func (d *Decision) refuseImpossible(counters []store.Counter) []store.Counter {
 	if !d.Allowed {
 		return nil
 	}
-	return rest
+	return slices.DeleteFunc(slices.Clone(counters), impossible)
 }
+
+func impossible(c store.Counter) bool { return c.Cost > c.Limit }
 
 // choose takes d's values from the enforced budget that matters most: the
 // longest wait, and where nothing waits, the least remaining.

@@ -1,7 +1,6 @@
 package tenantlimit
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -13,7 +12,6 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/internal/quiet"
 	"github.com/tenantlimit/tenantlimit/policy"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A Limiter decides calls by a policy. It is safe for concurrent use.
@@ -23,8 +21,11 @@ type Limiter struct {
 	table    *atomic.Pointer[live.Table]
 	backend  backend
 	tally    *tally
-	panics   quiet.Log
+	gates    *gates
 	close    func() error
+
+	panics, unknownPlans quiet.Log
+	paced                atomic.Int64
 }
 
 // New returns a Limiter that follows policies. Call [Limiter.Close] when done.
@@ -45,7 +46,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		o.meterProvider = otel.GetMeterProvider()
 	}
 
-	l := &Limiter{options: o, policies: policies, table: live.Of(policies), tally: newTally(o.maxSeries)}
+	l := &Limiter{options: o, policies: policies, table: live.Of(policies), tally: newTally(o.maxSeries), gates: newGates()}
 	if err := l.backend.open(o); err != nil {
 		return nil, err
 	}
@@ -61,32 +62,5 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 // more than once, and later calls still get decisions.
 func (l *Limiter) Close() error { return l.close() }
 
-// Admit decides a call, and charges it if it is allowed. Call release when the
-// work is done: it is never nil, and may be called more than once.
-//
-// A refusal is not an error. On a fault, Admit returns the error together with
-// a Decision that allows. If ctx has ended, it returns ctx's error and a
-// Decision that does not.
-func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
-	if err := ctx.Err(); err != nil {
-		return Decision{}, nothingToRelease, err
-	}
-	table := l.table.Load()
-	if table.Methods.Find(c.Method).Exempt {
-		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nothingToRelease, nil
-	}
-	counters := appendCounters(make([]store.Counter, 0, stackCounters), table.Profile(c.Tenant).Main, max(c.Cost, 1))
-	err = l.decide(ctx, take, c.Tenant, counters, &d)
-	l.tally.count(c.Tenant, &d)
-	return d, nothingToRelease, err
-}
-
-func nothingToRelease() {}
-
-func appendCounters(counters []store.Counter, budgets []live.Budget, cost int64) []store.Counter {
-	for i := range budgets {
-		b := &budgets[i]
-		counters = append(counters, store.Counter{Name: b.Rule, Limit: b.Limit, Window: b.Window, Algorithm: b.Algorithm, Cost: cost})
-	}
-	return counters
-}
+// Policies returns the Set that the Limiter follows.
+func (l *Limiter) Policies() *policy.Set { return l.policies }

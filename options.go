@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/x509"
 	"log/slog"
+	"net/netip"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -17,6 +19,8 @@ type Option func(*options)
 type options struct {
 	tenantFunc      func(context.Context) (string, bool)
 	certificateFunc func(*x509.Certificate) (string, bool)
+	callFunc        func(context.Context, any, *Call)
+	trustedProxies  []netip.Prefix
 	store           store.Store
 	storeTimeout    time.Duration
 	meterProvider   metric.MeterProvider
@@ -39,6 +43,19 @@ func WithTenantFunc(f func(ctx context.Context) (id string, ok bool)) Option {
 // Behind a gateway or proxy the certificate is the proxy's: return false for it.
 func WithCertificateFunc(f func(leaf *x509.Certificate) (id string, ok bool)) Option {
 	return func(o *options) { o.certificateFunc = f }
+}
+
+// WithCallFunc lets f set a call's plan or cost, from the authenticated context
+// or the request. req is nil on streams. If f panics, the call stays as it was.
+func WithCallFunc(f func(ctx context.Context, req any, c *Call)) Option {
+	return func(o *options) { o.callFunc = f }
+}
+
+// WithTrustedProxies names the peers, such as your gateway, whose
+// x-forwarded-for is believed. A call's address is then the last one there that
+// is not itself a trusted proxy. By default it is always the peer's.
+func WithTrustedProxies(proxies ...netip.Prefix) Option {
+	return func(o *options) { o.trustedProxies = slices.Clone(proxies) }
 }
 
 // WithStore sets where usage is counted. The caller closes s, after the

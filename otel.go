@@ -34,6 +34,8 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", total(l.backend.faults.Total))
 	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", total(l.backend.degraded.Total))
 	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", total(l.panics.Total))
+	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", total(l.paced.Load))
+	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", total(l.unknownPlans.Total))
 	m.counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", l.observeReloads)
 
 	l.backend.latency, err = m.Float64Histogram("ratelimit.store.duration", metric.WithUnit("s"),
@@ -101,17 +103,20 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	}
 	room := l.options.maxSeries - 1
 	for _, r := range append(refused, others...) {
-		usage, err := l.Usage(ctx, Call{Tenant: r.tenant})
+		usage, err := l.Usage(ctx, Call{Tenant: r.tenant, Plan: *r.plan.Load()})
 		if err != nil {
 			cancel() // one fault is enough: the limits below need no store
 		}
-		for _, u := range usage {
+		for _, u := range usage.Budgets {
+			if u.Unlimited {
+				continue
+			}
 			if room--; room < 0 {
 				return
 			}
 			attrs := metric.WithAttributes(append(slices.Clone(r.who), attrRule.String(u.Rule))...)
 			o.ObserveInt64(limit, u.Limit, attrs)
-			if err == nil {
+			if u.Measured {
 				o.ObserveInt64(remaining, u.Remaining, attrs)
 			}
 		}

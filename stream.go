@@ -8,7 +8,8 @@ import (
 )
 
 // StreamServerInterceptor limits streams, which are charged when they open.
-// Chain it after authentication.
+// Messages that they receive are charged to the policy's messages budget. Chain
+// it after authentication.
 func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()
@@ -22,7 +23,15 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		}
 
 		s := &stream{ServerStream: ss, md: l.Metadata(d)}
+		if info.IsClientStream {
+			s.inbox = &inbox{limiter: l, call: call}
+		}
 		err = handler(srv, s)
+		if d := s.refusal.Load(); d != nil { // whatever the handler made of it
+			trailer, err := l.refuse(ctx, *d, nil, false)
+			ss.SetTrailer(trailer)
+			return err
+		}
 		if err == nil {
 			s.offerHeader()
 		}
@@ -35,11 +44,31 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	}
 }
 
-// A stream adds the budget's metadata to the headers, as late as it can.
+// A stream adds the budget's metadata to the headers, as late as it can, and
+// charges for the messages that it receives.
 type stream struct {
 	grpc.ServerStream
 	md                metadata.MD
 	offered, inHeader atomic.Bool
+
+	inbox   *inbox // nil if the client sends only one message
+	refusal atomic.Pointer[Decision]
+}
+
+// RecvMsg charges once a message has come, so that the end of the stream, and
+// waiting for a quiet client, cost nothing.
+func (s *stream) RecvMsg(m any) error {
+	if d := s.refusal.Load(); d != nil {
+		return d.Err()
+	}
+	if err := s.ServerStream.RecvMsg(m); err != nil || s.inbox == nil {
+		return err
+	}
+	refusal, err := s.inbox.admit(s.Context())
+	if refusal != nil {
+		s.refusal.Store(refusal)
+	}
+	return err
 }
 
 func (s *stream) SendHeader(md metadata.MD) error {

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -43,6 +44,7 @@ type row struct {
 	allowed *series
 	others  atomic.Pointer[[]*series]
 	refused atomic.Bool
+	plan    atomic.Pointer[string] // of the latest call
 
 	tenant string
 	who    []attribute.KeyValue
@@ -70,12 +72,15 @@ func newTally(maxSeries int) *tally {
 }
 
 // count records a tenant's decision.
-func (t *tally) count(tenant string, d *Decision) {
+func (t *tally) count(tenant string, p *live.Profile, d *Decision) {
 	r := t.anonymous
 	if tenant != "" {
 		var ok bool
 		if r, ok = t.byTenant.Load(tenant); !ok {
 			r = t.newRow(tenant, d)
+		}
+		if *r.plan.Load() != p.Plan && r != t.overflow {
+			r.plan.Store(&p.Plan)
 		}
 	}
 	t.countIn(r, d)
@@ -125,6 +130,7 @@ func (t *tally) addRow(tenant string, who ...attribute.KeyValue) *row {
 	r := &row{tenant: tenant, who: who}
 	r.allowed = r.newSeries(OutcomeAllowed, "")
 	r.others.Store(new([]*series))
+	r.plan.Store(new(""))
 	t.rows = append(t.rows, r)
 	return r
 }

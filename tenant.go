@@ -26,11 +26,18 @@ func TenantFromContext(ctx context.Context) (id string, ok bool) {
 // Identify returns the Call that the interceptors would admit for an RPC.
 func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 	p, _ := peer.FromContext(ctx)
-	c := Call{Method: method}
+	c := Call{Method: method, Address: l.address(ctx, p)}
 	if id, ok := TenantFromContext(ctx); ok {
 		c.Tenant = id
 	} else {
 		l.guard(func() { c.Tenant = l.findTenant(ctx, p) })
+	}
+	if f := l.options.callFunc; f != nil {
+		l.guard(func() {
+			edited := c
+			f(ctx, req, &edited)
+			c = edited
+		})
 	}
 	return c
 }

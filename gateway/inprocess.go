@@ -67,6 +67,19 @@ func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
 	}
 }
 
+// ErrorHandler gives the limiter's headers to a refusal that a handler returns,
+// as from [tenantlimit.Decision.Err], on a mux that is registered in process. A
+// mux that dials its server does not need it. next writes the response, and may
+// be [runtime.DefaultHTTPErrorHandler].
+func ErrorHandler(limiter *tenantlimit.Limiter, next runtime.ErrorHandlerFunc) runtime.ErrorHandlerFunc {
+	return func(ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
+		if d, ok := tenantlimit.FromError(err); ok {
+			setHeaders(w.Header(), limiter.Metadata(d))
+		}
+		next(ctx, mux, m, w, r, err)
+	}
+}
+
 // asRPC returns r's context with what a gRPC server would know of the caller.
 func asRPC(r *http.Request) context.Context {
 	caller := new(peer.Peer)

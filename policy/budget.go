@@ -2,12 +2,9 @@ package policy
 
 import (
 	"fmt"
-	"math/big"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/live"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A Budget is a limit over a rolling window. What a Budget leaves out is
@@ -37,7 +34,7 @@ const (
 type Algorithm string
 
 const (
-	// Sliding, the default, never admits more than the limit in any window, and
+	// Sliding is the default. It never admits more than the limit in any window, and
 	// refuses only within 1% of it.
 	Sliding Algorithm = "sliding"
 	// Exact remembers every hit. It is for limits up to 10,000.
@@ -129,7 +126,7 @@ func (b Budget) String() string {
 // Validate reports whether b can be used as it is, with nothing inherited.
 func (b Budget) Validate() error {
 	var ps problems
-	if b.checkFields(&ps, nil) {
+	if b.checkFields(&ps, nil) == b {
 		b.checkWhole(&ps, nil)
 	}
 	return ps.err()
@@ -160,60 +157,4 @@ func (b Budget) over(parent Budget) Budget {
 	}
 	b.fields |= parent.fields & (hasLimit | hasWindow)
 	return b
-}
-
-// checkFields checks what b itself states.
-func (b Budget) checkFields(ps *problems, at *path) (ok bool) {
-	before := len(*ps)
-	if b.IsUnlimited() && b != Unlimited() {
-		ps.add(at.to("unlimited"), "cannot be combined with limit, window, burst or algorithm")
-	}
-	if b.limit < 0 || b.limit > store.MaxLimit {
-		ps.add(at.to("limit"), "%d is out of range: limits run from 0 to 10^12", b.limit)
-	}
-	if b.has(hasWindow) && (b.window < time.Millisecond || b.window > store.MaxWindow) {
-		ps.add(at.to("window"), "%s is out of range: windows run from 1ms to 366d", duration.Format(b.window))
-	}
-	if b.has(hasBurst) && (b.burst < 1 || b.burst > store.MaxLimit) {
-		ps.add(at.to("burst"), "%d is out of range: a burst runs from 1 to the limit", b.burst)
-	}
-	if _, known := live.Algorithm(string(b.algorithm)); !known {
-		ps.add(at.to("algorithm"), "%.40q is unknown: use sliding, exact or fixed", b.algorithm)
-	}
-	return len(*ps) == before
-}
-
-// checkWhole checks a budget of sound fields that has nothing left to inherit.
-func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
-	switch {
-	case b.IsUnlimited(), b.blocks() && !b.has(hasBurst):
-		return true
-	case !b.has(hasLimit):
-		ps.add(at, "has no limit, and inherits none")
-	case !b.has(hasWindow) && !b.blocks():
-		ps.add(at, "has no window, and inherits none")
-	case b.burst > b.limit:
-		ps.add(at.to("burst"), "%d is above the limit of %d, which no window may exceed%s", b.burst, b.limit, b.equivalent())
-	case b.burst > 0 && live.BurstWindow(b.limit, b.window, b.burst) < time.Microsecond:
-		ps.add(at.to("burst"), "%d is too small for %v: its window would be under a microsecond", b.burst, b)
-	case b.algorithm == Exact && b.limit > store.MaxExactLimit:
-		ps.add(at.to("limit"), "%d is too high for the exact algorithm, which counts up to 10,000: use sliding", b.limit)
-	default:
-		return true
-	}
-	return false
-}
-
-// equivalent suggests the budget that has b's rate and b's burst as its limit.
-func (b Budget) equivalent() string {
-	if b.limit == 0 {
-		return ""
-	}
-	window := big.NewInt(int64(b.window))
-	window.Mul(window, big.NewInt(b.burst)).Quo(window, big.NewInt(b.limit))
-	if window.Cmp(big.NewInt(int64(store.MaxWindow))) > 0 {
-		return ""
-	}
-	return fmt.Sprintf(": for the same rate, use limit %d and window %s",
-		b.burst, duration.Format(time.Duration(window.Int64()).Round(time.Millisecond)))
 }

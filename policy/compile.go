@@ -1,42 +1,144 @@
 package policy
 
 import (
-	"strconv"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// compile checks c and resolves it into the form that calls read.
-func compile(c Config) (*live.Table, error) {
-	var ps problems
+// A compiler checks a Config and resolves it into the form that calls read. It
+// goes on past mistakes, so as to report them all. Once done, it is only read.
+type compiler struct {
+	problems problems
+	ids      map[string]live.PatternID // by live.Key
+	defaults *layer
+	plans    map[string]*layer
+	inAPlan  map[string]bool // the names of the plans' rules
+}
+
+func compile(config Config) (*live.Table, error) {
+	c := &compiler{ids: map[string]live.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}}
+	t := &live.Table{
+		Plans:   make(map[string]*live.Profile, len(config.Plans)),
+		Tenants: make(map[string]*live.Profile, len(config.Tenants)),
+	}
 	var root *path
-	profile := func(p Policy, parent Budget, at *path) *live.Profile {
-		b := p.Budget.over(parent)
-		if !p.Budget.checkFields(&ps, at) || !b.checkWhole(&ps, at) || b.IsUnlimited() {
-			return new(live.Profile)
+
+	c.defaults = c.layer(config.Default, new(layer), live.FromDefault, root.to("default"))
+	t.Default = c.defaults.profile
+
+	if config.Default.Budget.IsUnlimited() && config.Anonymous.Budget == (Budget{}) {
+		c.problems.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
+	}
+	t.Anonymous = c.layer(config.Anonymous, c.defaults, live.FromAnonymous, root.to("anonymous")).profile
+
+	for name, p := range config.Plans {
+		at := root.to("plans").to(name)
+		if name == "" {
+			c.problems.add(at, "a plan's name cannot be empty")
 		}
-		algorithm, _ := live.Algorithm(string(b.algorithm))
-		return &live.Profile{Main: live.Budget{Rule: live.Main, Limit: b.limit, Window: b.window, Algorithm: algorithm}.WithBurst(b.burst)}
+		c.plans[name] = c.layer(p, c.defaults, live.FromPlan, at)
+		t.Plans[name] = c.plans[name].profile
+		t.Plans[name].Plan = name
+		for _, r := range p.Rules {
+			c.inAPlan[r.Name] = true
+		}
 	}
-	t := &live.Table{Default: profile(c.Default, Budget{}, root.to("default")), Tenants: make(map[string]*live.Profile, len(c.Tenants))}
-	if len(ps) > 0 {
-		return nil, ps.err()
-	}
-	if c.Default.Budget.IsUnlimited() && c.Anonymous.Budget == (Budget{}) {
-		ps.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
-	}
-	t.Anonymous = profile(c.Anonymous, c.Default.Budget, root.to("anonymous"))
-	for id, p := range c.Tenants {
+	for id, p := range config.Tenants {
+		at := root.to("tenants").to(id)
 		if id == "" {
-			ps.add(root.to("tenants").to(id), "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
+			c.problems.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
 		}
-		t.Tenants[id] = profile(p, c.Default.Budget, root.to("tenants").to(id))
+		t.Tenants[id] = c.tenant(p, at)
 	}
-	methods := map[string]live.Method{healthService: {Exempt: true}}
-	for i, pattern := range c.Exempt {
-		checkPattern(&ps, root.to("exempt").to(strconv.Itoa(i)), pattern)
-		methods[live.Key(pattern)] = live.Method{Exempt: true}
+	t.Methods = indexMethods(&c.problems, config, c.ids)
+	return t, c.problems.err()
+}
+
+// layer resolves the default, anonymous or a plan.
+func (c *compiler) layer(p Policy, parent *layer, source live.Source, at *path) *layer {
+	if p.Plan != "" {
+		c.problems.add(at.to("plan"), "only a tenant can have a plan")
 	}
-	t.Methods = live.NewMethods(methods)
-	return t, ps.err()
+	c.checkRules(p.Rules, at)
+	l := resolver{problems: &c.problems, source: source}.resolve(&p, parent, at)
+	l.profile = l.build(c.ids)
+	return &l
+}
+
+func (c *compiler) tenant(p Policy, at *path) *live.Profile {
+	c.checkRules(p.Rules, at)
+	r, parent := resolver{problems: &c.problems, source: live.FromTenant}, c.plans[p.Plan]
+	switch {
+	case p.Plan == "":
+		parent, r.mayInherit = c.defaults, c.inAPlan
+	case parent == nil:
+		c.problems.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
+		parent = &layer{unknown: true, main: budget{broken: true}, messages: budget{broken: true}}
+	case p.Budget == Budget{} && len(p.Rules) == 0 && p.Concurrency == 0 && p.Messages == Messages{} && p.Shadow == nil:
+		return parent.profile
+	}
+	l := r.resolve(&p, parent, at)
+	profile := l.build(c.ids)
+	if profile.Plan = p.Plan; p.Plan == "" && len(c.plans) > 0 {
+		entry := p.clone()
+		profile.Entry = &live.Layer{Apply: func(plan *live.Profile) *live.Profile { return c.onPlan(entry, plan.Plan) }}
+	}
+	return profile
+}
+
+// onPlan resolves a tenant's entry over the plan that a call names. The entry
+// was checked only against the default. So a budget that does not fit the plan,
+// such as a burst above its limit, is what it would be with no plan.
+func (c *compiler) onPlan(entry *Policy, plan string) *live.Profile {
+	r := resolver{problems: new(problems), source: live.FromTenant}
+	l, plain := r.resolve(entry, c.plans[plan], nil), r.resolve(entry, c.defaults, nil)
+	if l.main.broken {
+		l.main = plain.main
+	}
+	if l.messages.broken {
+		l.messages = plain.messages
+	}
+	for name, rule := range l.rules {
+		if rule.budget.broken {
+			l.rules[name] = plain.rules[name]
+		}
+	}
+	profile := l.build(c.ids)
+	profile.Plan = plan
+	return profile
+}
+
+func (c *compiler) listPlans() string {
+	const most = 10
+	if len(c.plans) == 0 || len(c.plans) > most {
+		return "define it under plans"
+	}
+	names := slices.Sorted(maps.Keys(c.plans))
+	for i, name := range names {
+		names[i] = text.Printable(text.Label(name))
+	}
+	return "the plans are " + strings.Join(names, ", ")
+}
+
+// clone returns a copy that shares no memory with p.
+func (p Policy) clone() *Policy {
+	p.Shadow, p.Messages.Refuse = cloneSwitch(p.Shadow), cloneSwitch(p.Messages.Refuse)
+	p.Rules = slices.Clone(p.Rules)
+	for i := range p.Rules {
+		r := &p.Rules[i]
+		r.Methods = slices.Clone(r.Methods)
+		r.Standalone, r.Shadow, r.Disabled = cloneSwitch(r.Standalone), cloneSwitch(r.Shadow), cloneSwitch(r.Disabled)
+	}
+	return &p
+}
+
+func cloneSwitch(on *bool) *bool {
+	if on == nil {
+		return nil
+	}
+	return new(*on)
 }

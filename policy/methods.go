@@ -1,13 +1,57 @@
 package policy
 
-import "regexp"
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/store"
+)
 
 const healthService = "/grpc.health.v1.Health/"
 
 var methodPattern = regexp.MustCompile(`^/[\w-]+(\.[\w-]+)*/([\w-]+|\*)$`)
 
-func checkPattern(ps *problems, at *path, pattern string) {
-	if !methodPattern.MatchString(pattern) {
+func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
+	if ok = methodPattern.MatchString(pattern); !ok {
 		ps.add(at, "%.80q is not a method pattern: write /package.Service/Method or /package.Service/*", pattern)
 	}
+	return ok
+}
+
+// indexMethods gathers all that c says about each method. ids has the patterns
+// that rules name.
+func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.Methods {
+	var root *path
+	methods := map[string]live.Method{healthService: {Exempt: true}}
+	for i, pattern := range c.Exempt {
+		checkPattern(ps, root.to("exempt").to(strconv.Itoa(i)), pattern)
+		methods[live.Key(pattern)] = live.Method{Exempt: true}
+	}
+	for pattern, cost := range c.Costs {
+		at := root.to("costs").to(pattern)
+		checkPattern(ps, at, pattern)
+		if cost < 1 || cost > store.MaxLimit {
+			ps.add(at, "%d is out of range: costs run from 1 to 10^12, and free methods go under exempt", cost)
+		}
+		m := methods[live.Key(pattern)]
+		m.Cost = cost
+		methods[live.Key(pattern)] = m
+	}
+	for key := range ids {
+		if _, ok := methods[key]; !ok {
+			methods[key] = live.Method{}
+		}
+	}
+	for key, m := range methods {
+		service := live.Service(key)
+		if m.Service = ids[service]; key != service {
+			m.Exact = ids[key]
+			m.Exempt = m.Exempt || methods[service].Exempt
+			m.Cost = cmp.Or(m.Cost, methods[service].Cost)
+		}
+		methods[key] = m
+	}
+	return live.NewMethods(methods)
 }

@@ -1,9 +1,14 @@
 // Package policy says which tenant may do how much. A [Config] is the policy as
 // data, and a [Set] holds the one in force. Package policyfile reads a Config
 // from YAML and keeps a Set up to date with the file.
+//
+// A field left at its zero value is inherited: by a tenant from its plan, and by
+// a plan and by anonymous calls from the default. That is why switches are
+// pointers: set one with new(true) or new(false).
 package policy
 
-// A Config is a whole policy.
+// A Config is a whole policy. Methods are named by pattern, as
+// "/package.Service/Method" or "/package.Service/*".
 type Config struct {
 	_ struct{}
 
@@ -12,19 +17,78 @@ type Config struct {
 	// Anonymous governs calls with no tenant, which all share one budget. It
 	// inherits from Default, but cannot become unlimited that way.
 	Anonymous Policy
-	// Tenants inherit from Default.
+	// Plans inherit from Default.
+	Plans map[string]Policy
+	// Tenants inherit from the plan that they name, else from the plan that the
+	// call names, else from Default.
 	Tenants map[string]Policy
-	// Exempt lists methods that are neither limited nor counted, as
-	// "/package.Service/Method" or "/package.Service/*". gRPC health always is.
+	// Costs gives methods a cost other than 1. An exact name beats a wildcard.
+	Costs map[string]int64
+	// Exempt lists methods that are neither limited nor counted. gRPC health
+	// always is.
 	Exempt []string
 }
 
-// A Policy is what a tenant may do. A field left at its zero value is inherited.
+// A Policy is what a tenant may do.
 type Policy struct {
 	_ struct{}
 
+	// Plan names one of [Config.Plans]. Only a tenant can have one.
+	Plan string
 	// Budget is the main budget, which all of a tenant's calls share.
 	Budget Budget
+	// Rules are further budgets. They merge with inherited rules of the same
+	// name, field by field.
+	Rules []Rule
+	// Concurrency caps the calls and streams in flight on each node, at up to
+	// 10^9. [NoCap] lifts an inherited cap.
+	Concurrency int64
+	// Messages limits what is received on client and bidirectional streams.
+	Messages Messages
+	// Shadow has every budget counted and reported, but not enforced.
+	Shadow *bool
+}
+
+// NoCap is the [Policy.Concurrency] that allows any number of calls in flight.
+const NoCap = -1
+
+// A Rule is a budget for some or all of a tenant's calls. A call must fit every
+// budget that it matches, and is charged to all of them or to none.
+type Rule struct {
+	_ struct{}
+
+	// Name appears in refusals and metrics, and identifies the rule's usage. It
+	// is up to 63 letters, digits, dots, dashes and underscores.
+	Name string
+	// Methods share the budget. A rule with none matches every call.
+	Methods []string
+	Budget  Budget
+	Per     Split
+
+	Standalone *bool // matching calls skip the main budget
+	Shadow     *bool // the rule is counted and reported, but not enforced
+	Disabled   *bool // the rule, usually an inherited one, does not apply
+}
+
+// A Split says who shares a rule's budget.
+type Split string
+
+const (
+	// ByTenant, the default, gives the tenant one budget.
+	ByTenant Split = "tenant"
+	// ByMethod gives the tenant a budget for each method.
+	ByMethod Split = "method"
+	// ByAddress gives the tenant a budget for each IPv4 address and IPv6 /64.
+	ByAddress Split = "address"
+)
+
+// Messages is a budget for the messages received on all of a tenant's streams.
+type Messages struct {
+	_ struct{}
+
+	Budget Budget
+	// Refuse ends a stream that goes over. By default the stream is slowed instead.
+	Refuse *bool
 }
 
 // Validate reports every mistake in c. See [FieldError].

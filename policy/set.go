@@ -13,14 +13,15 @@ import (
 // A Set holds the policy in force. It is safe for concurrent use, and a change
 // never holds up a call. Make one with [NewSet].
 type Set struct {
-	cell
+	cell //nolint:unused // live.Of reaches it
+
 	logger *slog.Logger
 	health atomic.Pointer[Health]
 
 	mu sync.Mutex // orders changes
 }
 
-type cell = live.Cell
+type cell = live.Cell //nolint:unused // embedding it by this name keeps it private
 
 // An Option configures [NewSet].
 type Option func(*Set)

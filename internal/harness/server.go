@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -140,7 +141,7 @@ func serve(t *testing.T, listener net.Listener, l *tenantlimit.Limiter, opts []g
 
 // Dial connects to the server until the test ends.
 func (s *Server) Dial(opts ...grpc.DialOption) *grpc.ClientConn {
-	conn, err := grpc.NewClient("passthrough:///"+s.addr, append(s.dial[:len(s.dial):len(s.dial)], opts...)...)
+	conn, err := grpc.NewClient("passthrough:///"+s.addr, slices.Concat(s.dial, opts)...)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return conn

@@ -8,7 +8,13 @@ import (
 // A Method is what the policy says about an RPC, whoever calls it.
 type Method struct {
 	Exempt bool
+	Cost   int64 // zero if the policy gives none
+	// Exact and Service are the patterns by which rules may name the method.
+	Exact, Service PatternID
 }
+
+// A PatternID stands for a pattern that some rule names. Zero is none.
+type PatternID int32
 
 // Methods finds the Method for an RPC's name.
 type Methods struct {

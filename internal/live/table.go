@@ -1,75 +1,65 @@
 package live
 
 import (
-	"math/bits"
 	"slices"
-	"time"
-
-	"github.com/tenantlimit/tenantlimit/store"
-)
-
-// The names of the budgets that are not rules.
-const (
-	Main  = "main"
-	Burst = "burst"
+	"sync/atomic"
 )
 
 // A Table is one version of the policy.
 type Table struct {
 	Default, Anonymous *Profile
-	Tenants            map[string]*Profile
+	Plans, Tenants     map[string]*Profile
 	Methods            *Methods
 }
 
-// Profile returns what governs a tenant.
-func (t *Table) Profile(tenant string) *Profile {
+// Profile returns what governs a tenant whose call names plan. If that plan was
+// wanted and does not exist, known is false.
+func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 	if tenant == "" {
-		return t.Anonymous
+		return t.Anonymous, true
 	}
-	if p := t.Tenants[tenant]; p != nil {
-		return p
+	entry := t.Tenants[tenant]
+	if entry != nil && (plan == "" || entry.Entry == nil) {
+		return entry, true
 	}
-	return t.Default
-}
-
-// A Profile is all that governs one tenant, with nothing left to inherit.
-type Profile struct {
-	Main []Budget // empty if unlimited
-}
-
-// A Budget is one window of one rule.
-type Budget struct {
-	Rule      string
-	Limit     int64
-	Window    time.Duration
-	Algorithm store.Algorithm
-}
-
-// WithBurst returns b, after a second budget for its burst if it needs one.
-func (b Budget) WithBurst(burst int64) []Budget {
-	if burst == 0 || burst >= b.Limit {
-		return []Budget{b}
+	if plan == "" {
+		return t.Default, true
 	}
-	short := b
-	short.Limit, short.Window = burst, BurstWindow(b.Limit, b.Window, burst)
-	if short.Rule = Burst; b.Rule != Main {
-		short.Rule = b.Rule + ":" + Burst
+	switch base := t.Plans[plan]; {
+	case base == nil && entry == nil:
+		return t.Default, false
+	case base == nil:
+		return entry, false
+	case entry == nil:
+		return base, true
+	default:
+		return entry.Entry.Over(base), true
 	}
-	return []Budget{short, b}
 }
 
-// BurstWindow is window*burst/limit, for a burst no greater than the limit.
-func BurstWindow(limit int64, window time.Duration, burst int64) time.Duration {
-	hi, lo := bits.Mul64(uint64(window), uint64(burst))
-	quotient, _ := bits.Div64(hi, lo, uint64(limit))
-	return time.Duration(quotient)
+// A Layer changes whichever profile turns out to lie beneath it. Working out
+// every pairing in advance would take tenants times plans, so each is made when
+// a call first needs it, and kept.
+type Layer struct {
+	Apply func(base *Profile) *Profile
+	made  atomic.Pointer[[]pairing]
 }
 
-// Algorithms names the store's algorithms as a policy does.
-var Algorithms = [...]string{store.Sliding: "sliding", store.Exact: "exact", store.Fixed: "fixed"}
+type pairing struct{ base, result *Profile }
 
-// Algorithm looks one up by name. The empty name is the default.
-func Algorithm(name string) (a store.Algorithm, known bool) {
-	i := slices.Index(Algorithms[:], name)
-	return store.Algorithm(max(i, 0)), i >= 0 || name == ""
+// Over returns base with the layer applied.
+func (l *Layer) Over(base *Profile) *Profile {
+	var made []pairing
+	old := l.made.Load()
+	if old != nil {
+		made = *old
+	}
+	for _, p := range made {
+		if p.base == base {
+			return p.result
+		}
+	}
+	result := l.Apply(base)
+	l.made.CompareAndSwap(old, new(append(slices.Clip(made), pairing{base, result}))) // a loser is made again later
+	return result
 }

@@ -23,6 +23,9 @@ type decoder struct {
 	// unreadable holds the values already reported. Validation would only
 	// report them again, in worse words.
 	unreadable map[*yaml.Node]bool
+	// notUnlimited holds each "unlimited: false" that has no limit beside it, and
+	// the plan that it inherits from. A Config cannot tell it from silence.
+	notUnlimited map[field]string
 }
 
 type mistake struct {
@@ -45,7 +48,7 @@ func (d *decoder) reject(f field, cause string) {
 
 // locate gives each of Config.Validate's errors its line.
 func (d *decoder) locate(root *yaml.Node, err error) {
-	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // this takes errors.Join apart
+	joined, ok := err.(interface{ Unwrap() []error })
 	if !ok {
 		return
 	}

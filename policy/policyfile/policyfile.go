@@ -31,7 +31,7 @@ func Parse(name string, data []byte) (policy.Config, error) {
 	if len(data) > maxSize {
 		return policy.Config{}, fmt.Errorf("%s: the file is over the limit of 32 MB", name)
 	}
-	var d decoder
+	d := decoder{notUnlimited: map[field]string{}}
 	var c policy.Config
 	if root := d.document(data); root != nil && d.checkAliases(root) {
 		c = d.config(root)

@@ -50,7 +50,7 @@ func (w *watched) limitAfter(d time.Duration) int {
 	synctest.Wait()
 	usage, err := w.limiter.Usage(w.t.Context(), tenantlimit.Call{Tenant: "acme"})
 	require.NoError(w.t, err)
-	return int(usage[0].Limit)
+	return int(usage.Budgets[0].Limit)
 }
 
 func TestAChangeIsLiveHoweverItIsSaved(t *testing.T) {

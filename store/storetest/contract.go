@@ -115,8 +115,8 @@ var contract = []struct {
 			costing(s.counter("a", 5, time.Hour), 6),
 		} {
 			results := make([]store.Result, 2)
-			assert.Error(s.t, s.store.Take(context.Background(), s.group, []store.Counter{bad}, results[:1]), "%+v", bad)
-			assert.Error(s.t, s.store.Take(context.Background(), s.group, []store.Counter{good, bad}, results), "%+v", bad)
+			require.Error(s.t, s.store.Take(context.Background(), s.group, []store.Counter{bad}, results[:1]), "%+v", bad)
+			require.Error(s.t, s.store.Take(context.Background(), s.group, []store.Counter{good, bad}, results), "%+v", bad)
 		}
 		assert.EqualValues(s.t, 5, s.peek(good).Remaining)
 	}},

@@ -1,0 +1,59 @@
+package tenantlimit
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// Admit decides a call, and charges it if it is allowed. Call release when the
+// work is done: it is never nil, and may be called more than once.
+//
+// A refusal is not an error. On a fault, Admit returns the error together with
+// a Decision that allows. If ctx has ended, it returns ctx's error and a
+// Decision that does not.
+func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
+	if err := ctx.Err(); err != nil {
+		return Decision{}, nothingToRelease, err
+	}
+	table := l.table.Load()
+	method := table.Methods.Find(c.Method)
+	if method.Exempt {
+		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nothingToRelease, nil
+	}
+	profile, known := table.Profile(c.Tenant, c.Plan)
+	if !known {
+		l.reportUnknownPlan(c.Plan)
+	}
+
+	counters := profile.Main.Counters
+	if cost := costOf(&c, method); cost > 1 || profile.Rules != nil {
+		call := live.Call{Method: method, Name: c.Method, Address: c.Address, Cost: cost}
+		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
+	}
+	if profile.MaxInFlight == 0 {
+		release, err = nothingToRelease, l.decide(ctx, take, c.Tenant, counters, &d)
+	} else {
+		release, err = l.decideInFlight(ctx, c.Tenant, profile, counters, &d)
+	}
+	l.tally.count(c.Tenant, profile, &d)
+	return d, release, err
+}
+
+func nothingToRelease() {}
+
+func costOf(c *Call, m live.Method) int64 {
+	if c.Cost > 0 {
+		return c.Cost
+	}
+	return max(m.Cost, 1)
+}
+
+func (l *Limiter) reportUnknownPlan(plan string) {
+	l.unknownPlans.Warn(l.options.logger, "tenantlimit: a call named an unknown plan; the default applies", func() []slog.Attr {
+		return []slog.Attr{slog.String("plan", text.Label(plan))}
+	})
+}

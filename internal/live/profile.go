@@ -1,0 +1,70 @@
+package live
+
+import (
+	"net/netip"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A Profile is all that governs one tenant, with nothing left to inherit.
+type Profile struct {
+	Main  Budget
+	Rules *Rules // nil if there are none
+
+	MaxInFlight       int64 // zero for no cap
+	MaxInFlightSource Source
+
+	Messages       Budget
+	RefuseMessages bool
+
+	// Shadow is already in the counters of Main and Messages. It is not in those
+	// of Rules, which profiles share.
+	Shadow bool
+
+	Plan string
+	// Entry is set for a tenant's entry that names no plan, and so goes on top
+	// of whichever plan a call names.
+	Entry *Layer
+}
+
+// A Call is as much of a call as chooses its counters.
+type Call struct {
+	Method
+	Name    string // of the method
+	Address netip.Addr
+	Cost    int64
+}
+
+// AppendCounters appends the counters that a call is charged to, main last.
+func (p *Profile) AppendCounters(counters []store.Counter, c *Call) []store.Counter {
+	rules := p.Rules.AppendMatching(make([]*Rule, 0, 8), c.Method)
+	for _, r := range rules {
+		part := r.Part(c.Name, c.Address)
+		for i := range r.Counters {
+			counters = append(counters, r.Counters[i])
+			added := &counters[len(counters)-1]
+			added.Part, added.Cost, added.Shadow = part, c.Cost, added.Shadow || p.Shadow
+		}
+	}
+	if !p.SkipsMain(rules) {
+		for i := range p.Main.Counters {
+			counters = append(counters, p.Main.Counters[i])
+			counters[len(counters)-1].Cost = c.Cost
+		}
+	}
+	return counters
+}
+
+// SkipsMain reports whether one of rules stands in for the main budget. A rule
+// on trial cannot, or it would lift a limit. Nor can one that was inherited from
+// beneath a block.
+func (p *Profile) SkipsMain(rules []*Rule) bool {
+	for _, r := range rules {
+		if r.Standalone && (!r.Shadow || p.Shadow) && (r.Source >= p.Main.Source || !p.Main.blocks()) {
+			return true
+		}
+	}
+	return false
+}
+
+func (b Budget) blocks() bool { return len(b.Counters) > 0 && b.Counters[0].Limit == 0 }

@@ -1,0 +1,144 @@
+package live
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
+
+// A Split says how a rule's counter is divided.
+type Split uint8
+
+// The splits.
+const (
+	Whole Split = iota
+	ByMethod
+	ByAddress
+)
+
+// A Rule is a budget for some of a tenant's calls.
+type Rule struct {
+	Budget
+	Name    string
+	Methods []string // patterns; none for every method
+	Split   Split
+
+	Standalone, Shadow, Disabled bool
+}
+
+// Part returns which of r's counters a call is charged to.
+func (r *Rule) Part(method string, address netip.Addr) string {
+	switch r.Split {
+	case ByMethod:
+		return method
+	case ByAddress:
+		return network(address)
+	default:
+		return ""
+	}
+}
+
+// network groups IPv6 addresses by /64, since one subscriber has all of those.
+func network(a netip.Addr) string {
+	switch a = a.Unmap(); {
+	case a.Is4():
+		return a.String()
+	case a.Is6():
+		return netip.PrefixFrom(a, 64).Masked().String()
+	default:
+		return "unknown"
+	}
+}
+
+// Rules is one layer of rules, on top of those that it inherits. A layer hides
+// inherited rules of the same name. Layers are not flattened, so that a tenant
+// who changes one rule costs one rule's memory.
+type Rules struct {
+	parent    *Rules
+	byName    map[string]*Rule
+	byPattern map[PatternID][]*Rule
+	every     []*Rule // the rules that name no method
+}
+
+// NewRules puts rules on top of parent, which may be nil.
+func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
+	if len(rules) == 0 {
+		return parent
+	}
+	rs := &Rules{parent: parent, byName: make(map[string]*Rule, len(rules))}
+	for _, r := range sorted(rules) {
+		switch rs.byName[r.Name] = r; {
+		case r.Disabled:
+		case len(r.Methods) == 0:
+			rs.every = append(rs.every, r)
+		default:
+			rs.index(r, ids)
+		}
+	}
+	return rs
+}
+
+// index files r so that no method finds it twice.
+func (rs *Rules) index(r *Rule, ids map[string]PatternID) {
+	if rs.byPattern == nil {
+		rs.byPattern = map[PatternID][]*Rule{}
+	}
+	keys := make(map[string]bool, len(r.Methods))
+	for _, pattern := range r.Methods {
+		keys[Key(pattern)] = true
+	}
+	for key := range keys {
+		if service := Service(key); key == service || !keys[service] {
+			rs.byPattern[ids[key]] = append(rs.byPattern[ids[key]], r)
+		}
+	}
+}
+
+// AppendMatching appends the rules in force for a method.
+func (rs *Rules) AppendMatching(rules []*Rule, m Method) []*Rule {
+	for layer := rs; layer != nil; layer = layer.parent {
+		if m.Exact != 0 {
+			rules = rs.appendVisible(rules, layer, layer.byPattern[m.Exact])
+		}
+		if m.Service != 0 {
+			rules = rs.appendVisible(rules, layer, layer.byPattern[m.Service])
+		}
+		rules = rs.appendVisible(rules, layer, layer.every)
+	}
+	return rules
+}
+
+func (rs *Rules) appendVisible(rules []*Rule, layer *Rules, candidates []*Rule) []*Rule {
+	for _, r := range candidates {
+		if rs == layer || !rs.hides(r, layer) {
+			rules = append(rules, r)
+		}
+	}
+	return rules
+}
+
+func (rs *Rules) hides(r *Rule, layer *Rules) bool {
+	for above := rs; above != layer; above = above.parent {
+		if above.byName[r.Name] != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// All returns the rules in force, by name.
+func (rs *Rules) All() (rules []*Rule) {
+	for layer := rs; layer != nil; layer = layer.parent {
+		for _, r := range layer.byName {
+			if !r.Disabled && !rs.hides(r, layer) {
+				rules = append(rules, r)
+			}
+		}
+	}
+	return sorted(rules)
+}
+
+func sorted(rules []*Rule) []*Rule {
+	slices.SortFunc(rules, func(a, b *Rule) int { return cmp.Compare(a.Name, b.Name) })
+	return rules
+}

@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// checkFields checks what b itself states, and returns the part that is sound.
+func (b Budget) checkFields(ps *problems, at *path) Budget {
+	if b.IsUnlimited() && b != Unlimited() {
+		ps.add(at.to("unlimited"), "cannot be combined with limit, window, burst or algorithm")
+		b.fields &^= isUnlimited
+	}
+	if b.limit < 0 || b.limit > store.MaxLimit {
+		ps.add(at.to("limit"), "%d is out of range: limits run from 0 to 10^12", b.limit)
+		b.limit, b.fields = 0, b.fields&^hasLimit
+	}
+	if b.has(hasWindow) && (b.window < time.Millisecond || b.window > store.MaxWindow) {
+		ps.add(at.to("window"), "%s is out of range: windows run from 1ms to 366d", duration.Format(b.window))
+		b.window, b.fields = 0, b.fields&^hasWindow
+	}
+	if b.has(hasBurst) && (b.burst < 1 || b.burst > store.MaxLimit) {
+		ps.add(at.to("burst"), "%d is out of range: a burst runs from 1 to the limit", b.burst)
+		b.burst, b.fields = 0, b.fields&^hasBurst
+	}
+	if _, known := live.Algorithm(string(b.algorithm)); !known {
+		ps.add(at.to("algorithm"), "%.40q is unknown: use sliding, exact or fixed", b.algorithm)
+		b.algorithm = ""
+	}
+	return b
+}
+
+// checkWhole checks a budget of sound fields that has nothing left to inherit.
+func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
+	switch {
+	case b.IsUnlimited(), b.blocks() && !b.has(hasBurst):
+		return true
+	case !b.has(hasLimit):
+		ps.add(at, "has no limit, and inherits none")
+	case !b.has(hasWindow) && !b.blocks():
+		ps.add(at, "has no window, and inherits none")
+	case b.burst > b.limit:
+		ps.add(at.to("burst"), "%d is above the limit of %d, which no window may exceed%s", b.burst, b.limit, b.equivalent())
+	case b.burst > 0 && live.BurstWindow(b.limit, b.window, b.burst) < time.Microsecond:
+		ps.add(at.to("burst"), "%d is too small for %v: its window would be under a microsecond", b.burst, b)
+	case b.algorithm == Exact && b.limit > store.MaxExactLimit:
+		ps.add(at.to("limit"), "%d is too high for the exact algorithm, which counts up to 10,000: use sliding", b.limit)
+	default:
+		return true
+	}
+	return false
+}
+
+// equivalent suggests the budget that has b's rate and b's burst as its limit.
+func (b Budget) equivalent() string {
+	if b.limit == 0 {
+		return ""
+	}
+	window := big.NewInt(int64(b.window))
+	window.Mul(window, big.NewInt(b.burst)).Quo(window, big.NewInt(b.limit))
+	if window.Cmp(big.NewInt(int64(store.MaxWindow))) > 0 {
+		return ""
+	}
+	return fmt.Sprintf(": for the same rate, use limit %d and window %s",
+		b.burst, duration.Format(time.Duration(window.Int64()).Round(time.Millisecond)))
+}

@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+const maxConcurrency = 1_000_000_000
+
+// A layer is a Policy with all that it inherits filled in.
+type layer struct {
+	main, messages budget
+	refuse, shadow bool
+
+	maxInFlight       int64
+	maxInFlightSource live.Source
+
+	rules  map[string]rule // only those that this layer mentions
+	parent *layer          // where the other rules are
+
+	unknown bool // this stands in for a plan that does not exist
+	profile *live.Profile
+}
+
+// A budget is a Budget with all that it inherits filled in.
+type budget struct {
+	Budget
+	source live.Source
+	broken bool // it has a mistake, which need not be reported again
+}
+
+// A resolver fills in what one part of a Config inherits.
+type resolver struct {
+	problems   *problems
+	source     live.Source
+	mayInherit map[string]bool // rules that a call's plan may yet supply
+}
+
+func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
+	if p.Budget.IsUnlimited() {
+		parent = new(layer)
+	}
+	l := *parent
+	l.parent, l.profile = parent, nil
+	l.main = r.budget(p.Budget, parent.main, at)
+	if p.Messages != (Messages{}) {
+		l.messages = r.budget(p.Messages.Budget, parent.messages, at.to("messages"))
+	}
+	l.rules = r.rules(p.Rules, parent, at)
+	set(&l.refuse, p.Messages.Refuse)
+	set(&l.shadow, p.Shadow)
+	if p.Concurrency != 0 {
+		l.maxInFlight, l.maxInFlightSource = max(p.Concurrency, 0), r.source
+	}
+	if p.Concurrency < NoCap || p.Concurrency > maxConcurrency {
+		r.problems.add(at.to("concurrency"), "%d is out of range: a cap runs from 1 to 10^9", p.Concurrency)
+	}
+	return l
+}
+
+func set(inherited, own *bool) {
+	if own != nil {
+		*inherited = *own
+	}
+}
+
+func (r resolver) budget(own Budget, parent budget, at *path) budget {
+	if own == (Budget{}) && parent != (budget{}) {
+		return parent
+	}
+	sound := own.checkFields(r.problems, at)
+	broken := parent.broken || sound != own
+	if broken { // inherit from a budget that suits anything, so as to find only further mistakes
+		parent.Budget = Per(max(sound.burst, 1), store.MaxWindow)
+	}
+	whole := sound.over(parent.Budget)
+	return budget{whole, r.source, !whole.checkWhole(r.problems, at) || broken}
+}
+
+// build returns the layer as calls read it.
+func (l *layer) build(ids map[string]live.PatternID) *live.Profile {
+	var inherited *live.Rules
+	if l.parent.profile != nil {
+		inherited = l.parent.profile.Rules
+	}
+	var rules []*live.Rule
+	for name, r := range l.rules {
+		if !r.budget.broken {
+			rules = append(rules, r.build(name))
+		}
+	}
+	return &live.Profile{
+		Main:              l.main.build(store.Counter{Name: live.Main, Shadow: l.shadow}),
+		Rules:             live.NewRules(inherited, rules, ids),
+		MaxInFlight:       l.maxInFlight,
+		MaxInFlightSource: l.maxInFlightSource,
+		Messages:          l.messages.build(store.Counter{Name: live.Messages, Shadow: l.shadow}),
+		RefuseMessages:    l.refuse,
+		Shadow:            l.shadow,
+	}
+}
+
+// build completes c.
+func (b budget) build(c store.Counter) live.Budget {
+	if b.broken || !b.has(hasLimit) {
+		return live.Budget{Source: b.source}
+	}
+	c.Limit, c.Window, c.Cost = b.limit, b.window, 1
+	c.Algorithm, _ = live.Algorithm(string(b.algorithm))
+	return live.Budget{Counters: live.AppendCounters(nil, c, b.burst), Source: b.source}
+}
