@@ -7,6 +7,7 @@ export PATH := $(BIN):$(PATH)
 # Each module is tested with its own go.mod, as a user would build it.
 test:
 	@set -e; for m in $(MODULES); do (cd $$m && GOWORK=off go test -race ./...); done
+	go test ./store # for its tests of size, which leave the race detector off
 
 lint:
 	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && golangci-lint run ./...); done

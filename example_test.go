@@ -89,3 +89,53 @@ func ExampleFromError() {
 	}
 	// Output: ResourceExhausted blocked 1m0s
 }
+
+func ExampleWithCallFunc() {
+	limiter := newLimiter(policy.Policy{Budget: policy.PerMinute(600)},
+		tenantlimit.WithCallFunc(func(_ context.Context, req any, c *tenantlimit.Call) {
+			if batch, ok := req.([]string); ok { // your request type
+				c.Cost = int64(len(batch))
+			}
+		}))
+	defer limiter.Close()
+
+	fmt.Println(limiter.Identify(context.Background(), "/shop.v1.Cart/AddAll", []string{"anvil", "rope"}).Cost)
+	// Output: 2
+}
+
+func ExampleLimiter_Take() {
+	limiter := newLimiter(policy.Policy{Budget: policy.PerMinute(600)})
+	defer limiter.Close()
+
+	mails := tenantlimit.Quota{Name: "verification-mails", Budget: policy.PerHour(3)}
+	sendMail := func(ctx context.Context, user string) error {
+		if d, _ := limiter.Take(ctx, user, 1, mails); !d.Allowed {
+			return d.Err() // a 429 with Retry-After, through the gateway
+		}
+		return nil
+	}
+	for range 4 {
+		fmt.Println(status.Code(sendMail(context.Background(), "user-17")))
+	}
+	// Output:
+	// OK
+	// OK
+	// OK
+	// ResourceExhausted
+}
+
+func ExampleLimiter_Usage() {
+	limiter := newLimiter(policy.Policy{Budget: policy.PerMinute(600).WithBurst(50)})
+	defer limiter.Close()
+
+	usage, err := limiter.Usage(context.Background(), tenantlimit.Call{Tenant: "acme"})
+	if err != nil {
+		log.Print(err)
+	}
+	for _, u := range usage.Budgets {
+		fmt.Println(u.Rule, u.Remaining, "of", u.Limit, "per", u.Window)
+	}
+	// Output:
+	// main 600 of 600 per 1m0s
+	// burst 50 of 50 per 5s
+}

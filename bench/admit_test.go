@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,4 +39,35 @@ func admit(l *tenantlimit.Limiter) allow {
 
 func BenchmarkAdmit(b *testing.B) {
 	b.Run("limiter=tenantlimit", func(b *testing.B) { measure(b, names(100), admit(newLimiter(b, oneBudget)), true) })
+}
+
+// BenchmarkPolicy shows what a call's cost depends on. Every case has the same
+// hundred callers.
+func BenchmarkPolicy(b *testing.B) {
+	daily := policy.Rule{Name: "daily", Budget: policy.PerDay(1000 * roomy)}
+	search := policy.Rule{Name: "search", Methods: []string{"/shop.v1.Search/*"}, Budget: policy.PerMinute(roomy)}
+	with := func(tenants, otherRules int, rules ...policy.Rule) policy.Config {
+		c := oneBudget
+		for i := range otherRules {
+			rules = append(rules, policy.Rule{Name: fmt.Sprint(i), Methods: []string{fmt.Sprint("/shop.v1.Search/Other", i)}, Budget: policy.PerHour(1)})
+		}
+		c.Default.Rules, c.Tenants = rules, map[string]policy.Policy{}
+		for i, name := range names(tenants) {
+			c.Tenants[name] = policy.Policy{Budget: policy.PerMinute(roomy + int64(i))}
+		}
+		return c
+	}
+	for _, c := range []struct {
+		name   string
+		config func() policy.Config
+	}{
+		{"one-budget", func() policy.Config { return oneBudget }},
+		{"three-budgets", func() policy.Config { return with(0, 0, daily, search) }},
+		{"100-tenants-listed", func() policy.Config { return with(100, 0) }},
+		{"100000-tenants-listed", func() policy.Config { return with(100_000, 0) }},
+		{"10-other-rules", func() policy.Config { return with(0, 10, search) }},
+		{"1000-other-rules", func() policy.Config { return with(0, 1000, search) }},
+	} {
+		b.Run("policy="+c.name, func(b *testing.B) { measure(b, names(100), admit(newLimiter(b, c.config())), true) })
+	}
 }

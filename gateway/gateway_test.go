@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/gateway"
 	"github.com/tenantlimit/tenantlimit/internal/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testpb"
+	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 // front puts a gateway before server, and returns its URL.
@@ -142,4 +144,40 @@ func TestInProcess(t *testing.T) {
 
 	named := gateway.WithMethodFunc(func(r *http.Request) string { return r.URL.Path })
 	assert.Equal(t, http.StatusOK, post(t, inProcess(t, echo, gateway.InProcess(l.Limiter, named))+"Unary", "hi").code, "exempt, once it has a name")
+}
+
+func TestAHandlersOwnRefusalIsA429(t *testing.T) {
+	l := harness.New(t, `default: {limit: 99, window: 1m}`)
+	take := func(ctx context.Context, user string) error {
+		d, _ := l.Take(ctx, user, 1, tenantlimit.Quota{Name: "mails", Budget: policy.PerHour(1)})
+		return d.Err()
+	}
+	server := harness.Serve(t, l.Limiter)
+	server.Before = take
+	handleErrors := runtime.WithErrorHandler(gateway.ErrorHandler(l.Limiter, runtime.DefaultHTTPErrorHandler))
+
+	for user, url := range map[string]string{
+		"unary":      front(t, server) + "Unary",
+		"stream":     front(t, server) + "Download",
+		"in-process": inProcess(t, &harness.Echo{Before: take}, gateway.InProcess(l.Limiter), handleErrors) + "Unary",
+	} {
+		assert.Equal(t, http.StatusOK, post(t, url, user).code)
+		post(t, url, user).expect(t, http.StatusTooManyRequests, "1", "0")
+	}
+}
+
+func TestAClientCannotChooseItsAddress(t *testing.T) {
+	l := harness.New(t, `default: {limit: 99, window: 1h, rules: [{name: each, per: address, limit: 1, window: 1h}]}`,
+		tenantlimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.1/32")))
+	mux := runtime.NewServeMux(gateway.ServeMuxOption())
+	require.NoError(t, testpb.RegisterEchoHandler(t.Context(), mux, harness.Serve(t, l.Limiter).Dial(gateway.DialOptions()...)))
+	url := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.RemoteAddr = r.Header.Get("Real") + ":1234" // every client here is really on loopback
+		mux.ServeHTTP(w, r)
+	})) + "Unary"
+
+	post(t, url, "hi", "Real", "192.0.2.1", "X-Forwarded-For", "1.1.1.1").expect(t, http.StatusOK, "1", "0")
+	post(t, url, "hi", "Real", "192.0.2.1", "X-Forwarded-For", "2.2.2.2").expect(t, http.StatusTooManyRequests, "1", "0")
+	post(t, url, "hi", "Real", "192.0.2.1", "Grpc-Metadata-X-Forwarded-For", "3.3.3.3").expect(t, http.StatusTooManyRequests, "1", "0")
+	post(t, url, "hi", "Real", "192.0.2.2").expect(t, http.StatusOK, "1", "0")
 }

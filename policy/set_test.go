@@ -18,8 +18,10 @@ import (
 func budgets(t *testing.T, l *harness.Limiter, c tenantlimit.Call) (all []string) {
 	usage, err := l.Usage(t.Context(), c)
 	require.NoError(t, err)
-	for _, u := range usage {
-		all = append(all, fmt.Sprintf("%s %d/%s", u.Rule, u.Limit, duration.Format(u.Window)))
+	for _, u := range usage.Budgets {
+		if !u.Unlimited {
+			all = append(all, fmt.Sprintf("%s %d/%s", u.Rule, u.Limit, duration.Format(u.Window)))
+		}
 	}
 	return all
 }
@@ -35,12 +37,12 @@ tenants:
   burst: {burst: 100}
   free: {unlimited: true}`)
 	for tenant, want := range map[string][]string{
-		"other":  {"burst 50/5s", "main 600/1m"},
-		"listed": {"burst 50/5s", "main 600/1m"},
+		"other":  {"main 600/1m", "burst 50/5s"},
+		"listed": {"main 600/1m", "burst 50/5s"},
 		"":       {"main 60/1m"},
 		"window": {"main 600/1h"},
 		"limit":  {"main 100/1m"},
-		"burst":  {"burst 100/10s", "main 600/1m"},
+		"burst":  {"main 600/1m", "burst 100/10s"},
 		"free":   nil,
 	} {
 		assert.Equal(t, want, budgets(t, l, tenantlimit.Call{Tenant: tenant}), tenant)

@@ -1,9 +1,6 @@
 package store_test
 
 import (
-	"fmt"
-	"runtime"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,13 +32,6 @@ func take(t *testing.T, m *store.Memory, group string, c store.Counter) store.Re
 	return results[0]
 }
 
-func heapBytes() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Store { return newMemory(t) })
 	storetest.RunWithClock(t, func(t *testing.T, now func() time.Time) store.Store {
@@ -58,57 +48,6 @@ func TestWaitIsExactToTheNanosecond(t *testing.T) {
 		time.Sleep(time.Minute - 1)
 		assert.Equal(t, time.Nanosecond, take(t, m, "a", c).RetryAfter)
 	})
-}
-
-func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const keys = 1_000_000
-		m, before := newMemory(t), heapBytes()
-		for i := range keys {
-			take(t, m, fmt.Sprint("tenant-", i), per(600, time.Minute))
-		}
-		assert.LessOrEqual(t, (heapBytes()-before)/keys, int64(300), "bytes a key after one call")
-
-		time.Sleep(59 * time.Second)
-		assert.Equal(t, keys, m.Status().Keys, "live keys stay")
-		time.Sleep(61 * time.Second)
-		assert.Zero(t, m.Status().Keys)
-		assert.Less(t, heapBytes()-before, int64(2<<20))
-	})
-}
-
-func TestSaturatedKeyIsSmall(t *testing.T) {
-	for _, c := range []store.Counter{
-		per(100, time.Minute), per(101, time.Minute), per(1000, time.Minute), per(1000, 24*time.Hour),
-		{Name: "tokens", Limit: 1e9, Window: 30 * 24 * time.Hour, Cost: 1e6},
-	} {
-		t.Run(fmt.Sprint(c.Limit, " per ", c.Window), func(t *testing.T) {
-			const keys = 200
-			var elapsed time.Duration
-			m := newMemory(t, store.WithClock(func() time.Time { return time.Time{}.Add(elapsed) }))
-			require.NoError(t, m.Close()) // the clock above is for one goroutine
-			before, calls := heapBytes(), c.Limit/c.Cost
-			for range 2 * calls {
-				elapsed += c.Window / time.Duration(calls)
-				for i := range keys {
-					take(t, m, fmt.Sprint("tenant-", i), c)
-				}
-			}
-			assert.LessOrEqual(t, (heapBytes()-before)/keys, int64(1500))
-			assert.LessOrEqual(t, take(t, m, "tenant-0", c).Remaining, c.Limit/50, "the key is saturated")
-		})
-	}
-}
-
-func TestLongIDsCostBoundedMemory(t *testing.T) {
-	m, before := newMemory(t), heapBytes()
-	for i := range 100 {
-		id := fmt.Sprint(i, strings.Repeat("x", 1<<20))
-		take(t, m, id, per(1, time.Hour))
-		take(t, m, id[:10], per(1, time.Hour)) // must not keep the rest alive
-	}
-	assert.Less(t, heapBytes()-before, int64(1<<20))
-	assert.Equal(t, 200, m.Status().Keys)
 }
 
 func TestRefusalAllocatesNothing(t *testing.T) {

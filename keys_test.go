@@ -1,0 +1,88 @@
+package tenantlimit_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+const oneAnHour = `default: {limit: 1, window: 1h}`
+
+var mails = tenantlimit.Quota{Name: "mails", Budget: policy.PerHour(3)}
+
+func TestTakePeekAndReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, ctx := harness.New(t, oneAnHour), t.Context()
+		daily := tenantlimit.Quota{Name: "daily", Budget: policy.PerDay(4)}
+		describe := func(d tenantlimit.Decision, err error) string {
+			require.NoError(t, err)
+			return fmt.Sprint(d.Outcome, " ", d.Rule, " ", d.Remaining, " ", d.RetryAfter)
+		}
+		assert.Equal(t, "allowed mails 3 0s", describe(l.Peek(ctx, "ann", mails, daily)))
+		assert.Equal(t, "allowed mails 1 0s", describe(l.Take(ctx, "ann", 2, mails, daily)))
+		assert.Equal(t, "denied mails 1 1h0m0s", describe(l.Take(ctx, "ann", 2, mails, daily)))
+		assert.Equal(t, "allowed daily 2 0s", describe(l.Peek(ctx, "ann", daily)))
+		assert.Equal(t, "allowed mails 2 0s", describe(l.Take(ctx, "bob", 1, mails)))
+
+		require.NoError(t, l.Reset(ctx, "ann", mails))
+		assert.Equal(t, "denied daily 2 24h0m0s", describe(l.Take(ctx, "ann", 3, mails, daily)))
+		assert.Equal(t, map[string]int64{"allowed key": 2, "denied mails key": 1, "denied daily key": 1}, l.Metric("ratelimit.decisions"))
+	})
+}
+
+func TestAKeyNeverSharesWithATenant(t *testing.T) {
+	l := harness.New(t, oneAnHour)
+	d, err := l.Take(t.Context(), "acme", 1, tenantlimit.Quota{Name: "main", Budget: policy.PerHour(1)})
+	require.NoError(t, err)
+	assert.True(t, d.Allowed)
+	assert.True(t, l.Decide(acme).Allowed)
+}
+
+func TestKeysCannotCrowdTenantsOut(t *testing.T) {
+	l := harness.New(t, oneAnHour, tenantlimit.WithStore(newMemory(t, store.WithMaxKeys(10))))
+	var d tenantlimit.Decision
+	var err error
+	for i := range 20 {
+		d, err = l.Take(t.Context(), fmt.Sprint(i), 1, mails)
+	}
+	require.ErrorIs(t, err, store.ErrFull)
+	assert.Equal(t, tenantlimit.OutcomeFailedOpen, d.Outcome)
+	assert.Equal(t, 1, l.Offer(3, acme))
+}
+
+func TestAMistakenTakeDoesNotAllow(t *testing.T) {
+	l := harness.New(t, oneAnHour)
+	for want, c := range map[string]struct {
+		key    string
+		cost   int64
+		quotas []tenantlimit.Quota
+	}{
+		"the key is empty":         {"", 1, []tenantlimit.Quota{mails}},
+		"at least 1, not 0":        {"k", 0, []tenantlimit.Quota{mails}},
+		"no quota":                 {"k", 1, nil},
+		`"q": budget has no limit`: {"k", 1, []tenantlimit.Quota{mails, {Name: "q"}}},
+		"has no window":            {"k", 1, []tenantlimit.Quota{{Budget: policy.Budget{}.WithLimit(5)}}},
+		"out of range":             {"k", 1, []tenantlimit.Quota{{Budget: policy.Per(5, time.Microsecond)}}},
+		`two quotas are named`:     {"k", 1, []tenantlimit.Quota{mails, mails}},
+	} {
+		d, err := l.Take(t.Context(), c.key, c.cost, c.quotas...)
+		require.ErrorContains(t, err, want)
+		assert.False(t, d.Allowed)
+		assert.Equal(t, codes.Internal, status.Code(d.Err()))
+	}
+	d, err := l.Peek(t.Context(), "k", mails)
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, d.Remaining)
+	require.Error(t, l.Reset(t.Context(), "", mails))
+}
