@@ -29,9 +29,9 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 		l.reportUnknownPlan(c.Plan)
 	}
 
-	counters := profile.Main.Counters
-	if cost := costOf(&c, method); cost > 1 || profile.Rules != nil {
-		call := live.Call{Method: method, Name: c.Method, Address: c.Address, Cost: cost}
+	counters := profile.Ready(method)
+	if counters == nil || c.Cost > 0 {
+		call := live.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 	}
 	if profile.MaxInFlight == 0 {
@@ -45,7 +45,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 
 func nothingToRelease() {}
 
-func costOf(c *Call, m live.Method) int64 {
+func costOf(c *Call, m *live.Method) int64 {
 	if c.Cost > 0 {
 		return c.Cost
 	}

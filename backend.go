@@ -104,8 +104,15 @@ func (b *backend) do(ctx context.Context, op operation, group string, counters [
 }
 
 func (b *backend) takeFromMemory(ctx context.Context, group string, counters []store.Counter, results []store.Result) (err error) {
-	defer recoverInto(&err)
-	return b.memory.Take(ctx, group, counters, results)
+	returned := false
+	defer func() {
+		if !returned { // which is quicker to ask than recover
+			err = asError(recover())
+		}
+	}()
+	err = b.memory.Take(ctx, group, counters, results)
+	returned = true
+	return err
 }
 
 // A request owns its slices, since it may outlive the call that it is for.
@@ -189,9 +196,11 @@ func (e *panicError) Error() string { return "panic: " + e.value }
 
 func recoverInto(err *error) {
 	if v := recover(); v != nil {
-		*err = &panicError{fmt.Sprint(v), debug.Stack()}
+		*err = asError(v)
 	}
 }
+
+func asError(recovered any) error { return &panicError{fmt.Sprint(recovered), debug.Stack()} }
 
 func errorAttrs(err error) []slog.Attr {
 	attrs := []slog.Attr{slog.String("error", err.Error())}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
@@ -15,7 +14,7 @@ import (
 )
 
 const (
-	minSeries = 32
+	minSeries, mostSeries = 32, 1_000_000
 	// fixedSeries is what the cap sets aside: each outcome of the three rows
 	// that always exist, and the SDK's own overflow.
 	fixedSeries = 3*4 + 1
@@ -29,7 +28,7 @@ const (
 // twice under delta temporality. So that the cap is not spent on tenants in
 // good standing before anyone is refused, they get only half of it.
 type tally struct {
-	byTenant                  *xsync.Map[string, *row]
+	byTenant                  rowIndex
 	anonymous, keys, overflow *row
 
 	free     atomic.Int64 // series that may still be made
@@ -58,7 +57,7 @@ type series struct {
 }
 
 func newTally(maxSeries int) *tally {
-	t := &tally{byTenant: xsync.NewMap[string, *row](), reserved: int64(maxSeries-fixedSeries) / 2}
+	t := &tally{byTenant: newRowIndex(maxSeries), reserved: int64(maxSeries-fixedSeries) / 2}
 	t.free.Store(int64(maxSeries - fixedSeries))
 	fixed := func(kind string) *row {
 		r := t.addRow("", attrKind.String(kind))
@@ -75,8 +74,7 @@ func newTally(maxSeries int) *tally {
 func (t *tally) count(tenant string, p *live.Profile, d *Decision) {
 	r := t.anonymous
 	if tenant != "" {
-		var ok bool
-		if r, ok = t.byTenant.Load(tenant); !ok {
+		if r, _ = t.byTenant.find(tenant); r == nil {
 			r = t.newRow(tenant, d)
 		}
 		if *r.plan.Load() != p.Plan && r != t.overflow {
@@ -113,7 +111,8 @@ func (t *tally) newRow(tenant string, d *Decision) *row {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r, ok := t.byTenant.Load(tenant); ok {
+	r, place := t.byTenant.find(tenant)
+	if r != nil {
 		return r
 	}
 	if !t.hasRoom(2, d.Outcome) {
@@ -121,8 +120,8 @@ func (t *tally) newRow(tenant string, d *Decision) *row {
 	}
 	t.free.Add(-1)
 	tenant = strings.Clone(tenant)
-	r := t.addRow(tenant, attrTenant.String(text.Label(tenant)), attrKind.String("named"))
-	t.byTenant.Store(tenant, r)
+	r = t.addRow(tenant, attrTenant.String(text.Label(tenant)), attrKind.String("named"))
+	place.Store(r)
 	return r
 }
 

@@ -12,15 +12,16 @@ import (
 // A compiler checks a Config and resolves it into the form that calls read. It
 // goes on past mistakes, so as to report them all. Once done, it is only read.
 type compiler struct {
-	problems problems
-	ids      map[string]live.PatternID // by live.Key
-	defaults *layer
-	plans    map[string]*layer
-	inAPlan  map[string]bool // the names of the plans' rules
+	problems  problems
+	ids       map[string]live.PatternID // by live.Key
+	defaults  *layer
+	plans     map[string]*layer
+	inAPlan   map[string]bool // the names of the plans' rules
+	checkOnly bool            // the table is not wanted, so tenants need not be built
 }
 
-func compile(config Config) (*live.Table, error) {
-	c := &compiler{ids: map[string]live.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}}
+func compile(config Config, checkOnly bool) (*live.Table, error) {
+	c := &compiler{ids: map[string]live.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}, checkOnly: checkOnly}
 	t := &live.Table{
 		Plans:   make(map[string]*live.Profile, len(config.Plans)),
 		Tenants: make(map[string]*live.Profile, len(config.Tenants)),
@@ -52,7 +53,9 @@ func compile(config Config) (*live.Table, error) {
 		if id == "" {
 			c.problems.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
 		}
-		t.Tenants[id] = c.tenant(p, at)
+		if profile := c.tenant(p, at); !checkOnly {
+			t.Tenants[id] = profile
+		}
 	}
 	t.Methods = indexMethods(&c.problems, config, c.ids)
 	return t, c.problems.err()
@@ -66,6 +69,7 @@ func (c *compiler) layer(p Policy, parent *layer, source live.Source, at *path) 
 	c.checkRules(p.Rules, at)
 	l := resolver{problems: &c.problems, source: source}.resolve(&p, parent, at)
 	l.profile = l.build(c.ids)
+	l.profile.Share()
 	return &l
 }
 
@@ -82,6 +86,9 @@ func (c *compiler) tenant(p Policy, at *path) *live.Profile {
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)
+	if c.checkOnly {
+		return nil
+	}
 	profile := l.build(c.ids)
 	if profile.Plan = p.Plan; p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()

@@ -15,8 +15,8 @@ type layer struct {
 	maxInFlight       int64
 	maxInFlightSource live.Source
 
-	rules  map[string]rule // only those that this layer mentions
-	parent *layer          // where the other rules are
+	rules  map[string]*rule // only those that this layer mentions
+	parent *layer           // where the other rules are
 
 	unknown bool // this stands in for a plan that does not exist
 	profile *live.Profile
@@ -83,7 +83,7 @@ func (l *layer) build(ids map[string]live.PatternID) *live.Profile {
 	if l.parent.profile != nil {
 		inherited = l.parent.profile.Rules
 	}
-	var rules []*live.Rule
+	rules := make([]*live.Rule, 0, len(l.rules))
 	for name, r := range l.rules {
 		if !r.budget.broken {
 			rules = append(rules, r.build(name))

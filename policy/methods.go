@@ -44,6 +44,7 @@ func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.M
 			methods[key] = live.Method{}
 		}
 	}
+	classes := map[live.Method]int32{{}: 0}
 	for key, m := range methods {
 		service := live.Service(key)
 		if m.Service = ids[service]; key != service {
@@ -51,6 +52,10 @@ func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.M
 			m.Exempt = m.Exempt || methods[service].Exempt
 			m.Cost = cmp.Or(m.Cost, methods[service].Cost)
 		}
+		if _, ok := classes[m]; !ok {
+			classes[m] = int32(len(classes))
+		}
+		m.Class = classes[m]
 		methods[key] = m
 	}
 	return live.NewMethods(methods)

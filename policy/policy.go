@@ -93,6 +93,6 @@ type Messages struct {
 
 // Validate reports every mistake in c. See [FieldError].
 func (c Config) Validate() error {
-	_, err := compile(c)
+	_, err := compile(c, true)
 	return err
 }

@@ -55,27 +55,30 @@ type rule struct {
 	standalone, shadow, disabled bool
 }
 
-func (l *layer) rule(name string) (r rule, found bool) {
-	for ; l != nil && !found; l = l.parent {
-		r, found = l.rules[name]
-		r.budget.broken = r.budget.broken || l.unknown
-		found = found || l.unknown
+func (l *layer) rule(name string) (_ rule, found bool) {
+	for ; l != nil; l = l.parent {
+		if l.unknown {
+			return rule{budget: budget{broken: true}}, true
+		}
+		if r := l.rules[name]; r != nil {
+			return *r, true
+		}
 	}
-	return r, found
+	return rule{}, false
 }
 
-func (r resolver) rules(own []Rule, parent *layer, of *path) map[string]rule {
+func (r resolver) rules(own []Rule, parent *layer, of *path) map[string]*rule {
 	if len(own) == 0 {
 		return nil
 	}
-	rules := make(map[string]rule, len(own))
+	rules := make(map[string]*rule, len(own))
 	for i := range own {
 		rules[own[i].Name] = r.rule(&own[i], parent, of.to("rules").to(strconv.Itoa(i)))
 	}
 	return rules
 }
 
-func (r resolver) rule(own *Rule, parent *layer, at *path) rule {
+func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	merged, inherited := parent.rule(own.Name)
 	merged.source, merged.per = r.source, cmp.Or(own.Per, merged.per)
 	if len(own.Methods) > 0 {
@@ -93,10 +96,10 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) rule {
 		merged.budget.broken = true
 	}
 	merged.budget = r.budget(own.Budget, merged.budget, at)
-	return merged
+	return &merged
 }
 
-func (r rule) build(name string) *live.Rule {
+func (r *rule) build(name string) *live.Rule {
 	split := splits[r.per]
 	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split == live.ByAddress})
 	b.Source = r.source

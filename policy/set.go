@@ -41,7 +41,7 @@ type Health struct {
 
 // NewSet returns a Set that holds c.
 func NewSet(c Config, opts ...Option) (*Set, error) {
-	table, err := compile(c)
+	table, err := compile(c, false)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 // counted. If c has a mistake, the policy stays as it was and the failure shows
 // in [Set.Health]. The Set keeps no reference to c.
 func (s *Set) Replace(c Config) error {
-	table, err := compile(c)
+	table, err := compile(c, false)
 	if err != nil {
 		s.ReportFailure(err)
 		return err

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"strings"
 	"sync/atomic"
 )
@@ -8,6 +9,7 @@ import (
 // A Method is what the policy says about an RPC, whoever calls it.
 type Method struct {
 	Exempt bool
+	Class  int32 // a small number, the same only for Methods that are equal
 	Cost   int64 // zero if the policy gives none
 	// Exact and Service are the patterns by which rules may name the method.
 	Exact, Service PatternID
@@ -18,7 +20,7 @@ type PatternID int32
 
 // Methods finds the Method for an RPC's name.
 type Methods struct {
-	byPattern map[string]Method
+	byPattern map[string]*Method
 
 	// seen spares the common names their two map lookups. Each place is filled
 	// once, so names that collide, or that a client invents, cost nothing more.
@@ -27,29 +29,38 @@ type Methods struct {
 
 type seenMethod struct {
 	name string
-	Method
+	*Method
 }
 
 const maxSeenName = 256
 
 // NewMethods indexes methods by pattern. The entry for an exact name must
 // already include what its service's wildcard says.
-func NewMethods(byPattern map[string]Method) *Methods { return &Methods{byPattern: byPattern} }
+func NewMethods(byPattern map[string]Method) *Methods {
+	ms := &Methods{byPattern: make(map[string]*Method, len(byPattern))}
+	for key, m := range byPattern {
+		ms.byPattern[key] = &m
+	}
+	return ms
+}
+
+// unlisted is a method that the policy says nothing about.
+var unlisted Method
 
 // Find returns what the policy says about the RPC with this full name.
-func (ms *Methods) Find(name string) Method {
+func (ms *Methods) Find(name string) *Method {
 	n := len(name)
 	if n == 0 {
-		return Method{}
+		return &unlisted
 	}
 	place := &ms.seen[byte(n)*67+name[n-1]*13+name[n*3/4]*5+name[n/2]]
 	seen := place.Load()
 	if seen != nil && seen.name == name {
 		return seen.Method
 	}
-	m, ok := ms.byPattern[name]
-	if !ok {
-		m = ms.byPattern[Service(name)]
+	m := ms.byPattern[name]
+	if m == nil {
+		m = cmp.Or(ms.byPattern[Service(name)], &unlisted)
 	}
 	if seen == nil && n <= maxSeenName {
 		place.Store(&seenMethod{strings.Clone(name), m})

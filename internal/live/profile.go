@@ -2,6 +2,8 @@ package live
 
 import (
 	"net/netip"
+	"slices"
+	"sync/atomic"
 
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -25,11 +27,59 @@ type Profile struct {
 	// Entry is set for a tenant's entry that names no plan, and so goes on top
 	// of whichever plan a call names.
 	Entry *Layer
+
+	// ready keeps the counters of the first few classes of method that are
+	// called. It is small, since there can be a profile for every tenant.
+	ready atomic.Pointer[[]atomic.Pointer[readyCounters]]
+}
+
+type readyCounters struct {
+	class    int32
+	counters []store.Counter // nil if they depend on more than the class
+}
+
+// How many classes a profile keeps ready. Each is a power of two.
+const (
+	ownClasses    = 4
+	sharedClasses = 256
+)
+
+// Share prepares p for use by many tenants.
+func (p *Profile) Share() { p.ready.Store(new(make([]atomic.Pointer[readyCounters], sharedClasses))) }
+
+// Ready returns the counters for a call at its method's own cost, which the
+// caller must not change. If it returns nil, use AppendCounters.
+func (p *Profile) Ready(m *Method) []store.Counter {
+	if p.Rules == nil && m.Cost <= 1 {
+		return p.Main.Counters
+	}
+	return p.readyFor(m)
+}
+
+func (p *Profile) readyFor(m *Method) []store.Counter {
+	places := p.ready.Load()
+	if places == nil {
+		places = new(make([]atomic.Pointer[readyCounters], ownClasses))
+		p.ready.Store(places)
+	}
+	place := &(*places)[int(m.Class)&(len(*places)-1)]
+	r := place.Load()
+	if r == nil {
+		r = &readyCounters{m.Class, p.AppendCounters(nil, &Call{Method: m, Name: "any", Cost: max(m.Cost, 1)})}
+		if slices.ContainsFunc(r.counters, func(c store.Counter) bool { return c.Part != "" }) {
+			r.counters = nil
+		}
+		place.Store(r)
+	}
+	if r.class != m.Class {
+		return nil
+	}
+	return r.counters
 }
 
 // A Call is as much of a call as chooses its counters.
 type Call struct {
-	Method
+	*Method
 	Name    string // of the method
 	Address netip.Addr
 	Cost    int64

@@ -95,7 +95,7 @@ func (rs *Rules) index(r *Rule, ids map[string]PatternID) {
 }
 
 // AppendMatching appends the rules in force for a method.
-func (rs *Rules) AppendMatching(rules []*Rule, m Method) []*Rule {
+func (rs *Rules) AppendMatching(rules []*Rule, m *Method) []*Rule {
 	for layer := rs; layer != nil; layer = layer.parent {
 		if m.Exact != 0 {
 			rules = rs.appendVisible(rules, layer, layer.byPattern[m.Exact])
