@@ -17,6 +17,7 @@ var errCollision = errors.New("store: hash collision")
 // A key is the identity and the current page of one counter.
 type key struct {
 	page atomic.Pointer[page] // nil once the key is dead, and then for good
+	next atomic.Pointer[key]  // a key of the same group that came after it in some call
 
 	group, name, part string // each through text.Bound
 	hash              uint64
@@ -33,7 +34,11 @@ func newKey(hash uint64, group string, c *Counter) *key {
 
 // isPlainly is the quick half of is: it misses only identities that are long.
 func (k *key) isPlainly(group string, c *Counter) bool {
-	return k.group == group && k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
+	return k.group == group && k.isNamed(c)
+}
+
+func (k *key) isNamed(c *Counter) bool {
+	return k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
 }
 
 func (k *key) is(group string, c *Counter) bool {
@@ -84,6 +89,26 @@ func (t *keyTable) find(groupHash uint64, group string, c *Counter) (*key, *page
 	return k, k.page.Load()
 }
 
+// findAfter is find for a counter that follows previous in a call. Calls mostly
+// bring the same counters in the same order, which spares the lookup.
+func (t *keyTable) findAfter(previous *key, groupHash uint64, group string, c *Counter) (*key, *page) {
+	if previous == nil {
+		return t.find(groupHash, group, c)
+	}
+	var p *page
+	next := previous.next.Load()
+	if next != nil {
+		if p = next.page.Load(); p != nil && next.isNamed(c) {
+			return next, p
+		}
+	}
+	k, found := t.find(groupHash, group, c)
+	if p == nil && found != nil {
+		previous.next.Store(k)
+	}
+	return k, found
+}
+
 // insert adds a key with the page that first builds. It returns nil if the key
 // is already there. No other key can come or go under that hash while first runs.
 func (t *keyTable) insert(hash uint64, group string, c *Counter, first func() *page) (added *key, err error) {
@@ -110,6 +135,7 @@ func (t *keyTable) kill(k *key, p *page) bool {
 	if !k.page.CompareAndSwap(p, nil) {
 		return false
 	}
+	k.next.Store(nil)
 	t.count.Add(-1)
 	if k.untrusted {
 		t.untrusted.Add(-1)

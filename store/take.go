@@ -45,15 +45,16 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 	}
 
 	now, groupHash := m.now(), m.keys.hashGroup(group)
+	var previous *key
 	admitted, tightest, least := true, 0, int64(MaxLimit)
 	for i := range counters {
 		c, r, cl := &counters[i], &results[i], &claims[i]
 		if !c.valid() {
 			return c.Validate()
 		}
-		k, p := m.keys.find(groupHash, group, c)
+		k, p := m.keys.findAfter(previous, groupHash, group, c)
 		ok := false
-		if cl.key = k; p != nil {
+		if cl.key, previous = k, k; p != nil {
 			cl.swap, ok = p.glance(c, now, r)
 		}
 		if !ok {
