@@ -20,12 +20,14 @@ const maxMistakes = 1000
 // report them all.
 type decoder struct {
 	mistakes []mistake
-	// unreadable holds the values already reported. Validation would only
-	// report them again, in worse words.
+	// unreadable holds the values already reported, and the mappings that may be
+	// incomplete because of them. Validation would only report them again, in
+	// worse words.
 	unreadable map[*yaml.Node]bool
-	// notUnlimited holds each "unlimited: false" that has no limit beside it, and
-	// the plan that it inherits from. A Config cannot tell it from silence.
-	notUnlimited map[field]string
+	// plansUnread is set if a mistake may have hidden all the plans, in which case
+	// the tenants that name one are not to blame.
+	plansUnread bool
+	claims      []claim
 }
 
 type mistake struct {
@@ -39,11 +41,16 @@ func (d *decoder) add(line int, cause string) {
 
 // reject reports a field's value.
 func (d *decoder) reject(f field, cause string) {
+	d.excuse(f)
+	d.add(f.line, (&policy.FieldError{Path: []string{f.name}, Reason: cause}).Error())
+}
+
+// excuse silences what validation says of f itself, though not of its entries.
+func (d *decoder) excuse(f field) {
 	if d.unreadable == nil {
 		d.unreadable = map[*yaml.Node]bool{}
 	}
 	d.unreadable[f.value] = true
-	d.add(f.line, (&policy.FieldError{Path: []string{f.name}, Reason: cause}).Error())
 }
 
 // locate gives each of Config.Validate's errors its line.
@@ -55,6 +62,9 @@ func (d *decoder) locate(root *yaml.Node, err error) {
 	index := nodeIndex{}
 	for _, err := range joined.Unwrap() {
 		e, _ := errors.AsType[*policy.FieldError](err)
+		if d.plansUnread && len(e.Path) == 3 && e.Path[0] == "tenants" && e.Path[2] == "plan" {
+			continue
+		}
 		at := field{value: root, line: root.Line}
 		for _, step := range e.Path {
 			next, ok := index.children(at.value)[step]

@@ -112,6 +112,9 @@ func (d *decoder) texts(f field) []string {
 // of every range, so validation draws no conclusions from it.
 const invalid = -2
 
+// invalidPlan does the same for a plan's name. YAML text is never this.
+const invalidPlan = "\xff"
+
 // Other spellings mean different things to different readers: 010 is eight in
 // YAML 1.1, and 1.000 is a thousand in much of the world.
 var wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9]*(_[0-9]+)*)$`)

@@ -31,7 +31,7 @@ func Parse(name string, data []byte) (policy.Config, error) {
 	if len(data) > maxSize {
 		return policy.Config{}, fmt.Errorf("%s: the file is over the limit of 32 MB", name)
 	}
-	d := decoder{notUnlimited: map[field]string{}}
+	var d decoder
 	var c policy.Config
 	if root := d.document(data); root != nil && d.checkAliases(root) {
 		c = d.config(root)
@@ -85,11 +85,32 @@ func (d *decoder) syntax(data []byte, err error) {
 	case e.Stage == yaml.ReaderStage:
 		line := 1 + bytes.Count(data[:min(e.Mark.Index, len(data))], []byte("\n"))
 		d.add(line, "not text: "+e.Message+": save the file as UTF-8")
-	case e.Message == "found character that cannot start any token":
-		d.add(e.Mark.Line, "not YAML: "+e.Message+": indent with spaces, not tabs, and quote text that starts with @ or %")
 	case e.ContextMsg != "" && e.ContextMark.Line != e.Mark.Line:
-		d.add(e.Mark.Line, fmt.Sprintf("not YAML: %s, %s from line %d", e.Message, e.ContextMsg, e.ContextMark.Line))
+		d.add(e.Mark.Line, fmt.Sprintf("not YAML: %s, %s from line %d%s", e.Message, e.ContextMsg, e.ContextMark.Line, advice(data, e)))
 	default:
-		d.add(e.Mark.Line, "not YAML: "+e.Message)
+		d.add(e.Mark.Line, "not YAML: "+e.Message+advice(data, e))
 	}
+}
+
+// advice names the likely cause of a syntax error, where the parser's words do not.
+func advice(data []byte, e *yaml.LoadError) string {
+	number := 0
+	for line := range bytes.Lines(data) { // the parser may stumble well after the cause
+		if number++; number > e.Mark.Line {
+			break
+		}
+		switch line, _, _ = bytes.Cut(line, []byte("#")); {
+		case bytes.HasPrefix(line, []byte("```")):
+			return ": remove the ``` lines around the policy"
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf(": line %d has a no-break space (U+00A0), which YAML does not take for a space", number)
+		}
+	}
+	switch e.Message {
+	case "found character that cannot start any token":
+		return ": indent with spaces, not tabs, and quote text that starts with @ or %"
+	case "did not find expected alphabetic or numeric character":
+		return ": a bare * or & starts an alias or anchor, and a method pattern looks like /package.Service/*"
+	}
+	return ""
 }

@@ -1,7 +1,6 @@
 package policyfile
 
 import (
-	"cmp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -13,33 +12,32 @@ import (
 // is for policy.Config.Validate to say.
 
 func (d *decoder) config(root *yaml.Node) (c policy.Config) {
-	for _, f := range d.mapping(field{"policy", root.Line, root}) {
+	file := field{"policy", root.Line, root}
+	for _, f := range d.mapping(file) {
 		switch f.name {
 		case "version":
 			if v := d.number(f); v != 1 && v != invalid {
 				d.reject(f, "must be 1, the only version that this release reads")
 			}
 		case "default":
-			c.Default = d.policy(f)
+			c.Default = d.layer(f)
 		case "anonymous":
-			c.Anonymous = d.policy(f)
+			c.Anonymous = d.layer(f)
 		case "plans":
-			c.Plans = byName(d, f, d.policy)
+			c.Plans = byName(d, f, d.layer)
+			d.plansUnread = d.unreadable[f.value]
 		case "tenants":
-			c.Tenants = byName(d, f, d.policy)
+			c.Tenants = byName(d, f, d.tenant)
 		case "costs":
 			c.Costs = byName(d, f, d.number)
 		case "exempt":
 			c.Exempt = d.texts(f)
 		default:
-			d.unknown(f, "version, default, anonymous, plans, tenants, costs or exempt")
+			d.unknown(file, f, "version, default, anonymous, plans, tenants, costs or exempt")
 		}
 	}
-	for f, plan := range d.notUnlimited {
-		if cmp.Or(c.Plans[plan].Budget, c.Default.Budget).IsUnlimited() {
-			d.reject(f, "is false, but there is no limit to inherit: give a limit and window")
-		}
-	}
+	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
+	d.checkClaims(c)
 	return c
 }
 
@@ -52,34 +50,44 @@ func byName[T policy.Policy | int64](d *decoder, of field, read func(field) T) m
 	return values
 }
 
-func (d *decoder) policy(of field) (p policy.Policy) {
+const layerKeys = "limit, window, burst, algorithm, unlimited, rules, concurrency, messages or shadow"
+
+// layer reads the default, anonymous or a plan.
+func (d *decoder) layer(of field) policy.Policy { return d.policy(of, layerKeys) }
+
+func (d *decoder) tenant(of field) policy.Policy { return d.policy(of, "plan, "+layerKeys) }
+
+func (d *decoder) policy(of field, known string) (p policy.Policy) {
 	var unlimited field
 	p.Budget, unlimited = d.budget(of, func(f field) {
 		switch f.name {
 		case "plan":
-			p.Plan, _ = d.text(f)
+			if name, ok := d.text(f); ok {
+				p.Plan = name
+			} else {
+				p.Plan = invalidPlan
+			}
 		case "rules":
 			for _, item := range d.list(f) {
-				p.Rules = append(p.Rules, d.rule(item))
+				p.Rules = append(p.Rules, d.rule(item, &p))
 			}
 		case "concurrency":
 			p.Concurrency = d.concurrency(f)
 		case "messages":
-			p.Messages = d.messages(f)
+			p.Messages = d.messages(f, &p)
 		case "shadow":
 			p.Shadow = new(d.boolean(f))
 		default:
-			d.unknown(f, "plan, limit, window, burst, algorithm, unlimited, rules, concurrency, messages or shadow")
+			d.unknown(of, f, known)
 		}
 	})
-	if unlimited.value != nil && p.Budget == (policy.Budget{}) {
-		d.notUnlimited[unlimited] = p.Plan
-	}
+	d.claim(p.Budget, claim{flag: unlimited, in: of, owner: &p, budget: mainBudget})
 	return p
 }
 
-func (d *decoder) rule(of field) (r policy.Rule) {
-	r.Budget, _ = d.budget(of, func(f field) {
+func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
+	var unlimited field
+	r.Budget, unlimited = d.budget(of, func(f field) {
 		switch f.name {
 		case "name":
 			r.Name, _ = d.text(f)
@@ -95,23 +103,36 @@ func (d *decoder) rule(of field) (r policy.Rule) {
 		case "shadow":
 			r.Shadow = new(d.boolean(f))
 		case "disabled":
-			r.Disabled = new(d.boolean(f))
+			if r.Disabled = new(d.boolean(f)); d.unreadable[f.value] {
+				d.excuse(of)
+			}
 		default:
-			d.unknown(f, "name, methods, per, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
+			d.unknown(of, f, "name, methods, per, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
 		}
 	})
+	d.claim(r.Budget, claim{flag: unlimited, in: of, owner: owner, budget: ruleBudget(r.Name)})
 	return r
 }
 
-func (d *decoder) messages(of field) (m policy.Messages) {
-	m.Budget, _ = d.budget(of, func(f field) {
+func (d *decoder) messages(of field, owner *policy.Policy) (m policy.Messages) {
+	var unlimited field
+	m.Budget, unlimited = d.budget(of, func(f field) {
 		if f.name == "refuse" {
 			m.Refuse = new(d.boolean(f))
 		} else {
-			d.unknown(f, "limit, window, burst, algorithm, unlimited or refuse")
+			d.unknown(of, f, "limit, window, burst, algorithm, unlimited or refuse")
 		}
 	})
+	d.claim(m.Budget, claim{flag: unlimited, in: of, owner: owner, budget: messagesBudget, optional: true})
 	return m
+}
+
+func (d *decoder) limit(f field) int64 {
+	if strings.EqualFold(f.value.Value, "unlimited") {
+		d.reject(f, `must be a number: for no limit, write "unlimited: true" in its place`)
+		return invalid
+	}
+	return d.number(f)
 }
 
 func (d *decoder) concurrency(f field) int64 {
@@ -119,7 +140,7 @@ func (d *decoder) concurrency(f field) int64 {
 		return policy.NoCap
 	}
 	n := d.number(f)
-	if n == 0 || n == policy.NoCap {
+	if n < 1 && !d.unreadable[f.value] {
 		d.reject(f, "must be at least 1, or unlimited: to block calls, set limit to 0")
 	}
 	return n
@@ -132,6 +153,8 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 		if f.name == "unlimited" {
 			if unlimited = f; d.boolean(f) {
 				b = policy.Unlimited()
+			} else if d.unreadable[f.value] {
+				d.excuse(of)
 			}
 		}
 	}
@@ -139,7 +162,7 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 		switch f.name {
 		case "unlimited":
 		case "limit":
-			b = b.WithLimit(d.number(f))
+			b = b.WithLimit(d.limit(f))
 		case "window":
 			b = b.WithWindow(d.duration(f))
 		case "burst":
@@ -154,4 +177,16 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 	return b, unlimited
 }
 
-func (d *decoder) unknown(f field, known string) { d.reject(f, "unknown key: use "+known) }
+// unknown reports a key of the mapping in. It may be a misspelling of one that
+// the mapping needs.
+func (d *decoder) unknown(in, f field, known string) {
+	d.excuse(in)
+	switch {
+	case strings.Contains(f.name, ":"):
+		d.reject(f, "unknown key: put a plain space after the colon")
+	case len(f.name) == 3 && strings.Trim(f.name, "0123456789") == "" && isNull(f.value): // as in {limit: 6,000}
+		d.reject(f, "unknown key: a comma ends a value, so write numbers like 6000 or 6_000")
+	default:
+		d.reject(f, "unknown key: use "+known)
+	}
+}

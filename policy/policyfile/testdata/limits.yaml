@@ -1,0 +1,3 @@
+default:
+  limit: 600
+  window: 1m
