@@ -37,10 +37,12 @@ default: {limit: 10, window: 1m, rules: [{name: d, limit: 5, window: 1s}]}
 plans:
   pro: {limit: 100, burst: 50, concurrency: 7, rules: [{name: p, methods: /a.B/*, limit: 3, window: 1h}]}
   top: {unlimited: true}
+  suspended: {limit: 0}
 tenants:
   on-pro: {plan: pro}
   tweaked: {plan: pro, window: 1h, concurrency: unlimited, rules: [{name: d, disabled: true}, {name: p, limit: 4}]}
   no-plan: {window: 2m, rules: [{name: p, limit: 9}]}
+  bursty: {burst: 5}
   free: {plan: pro, unlimited: true}
 `
 
@@ -62,6 +64,7 @@ func TestInheritance(t *testing.T) {
 		{"no-plan", "", "main 10/2m tenant, d 5/1s default"},
 		{"no-plan", "pro", "main 100/2m tenant, d 5/1s default, p 9/1h tenant, concurrency 7/0s plan"},
 		{"no-plan", "top", "main 10/2m tenant"}, // a window alone does not fit an unlimited plan
+		{"bursty", "suspended", "main 0/1m plan, d 5/1s default"},
 	} {
 		for range 2 {
 			assert.Equal(t, c.want, budgets(t, l, tenantlimit.Call{Tenant: c.tenant, Plan: c.plan}), "%+v", c)

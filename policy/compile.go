@@ -31,7 +31,7 @@ func compile(config Config, checkOnly bool) (*live.Table, error) {
 	c.defaults = c.layer(config.Default, new(layer), live.FromDefault, root.to("default"))
 	t.Default = c.defaults.profile
 
-	if config.Default.Budget.IsUnlimited() && config.Anonymous.Budget == (Budget{}) {
+	if config.Default.Budget == Unlimited() && config.Anonymous.Budget == (Budget{}) {
 		c.problems.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
 	}
 	t.Anonymous = c.layer(config.Anonymous, c.defaults, live.FromAnonymous, root.to("anonymous")).profile
@@ -98,21 +98,26 @@ func (c *compiler) tenant(p Policy, at *path) *live.Profile {
 }
 
 // onPlan resolves a tenant's entry over the plan that a call names. The entry
-// was checked only against the default. So a budget that does not fit the plan,
-// such as a burst above its limit, is what it would be with no plan.
+// was checked only against the default, so a budget may not fit the plan, as with
+// a burst above its limit. Such a budget comes whole from whichever of the two
+// has the last word on the limit.
 func (c *compiler) onPlan(entry *Policy, plan string) *live.Profile {
-	r := resolver{problems: new(problems), source: live.FromTenant}
-	l, plain := r.resolve(entry, c.plans[plan], nil), r.resolve(entry, c.defaults, nil)
-	if l.main.broken {
-		l.main = plain.main
-	}
-	if l.messages.broken {
-		l.messages = plain.messages
-	}
-	for name, rule := range l.rules {
-		if rule.budget.broken {
-			l.rules[name] = plain.rules[name]
+	r, base := resolver{problems: new(problems), source: live.FromTenant}, c.plans[plan]
+	l, plain := r.resolve(entry, base, nil), r.resolve(entry, c.defaults, nil)
+	refit := func(b *budget, own Budget, plans, plain budget) {
+		switch {
+		case !b.broken:
+		case plans.has(hasLimit) && !own.has(hasLimit):
+			*b = plans
+		default:
+			*b = plain
 		}
+	}
+	refit(&l.main, entry.Budget, base.main, plain.main)
+	refit(&l.messages, entry.Messages.Budget, base.messages, plain.messages)
+	for _, own := range entry.Rules {
+		plans, _ := base.rule(own.Name)
+		refit(&l.rules[own.Name].budget, own.Budget, plans.budget, plain.rules[own.Name].budget)
 	}
 	profile := l.build(c.ids)
 	profile.Plan = plan

@@ -74,7 +74,7 @@ type Rule struct {
 type Split string
 
 const (
-	// ByTenant, the default, gives the tenant one budget.
+	// ByTenant gives the tenant one budget. It is the default.
 	ByTenant Split = "tenant"
 	// ByMethod gives the tenant a budget for each method.
 	ByMethod Split = "method"

@@ -92,7 +92,9 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	case !inherited && r.mayInherit[own.Name] && own.Budget.Validate() != nil:
 		merged.budget.broken = true // until a call names such a plan
 	case !inherited && merged.disabled && own.Budget == Budget{}:
-		r.problems.add(at.to("name"), "%.80q disables nothing: no inherited rule has that name", own.Name)
+		if own.Name != "" {
+			r.problems.add(at.to("name"), "%.80q disables nothing: no inherited rule has that name", own.Name)
+		}
 		merged.budget.broken = true
 	}
 	merged.budget = r.budget(own.Budget, merged.budget, at)
