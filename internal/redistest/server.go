@@ -1,0 +1,131 @@
+// Package redistest runs Redis servers on loopback for tests and benchmarks.
+package redistest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/internal/need"
+)
+
+func init() { logging.Disable() }
+
+// A Server is one process, which is killed when the test ends.
+type Server struct {
+	Addr, Port string
+	Admin      *redis.Client // for the test's own commands
+
+	tb     testing.TB
+	dir    string
+	config []string
+	args   []string
+	cmd    *exec.Cmd
+}
+
+// New picks a port for a server with these lines of configuration, and does not start it.
+func New(tb testing.TB, config ...string) *Server {
+	tb.Helper()
+	program := need.Program(tb, "redis-server", cmp.Or(os.Getenv("TENANTLIMIT_REDIS_SERVER"), "redis-server"))
+	s := &Server{tb: tb, dir: tb.TempDir(), Port: FreePort(tb)}
+	s.Addr, s.args = "127.0.0.1:"+s.Port, []string{program, filepath.Join(s.dir, "redis.conf")}
+	s.config = append([]string{"bind 127.0.0.1", "port " + s.Port, `save ""`, "logfile log", "repl-diskless-sync-delay 0"}, config...)
+	s.Admin = redis.NewClient(&redis.Options{Addr: s.Addr})
+	tb.Cleanup(func() {
+		_ = s.Admin.Close()
+		s.Kill()
+	})
+	return s
+}
+
+// Start returns a running server.
+func Start(tb testing.TB, config ...string) *Server {
+	tb.Helper()
+	s := New(tb, config...)
+	s.Start()
+	return s
+}
+
+// Start runs the server, empty, and waits until it listens.
+func (s *Server) Start() {
+	s.tb.Helper()
+	require.NoError(s.tb, os.WriteFile(s.args[1], []byte(strings.Join(s.config, "\n")+"\n"), 0o600))
+	s.cmd = exec.CommandContext(context.Background(), s.args[0], s.args[1:]...)
+	s.cmd.Dir = s.dir
+	require.NoError(s.tb, s.cmd.Start())
+	Await(s.tb, "the server listens", func() bool {
+		conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", s.Addr)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// Kill ends the process, if it is running.
+func (s *Server) Kill() {
+	if s.cmd != nil {
+		_ = s.cmd.Process.Kill()
+		_ = s.cmd.Wait()
+		s.cmd = nil
+	}
+}
+
+// Freeze stops the process. Its connections stay open.
+func (s *Server) Freeze() { require.NoError(s.tb, s.cmd.Process.Signal(syscall.SIGSTOP)) }
+
+// Thaw undoes Freeze.
+func (s *Server) Thaw() { require.NoError(s.tb, s.cmd.Process.Signal(syscall.SIGCONT)) }
+
+// Do runs a command that must succeed, and returns its reply as text.
+func (s *Server) Do(words ...string) string {
+	s.tb.Helper()
+	args := make([]any, len(words))
+	for i, word := range words {
+		args[i] = word
+	}
+	reply, err := s.Admin.Do(context.Background(), args...).Result()
+	require.NoError(s.tb, err, words)
+	return fmt.Sprint(reply)
+}
+
+// Client returns a new client with go-redis's defaults.
+func (s *Server) Client() *redis.Client {
+	return Closing(s.tb, redis.NewClient(&redis.Options{Addr: s.Addr}))
+}
+
+// Closing closes client when the test ends.
+func Closing[C redis.UniversalClient](tb testing.TB, client C) C {
+	tb.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// FreePort returns a loopback port that nothing listens on.
+func FreePort(tb testing.TB) string {
+	listener := listen(tb)
+	defer listener.Close()
+	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+}
+
+func listen(tb testing.TB) net.Listener {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	require.NoError(tb, err)
+	return listener
+}
+
+// Await polls another process until it is as wanted.
+func Await(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
+		require.True(tb, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
+}

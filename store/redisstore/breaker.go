@@ -1,0 +1,98 @@
+package redisstore
+
+import (
+	"strings"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+const (
+	// probeRest is the pause after a probe that failed.
+	probeRest = 100 * time.Millisecond
+	// probeStuck is when a probe that has not come back gets company. It may be
+	// on a dead connection, and Redis may be back.
+	probeStuck = 500 * time.Millisecond
+	maxProbes  = 32
+)
+
+func (l *lane) fault() error {
+	if err := l.down.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// goDown has calls fail at once, until a probe beside key succeeds.
+func (l *lane) goDown(key string, err error) {
+	if l.store.closed.Err() != nil || !l.down.CompareAndSwap(nil, &err) {
+		return
+	}
+	l.mu.Lock()
+	for _, j := range l.queue {
+		j.timer.Stop()
+		j.finish(reply{}, err)
+	}
+	clear(l.joinable)
+	close(l.crew.wake)
+	l.queue, l.crew = nil, newCrew()
+	l.mu.Unlock()
+	l.store.spawn(func() { l.probeUntilUp(key) })
+}
+
+// warmUp connects and loads the script, so that the first call need not.
+func (l *lane) warmUp(key string) {
+	if _, err := l.store.probe(key); err != nil && l.lastReply.Load() == 0 {
+		l.goDown(key, err)
+	}
+}
+
+func (l *lane) probeUntilUp(key string) {
+	s := l.store
+	outcomes, out := make(chan bool, maxProbes), 0
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for {
+		select {
+		case <-s.closed.Done():
+			l.down.Store(nil)
+			return
+		case <-next.C:
+			if next.Reset(probeStuck); out < maxProbes {
+				out++
+				s.spawn(func() {
+					took, err := s.probe(key)
+					outcomes <- err == nil && took < s.timeout
+				})
+			}
+		case up := <-outcomes:
+			if out--; up {
+				l.down.Store(nil)
+				return
+			}
+			next.Reset(probeRest)
+		}
+	}
+}
+
+// probe charges a counter of its own in key's hash slot. It has to write: a
+// server that is full or demoted still answers a ping.
+func (s *Store) probe(key string) (took time.Duration, err error) {
+	r := &request{op: opTake, calls: 1, shape: &shape{
+		keys:     []string{key[:strings.IndexByte(key, '}')+1] + ":probe"},
+		counters: []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Cost: 1, Algorithm: store.Fixed}},
+	}}
+	start := time.Now()
+	_, err = r.decode(s.exec([]*request{r})[0].Cmd)
+	switch {
+	case s.cluster == nil:
+	case err == nil:
+		s.mapped.Store(true)
+	default:
+		s.cluster.ReloadState(s.closed) // in the background; the slot may have a new primary
+	}
+	if err != nil {
+		return 0, wrap(err)
+	}
+	return time.Since(start), nil
+}

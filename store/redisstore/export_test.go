@@ -1,0 +1,22 @@
+package redisstore
+
+import (
+	"strings"
+	"time"
+)
+
+// WithClockKey has the script take the time from a list at key, which a test
+// sets. Since that time says nothing about the real one, keys last an hour.
+func WithClockKey(key string) Option {
+	return func(o *options) {
+		o.script = newScript(strings.NewReplacer(
+			"redis.call('TIME')", "redis.call('LRANGE', '"+key+"', 0, 1)",
+			"'PX', ttl", "'EX', 3600",
+		).Replace(counterLua))
+	}
+}
+
+// WithLocalClock replaces the node's own clock.
+func WithLocalClock(elapsed func() time.Duration) Option {
+	return func(o *options) { o.since = func(time.Time) time.Duration { return elapsed() } }
+}

@@ -1,0 +1,108 @@
+package redisstore
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A lease is calls that Redis has charged in advance.
+//
+// Invariant: a leased call is spent no later than the stamp that Redis counts it
+// from, or is given back unspent, at most once. So Redis never counts less than
+// the fleet has admitted.
+type lease struct {
+	answer
+	left   atomic.Int64 // below zero once it has run out
+	calls  int          // that the request was for
+	sentAt time.Duration
+}
+
+// spend returns the call's place in the reply.
+func (l *lease) spend() (n int, ok bool) {
+	left := l.left.Add(-1)
+	return l.admitted + int(l.extra-1-left), left >= 0
+}
+
+// end stops all spending, and returns how many calls were left.
+func (l *lease) end() int64 { return max(l.left.Swap(0), 0) }
+
+// maxLease is how many further calls fit in a hundredth of every limit.
+func (s *shape) maxLease() int64 {
+	most := int64(math.MaxInt32 / 2)
+	for _, c := range s.counters {
+		if c.Algorithm == store.Exact {
+			return 0
+		}
+		most = min(most, c.Limit/100/c.Cost-1)
+	}
+	return most
+}
+
+// askForLease has j give back the last lease and ask for the next, unless
+// another job is doing that or just has.
+func (s *Store) askForLease(j *job, now time.Duration) {
+	most := j.shape.maxLease()
+	if most < 1 {
+		return
+	}
+	m := s.memos.keep(j.shape)
+	if m == nil || m.busy.Swap(true) {
+		return
+	}
+	last := m.lease.Load()
+	if last != nil && last.holds(now, j.generation) && last.left.Load() > 0 {
+		m.busy.Store(false)
+		return
+	}
+	if j.renews = m; last == nil {
+		return // a cold shape reserves nothing
+	}
+	j.from, j.unused = last, last.end()
+
+	// Ask for twice what the last rate would use, but grow by steps, so that two
+	// calls in a row do not take a whole hundredth.
+	used := float64(int64(last.calls) + last.extra - j.unused)
+	j.extra = min(most, int64(used*min(2*float64(j.shape.hold)/float64(now-last.sentAt+1), 16)))
+}
+
+// takeUp installs a lease. Even an empty one is a record of the rate of calls.
+func (m *memo) takeUp(a answer, calls int, sentAt time.Duration) {
+	l := &lease{answer: a, calls: calls, sentAt: sentAt}
+	l.until = sentAt + m.shape.hold
+	for i, c := range a.counts {
+		if m.shape.counters[i].Algorithm == store.Fixed { // its units go when its window ends
+			l.until = min(l.until, sentAt+c.resetAfter)
+		}
+	}
+	l.left.Store(a.extra)
+	m.lease.Store(l)
+	m.busy.Store(false)
+}
+
+// giveBack ends the lease, and returns the request for what it had left.
+func (m *memo) giveBack() (r request, ok bool) {
+	if l := m.lease.Load(); l != nil {
+		r = request{op: opReturn, shape: m.shape, from: l, unused: l.end()}
+	}
+	return r, r.unused > 0
+}
+
+// returnAllLeases gives up at the first fault: leases also lapse by themselves.
+func (s *Store) returnAllLeases() {
+	var requests []*request
+	for _, m := range s.memos.byShape.All() {
+		if r, ok := m.giveBack(); ok {
+			requests = append(requests, &r)
+		}
+	}
+	s.memos.byShape.Clear()
+	for batch := range slices.Chunk(requests, maxBatch) {
+		if slices.ContainsFunc(s.exec(batch), func(cmd once) bool { return cmd.Err() != nil }) {
+			return
+		}
+	}
+}
