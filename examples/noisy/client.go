@@ -18,11 +18,11 @@ import (
 // run from hanging.
 const callTimeout = 5 * time.Second
 
-// A client is one tenant, on a connection of its own.
+// A client is one tenant, with a connection of its own to each node.
 type client struct {
 	tenant tenant
-	search shopv1.SearchClient
-	seed   uint64 // makes both phases send at the same moments
+	nodes  []shopv1.SearchClient // called in turn
+	seed   uint64                // makes both phases send at the same moments
 }
 
 func dial(addr net.Addr, opts []grpc.DialOption) (*grpc.ClientConn, error) {
@@ -50,7 +50,7 @@ func (c client) send(ctx context.Context, duration time.Duration, board *scorebo
 		calls.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			_, err := c.search.Query(ctx, &shopv1.QueryRequest{})
+			_, err := c.nodes[int(i)%len(c.nodes)].Query(ctx, &shopv1.QueryRequest{})
 			board.record(c.tenant.name, time.Since(due), err)
 		})
 	}

@@ -6,6 +6,12 @@
 // It starts a gRPC server with a finite capacity on loopback. One tenant sends
 // ten times its budget while three stay within theirs: first without the
 // limiter, then with it. The run takes about 15 seconds.
+//
+// With -nodes, several servers share that capacity. Each gives a tenant a whole
+// budget, unless they count together in Redis:
+//
+//	go run ./examples/noisy -nodes 4
+//	go run ./examples/noisy -nodes 4 -redis localhost:6379
 package main
 
 import (
@@ -16,12 +22,13 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 )
 
 func main() {
 	s := newScenario()
 	flag.DurationVar(&s.duration, "duration", s.duration, "how long the tenants send in each of the two phases")
+	flag.IntVar(&s.nodes, "nodes", s.nodes, fmt.Sprintf("how many servers share the load, from 1 to %d", maxNodes))
+	s.redis.Register(flag.CommandLine)
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "unexpected argument %q\n", flag.Arg(0))
@@ -38,10 +45,20 @@ func main() {
 }
 
 func run(ctx context.Context, s scenario, out io.Writer) error {
-	if s.duration < time.Second {
-		return fmt.Errorf("-duration must be at least the budget's window of 1s, not %v", s.duration)
+	if err := s.validate(); err != nil {
+		return err
 	}
-	printScenario(out, s)
+	redisClient, err := s.redis.Client()
+	if err != nil {
+		return err
+	}
+	if redisClient != nil {
+		defer redisClient.Close()
+		if err := reach(ctx, redisClient); err != nil {
+			return err
+		}
+	}
+	printScenario(out, s, s.redis.Describe(redisClient))
 
 	fmt.Fprintln(out, "\nWithout the limiter")
 	without, err := s.play(ctx, out)
@@ -50,7 +67,7 @@ func run(ctx context.Context, s scenario, out io.Writer) error {
 	}
 
 	fmt.Fprintln(out, "\nWith the limiter")
-	with, err := s.playLimited(ctx, out)
+	with, err := s.playLimited(ctx, out, redisClient)
 	if err != nil {
 		return err
 	}

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,16 +25,26 @@ func inMemory() scenario {
 	s := newScenario()
 	s.duration = seconds * time.Second
 
-	var listener *bufconn.Listener
+	var listeners sync.Map // by address
 	s.listen = func(context.Context) (net.Listener, error) {
-		listener = bufconn.Listen(1 << 20)
-		return listener, nil
+		l := namedListener{bufconn.Listen(1 << 20), rand.Text()}
+		listeners.Store(l.name, l)
+		return l, nil
 	}
-	s.dialOptions = []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		return listener.DialContext(ctx)
+	s.dialOptions = []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
+		l, _ := listeners.Load(addr)
+		return l.(namedListener).DialContext(ctx)
 	})}
 	return s
 }
+
+// A namedListener has an address of its own, which a bufconn.Listener lacks.
+type namedListener struct {
+	*bufconn.Listener
+	name string
+}
+
+func (l namedListener) Addr() net.Addr { return &net.UnixAddr{Name: l.name} }
 
 func TestWithoutTheLimiterEveryoneSuffers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -53,7 +65,7 @@ func TestWithoutTheLimiterEveryoneSuffers(t *testing.T) {
 func TestWithTheLimiterOnlyTheNoisyTenantIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := inMemory()
-		got, err := s.playLimited(t.Context(), io.Discard)
+		got, err := s.playLimited(t.Context(), io.Discard, nil)
 		require.NoError(t, err)
 
 		for _, tenant := range s.tenants {
@@ -83,7 +95,7 @@ func TestReport(t *testing.T) {
 func TestOverLoopback(t *testing.T) {
 	s := newScenario()
 	s.duration = time.Second // too short for a quiet tenant to reach its budget, however the machine stalls
-	got, err := s.playLimited(t.Context(), io.Discard)
+	got, err := s.playLimited(t.Context(), io.Discard, nil)
 	require.NoError(t, err)
 
 	for _, tenant := range s.tenants {
@@ -105,10 +117,20 @@ func TestAnInterruptedRunReportsNothing(t *testing.T) {
 	})
 }
 
-func TestAShortDurationIsAnError(t *testing.T) {
-	s := newScenario()
-	s.duration = 0
-	assert.ErrorContains(t, run(t.Context(), s, io.Discard), "-duration")
+func TestBadFlags(t *testing.T) {
+	for want, spoil := range map[string]func(*scenario){
+		"-duration must be at least":          func(s *scenario) { s.duration = 0 },
+		"-nodes must be from 1 to 64, not 0":  func(s *scenario) { s.nodes = 0 },
+		"-nodes must be from 1 to 64, not 65": func(s *scenario) { s.nodes = 65 },
+		"-leases needs -redis":                func(s *scenario) { s.redis.Leases = true },
+		"-redis must be host:port":            func(s *scenario) { s.redis.Addr = "nonsense" },
+	} {
+		s := newScenario()
+		spoil(&s)
+		var out strings.Builder
+		assert.ErrorContains(t, run(t.Context(), s, &out), want)
+		assert.Empty(t, out.String(), want)
+	}
 }
 
 func TestPercentile(t *testing.T) {

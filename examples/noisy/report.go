@@ -7,11 +7,17 @@ import (
 	"time"
 )
 
-func printScenario(out io.Writer, s scenario) {
-	c := s.capacity
-	fmt.Fprintf(out, "The server can do %.0f calls/s: %d workers, %v a call, a queue of %d.\n",
-		c.perSecond(), c.workers, c.serviceTime, c.queue)
-	fmt.Fprintf(out, "Each tenant's budget is %d calls/s.\n", s.budget)
+func printScenario(out io.Writer, s scenario, store string) {
+	c, servers := s.capacity, "The server"
+	if s.nodes > 1 {
+		servers = fmt.Sprintf("The %d nodes share a backend that", s.nodes)
+	}
+	fmt.Fprintf(out, "%s can do %.0f calls/s: %d workers, %v a call, a queue of %d.\n",
+		servers, c.perSecond(), c.workers, c.serviceTime, c.queue)
+	fmt.Fprintf(out, "Each tenant's budget is %d calls/s, counted in %s.\n", s.budget, store)
+	if s.redis.Leases {
+		fmt.Fprintln(out, "This budget is too small to lease, so expect the same figures as without -leases.")
+	}
 	for _, t := range s.tenants {
 		fmt.Fprintf(out, "  %-8s sends %3d/s, %.1fx its budget\n", t.name, t.rate, float64(t.rate)/float64(s.budget))
 	}
@@ -45,6 +51,25 @@ func printComparison(out io.Writer, s scenario, without, with results) {
 	}
 	fmt.Fprintf(out, "The quiet tenants went from %s served to %s, and from a p99 of %s to %s.\n",
 		share(before), share(after), latency(before, 99), latency(after, 99))
+	if s.nodes > 1 {
+		printBudgetsServed(out, s, with)
+	}
+}
+
+// printBudgetsServed says whether the nodes acted as one.
+func printBudgetsServed(out io.Writer, s scenario, with results) {
+	oneBudget := float64(s.budget) * s.duration.Seconds()
+	for _, t := range s.tenants {
+		if !s.isQuiet(t) {
+			fmt.Fprintf(out, "With the limiter, %s was served %.1fx its budget.\n", t.name, float64(with[t.name].served())/oneBudget)
+		}
+	}
+	if s.redis.Addr != "" {
+		fmt.Fprintf(out, "The %d nodes count together in Redis, so they share one budget.\n", s.nodes)
+		return
+	}
+	fmt.Fprintf(out, "Each of the %d nodes counts in its own memory, so each allows a whole budget.\n", s.nodes)
+	fmt.Fprintln(out, "Add -redis host:port to make them share one.")
 }
 
 func printTable(out io.Writer, title string, tenants []tenant, byTenant results) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -9,17 +10,18 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/examples/internal/redisflag"
 	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
-	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-// A scenario is a server and the load on it.
+// A scenario is some servers and the load on them.
 type scenario struct {
 	capacity capacity
 	budget   int // calls a second, for each tenant
 	tenants  []tenant
 	duration time.Duration // of one phase
+	nodes    int
+	redis    redisflag.Flags
 
 	listen      func(context.Context) (net.Listener, error)
 	dialOptions []grpc.DialOption
@@ -42,6 +44,7 @@ func newScenario() scenario {
 		budget:   budget,
 		tenants:  []tenant{{"noisy", 10 * budget}, {"acme", 25}, {"globex", 20}, {"initech", 15}},
 		duration: 7 * time.Second,
+		nodes:    1,
 		listen: func(ctx context.Context) (net.Listener, error) {
 			return new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		},
@@ -50,38 +53,48 @@ func newScenario() scenario {
 
 func (s scenario) isQuiet(t tenant) bool { return t.rate <= s.budget }
 
-// playLimited is play with a limiter in front of the handler.
-func (s scenario) playLimited(ctx context.Context, progress io.Writer) (results, error) {
-	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerSecond(int64(s.budget))}})
-	if err != nil {
-		return nil, err
+const maxNodes = 64
+
+func (s scenario) validate() error {
+	switch {
+	case s.duration < time.Second:
+		return fmt.Errorf("-duration must be at least the budget's window of 1s, not %v", s.duration)
+	case s.nodes < 1 || s.nodes > maxNodes:
+		return fmt.Errorf("-nodes must be from 1 to %d, not %d", maxNodes, s.nodes)
 	}
-	limiter, err := tenantlimit.New(policies)
-	if err != nil {
-		return nil, err
-	}
-	defer limiter.Close()
-	return s.play(ctx, progress, limiter.UnaryServerInterceptor())
+	return nil
 }
 
-// play sends the tenants' load to a new server, and waits for every reply.
-func (s scenario) play(ctx context.Context, progress io.Writer, interceptors ...grpc.UnaryServerInterceptor) (results, error) {
-	listener, err := s.listen(ctx)
-	if err != nil {
-		return nil, err
-	}
-	server := newServer(s.capacity, s.tenants, interceptors...)
-	go func() { _ = server.Serve(listener) }() // a failure shows as failed calls
-	defer server.Stop()
-
+// play sends the tenants' load to new servers, and waits for every reply. It
+// takes a limiter for each node, or none.
+func (s scenario) play(ctx context.Context, progress io.Writer, limiters ...grpc.UnaryServerInterceptor) (results, error) {
 	clients := make([]client, len(s.tenants))
 	for i, t := range s.tenants {
-		conn, err := dial(listener.Addr(), s.dialOptions)
+		clients[i] = client{tenant: t, seed: uint64(i)}
+	}
+
+	backend := newSearch(s.capacity)
+	for node := range s.nodes {
+		listener, err := s.listen(ctx)
 		if err != nil {
 			return nil, err
 		}
-		defer conn.Close()
-		clients[i] = client{tenant: t, search: shopv1.NewSearchClient(conn), seed: uint64(i)}
+		var interceptors []grpc.UnaryServerInterceptor
+		if len(limiters) > 0 {
+			interceptors = append(interceptors, limiters[node])
+		}
+		server := newServer(backend, s.tenants, interceptors...)
+		go func() { _ = server.Serve(listener) }() // a failure shows as failed calls
+		defer server.Stop()
+
+		for i := range clients {
+			conn, err := dial(listener.Addr(), s.dialOptions)
+			if err != nil {
+				return nil, err
+			}
+			defer conn.Close()
+			clients[i].nodes = append(clients[i].nodes, shopv1.NewSearchClient(conn))
+		}
 	}
 
 	board := newScoreboard()

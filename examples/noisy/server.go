@@ -13,9 +13,8 @@ import (
 	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
 )
 
-// A capacity is how much work a server can do. It stands for something like a
-// pool of database connections. Workers sleep, so the machine's speed hardly
-// matters.
+// A capacity is how much work the nodes can do between them. It stands for
+// something like a database. Workers sleep, so the machine's speed hardly matters.
 type capacity struct {
 	workers     int
 	serviceTime time.Duration
@@ -25,16 +24,12 @@ type capacity struct {
 func (c capacity) perSecond() float64 { return float64(c.workers) / c.serviceTime.Seconds() }
 
 // newServer runs the interceptors after authentication.
-func newServer(c capacity, tenants []tenant, interceptors ...grpc.UnaryServerInterceptor) *grpc.Server {
+func newServer(backend *search, tenants []tenant, interceptors ...grpc.UnaryServerInterceptor) *grpc.Server {
 	s := grpc.NewServer(
 		grpc.ChainUnaryInterceptor(auth.UnaryServerInterceptor(authenticator(tenants))),
 		grpc.ChainUnaryInterceptor(interceptors...),
 	)
-	shopv1.RegisterSearchServer(s, &search{
-		serviceTime: c.serviceTime,
-		accepted:    make(chan struct{}, c.workers+c.queue),
-		working:     make(chan struct{}, c.workers),
-	})
+	shopv1.RegisterSearchServer(s, backend)
 	return s
 }
 
@@ -59,6 +54,14 @@ type search struct {
 
 	serviceTime       time.Duration
 	accepted, working chan struct{} // semaphores
+}
+
+func newSearch(c capacity) *search {
+	return &search{
+		serviceTime: c.serviceTime,
+		accepted:    make(chan struct{}, c.workers+c.queue),
+		working:     make(chan struct{}, c.workers),
+	}
 }
 
 func (s *search) Query(ctx context.Context, _ *shopv1.QueryRequest) (*shopv1.QueryResponse, error) {

@@ -9,6 +9,7 @@ import (
 const banner = `gRPC     %[1]s
 HTTP     %[2]s
 policy   %[3]s (edit it while the server runs)
+store    %[6]s
 metrics  %[4]s
 
 # Call as acme. The X-Ratelimit headers show its budget.
@@ -35,9 +36,9 @@ const scrapeHint = `
 curl -s '%s/metrics' | grep '^ratelimit_decisions'
 `
 
-func printBanner(out io.Writer, grpcAddr, httpAddr net.Addr, policyPath string, m metrics) {
+func printBanner(out io.Writer, grpcAddr, httpAddr net.Addr, policyPath, store string, m metrics) {
 	url := "http://" + reachable(httpAddr)
-	text := fmt.Sprintf(banner, grpcAddr, httpAddr, policyPath, m.description, url)
+	text := fmt.Sprintf(banner, grpcAddr, httpAddr, policyPath, m.description, url, store)
 	if m.handler != nil {
 		text += fmt.Sprintf(scrapeHint, url)
 	}

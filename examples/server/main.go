@@ -5,6 +5,9 @@
 //
 // It prints its addresses and some curl commands to try. Metrics are served at
 // /metrics, or sent by OTLP if the standard OTEL_* variables ask for that.
+//
+// Usage is counted in memory. Servers given the same -redis share each budget,
+// and let calls through while Redis is down.
 package main
 
 import (
@@ -14,12 +17,15 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/tenantlimit/tenantlimit/examples/internal/redisflag"
 )
 
 type config struct {
 	grpcAddr, httpAddr string
 	policyPath         string
 	tokens             tokens
+	redis              redisflag.Flags
 }
 
 func main() {
@@ -27,6 +33,7 @@ func main() {
 	flag.StringVar(&c.grpcAddr, "grpc", "127.0.0.1:50051", "`address` for gRPC; port 0 picks a free one")
 	flag.StringVar(&c.httpAddr, "http", "127.0.0.1:8080", "`address` for the gateway and /metrics; port 0 picks a free one")
 	flag.StringVar(&c.policyPath, "policy", defaultPolicyPath(), "policy `file`, reloaded when it changes")
+	c.redis.Register(flag.CommandLine)
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "unexpected argument %q\n", flag.Arg(0))

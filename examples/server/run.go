@@ -28,7 +28,25 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, metrics.flush(ctx)) }()
 
-	limiter, err := tenantlimit.New(policies, tenantlimit.WithMeterProvider(metrics.provider))
+	options := []tenantlimit.Option{tenantlimit.WithMeterProvider(metrics.provider)}
+
+	// The deferred calls close the limiter, then the store, then the client,
+	// which the store needs to give its leases back.
+	redisClient, err := c.redis.Client()
+	if err != nil {
+		return err
+	}
+	if redisClient != nil {
+		defer redisClient.Close()
+		store, err := c.redis.Store(redisClient)
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		options = append(options, tenantlimit.WithStore(store))
+	}
+
+	limiter, err := tenantlimit.New(policies, options...)
 	if err != nil {
 		return err
 	}
@@ -56,7 +74,7 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 		return err
 	}
 
-	printBanner(out, grpcListener.Addr(), httpListener.Addr(), c.policyPath, metrics)
+	printBanner(out, grpcListener.Addr(), httpListener.Addr(), c.policyPath, c.redis.Describe(redisClient), metrics)
 	// The gateway stops first, because its requests need the gRPC server to finish.
 	return serve(ctx,
 		httpServer(handler, httpListener),

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store/redisstore"
+)
+
+// playLimited is play with a limiter and a store on each node. They count in
+// memory if redisClient is nil.
+func (s scenario) playLimited(ctx context.Context, progress io.Writer, redisClient *redis.Client) (results, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+
+	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerSecond(int64(s.budget))}})
+	if err != nil {
+		return nil, err
+	}
+	prefix := "tenantlimit-noisy-" + rand.Text() // so that no other run spends these budgets
+
+	limiters := make([]grpc.UnaryServerInterceptor, s.nodes)
+	for node := range limiters {
+		var options []tenantlimit.Option
+		if redisClient != nil {
+			store, err := s.redis.Store(redisClient, redisstore.WithPrefix(prefix), redisstore.WithTimeout(redisTimeout))
+			if err != nil {
+				return nil, err
+			}
+			defer store.Close()
+			options = append(options, tenantlimit.WithStore(strictStore{store, abort}))
+		}
+		limiter, err := tenantlimit.New(policies, options...)
+		if err != nil {
+			return nil, err
+		}
+		defer limiter.Close()
+		limiters[node] = limiter.UnaryServerInterceptor()
+	}
+	return s.play(ctx, progress, limiters...)
+}
