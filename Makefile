@@ -2,12 +2,18 @@ MODULES := . examples bench
 BIN := $(CURDIR)/.bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: test lint generate tidy bench tools
+.PHONY: test test-valkey lint generate tidy bench tools
 
 # Each module is tested with its own go.mod, as a user would build it.
+test: export TENANTLIMIT_NO_SKIP = 1
 test:
+	@.ci/install redis-server curl
 	@set -e; for m in $(MODULES); do (cd $$m && GOWORK=off go test -race ./...); done
 	go test ./store # for its tests of size, which leave the race detector off
+
+test-valkey: export TENANTLIMIT_NO_SKIP = 1
+test-valkey:
+	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore
 
 lint:
 	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && golangci-lint run ./...); done

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -92,9 +92,10 @@ func (b *backend) do(ctx context.Context, op operation, group string, counters [
 	if b.memory != nil && op == take {
 		err = b.takeFromMemory(ctx, group, counters, results)
 	} else {
-		r := &request{op: op, group: group, counters: slices.Clone(counters), results: make([]store.Result, len(counters))}
+		r := newRequest(op, group, counters)
 		if err = b.send(ctx, r); err == nil || errors.Is(err, store.ErrDegraded) {
 			copy(results, r.results)
+			r.recycle()
 		}
 	}
 	if err != nil && ctx.Err() == nil {
@@ -121,6 +122,21 @@ type request struct {
 	group    string
 	counters []store.Counter
 	results  []store.Result
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+func newRequest(op operation, group string, counters []store.Counter) *request {
+	r := requests.Get().(*request)
+	r.op, r.group, r.counters = op, group, append(r.counters[:0], counters...)
+	r.results = append(r.results[:0], make([]store.Result, len(counters))...)
+	return r
+}
+
+// recycle is for a request that the store has finished with.
+func (r *request) recycle() {
+	r.group = ""
+	requests.Put(r)
 }
 
 func (b *backend) send(ctx context.Context, r *request) error {

@@ -82,16 +82,17 @@ func (s *Store) probe(key string) (took time.Duration, err error) {
 		keys:     []string{key[:strings.IndexByte(key, '}')+1] + ":probe"},
 		counters: []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Cost: 1, Algorithm: store.Fixed}},
 	}}
-	start := time.Now()
-	_, err = r.decode(s.exec([]*request{r})[0].Cmd)
-	switch {
-	case s.cluster == nil:
-	case err == nil:
+	if s.cluster != nil {
+		if _, err := s.cluster.MasterForKey(s.closed, key); err != nil { // which loads the layout
+			return 0, wrap(err)
+		}
 		s.mapped.Store(true)
-	default:
-		s.cluster.ReloadState(s.closed) // in the background; the slot may have a new primary
 	}
-	if err != nil {
+	start := time.Now()
+	if _, err := r.decode(s.exec([]*request{r})[0].Cmd); err != nil {
+		if s.cluster != nil {
+			s.cluster.ReloadState(s.closed) // in the background; the slot may have a new primary
+		}
 		return 0, wrap(err)
 	}
 	return time.Since(start), nil

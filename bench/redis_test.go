@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-redis/redis_rate/v10"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"github.com/ulule/limiter/v3"
+	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/redistest"
+	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/store/redisstore"
+)
+
+func newRedisStore(b *testing.B, client *redis.Client, opts ...redisstore.Option) *redisstore.Store {
+	s, err := redisstore.New(client, opts...)
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, s.Close()) })
+	return s
+}
+
+func onRedis(opts ...redisstore.Option) func(*testing.B, *redis.Client) allow {
+	return func(b *testing.B, client *redis.Client) allow {
+		// A stall of the machine should slow this down as it does the peers, not fail it.
+		s := newRedisStore(b, client, append(opts, redisstore.WithTimeout(5*time.Second))...)
+		counters := []store.Counter{{Name: "main", Limit: roomy, Window: time.Minute, Cost: 1}}
+		return func(key string) bool {
+			var results [1]store.Result
+			return s.Take(ctx, key, counters, results[:]) == nil && results[0].Allowed
+		}
+	}
+}
+
+var redisContenders = []struct {
+	name string
+	make func(*testing.B, *redis.Client) allow
+}{
+	{"tenantlimit", onRedis()},
+	{"tenantlimit-leases", onRedis(redisstore.WithLeases())},
+	{"redis_rate", func(_ *testing.B, client *redis.Client) allow {
+		// At a higher rate, its state expires at once and it has nothing to write.
+		l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: roomy / 1000, Burst: roomy, Period: time.Minute}
+		return func(key string) bool {
+			r, err := l.Allow(ctx, key, limit)
+			return err == nil && r.Allowed > 0
+		}
+	}},
+	{"ulule", func(b *testing.B, client *redis.Client) allow {
+		s, err := ululeredis.NewStore(client)
+		require.NoError(b, err)
+		l := limiter.New(s, limiter.Rate{Limit: roomy, Period: time.Minute})
+		return func(key string) bool {
+			c, err := l.Get(ctx, key)
+			return err == nil && !c.Reached
+		}
+	}},
+}
+
+// fromCallers shares b.N calls among so many goroutines.
+func fromCallers(b *testing.B, callers int, call func(i int)) {
+	var running sync.WaitGroup
+	b.ResetTimer()
+	for caller := range callers {
+		running.Go(func() {
+			for i := range (b.N + callers - 1 - caller) / callers {
+				call(i + 37*caller)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func BenchmarkRedis(b *testing.B) {
+	server := redistest.Start(b)
+	for _, c := range []struct{ callers, keys int }{{64, 100}, {64, 1}, {1, 100}} {
+		for _, l := range redisContenders {
+			b.Run(fmt.Sprintf("case=%d-callers-%d-keys/limiter=%s", c.callers, c.keys, l.name), func(b *testing.B) {
+				server.Do("flushall")
+				client := redistest.Closing(b, redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: c.callers + 2}))
+				keys, decide := names(c.keys), l.make(b, client)
+				call := func(i int) {
+					if !decide(keys[i%len(keys)]) {
+						b.Error("a call was not admitted")
+					}
+				}
+				fromCallers(b, c.callers, call)
+			})
+		}
+	}
+}
+
+// BenchmarkFrozenRedis freezes Redis under 64 callers, and reports the longest
+// that Admit takes. The client has go-redis's defaults.
+func BenchmarkFrozenRedis(b *testing.B) {
+	server := redistest.Start(b)
+	l := newLimiter(b, oneBudget, tenantlimit.WithStore(newRedisStore(b, server.Client())))
+	var slowest atomic.Int64
+	for b.Loop() {
+		redistest.Await(b, "Redis answers", func() bool { return admit(l)("tenant") })
+		server.Freeze()
+		var callers sync.WaitGroup
+		for _, tenant := range names(64) {
+			callers.Go(func() {
+				for range 20 {
+					start := time.Now()
+					if d, _, _ := l.Admit(ctx, tenantlimit.Call{Tenant: tenant}); d.Outcome != tenantlimit.OutcomeFailedOpen {
+						b.Error("a call did not fail open")
+					}
+					took := int64(time.Since(start))
+					for old := slowest.Load(); took > old && !slowest.CompareAndSwap(old, took); {
+						old = slowest.Load()
+					}
+				}
+			})
+		}
+		callers.Wait()
+		server.Thaw()
+	}
+	b.ReportMetric(time.Duration(slowest.Load()).Seconds()*1e3, "slowest-call-ms")
+}
