@@ -96,9 +96,9 @@ func BenchmarkRedis(b *testing.B) {
 	}
 }
 
-// BenchmarkFrozenRedis freezes Redis under 64 callers, and reports the longest
+// BenchmarkFrozen freezes Redis under 64 callers, and reports the longest
 // that Admit takes. The client has go-redis's defaults.
-func BenchmarkFrozenRedis(b *testing.B) {
+func BenchmarkFrozen(b *testing.B) {
 	server := redistest.Start(b)
 	l := newLimiter(b, oneBudget, tenantlimit.WithStore(newRedisStore(b, server.Client())))
 	var slowest atomic.Int64

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -51,7 +52,7 @@ type count struct {
 	charged                int // calls, leased ones included; fewer for a shadow counter that is full
 	remaining              int64
 	retryAfter, resetAfter time.Duration
-	born, stamp            uint64 // say where the charge is, for giving it back
+	born, stamp            int64 // say where the charge is, for giving it back
 }
 
 // A script is Lua, and the digest by which Redis caches it.
@@ -85,8 +86,18 @@ func (r *request) command(ctx context.Context, s script, cached bool) once {
 	return once{redis.NewCmd(ctx, args...)}
 }
 
-// Numbers go packed and little-endian, which costs Redis less than parsing them.
+// Numbers go packed, and large ones as Lua's own doubles, which costs Redis
+// less than parsing them.
 var wire = binary.LittleEndian
+
+func appendDoubles(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = wire.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+func double(b []byte) int64 { return int64(math.Float64frombits(wire.Uint64(b))) }
 
 func (r *request) encode() []byte {
 	b := append(make([]byte, 0, 17+42*len(r.shape.counters)), byte(r.op))
@@ -94,9 +105,6 @@ func (r *request) encode() []byte {
 		b = wire.AppendUint32(b, uint32(n))
 	}
 	for i, c := range r.shape.counters {
-		for _, n := range [...]int64{c.Limit, micros(c.Window), c.Cost} {
-			b = wire.AppendUint64(b, uint64(n))
-		}
 		var shadow byte
 		if c.Shadow {
 			shadow = 1
@@ -105,7 +113,8 @@ func (r *request) encode() []byte {
 		if r.unused > 0 && r.from.counts[i].charged > 0 {
 			leased = r.from.counts[i]
 		}
-		b = wire.AppendUint64(wire.AppendUint64(append(b, byte(c.Algorithm), shadow), leased.born), leased.stamp)
+		b = append(appendDoubles(b, c.Limit, micros(c.Window), c.Cost), byte(c.Algorithm), shadow)
+		b = appendDoubles(b, leased.born, leased.stamp)
 	}
 	return b
 }
@@ -130,11 +139,11 @@ func (r *request) decode(cmd *redis.Cmd) (reply, error) {
 		b := b[headerSize+i*countSize:]
 		counts[i] = count{
 			charged:    int(wire.Uint32(b)),
-			remaining:  int64(wire.Uint64(b[4:])),
-			retryAfter: time.Duration(wire.Uint64(b[12:])) * time.Microsecond,
-			resetAfter: time.Duration(wire.Uint64(b[20:])) * time.Microsecond,
-			born:       wire.Uint64(b[28:]),
-			stamp:      wire.Uint64(b[36:]),
+			remaining:  max(double(b[4:]), 0),
+			retryAfter: time.Duration(double(b[12:])) * time.Microsecond,
+			resetAfter: time.Duration(double(b[20:])) * time.Microsecond,
+			born:       double(b[28:]),
+			stamp:      double(b[36:]),
 		}
 	}
 	return reply{admitted: int(wire.Uint32(b)), extra: int64(wire.Uint32(b[4:])), counts: counts}, nil

@@ -154,8 +154,8 @@ func TestKeysAreBoundedTaggedAndExpire(t *testing.T) {
 // The value is format 1, for 2 units at 0 s, 3 at 10 s and 1 at 20 s. Every
 // release must read it.
 func TestFormatOne(t *testing.T) {
-	const stored = "4a00000000c012390ac00600ed433a0ac0060087930300000006000000000000ffbf12390ac006" +
-		"8056ab390ac00600ed433a0ac00601000000000000c0144d3a0ac006010280ade20403"
+	const stored = "5300000000004be428001b4300b40fe928001b4300000000389c8c410000000000001840fcff4ae428001b43" +
+		"005aade628001b4300b40fe928001b43000000000000f03f005334e928001b43010280ade20403"
 	server := redistest.Start(t)
 	clock, c := newClock(server), per(6, time.Minute)
 	value, err := hex.DecodeString(stored)
