@@ -40,6 +40,9 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 		release, err = l.decideInFlight(ctx, c.Tenant, profile, counters, &d)
 	}
 	l.tally.count(c.Tenant, profile, &d)
+	if list := l.observers.list.Load(); list != nil && d.Outcome != 0 {
+		l.notify(*list, &c, &d)
+	}
 	return d, release, err
 }
 

@@ -12,17 +12,19 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/internal/quiet"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A Limiter decides calls by a policy. It is safe for concurrent use.
 type Limiter struct {
-	options  options
-	policies *policy.Set
-	table    *atomic.Pointer[live.Table]
-	backend  backend
-	tally    *tally
-	gates    *gates
-	close    func() error
+	options   options
+	policies  *policy.Set
+	table     *atomic.Pointer[live.Table]
+	backend   backend
+	tally     *tally
+	gates     *gates
+	observers observers
+	close     func() error
 
 	panics, unknownPlans quiet.Log
 	paced                atomic.Int64
@@ -64,3 +66,7 @@ func (l *Limiter) Close() error { return l.close() }
 
 // Policies returns the Set that the Limiter follows.
 func (l *Limiter) Policies() *policy.Set { return l.policies }
+
+// StoreStatus returns the store's account of itself. For ten seconds after a
+// fault, Err is set even if the store has recovered.
+func (l *Limiter) StoreStatus() store.Status { return l.backend.status() }

@@ -49,6 +49,7 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 		keys         = m.gauge("ratelimit.store.keys", "{key}", "Keys that the store holds in this process.")
 		storeHealthy = m.gauge("ratelimit.store.healthy", "", "1 if the store is working, else 0.")
 		healthy      = m.gauge("ratelimit.policy.healthy", "", "1 if the latest policy reload succeeded, else 0.")
+		overrides    = m.gauge("ratelimit.policy.overrides", "{override}", "Overrides in force.")
 		lastSuccess  = m.gauge("ratelimit.policy.last_success", "s", "When the policy in force was loaded, in Unix time.")
 	)
 	if m.err != nil {
@@ -59,10 +60,11 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 		o.ObserveInt64(keys, int64(status.Keys))
 		o.ObserveInt64(storeHealthy, oneIfNil(status.Err))
 		o.ObserveInt64(healthy, oneIfNil(health.Err))
+		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)))
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix())
 		l.observeBudgets(ctx, o, limit, remaining)
 		return nil
-	}, limit, remaining, keys, storeHealthy, healthy, lastSuccess)
+	}, limit, remaining, keys, storeHealthy, healthy, overrides, lastSuccess)
 	if err != nil {
 		return nil, err
 	}

@@ -10,15 +10,18 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/quiet"
 )
 
-// A Set holds the policy in force. It is safe for concurrent use, and a change
-// never holds up a call. Make one with [NewSet].
+// A Set holds the policy and the overrides in force. It is safe for concurrent
+// use, and a change never holds up a call. Make one with [NewSet].
 type Set struct {
 	cell //nolint:unused // live.Of reaches it
 
 	logger *slog.Logger
 	health atomic.Pointer[Health]
 
-	mu sync.Mutex // orders changes
+	mu        sync.Mutex  // orders changes
+	file      *live.Table // the policy, with no overrides
+	overrides map[string]Override
+	expiry    *time.Timer
 }
 
 type cell = live.Cell //nolint:unused // embedding it by this name keeps it private
@@ -45,11 +48,11 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(Set)
+	s := &Set{file: table, overrides: map[string]Override{}}
 	for _, opt := range opts {
 		opt(s)
 	}
-	live.Of(s).Store(table)
+	s.publish()
 	s.health.Store(&Health{LastSuccess: time.Now()})
 	return s, nil
 }
@@ -65,7 +68,8 @@ func (s *Set) Replace(c Config) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	live.Of(s).Store(table)
+	s.file = table
+	s.publish()
 	h := s.Health()
 	h.Reloads, h.LastSuccess, h.Err = h.Reloads+1, time.Now(), nil
 	s.health.Store(&h)

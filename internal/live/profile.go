@@ -44,6 +44,14 @@ const (
 	sharedClasses = 256
 )
 
+// WithMain returns a profile like p, with another main budget.
+func (p *Profile) WithMain(main Budget) *Profile {
+	return &Profile{
+		Main: main, Rules: p.Rules, MaxInFlight: p.MaxInFlight, MaxInFlightSource: p.MaxInFlightSource,
+		Messages: p.Messages, RefuseMessages: p.RefuseMessages, Shadow: p.Shadow, Plan: p.Plan,
+	}
+}
+
 // Share prepares p for use by many tenants.
 func (p *Profile) Share() { p.ready.Store(new(make([]atomic.Pointer[readyCounters], sharedClasses))) }
 

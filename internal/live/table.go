@@ -10,11 +10,22 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	Methods            *Methods
+	Overrides          map[string]*Layer // by tenant; nil if there are none
 }
 
 // Profile returns what governs a tenant whose call names plan. If that plan was
 // wanted and does not exist, known is false.
 func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
+	p, known = t.beneathOverrides(tenant, plan)
+	if t.Overrides != nil {
+		if override := t.Overrides[tenant]; override != nil {
+			p = override.Over(p)
+		}
+	}
+	return p, known
+}
+
+func (t *Table) beneathOverrides(tenant, plan string) (p *Profile, known bool) {
 	if tenant == "" {
 		return t.Anonymous, true
 	}

@@ -14,7 +14,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +21,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -78,15 +78,16 @@ func WithFallback() Option { return func(o *options) { o.degrade = true } }
 // New returns a Store that uses client. It does not wait for Redis, which need
 // not be up. Close the Store before the client.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
-	o := options{prefix: "tenantlimit", timeout: 50 * time.Millisecond, script: newScript(counterLua), since: time.Since}
+	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(counterLua), since: time.Since}
 	for _, opt := range opts {
 		opt(&o)
+	}
+	if err := rediskey.CheckPrefix(o.prefix); err != nil {
+		return nil, fmt.Errorf("redisstore: %w", err)
 	}
 	switch {
 	case client == nil:
 		return nil, errors.New("redisstore: the client is nil")
-	case o.prefix == "" || len(o.prefix) > 64 || strings.ContainsAny(o.prefix, "{}"):
-		return nil, fmt.Errorf("redisstore: the prefix must be 1 to 64 bytes with no brace, not %.80q", o.prefix)
 	case o.timeout <= 0:
 		return nil, fmt.Errorf("redisstore: the timeout must be positive, not %v", o.timeout)
 	}

@@ -1,0 +1,107 @@
+package policy
+
+import (
+	"cmp"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// MaxOverrides is how many overrides can be in force at once.
+const MaxOverrides = 10_000
+
+const maxNote = 1000
+
+// An Override changes one tenant's main budget for a while. It sits above the
+// [Config], survives [Set.Replace] and leaves usage alone. It is enforced even if
+// the tenant is in shadow.
+type Override struct {
+	_ struct{}
+
+	Tenant string // "" is the anonymous budget
+
+	// Budget sets the limit, the window or both, which drops the burst and
+	// leaves other budgets in force. A limit of 0 blocks every call that is not
+	// exempt, and [Unlimited] lifts every budget.
+	Budget Budget
+
+	Reason string    // required, up to 1,000 bytes
+	By     string    // who made it, up to 1,000 bytes
+	Until  time.Time // when it ends, within 366 days
+}
+
+// Equal reports whether o and other say the same.
+func (o Override) Equal(other Override) bool {
+	o.Until, other.Until = o.Until.UTC(), other.Until.UTC()
+	return o == other
+}
+
+// Validate checks what o says, apart from whether it has ended. See
+// [FieldError], and [Set.CheckOverride] for the rest.
+func (o Override) Validate() error { return o.check().err() }
+
+func (o Override) check() (ps problems) {
+	var root *path
+	switch b := o.Budget; {
+	case b.checkFields(&ps, root) != b:
+	case b.has(hasBurst) || b.algorithm != "":
+		ps.add(root.to("limit"), "an override sets only a limit and a window, not a burst or an algorithm")
+	case b == Budget{}:
+		ps.add(root.to("limit"), "is missing: give a limit, a window or unlimited")
+	}
+	for name, note := range map[string]string{"reason": o.Reason, "by": o.By} {
+		if len(note) > maxNote || !utf8.ValidString(note) {
+			ps.add(root.to(name), "must be text of up to %d bytes", maxNote)
+		}
+	}
+	if o.Reason == "" {
+		ps.add(root.to("reason"), "is missing: say why, for whoever finds this override")
+	}
+	return ps
+}
+
+// checkAgainst adds what depends on the time and on the policy beneath.
+func (o Override) checkAgainst(base *live.Profile, now time.Time) error {
+	ps := o.check()
+	var root *path
+	if left := o.Until.Sub(now); left <= 0 || left > store.MaxWindow {
+		ps.add(root.to("until"), "must be in the future, and within 366 days")
+	}
+	switch main := mainCounter(base); {
+	case len(ps) > 0, o.Budget.IsUnlimited(), o.Budget.blocks():
+	case !o.Budget.has(hasLimit) && main.Limit == 0:
+		ps.add(root.to("limit"), "is missing, and the tenant has none to keep")
+	case !o.Budget.has(hasWindow) && main.Window == 0:
+		ps.add(root.to("window"), "is missing, and the tenant has none to keep")
+	}
+	return ps.err()
+}
+
+func mainCounter(p *live.Profile) store.Counter {
+	if n := len(p.Main.Counters); n > 0 {
+		return p.Main.Counters[n-1]
+	}
+	return store.Counter{}
+}
+
+// apply returns base with o on top. base may have changed since o was checked,
+// so that there is nothing to inherit: a limit is then for a minute, and a
+// window alone does nothing.
+func (o Override) apply(base *live.Profile) *live.Profile {
+	if o.Budget.IsUnlimited() {
+		return &live.Profile{Plan: base.Plan, Main: live.Budget{Source: live.FromOverride}}
+	}
+	c := mainCounter(base)
+	if o.Budget.has(hasLimit) {
+		c.Limit = o.Budget.limit
+	} else if c.Limit == 0 {
+		return base
+	}
+	c.Name, c.Cost, c.Shadow, c.Window = live.Main, 1, false, cmp.Or(o.Budget.window, c.Window, time.Minute)
+	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
+		c.Algorithm = store.Sliding
+	}
+	return base.WithMain(live.Budget{Counters: []store.Counter{c}, Source: live.FromOverride})
+}

@@ -1,0 +1,129 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+func override(tenant string, b policy.Budget) policy.Override {
+	return policy.Override{Tenant: tenant, Budget: b, Reason: "launch day", By: "ops", Until: time.Now().Add(10 * time.Minute)}
+}
+
+func limitOf(n int64) policy.Budget { return policy.Budget{}.WithLimit(n) }
+
+func TestAnOverrideSurvivesReloadsAndEndsOnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, acme := harness.New(t, `default: {limit: 2, window: 1h}`), tenantlimit.Call{Tenant: "acme"}
+		require.Equal(t, 2, l.Offer(9, acme))
+		require.NoError(t, l.Set.SetOverride(override("acme", limitOf(5))))
+		assert.Equal(t, 3, l.Offer(9, acme), "usage is left alone")
+		assert.Equal(t, 2, l.Offer(9, tenantlimit.Call{Tenant: "globex"}))
+		assert.Equal(t, map[string]int64{"": 1}, l.Metric("ratelimit.policy.overrides"))
+
+		l.Replace(`default: {limit: 3, window: 2h}`)
+		time.Sleep(10*time.Minute - 1)
+		assert.Equal(t, []string{"main 5/2h"}, budgets(t, l, acme))
+		time.Sleep(1)
+		synctest.Wait()
+		assert.Equal(t, []string{"main 3/2h"}, budgets(t, l, acme))
+		assert.Empty(t, l.Set.Overrides())
+
+		assert.Len(t, l.Log.Lines(`override set" tenant=acme budget="5 per inherited window"`), 1)
+		assert.Len(t, l.Log.Lines(`by=ops reason="launch day"`), 1)
+		assert.Len(t, l.Log.Lines(`override ended" tenant=acme set_by=ops`), 1)
+	})
+}
+
+const overridable = `
+default:
+  limit: 4
+  window: 1h
+  burst: 2
+  rules: [{name: own, methods: /a.B/Own, limit: 3, window: 1h, standalone: true}]
+plans: {pro: {limit: 8, window: 1d}}
+tenants:
+  trial: {shadow: true}
+  exact: {algorithm: exact}
+  free: {unlimited: true}
+  spammer: {limit: 0}`
+
+func TestWhatAnOverrideChanges(t *testing.T) {
+	for _, c := range []struct {
+		tenant, plan string
+		budget       policy.Budget
+		main, own    int // of 20 calls
+	}{
+		{"acme", "", limitOf(6), 6, 3},
+		{"acme", "", policy.Budget{}.WithWindow(time.Minute), 4, 3},
+		{"acme", "pro", policy.Budget{}.WithWindow(time.Minute), 8, 3},
+		{"acme", "", limitOf(0), 0, 0},
+		{"acme", "", policy.Unlimited(), 20, 20},
+		{"", "", limitOf(1), 1, 3},
+		{"trial", "", limitOf(1), 1, 20},
+		{"exact", "", limitOf(50_000), 20, 3},
+		{"free", "", policy.PerHour(7), 7, 0},
+		{"spammer", "", limitOf(7), 7, 3},
+	} {
+		l := harness.New(t, overridable)
+		require.NoError(t, l.Set.SetOverride(override(c.tenant, c.budget)))
+		assert.Equal(t, c.main, l.Offer(20, tenantlimit.Call{Tenant: c.tenant, Plan: c.plan}), "%+v", c)
+		assert.Equal(t, c.own, l.Offer(20, tenantlimit.Call{Tenant: c.tenant, Plan: c.plan, Method: "/a.B/Own"}), "%+v", c)
+	}
+}
+
+func TestAMistakenOverrideChangesNothing(t *testing.T) {
+	l := harness.New(t, overridable)
+	for want, edit := range map[string]func(*policy.Override){
+		"limit: is missing: give":            func(o *policy.Override) { o.Budget = policy.Budget{} },
+		"limit: -1 is out of range":          func(o *policy.Override) { o.Budget = limitOf(-1) },
+		"not a burst":                        func(o *policy.Override) { o.Budget = o.Budget.WithBurst(1) },
+		"reason: is missing":                 func(o *policy.Override) { o.Reason = "" },
+		"reason: must be text":               func(o *policy.Override) { o.Reason = strings.Repeat("x", 1001) },
+		"by: must be text":                   func(o *policy.Override) { o.By = "\xff" },
+		"until: must be in the future":       func(o *policy.Override) { o.Until = time.Time{} },
+		"within 366 days":                    func(o *policy.Override) { o.Until = time.Now().AddDate(2, 0, 0) },
+		"window: is missing, and the tenant": func(o *policy.Override) { o.Tenant = "free" },
+		"limit: is missing, and the tenant":  func(o *policy.Override) { o.Tenant, o.Budget = "free", policy.Budget{}.WithWindow(time.Hour) },
+	} {
+		o := override("acme", limitOf(5))
+		edit(&o)
+		require.ErrorContains(t, l.Set.SetOverride(o), want)
+	}
+	assert.Empty(t, l.Set.Overrides())
+}
+
+func TestClearAndReplaceOverrides(t *testing.T) {
+	l := harness.New(t, overridable)
+	a, b, ended := override("a", limitOf(1)), override("b", limitOf(1)), override("c", limitOf(1))
+	ended.Until = time.Now().Add(-time.Second)
+	for range 2 {
+		require.NoError(t, l.Set.ReplaceOverrides([]policy.Override{b, a, ended}))
+	}
+	assert.Len(t, l.Log.Lines("override"), 2, "only changes are logged")
+	require.Error(t, l.Set.ReplaceOverrides([]policy.Override{{Tenant: "d"}}))
+
+	assert.True(t, l.Set.ClearOverride("a", "night shift"))
+	assert.False(t, l.Set.ClearOverride("a", "night shift"))
+	assert.Len(t, l.Log.Lines(`override cleared" tenant=a by="night shift"`), 1)
+	require.Len(t, l.Set.Overrides(), 1)
+	assert.True(t, b.Equal(l.Set.Overrides()[0]))
+
+	var many []policy.Override
+	for i := range policy.MaxOverrides {
+		many = append(many, override(fmt.Sprint(i), limitOf(1)))
+	}
+	require.NoError(t, l.Set.ReplaceOverrides(many))
+	require.ErrorContains(t, l.Set.SetOverride(a), "10,000 overrides already")
+	require.NoError(t, l.Set.ReplaceOverrides(nil))
+	assert.Empty(t, l.Set.Overrides())
+}

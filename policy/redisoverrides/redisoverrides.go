@@ -1,0 +1,209 @@
+// Package redisoverrides shares a [policy.Set]'s overrides among a fleet, through
+// Redis or Valkey.
+//
+// Redis holds the truth, and each node copies it twice a second. While Redis is
+// away a node keeps what it has, and still ends each override on time by its own
+// clock. If Redis loses its data, the overrides end.
+package redisoverrides
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/rediskey"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+const (
+	pollInterval = 500 * time.Millisecond
+	// patience bounds a request, and New's wait for the first copy.
+	patience = time.Second
+)
+
+//go:embed write.lua
+var writeLua string
+
+var write = redis.NewScript(writeLua)
+
+// A Store keeps a Set's overrides the same as those in Redis. Change them only
+// through the Store: it undoes what is set on the Set directly.
+type Store struct {
+	options
+	client   redis.UniversalClient
+	key      string
+	policies *policy.Set
+
+	// turn is held from asking Redis until the Set has the answer, so that an
+	// old copy cannot undo a newer change.
+	turn       chan struct{}
+	revision   *string // of the latest copy; nil if there is none
+	unreadable error   // what that copy had to leave out
+
+	err    atomic.Pointer[error]
+	faults quiet.Log
+	stop   context.CancelFunc
+	poller sync.WaitGroup
+}
+
+// An Option configures [New].
+type Option func(*options)
+
+type options struct {
+	prefix string
+	logger *slog.Logger
+}
+
+// WithPrefix sets how the key starts: up to 64 bytes, with no brace. The default
+// is "tenantlimit".
+func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = prefix } }
+
+// WithLogger sets where faults are logged. The default is [slog.Default].
+// Changes go to the Set's logger.
+func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
+
+// New starts copying overrides to policies. It waits up to a second for the first
+// copy, so that a node starts with them, but Redis need not be up. Close the
+// Store before the client.
+func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*Store, error) {
+	o := options{prefix: rediskey.DefaultPrefix}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if client == nil || policies == nil {
+		return nil, errors.New("redisoverrides: the client or the policy set is nil")
+	}
+	if err := rediskey.CheckPrefix(o.prefix); err != nil {
+		return nil, fmt.Errorf("redisoverrides: %w", err)
+	}
+	if single, ok := client.(*redis.Client); ok { // which by default ignores a context's deadline
+		client = single.WithTimeout(patience)
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies, turn: make(chan struct{}, 1), stop: stop}
+	s.err.Store(new(errors.New("redisoverrides: Redis has not answered yet")))
+	tried := make(chan struct{})
+	s.poller.Go(func() { s.poll(ctx, sync.OnceFunc(func() { close(tried) })) })
+	select {
+	case <-tried:
+	case <-time.After(patience):
+	}
+	return s, nil
+}
+
+// Close stops copying and waits for that. The overrides in force run to their
+// ends. It may be called more than once, and returns nil.
+func (s *Store) Close() error {
+	s.stop()
+	s.poller.Wait()
+	return nil
+}
+
+// Err reports why this node's copy may be out of date, or nil.
+func (s *Store) Err() error { return *s.err.Load() }
+
+// SetOverride puts o in force on this node at once, and on the others within a
+// second. A mistake in o is a [policy.FieldError], and changes nothing. After any
+// other error, Redis may or may not have it.
+func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
+	o.Until = o.Until.Truncate(time.Millisecond) // as it is stored
+	if err := s.policies.CheckOverride(o); err != nil {
+		return err
+	}
+	return s.inTurn(ctx, func(ctx context.Context) error {
+		if _, err := s.write(ctx, o.Tenant, encode(o)); err != nil {
+			return err
+		}
+		return s.policies.SetOverride(o)
+	})
+}
+
+// ClearOverride ends a tenant's override everywhere, and reports whether it had one.
+func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found bool, err error) {
+	err = s.inTurn(ctx, func(ctx context.Context) error {
+		// With an up-to-date copy, the Set has the override to log as cleared.
+		if err := s.copy(ctx); err != nil {
+			return err
+		}
+		if found, err = s.write(ctx, tenant, nil); err != nil {
+			return err
+		}
+		found = s.policies.ClearOverride(tenant, by) || found
+		return nil
+	})
+	return found, err
+}
+
+func (s *Store) write(ctx context.Context, tenant string, value []byte) (found bool, err error) {
+	s.revision = nil
+	n, err := write.Run(ctx, s.client, []string{s.key}, tenantField+tenant, value, rand.Text()).Int()
+	return n == 1, err
+}
+
+func (s *Store) inTurn(ctx context.Context, f func(context.Context) error) (err error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		err = f(ctx)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return fmt.Errorf("redisoverrides: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) poll(ctx context.Context, tried func()) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		err := s.inTurn(ctx, func(ctx context.Context) error { return cmp.Or(s.copy(ctx), s.unreadable) })
+		if ctx.Err() != nil {
+			return
+		}
+		if s.err.Store(&err); err != nil {
+			s.faults.Warn(s.logger, "tenantlimit: overrides on this node may be out of date", func() []slog.Attr {
+				return []slog.Attr{slog.String("error", err.Error())}
+			})
+		}
+		tried()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// copy reads the whole hash only when its revision has changed.
+func (s *Store) copy(ctx context.Context) error {
+	revision, err := s.client.HGet(ctx, s.key, revisionField).Result()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return err
+	}
+	if s.revision != nil && revision == *s.revision {
+		return nil
+	}
+	fields, err := s.client.HGetAll(ctx, s.key).Result()
+	if err != nil {
+		return err
+	}
+	var overrides []policy.Override
+	overrides, s.unreadable = decodeAll(fields)
+	s.revision = new(fields[revisionField])
+	return s.policies.ReplaceOverrides(overrides)
+}

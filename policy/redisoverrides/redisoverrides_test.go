@@ -1,0 +1,132 @@
+package redisoverrides_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/redistest"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
+)
+
+const key = "tenantlimit:v1:overrides"
+
+type node struct {
+	*harness.Limiter
+	*redisoverrides.Store
+}
+
+func newNode(t *testing.T, client redis.UniversalClient) node {
+	l := harness.New(t, `default: {limit: 5, window: 1h}`)
+	s, err := redisoverrides.New(client, l.Set, redisoverrides.WithLogger(l.Log.Logger()))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return node{l, s}
+}
+
+func (n node) await(t *testing.T, want ...policy.Override) {
+	t.Helper()
+	start := time.Now()
+	redistest.Await(t, "the node has the overrides", func() bool { return slices.EqualFunc(n.Set.Overrides(), want, policy.Override.Equal) })
+	assert.Less(t, time.Since(start), 2*time.Second)
+}
+
+func override(tenant string, b policy.Budget, lasts time.Duration) policy.Override {
+	return policy.Override{Tenant: tenant, Budget: b, Reason: `a "quoted" <reason>`, By: "ops", Until: time.Now().Add(lasts).Truncate(time.Millisecond)}
+}
+
+func TestEveryNodeGetsEachChange(t *testing.T) {
+	_, cluster := redistest.StartCluster(t)
+	for name, client := range map[string]redis.UniversalClient{"server": redistest.Start(t).Client(), "cluster": cluster} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newNode(t, client), newNode(t, client)
+			all := []policy.Override{
+				override("", policy.Budget{}.WithLimit(0), time.Hour),
+				override("acme", policy.Per(1e12, 1500*time.Microsecond), 2*time.Hour),
+				override("revision", policy.Unlimited(), time.Hour),
+				override("\xff{}", policy.Budget{}.WithWindow(36*time.Hour), time.Hour),
+			}
+			for _, o := range all {
+				require.NoError(t, a.SetOverride(t.Context(), o))
+			}
+			assert.Len(t, a.Set.Overrides(), len(all), "at once on the node that was asked")
+			assert.Len(t, newNode(t, client).Set.Overrides(), len(all), "and on one that starts")
+			b.await(t, all...)
+			assert.False(t, b.Decide(tenantlimit.Call{}).Allowed)
+			assert.InDelta(t, 3*time.Hour, client.PTTL(t.Context(), key).Val(), float64(time.Minute))
+
+			for _, want := range []bool{true, false} {
+				found, err := b.ClearOverride(t.Context(), "", "night shift")
+				require.NoError(t, err)
+				assert.Equal(t, want, found)
+			}
+			a.await(t, all[1:]...)
+			assert.Len(t, a.Log.Lines("override set"), len(all))
+			assert.Len(t, b.Log.Lines(`by="night shift"`), 1)
+		})
+	}
+}
+
+func TestOverridesEndOnTimeWhileRedisIsDown(t *testing.T) {
+	server := redistest.Start(t)
+	n := newNode(t, server.Client())
+	short, long := override("a", policy.PerHour(1), time.Second), override("b", policy.PerHour(1), time.Hour)
+	require.NoError(t, n.SetOverride(t.Context(), short))
+	require.NoError(t, n.SetOverride(t.Context(), long))
+	server.Freeze()
+	n.await(t, long)
+	assert.False(t, time.Now().Before(short.Until))
+
+	require.Error(t, n.SetOverride(t.Context(), override("b", policy.PerHour(2), time.Hour)))
+	_, err := n.ClearOverride(t.Context(), "b", "ops")
+	require.Error(t, err)
+	require.Error(t, n.Err())
+	n.await(t, long)
+
+	server.Thaw()
+	redistest.Await(t, "copying resumes", func() bool { return n.Err() == nil })
+}
+
+func TestANodeStartsWithoutRedis(t *testing.T) {
+	server := redistest.New(t)
+	early := newNode(t, server.Client())
+	require.Error(t, early.Err())
+
+	server.Start()
+	o := override("acme", policy.PerHour(1), time.Hour)
+	require.NoError(t, newNode(t, server.Client()).SetOverride(t.Context(), o))
+	early.await(t, o)
+}
+
+func TestAMistakeIsNotStored(t *testing.T) {
+	server := redistest.Start(t)
+	var mistake *policy.FieldError
+	require.ErrorAs(t, newNode(t, server.Client()).SetOverride(t.Context(), override("acme", policy.PerHour(-1), time.Hour)), &mistake)
+	assert.Equal(t, "0", server.Do("dbsize"))
+}
+
+// Every release must read these records.
+func TestFormatOne(t *testing.T) {
+	server, until := redistest.Start(t), time.Now().Add(time.Hour).Truncate(time.Millisecond)
+	server.Do("hset", key, "revision", "1",
+		"t:acme", fmt.Sprintf(`{"limit":9000,"window":"1d12h","reason":"launch","by":"ops","until_ms":%d,"later":true}`, until.UnixMilli()),
+		"t:ended", `{"unlimited":true,"reason":"old","by":"ops","until_ms":1}`,
+		"t:broken", "{")
+	n := newNode(t, server.Client())
+	n.await(t, policy.Override{Tenant: "acme", Budget: policy.Per(9000, 36*time.Hour), Reason: "launch", By: "ops", Until: until})
+	require.ErrorContains(t, n.Err(), `tenant "broken" is unreadable`)
+
+	found, err := n.ClearOverride(t.Context(), "broken", "ops")
+	require.NoError(t, err)
+	assert.True(t, found)
+	assert.ElementsMatch(t, []string{"revision", "t:acme"}, server.Admin.HKeys(t.Context(), key).Val())
+	redistest.Await(t, "the fault is over", func() bool { return n.Err() == nil })
+}
