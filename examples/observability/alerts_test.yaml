@@ -1,0 +1,195 @@
+# Cases for alerts.yaml: promtool test rules alerts_test.yaml
+# Samples are a minute apart. "_x9" is nine missing ones, and "5+2x9" is 5 and nine more, each 2 higher.
+
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a first burst is counted for five minutes
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: _x10 40x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 10m
+        exp_samples: [{value: 40}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 14m
+        exp_samples: [{value: 40}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 15m
+        exp_samples: [{value: 0}]
+
+  - name: a restart is counted from zero
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 900x9 7x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 9m
+        exp_samples: [{value: 0}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 11m
+        exp_samples: [{value: 7}]
+
+  - name: an old count is not new after missed scrapes
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 900x9 stale _x19 903x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 31m
+        exp_samples: [{value: 3}]
+
+  - name: one burst of failing open fires, and then clears
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+60x30
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="failed_open"}
+        values: _x10 100x20
+    alert_rule_test:
+      - {alertname: RateLimitFailingOpen, eval_time: 9m, exp_alerts: []}
+      - alertname: RateLimitFailingOpen
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop}
+            exp_annotations:
+              summary: shop lets 25% of calls through unchecked.
+              runbook: docs/runbook.md#redis-is-down
+      - {alertname: RateLimitFailingOpen, eval_time: 15m, exp_alerts: []}
+
+  - name: a stray fault is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+60x30
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="failed_open"}
+        values: _x10 1x20
+    alert_rule_test:
+      - {alertname: RateLimitFailingOpen, eval_time: 12m, exp_alerts: []}
+
+  - name: one degraded node fires
+    interval: 1m
+    input_series:
+      - series: ratelimit_store_degraded_total{job="shop", instance="a"}
+        values: 0x20
+      - series: ratelimit_store_degraded_total{job="shop", instance="b"}
+        values: 0x9 50+50x10
+    alert_rule_test:
+      - {alertname: RateLimitStoreDegraded, eval_time: 9m, exp_alerts: []}
+      - alertname: RateLimitStoreDegraded
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop applies limits on each node alone, so tenants can exceed them.
+              runbook: docs/runbook.md#redis-is-down
+
+  - name: a store that has recovered is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_store_degraded_total{job="shop", instance="a"}
+        values: 0 50 100x20
+    alert_rule_test:
+      - {alertname: RateLimitStoreDegraded, eval_time: 10m, exp_alerts: []}
+
+  - name: a policy that stays broken fires for its node
+    interval: 1m
+    input_series:
+      - series: ratelimit_policy_healthy{job="shop", instance="a"}
+        values: 1x20
+      - series: ratelimit_policy_healthy{job="shop", instance="b"}
+        values: 1x4 0x15
+    alert_rule_test:
+      - alertname: RateLimitPolicyReloadFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, instance: b}
+            exp_annotations:
+              summary: shop on b cannot reload its policy, and keeps the last good one.
+              runbook: docs/runbook.md#the-policy-file-is-broken
+
+  - name: a policy that is soon mended is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_policy_healthy{job="shop", instance="a"}
+        values: 1x4 0x3 1x10
+    alert_rule_test:
+      - {alertname: RateLimitPolicyReloadFailing, eval_time: 8m, exp_alerts: []}
+      - {alertname: RateLimitPolicyReloadFailing, eval_time: 10m, exp_alerts: []}
+
+  - name: a first burst of refusals fires, summed over nodes and rules
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+6x30
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="main"}
+        values: _x10 5x20
+      - series: ratelimit_decisions_total{job="shop", instance="b", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="exports"}
+        values: _x10 5x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="globex", ratelimit_outcome="allowed"}
+        values: 0+1000x30
+    alert_rule_test:
+      - alertname: RateLimitTenantThrottled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: info, job: shop, tenant_id: acme}
+            exp_annotations:
+              summary: shop refuses 25% of calls from acme.
+              runbook: docs/runbook.md#is-it-throttling-or-an-outage
+      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
+
+  - name: a small share, a few refusals, shadow denials and anonymous refusals are quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+1000x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="globex", ratelimit_outcome="denied"}
+        values: 0+1x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="initech", ratelimit_outcome="shadow_denied"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="anonymous", ratelimit_outcome="denied"}
+        values: 0+100x20
+    alert_rule_test:
+      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
+
+  - name: losing the tenants fires, however many direct keys there are
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+100x9 900x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="anonymous", ratelimit_outcome="allowed"}
+        values: _x10 10+10x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="anonymous", ratelimit_outcome="denied"}
+        values: _x10 90+90x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="key", ratelimit_outcome="allowed"}
+        values: 0+1000x30
+    alert_rule_test:
+      - {alertname: RateLimitTrafficAnonymous, eval_time: 9m, exp_alerts: []}
+      - alertname: RateLimitTrafficAnonymous
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: 100% of calls to shop have no tenant.
+              runbook: docs/runbook.md#nearly-all-traffic-is-anonymous
+
+  - name: mixed traffic, and a trickle that is all anonymous, are quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="anonymous", ratelimit_outcome="allowed"}
+        values: 0+900x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+50x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="overflow", ratelimit_outcome="allowed"}
+        values: 0+50x20
+      - series: ratelimit_decisions_total{job="idle", instance="a", tenant_kind="anonymous", ratelimit_outcome="allowed"}
+        values: 0+10x20
+    alert_rule_test:
+      - {alertname: RateLimitTrafficAnonymous, eval_time: 15m, exp_alerts: []}
