@@ -2,18 +2,25 @@ MODULES := . examples bench
 BIN := $(CURDIR)/.bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: test test-valkey lint generate tidy bench tools
+.PHONY: test test-valkey collector screenshot lint generate tidy bench tools
 
 # Each module is tested with its own go.mod, as a user would build it.
 test: export TENANTLIMIT_NO_SKIP = 1
 test:
-	@.ci/install redis-server curl
+	@.ci/install redis-server curl chromium promtool
 	@set -e; for m in $(MODULES); do (cd $$m && GOWORK=off go test -race ./...); done
 	go test ./store # for its tests of size, which leave the race detector off
 
 test-valkey: export TENANTLIMIT_NO_SKIP = 1
 test-valkey:
-	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore
+	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore ./policy/redisoverrides
+
+# Builds a real OpenTelemetry Collector, which takes minutes, and checks what reaches it.
+collector:
+	cd examples/collector && GOWORK=off go test -count 1 ./...
+
+screenshot:
+	go test -count 1 ./examples/e2e -run Browser -screenshot $(CURDIR)/docs/status-page.png
 
 lint:
 	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && golangci-lint run ./...); done

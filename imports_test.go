@@ -19,5 +19,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	for _, heavy := range []string{"redis", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
 		assert.NotContains(t, root, heavy)
 	}
+	assert.NotContains(t, deps("./admin"), "redis")
+	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")
 	assert.Contains(t, deps("./gateway"), "errdetails", "or a 429 fails to marshal and becomes a 500")
 }

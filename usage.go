@@ -16,10 +16,11 @@ import (
 type Usage struct {
 	_ struct{}
 
-	Plan    string // "" if it has none
-	Exempt  bool   // the method is, and so there are no budgets
-	Cost    int64  // of the call
-	Budgets []BudgetUsage
+	Plan     string // "" if it has none
+	Exempt   bool   // the method is, and so there are no budgets
+	Cost     int64  // of the call
+	Budgets  []BudgetUsage
+	Degraded bool // the figures are this node's alone, as in [Decision]
 }
 
 // BudgetUsage is the state of one budget.
@@ -64,7 +65,8 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 		return s.Usage, nil
 	}
 	results := make([]store.Result, len(counters))
-	if err := l.backend.do(ctx, peek, c.Tenant, counters, results); err != nil && !errors.Is(err, store.ErrDegraded) {
+	err := l.backend.do(ctx, peek, c.Tenant, counters, results)
+	if s.Degraded = errors.Is(err, store.ErrDegraded); err != nil && !s.Degraded {
 		return s.Usage, err
 	}
 	for i, u := range rows {

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"net"
 )
 
 const banner = `gRPC     %[1]s
@@ -11,6 +10,7 @@ HTTP     %[2]s
 policy   %[3]s (edit it while the server runs)
 store    %[6]s
 metrics  %[4]s
+admin    %[7]s (a browser asks for the token as its password)
 
 # Call as acme. The X-Ratelimit headers show its budget.
 curl -si -H 'Authorization: Bearer acme-token' '%[5]s/v1/search?text=anvil'
@@ -36,11 +36,23 @@ const scrapeHint = `
 curl -s '%s/metrics' | grep '^ratelimit_decisions'
 `
 
-func printBanner(out io.Writer, grpcAddr, httpAddr net.Addr, policyPath, store string, m metrics) {
-	url := "http://" + reachable(httpAddr)
-	text := fmt.Sprintf(banner, grpcAddr, httpAddr, policyPath, m.description, url, store)
+const adminHint = `
+# See who is throttled, and raise a limit for ten minutes.
+export TENANTLIMIT_URL=%s%s
+go run ./cmd/tenantlimit top
+go run ./cmd/tenantlimit set acme --limit 100 --for 10m --reason 'trying it out'
+`
+
+// printBanner shows the admin token only if it was made up, and so is not known.
+func printBanner(out io.Writer, ls listeners, policyPath, store, madeUpToken string, m metrics) {
+	adminURL := "http://" + reachable(ls.admin.Addr()) + "/"
+	url := "http://" + reachable(ls.http.Addr())
+	text := fmt.Sprintf(banner, ls.grpc.Addr(), ls.http.Addr(), policyPath, m.description, url, store, adminURL)
 	if m.handler != nil {
 		text += fmt.Sprintf(scrapeHint, url)
 	}
-	fmt.Fprint(out, text)
+	if madeUpToken != "" {
+		madeUpToken = " TENANTLIMIT_TOKEN=" + madeUpToken
+	}
+	fmt.Fprint(out, text+fmt.Sprintf(adminHint, adminURL, madeUpToken))
 }

@@ -34,7 +34,7 @@ func testConfig(t *testing.T) config {
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "limits.yaml")
 	require.NoError(t, os.WriteFile(path, limits, 0o600))
-	return config{grpcAddr: "127.0.0.1:0", httpAddr: "127.0.0.1:0", policyPath: path, tokens: maps.Clone(demoTokens)}
+	return config{grpcAddr: "127.0.0.1:0", httpAddr: "127.0.0.1:0", adminAddr: "127.0.0.1:0", policyPath: path, tokens: maps.Clone(demoTokens)}
 }
 
 // A running server is known, as it is to a user, by what it printed.

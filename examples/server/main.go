@@ -6,8 +6,11 @@
 // It prints its addresses and some curl commands to try. Metrics are served at
 // /metrics, or sent by OTLP if the standard OTEL_* variables ask for that.
 //
-// Usage is counted in memory. Servers given the same -redis share each budget,
-// and let calls through while Redis is down.
+// Usage is counted in memory. Servers given the same -redis share each budget
+// and each override, and let calls through while Redis is down.
+//
+// The admin port takes the token in TENANTLIMIT_TOKEN. If that is not set, the
+// server makes one up and prints it.
 package main
 
 import (
@@ -22,16 +25,18 @@ import (
 )
 
 type config struct {
-	grpcAddr, httpAddr string
-	policyPath         string
-	tokens             tokens
-	redis              redisflag.Flags
+	grpcAddr, httpAddr    string
+	adminAddr, adminToken string
+	policyPath            string
+	tokens                tokens
+	redis                 redisflag.Flags
 }
 
 func main() {
-	c := config{tokens: demoTokens}
+	c := config{tokens: demoTokens, adminToken: os.Getenv("TENANTLIMIT_TOKEN")}
 	flag.StringVar(&c.grpcAddr, "grpc", "127.0.0.1:50051", "`address` for gRPC; port 0 picks a free one")
 	flag.StringVar(&c.httpAddr, "http", "127.0.0.1:8080", "`address` for the gateway and /metrics; port 0 picks a free one")
+	flag.StringVar(&c.adminAddr, "admin", "127.0.0.1:8081", "`address` for the admin routes and status page; port 0 picks a free one")
 	flag.StringVar(&c.policyPath, "policy", defaultPolicyPath(), "policy `file`, reloaded when it changes")
 	c.redis.Register(flag.CommandLine)
 	flag.Parse()

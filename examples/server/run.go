@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/admin"
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
+	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
 )
 
 // run serves until ctx ends, then drains the calls in flight and flushes the
@@ -29,6 +32,7 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, metrics.flush(ctx)) }()
 
 	options := []tenantlimit.Option{tenantlimit.WithMeterProvider(metrics.provider)}
+	var adminOptions []admin.Option
 
 	// The deferred calls close the limiter, then the store, then the client,
 	// which the store needs to give its leases back.
@@ -44,6 +48,13 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 		}
 		defer store.Close()
 		options = append(options, tenantlimit.WithStore(store))
+
+		overrides, err := redisoverrides.New(redisClient, policies)
+		if err != nil {
+			return err
+		}
+		defer overrides.Close()
+		adminOptions = append(adminOptions, admin.WithSharedOverrides(overrides))
 	}
 
 	limiter, err := tenantlimit.New(policies, options...)
@@ -52,19 +63,22 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	}
 	defer limiter.Close()
 
-	var network net.ListenConfig
-	grpcListener, err := network.Listen(ctx, "tcp", c.grpcAddr)
-	if err != nil {
-		return fmt.Errorf("-grpc: %w", err)
+	var madeUpToken string
+	if c.adminToken == "" {
+		madeUpToken = rand.Text()
 	}
-	defer grpcListener.Close()
-	httpListener, err := network.Listen(ctx, "tcp", c.httpAddr)
+	adminHandler, err := newAdmin(limiter, cmp.Or(c.adminToken, madeUpToken), adminOptions...)
 	if err != nil {
-		return fmt.Errorf("-http: %w", err)
+		return err
 	}
-	defer httpListener.Close()
+	defer adminHandler.Close()
 
-	conn, err := dialForGateway(reachable(grpcListener.Addr()))
+	ls, err := listen(ctx, c)
+	defer ls.close()
+	if err != nil {
+		return err
+	}
+	conn, err := dialForGateway(reachable(ls.grpc.Addr()))
 	if err != nil {
 		return err
 	}
@@ -74,19 +88,21 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 		return err
 	}
 
-	printBanner(out, grpcListener.Addr(), httpListener.Addr(), c.policyPath, c.redis.Describe(redisClient), metrics)
+	printBanner(out, ls, c.policyPath, c.redis.Describe(redisClient), madeUpToken, metrics)
 	// The gateway stops first, because its requests need the gRPC server to finish.
 	return serve(ctx,
-		httpServer(handler, httpListener),
-		grpcServer(newGRPCServer(c.tokens, limiter), grpcListener),
+		httpServer(handler, ls.http),
+		httpServer(adminHandler, ls.admin),
+		grpcServer(newGRPCServer(c.tokens, limiter), ls.grpc),
 	)
 }
 
-// reachable returns an address at which this machine can dial a listener. It
-// differs only for a listener on every interface.
-func reachable(addr net.Addr) string {
-	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		return fmt.Sprintf("localhost:%d", tcp.Port)
+// newAdmin has one token for everything. A real server would give each operator
+// their own, since the log names the token.
+func newAdmin(limiter *tenantlimit.Limiter, token string, opts ...admin.Option) (*admin.Handler, error) {
+	authorize, err := admin.BearerTokens(admin.Token{Name: "operator", Secret: token, Access: admin.Write})
+	if err != nil {
+		return nil, fmt.Errorf("TENANTLIMIT_TOKEN: %w", err)
 	}
-	return addr.String()
+	return admin.New(limiter, authorize, opts...)
 }

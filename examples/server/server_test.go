@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
+	"github.com/tenantlimit/tenantlimit/internal/need"
 )
 
 func TestEachTokenGetsItsBudget(t *testing.T) {
@@ -66,12 +67,7 @@ func TestHealthOutlastsTheBudget(t *testing.T) {
 }
 
 func TestPrintedCommandsWork(t *testing.T) {
-	for _, program := range []string{"sh", "curl"} {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skip(err)
-		}
-	}
-	t.Setenv("no_proxy", "*")
+	need.Program(t, "curl", "curl")
 	s := start(t, testConfig(t))
 
 	var commands []string

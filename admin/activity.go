@@ -1,0 +1,191 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+)
+
+const (
+	// Six whole buckets and the current one cover the last 60 to 70 seconds.
+	buckets      = 7
+	bucketLength = 10 * time.Second
+
+	// Past maxTracked tenants, only those that are refused are added, up to maxRefused.
+	maxTracked, maxRefused = 250_000, 300_000
+	maxTrackedID           = 512
+
+	// stride is how many tenants a walk visits before it lets calls run.
+	stride = 1024
+)
+
+// activity counts each tenant's recent decisions. The metrics cannot say who is
+// busiest, since they name only the first thousand or so tenants.
+type activity struct {
+	byTenant  *xsync.Map[string, *counts]
+	tracked   atomic.Int64
+	untracked counts
+	bucket    atomic.Uint32
+	stop      func()
+}
+
+type counts struct {
+	byOutcome [buckets][tenantlimit.OutcomeFailedOpen]atomic.Uint32 // from the first outcome, which is 1
+	plan      atomic.Pointer[string]                                // that the latest call named
+}
+
+func watch(limiter *tenantlimit.Limiter) *activity {
+	a := &activity{byTenant: xsync.NewMap[string, *counts]()}
+	stopObserving := limiter.Observe(a.record)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticker := time.NewTicker(bucketLength); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+				a.rotate()
+			}
+		}
+	})
+	a.stop = func() {
+		stopObserving()
+		cancel()
+		running.Wait()
+	}
+	return a
+}
+
+func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
+	c, ok := a.byTenant.Load(call.Tenant)
+	if !ok {
+		c = a.add(call.Tenant, d.Allowed)
+	}
+	c.byOutcome[a.bucket.Load()][d.Outcome-1].Add(1)
+	if c.lastPlan() != call.Plan && len(call.Plan) <= maxTrackedID {
+		c.plan.Store(new(strings.Clone(call.Plan)))
+	}
+}
+
+func (a *activity) add(tenant string, allowed bool) *counts {
+	if n := a.tracked.Load(); n >= maxRefused || allowed && n >= maxTracked || len(tenant) > maxTrackedID {
+		return &a.untracked
+	}
+	c, loaded := a.byTenant.LoadOrStore(strings.Clone(tenant), new(counts))
+	if !loaded {
+		a.tracked.Add(1)
+	}
+	return c
+}
+
+// rotate empties the oldest bucket, makes it the current one, and forgets idle
+// tenants. A call that races with the forgetting may go uncounted.
+func (a *activity) rotate() {
+	next := (a.bucket.Load() + 1) % buckets
+	a.untracked.empty(next)
+	a.walk(func(tenant string, c *counts) {
+		if c.empty(next); c.sum().Calls == 0 {
+			a.byTenant.Delete(tenant)
+			a.tracked.Add(-1)
+		}
+	})
+	a.bucket.Store(next)
+}
+
+func (a *activity) walk(visit func(tenant string, c *counts)) {
+	visited := 0
+	for tenant, c := range a.byTenant.AllRelaxed() {
+		if visit(tenant, c); visited%stride == stride-1 {
+			runtime.Gosched()
+		}
+		visited++
+	}
+}
+
+// of returns a tenant's counts, which are zero if it has none.
+func (a *activity) of(tenant string) *counts {
+	if c, ok := a.byTenant.Load(tenant); ok {
+		return c
+	}
+	return new(counts)
+}
+
+func (a *activity) total() adminapi.Recent {
+	total := a.untracked.sum()
+	a.walk(func(_ string, c *counts) { c.addTo(&total) })
+	return total
+}
+
+// A ranking orders tenants, first first.
+type ranking func(a, b adminapi.Recent) int
+
+var rankings = map[string]ranking{
+	"calls": func(a, b adminapi.Recent) int { return cmp.Compare(b.Calls, a.Calls) },
+	"refused": func(a, b adminapi.Recent) int {
+		return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(b.ShadowDenied, a.ShadowDenied), cmp.Compare(b.Calls, a.Calls))
+	},
+}
+
+type ranked struct {
+	tenant string
+	recent adminapi.Recent
+}
+
+// top returns the first n tenants.
+func (a *activity) top(n int, by ranking) []ranked {
+	compare := func(a, b ranked) int {
+		if order := by(a.recent, b.recent); order != 0 {
+			return order
+		}
+		return cmp.Compare(a.tenant, b.tenant)
+	}
+	first := make([]ranked, 0, n+1)
+	a.walk(func(tenant string, c *counts) {
+		r := ranked{tenant, c.sum()}
+		if len(first) == n && compare(r, first[n-1]) >= 0 {
+			return
+		}
+		if i, seen := slices.BinarySearchFunc(first, r, compare); !seen {
+			first = slices.Insert(first, i, r)[:min(len(first)+1, n)]
+		}
+	})
+	return first
+}
+
+func (c *counts) lastPlan() string {
+	if plan := c.plan.Load(); plan != nil {
+		return *plan
+	}
+	return ""
+}
+
+func (c *counts) empty(bucket uint32) {
+	for i := range c.byOutcome[bucket] {
+		c.byOutcome[bucket][i].Store(0)
+	}
+}
+
+func (c *counts) sum() (r adminapi.Recent) {
+	c.addTo(&r)
+	return r
+}
+
+func (c *counts) addTo(r *adminapi.Recent) {
+	for i := range c.byOutcome {
+		count := func(o tenantlimit.Outcome) int64 { return int64(c.byOutcome[i][o-1].Load()) }
+		refused, shadowDenied, failedOpen := count(tenantlimit.OutcomeDenied), count(tenantlimit.OutcomeShadowDenied), count(tenantlimit.OutcomeFailedOpen)
+		r.Calls += count(tenantlimit.OutcomeAllowed) + refused + shadowDenied + failedOpen
+		r.Refused, r.ShadowDenied, r.FailedOpen = r.Refused+refused, r.ShadowDenied+shadowDenied, r.FailedOpen+failedOpen
+	}
+}

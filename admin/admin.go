@@ -1,0 +1,135 @@
+// Package admin lets operators see who is throttled and why, and change it. Its
+// [Handler] has JSON routes, which the tenantlimit command uses, and a read-only
+// status page. docs/admin.md describes them.
+package admin
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+// A Handler serves the admin routes. It looks only at the last segment of a
+// path, so it can be mounted under any prefix that ends in a slash. The prefix
+// itself is the status page.
+type Handler struct {
+	options
+	limiter   *tenantlimit.Limiter
+	authorize Authorizer
+	activity  *activity
+	node      string
+}
+
+// An Option configures [New].
+type Option func(*options)
+
+type options struct {
+	shared SharedOverrides
+	logger *slog.Logger
+}
+
+// SharedOverrides keeps overrides for a fleet, as a redisoverrides.Store does. It
+// must put them in force on the limiter's policy.Set.
+type SharedOverrides interface {
+	SetOverride(ctx context.Context, o policy.Override) error
+	ClearOverride(ctx context.Context, tenant, by string) (found bool, err error)
+	// Err reports at once why this node's overrides may be out of date.
+	Err() error
+}
+
+// WithSharedOverrides sends changes to every node. By default an override is on
+// this node only, and ends with the process.
+func WithSharedOverrides(s SharedOverrides) Option { return func(o *options) { o.shared = s } }
+
+// WithLogger sets where resets are logged. The default is [slog.Default].
+// Overrides go to the policy.Set's logger.
+func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
+
+// New returns a Handler for limiter, and starts counting each tenant's recent
+// calls. Call [Handler.Close] when done.
+func New(limiter *tenantlimit.Limiter, authorize Authorizer, opts ...Option) (*Handler, error) {
+	switch {
+	case limiter == nil:
+		return nil, errors.New("admin: the limiter is nil")
+	case authorize == nil:
+		return nil, errors.New("admin: an authorizer is required: see BearerTokens")
+	}
+	h := &Handler{limiter: limiter, authorize: authorize, activity: watch(limiter)}
+	for _, opt := range opts {
+		opt(&h.options)
+	}
+	h.node, _ = os.Hostname() // only a label
+	return h, nil
+}
+
+// Close stops the counting and waits for it. It may be called more than once,
+// and returns nil.
+func (h *Handler) Close() error {
+	h.activity.stop()
+	return nil
+}
+
+// A route answers one method on one last segment.
+type route func(h *Handler, w http.ResponseWriter, r *request) error
+
+var routes = map[string]map[string]route{
+	"":          {http.MethodGet: (*Handler).page},
+	"health":    {http.MethodGet: (*Handler).getHealth},
+	"top":       {http.MethodGet: (*Handler).getTop},
+	"tenant":    {http.MethodGet: (*Handler).getTenant},
+	"overrides": {http.MethodGet: (*Handler).getOverrides},
+	"override":  {http.MethodPut: (*Handler).setOverride, http.MethodDelete: (*Handler).clearOverride},
+	"reset":     {http.MethodPost: (*Handler).reset},
+}
+
+var sameOrigin = http.NewCrossOriginProtection()
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'")
+	if err := h.serve(w, r); err != nil {
+		writeFailure(w, err)
+	}
+}
+
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
+	method, need := r.Method, Write
+	if method == http.MethodGet || method == http.MethodHead {
+		method, need = http.MethodGet, Read
+	}
+	if sameOrigin.Check(r) != nil {
+		return fail(http.StatusForbidden, "a change cannot come from another origin")
+	}
+	who, err := h.authorize(r, need)
+	switch {
+	case errors.Is(err, ErrForbidden):
+		return fail(http.StatusForbidden, "these credentials do not allow that")
+	case err != nil:
+		w.Header().Add("WWW-Authenticate", `Basic realm="tenantlimit"`) // which has a browser ask
+		w.Header().Add("WWW-Authenticate", "Bearer")
+		return fail(http.StatusUnauthorized, "credentials are missing or wrong")
+	}
+
+	methods := routes[r.URL.Path[strings.LastIndexByte(r.URL.Path, '/')+1:]]
+	if methods == nil {
+		return fail(http.StatusNotFound, "there is no such route: the status page's address ends in a slash")
+	}
+	if methods[method] == nil {
+		w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(methods)), ", "))
+		return fail(http.StatusMethodNotAllowed, "this route takes "+w.Header().Get("Allow"))
+	}
+	req, err := newRequest(r, who)
+	if err != nil {
+		return err
+	}
+	return methods[method](h, w, req)
+}

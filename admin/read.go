@@ -1,0 +1,123 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+)
+
+const (
+	defaultTop, maxTop = 20, 200
+	// topPatience bounds the time spent asking a slow store about them all.
+	topPatience = 2 * time.Second
+)
+
+func (h *Handler) getHealth(w http.ResponseWriter, r *request) error {
+	if err := r.only(); err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, h.health())
+	return nil
+}
+
+func (h *Handler) getOverrides(w http.ResponseWriter, r *request) error {
+	if err := r.only(); err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, h.overrides())
+	return nil
+}
+
+func (h *Handler) getTop(w http.ResponseWriter, r *request) error {
+	if err := r.only("by", "n"); err != nil {
+		return err
+	}
+	top, err := h.top(r)
+	if err == nil {
+		writeJSON(w, http.StatusOK, top)
+	}
+	return err
+}
+
+func (h *Handler) getTenant(w http.ResponseWriter, r *request) error {
+	c, err := r.call("method", "plan", "address")
+	if err == nil {
+		writeJSON(w, http.StatusOK, h.tenant(r.Context(), c, h.overrides()))
+	}
+	return err
+}
+
+func (h *Handler) health() adminapi.Health {
+	policies, status := h.limiter.Policies(), h.limiter.StoreStatus()
+	reloading := policies.Health()
+	health := adminapi.Health{Node: h.node, Recent: h.activity.total()}
+
+	p, s, o := &health.Policy, &health.Store, &health.Overrides
+	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
+	s.Check, s.Scope, s.Keys = check(status.Err), adminapi.ScopeOf(status.Shared), status.Keys
+	o.Check, o.Scope, o.Count = check(nil), adminapi.ScopeOf(h.shared != nil), len(policies.Overrides())
+	if h.shared != nil {
+		o.Check = check(h.shared.Err())
+	}
+	health.Healthy = p.Healthy && s.Healthy && o.Healthy
+	return health
+}
+
+func check(err error) adminapi.Check {
+	if err != nil {
+		return adminapi.Check{Error: err.Error()}
+	}
+	return adminapi.Check{Healthy: true}
+}
+
+func (h *Handler) overrides() adminapi.Overrides {
+	all := adminapi.Overrides{Scope: adminapi.ScopeOf(h.shared != nil), Overrides: []adminapi.Override{}}
+	for _, o := range h.limiter.Policies().Overrides() {
+		all.Overrides = append(all.Overrides, *adminapi.OverrideOf(o))
+	}
+	return all
+}
+
+func (h *Handler) top(r *request) (adminapi.Top, error) {
+	by := cmp.Or(r.query.Get("by"), "refused")
+	n, err := strconv.Atoi(cmp.Or(r.query.Get("n"), strconv.Itoa(defaultTop)))
+	switch {
+	case rankings[by] == nil:
+		return adminapi.Top{}, badField("by", "must be refused or calls")
+	case err != nil || n < 1 || n > maxTop:
+		return adminapi.Top{}, badField("n", fmt.Sprintf("must be a number from 1 to %d", maxTop))
+	}
+
+	ctx, cancel := context.WithTimeout(r.Context(), topPatience)
+	defer cancel()
+	top := adminapi.Top{Node: h.node, By: by, Active: int(h.activity.tracked.Load()), Tenants: []adminapi.Tenant{}}
+	overrides := h.overrides()
+	for _, ranked := range h.activity.top(n, rankings[by]) {
+		t := h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides)
+		t.Recent = &ranked.recent
+		top.Tenants = append(top.Tenants, t)
+	}
+	return top, nil
+}
+
+// tenant reports a store's fault beside the budgets, which are known without it.
+func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides adminapi.Overrides) adminapi.Tenant {
+	seen := h.activity.of(c.Tenant)
+	c.Plan = cmp.Or(c.Plan, seen.lastPlan())
+	usage, err := h.limiter.Usage(ctx, c)
+
+	t := adminapi.TenantOf(c, usage)
+	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
+	for _, o := range overrides.Overrides {
+		if o.ID() == c.Tenant {
+			t.Override = &o
+		}
+	}
+	return t
+}

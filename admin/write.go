@@ -1,0 +1,122 @@
+package admin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+const nodeOnly = "This override is on this node only, and will not survive a restart."
+
+func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
+	c, err := r.call()
+	if err != nil {
+		return err
+	}
+	var body adminapi.SetOverride
+	if err := r.decode(w, &body); err != nil {
+		return err
+	}
+	o := policy.Override{Tenant: c.Tenant, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
+	if o.Budget, err = budgetOf(body); err != nil {
+		return err
+	}
+	if o.Until, err = endOf(body); err != nil {
+		return err
+	}
+
+	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
+	if h.shared != nil {
+		err = h.shared.SetOverride(r.Context(), o)
+	} else {
+		err, change.Scope, change.Warning = h.limiter.Policies().SetOverride(o), adminapi.Node, nodeOnly
+	}
+	if mistake, ok := errors.AsType[*policy.FieldError](err); ok {
+		field := strings.Join(mistake.Path, ".")
+		if field == "until" && body.For != "" {
+			field = "for"
+		}
+		return badField(field, mistake.Reason)
+	}
+	if err != nil {
+		return unconfirmed(err)
+	}
+	writeJSON(w, http.StatusOK, change)
+	return nil
+}
+
+func budgetOf(body adminapi.SetOverride) (b policy.Budget, err error) {
+	if body.Unlimited {
+		b = policy.Unlimited()
+	}
+	if body.Limit != nil {
+		b = b.WithLimit(*body.Limit)
+	}
+	if body.Window != "" {
+		window, err := duration.Parse(body.Window)
+		if err != nil {
+			return b, badField("window", err.Error())
+		}
+		b = b.WithWindow(window)
+	}
+	return b, nil
+}
+
+func endOf(body adminapi.SetOverride) (time.Time, error) {
+	if (body.For == "") == (body.Until == "") {
+		return time.Time{}, badField("for", "give either for, such as 2h, or until: every override ends")
+	}
+	if body.For != "" {
+		length, err := duration.Parse(body.For)
+		if err != nil {
+			return time.Time{}, badField("for", err.Error())
+		}
+		return time.Now().Add(length).Truncate(time.Millisecond), nil
+	}
+	until, err := time.Parse(time.RFC3339, body.Until)
+	if err != nil {
+		return time.Time{}, badField("until", "must be a time with its zone, such as 2030-01-02T15:04:05Z")
+	}
+	return until, nil
+}
+
+func (h *Handler) clearOverride(w http.ResponseWriter, r *request) error {
+	c, err := r.call()
+	if err != nil {
+		return err
+	}
+	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
+	if h.shared == nil {
+		change.Changed = h.limiter.Policies().ClearOverride(c.Tenant, r.who)
+	} else if change.Changed, err = h.shared.ClearOverride(r.Context(), c.Tenant, r.who); err != nil {
+		return unconfirmed(err)
+	}
+	writeJSON(w, http.StatusOK, change)
+	return nil
+}
+
+func (h *Handler) reset(w http.ResponseWriter, r *request) error {
+	c, err := r.call("method", "plan", "address")
+	if err != nil {
+		return err
+	}
+	c.Plan = cmp.Or(c.Plan, h.activity.of(c.Tenant).lastPlan())
+	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
+		return unconfirmed(err)
+	}
+	quiet.Or(h.logger).Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
+	writeJSON(w, http.StatusOK, adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared)})
+	return nil
+}
+
+// unconfirmed is all that can be said when a store does not answer.
+func unconfirmed(err error) error { return fmt.Errorf("the change was not confirmed: %w", err) }

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// An invocation is one run of a command. The command adds its flags, and then
+// asks for its arguments.
+type invocation struct {
+	*flag.FlagSet
+	ctx            context.Context
+	args           []string
+	env            func(string) string
+	stdout, stderr io.Writer
+	json           bool
+}
+
+func newInvocation(ctx context.Context, args []string, env func(string) string, stdout, stderr io.Writer) *invocation {
+	in := &invocation{FlagSet: flag.NewFlagSet("", flag.ContinueOnError), ctx: ctx, args: args, env: env, stdout: stdout, stderr: stderr}
+	in.SetOutput(io.Discard)
+	in.BoolVar(&in.json, "json", false, "")
+	return in
+}
+
+// arguments parses the command line, where flags may come anywhere, and returns
+// one value for each name. A name in brackets is optional. For TENANT, the value
+// is "" with --anonymous.
+func (in *invocation) arguments(names ...string) ([]string, error) {
+	var anonymous bool
+	tenantAt := slices.Index(names, "TENANT")
+	if tenantAt >= 0 {
+		in.BoolVar(&anonymous, "anonymous", false, "")
+	}
+	var values []string
+	for rest := in.args; len(rest) > 0; {
+		if err := in.Parse(rest); errors.Is(err, flag.ErrHelp) {
+			return nil, err
+		} else if err != nil {
+			return nil, usageError(err.Error())
+		}
+		if rest = in.Args(); len(rest) > 0 {
+			values, rest = append(values, rest[0]), rest[1:]
+		}
+	}
+	if i := slices.Index(values, ""); i >= 0 && i < len(names) {
+		return nil, usageError(names[i] + " is empty")
+	}
+	if anonymous && len(values) >= tenantAt {
+		values = slices.Insert(values, tenantAt, "")
+	}
+	switch {
+	case len(values) > len(names):
+		return nil, usageError(fmt.Sprintf("unexpected argument %q", values[len(names)]))
+	case len(values) < len(names) && names[len(values)][0] != '[':
+		return nil, usageError(names[len(values)] + " is missing")
+	}
+	return append(values, make([]string, len(names)-len(values))...), nil
+}

@@ -1,0 +1,91 @@
+// Tenantlimit checks policy files, and inspects and changes the limits of a
+// running server through its admin routes. Run it with no arguments for help.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+)
+
+const help = `Usage: tenantlimit COMMAND [ARGUMENTS] [--json]
+
+On a policy file:
+  check FILE                    report every mistake, and exit 1 if there is one
+  explain FILE TENANT [METHOD]  show the budgets that apply [--plan NAME]
+
+On a running server:
+  health                        is it throttling or failing? Exits 1 if a part is failing
+  top                           the most refused tenants [--by calls] [-n 20]
+  get TENANT                    budgets and usage [--method M] [--address IP] [--plan NAME]
+  set TENANT --for 2h --reason TEXT
+                                override with --limit N, --window 1m, --block or --unlimited
+  clear TENANT                  end an override now
+  overrides                     list the overrides in force
+  reset TENANT                  forget usage [--method M] [--address IP] [--plan NAME]
+
+Write --anonymous in place of TENANT for calls with no tenant, and put -- before
+an id that starts with a dash.
+
+Environment:
+  TENANTLIMIT_URL               where the admin handler is mounted; or use --url
+  TENANTLIMIT_TOKEN             the bearer token
+`
+
+var commands = map[string]func(*invocation) error{
+	"check": check, "explain": explain,
+	"health": health, "top": top, "get": get, "overrides": overrides,
+	"set": set, "clear": clearOverride, "reset": reset,
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	code := run(ctx, os.Args[1:], os.Getenv, os.Stdout, os.Stderr)
+	stop()
+	os.Exit(code)
+}
+
+// A usageError is a mistake on the command line.
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+
+// errReported is a failure that the command's own output shows.
+var errReported = errors.New("reported")
+
+// run returns 0 for success, 1 for failure and 2 for a mistake in args.
+func run(ctx context.Context, args []string, env func(string) string, stdout, stderr io.Writer) int {
+	if len(args) == 0 {
+		fmt.Fprint(stderr, help)
+		return 2
+	}
+	var err error
+	switch name := args[0]; {
+	case commands[name] != nil:
+		err = commands[name](newInvocation(ctx, args[1:], env, stdout, stderr))
+	case name == "help" || name == "-h" || name == "--help":
+		err = flag.ErrHelp
+	default:
+		err = usageError(fmt.Sprintf("%q is not a command", name))
+	}
+
+	switch _, misused := errors.AsType[usageError](err); {
+	case err == nil:
+		return 0
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprint(stdout, help)
+		return 0
+	case errors.Is(err, errReported):
+		return 1
+	case misused:
+		fmt.Fprintf(stderr, "tenantlimit: %s\nRun `tenantlimit help` for usage.\n", inert(err.Error()))
+		return 2
+	default:
+		fmt.Fprintln(stderr, "tenantlimit:", inert(err.Error()))
+		return 1
+	}
+}

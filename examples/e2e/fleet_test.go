@@ -1,0 +1,96 @@
+package e2e_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/internal/redistest"
+)
+
+const adminToken = "TENANTLIMIT_TOKEN=a-secret-for-tests"
+
+// A process is a running examples/server.
+type process struct {
+	addrs map[string]string // by the banner's names
+	stop  func()
+}
+
+func startProcess(t *testing.T, bin, redis string) process {
+	const free = "127.0.0.1:0"
+	cmd := exec.CommandContext(context.Background(), filepath.Join(bin, "server"),
+		"-grpc", free, "-http", free, "-admin", free, "-redis", redis, "-policy", "../server/limits.yaml")
+	cmd.Env = []string{adminToken}
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	p := process{addrs: map[string]string{}, stop: sync.OnceFunc(func() {
+		assert.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+		assert.NoError(t, cmd.Wait())
+	})}
+	t.Cleanup(p.stop)
+	for lines := bufio.NewScanner(stdout); lines.Scan() && lines.Text() != ""; {
+		words := strings.Fields(lines.Text())
+		p.addrs[words[0]] = words[1]
+	}
+	require.Contains(t, p.addrs, "admin")
+	return p
+}
+
+// limit makes a call as acme, and returns the limit that governed it.
+func (p process) limit(t *testing.T) string {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+p.addrs["HTTP"]+"/v1/search", http.NoBody)
+	require.NoError(t, err)
+	req.Header.Set("Authorization", "Bearer acme-token")
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	_, _ = io.Copy(io.Discard, resp.Body)
+	return resp.Header.Get("X-RateLimit-Limit")
+}
+
+func TestAnOverrideGovernsAFleet(t *testing.T) {
+	redis, bin := redistest.Start(t), t.TempDir()
+	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", bin, "../server", "github.com/tenantlimit/tenantlimit/cmd/tenantlimit").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	fleet := []process{startProcess(t, bin, redis.Addr), startProcess(t, bin, redis.Addr)}
+	await := func(want string) {
+		for _, p := range fleet {
+			redistest.Await(t, "the limit is "+want, func() bool { return p.limit(t) == want })
+		}
+	}
+	await("5")
+
+	until := time.Now().Add(8 * time.Second).Truncate(time.Second)
+	set := exec.CommandContext(t.Context(), filepath.Join(bin, "tenantlimit"),
+		"set", "acme", "--limit", "9000", "--until", until.Format(time.RFC3339), "--reason", "launch")
+	set.Env = []string{adminToken, "TENANTLIMIT_URL=" + fleet[0].addrs["admin"]}
+	output, err = set.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Contains(t, string(output), "[whole fleet]")
+
+	setAt := time.Now()
+	await("9000")
+	assert.Less(t, time.Since(setAt), 2*time.Second)
+
+	for i := range fleet {
+		fleet[i].stop()
+		fleet[i] = startProcess(t, bin, redis.Addr)
+		assert.NotEqual(t, "5", fleet[i].limit(t), "the first call after a restart")
+	}
+	await("9000")
+
+	await("5")
+	assert.WithinRange(t, time.Now(), until, until.Add(time.Second))
+}

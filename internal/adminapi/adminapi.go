@@ -1,0 +1,177 @@
+// Package adminapi is the JSON that the admin routes and the command exchange.
+// Its field names are public: docs/admin.md describes them.
+package adminapi
+
+import (
+	"time"
+	"unicode/utf8"
+
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
+
+// A Scope says whom a figure or a change covers.
+type Scope string
+
+// The scopes.
+const (
+	Node  Scope = "node"
+	Fleet Scope = "fleet"
+)
+
+// ScopeOf is Fleet if what it is about is shared.
+func ScopeOf(shared bool) Scope {
+	if shared {
+		return Fleet
+	}
+	return Node
+}
+
+// Label is for a heading.
+func (s Scope) Label() string {
+	if s == Fleet {
+		return "whole fleet"
+	}
+	return "this node"
+}
+
+// Who is a tenant.
+type Who struct {
+	Tenant    string `json:"tenant"`
+	Raw       []byte `json:"tenant_base64,omitempty"` // only if JSON cannot hold the id
+	Anonymous bool   `json:"anonymous,omitempty"`
+}
+
+// WhoIs takes "" for anonymous.
+func WhoIs(id string) Who {
+	w := Who{Tenant: id, Anonymous: id == ""}
+	if !utf8.ValidString(id) {
+		w.Raw = []byte(id)
+	}
+	return w
+}
+
+// ID is the id's own bytes.
+func (w Who) ID() string {
+	if w.Raw != nil {
+		return string(w.Raw)
+	}
+	return w.Tenant
+}
+
+// Name is for people, and has no control character. No tenant's looks like anonymous's.
+func (w Who) Name() string {
+	const anonymous = "(anonymous)"
+	switch id := w.ID(); id {
+	case "":
+		return anonymous
+	case anonymous:
+		return `"` + id + `"`
+	default:
+		return text.Printable(id)
+	}
+}
+
+// Recent counts this node's decisions in about the last minute.
+type Recent struct {
+	Calls        int64 `json:"calls"`
+	Refused      int64 `json:"refused"`
+	ShadowDenied int64 `json:"shadow_denied"`
+	FailedOpen   int64 `json:"failed_open"`
+}
+
+// Top is the reply of the route top.
+type Top struct {
+	Node    string   `json:"node"`
+	By      string   `json:"by"`
+	Active  int      `json:"active_tenants"`
+	Tenants []Tenant `json:"tenants"`
+}
+
+// Tenant is the reply of the route tenant.
+type Tenant struct {
+	Who
+	Plan       string    `json:"plan,omitempty"`
+	Exempt     bool      `json:"exempt,omitempty"`
+	Cost       int64     `json:"cost,omitempty"` // only with a method
+	Budgets    []Budget  `json:"budgets"`
+	UsageScope Scope     `json:"usage_scope,omitempty"`
+	StoreError string    `json:"store_error,omitempty"`
+	Override   *Override `json:"override,omitempty"`
+	Recent     *Recent   `json:"recent,omitempty"`
+}
+
+// Override is one that is in force.
+type Override struct {
+	Who
+	Limit     *int64    `json:"limit,omitempty"`
+	Window    string    `json:"window,omitempty"`
+	Unlimited bool      `json:"unlimited,omitempty"`
+	Reason    string    `json:"reason"`
+	By        string    `json:"by"`
+	Until     time.Time `json:"until"`
+}
+
+// Overrides is the reply of the route overrides.
+type Overrides struct {
+	Scope     Scope      `json:"scope"`
+	Overrides []Override `json:"overrides"`
+}
+
+// SetOverride is the body of a request to set one.
+type SetOverride struct {
+	Limit     *int64 `json:"limit,omitempty"`
+	Window    string `json:"window,omitempty"`
+	Unlimited bool   `json:"unlimited,omitempty"`
+	Reason    string `json:"reason"`
+	For       string `json:"for,omitempty"`
+	Until     string `json:"until,omitempty"`
+}
+
+// Change is the reply of each route that writes.
+type Change struct {
+	Who
+	Changed  bool      `json:"changed"`
+	Scope    Scope     `json:"scope"`
+	Warning  string    `json:"warning,omitempty"`
+	Override *Override `json:"override,omitempty"`
+}
+
+// Health is the reply of the route health.
+type Health struct {
+	Node    string `json:"node"`
+	Healthy bool   `json:"healthy"`
+	Recent  Recent `json:"recent"`
+	Policy  struct {
+		Check
+		Reloads     int64     `json:"reloads"`
+		Failures    int64     `json:"failures"`
+		LastSuccess time.Time `json:"last_success"`
+	} `json:"policy"`
+	Store struct {
+		Check
+		Scope Scope `json:"scope"`
+		Keys  int   `json:"keys"`
+	} `json:"store"`
+	Overrides struct {
+		Check
+		Scope Scope `json:"scope"`
+		Count int   `json:"count"`
+	} `json:"overrides"`
+}
+
+// A Check is the health of one part.
+type Check struct {
+	Healthy bool   `json:"healthy"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Failure is the body of each reply that is not a success.
+type Failure struct {
+	Message string `json:"error"`
+	Field   string `json:"field,omitempty"`
+}
+
+// A Reply is the body of any response.
+type Reply interface {
+	Top | Tenant | Overrides | Change | Health | Failure
+}

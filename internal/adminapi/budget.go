@@ -1,0 +1,169 @@
+package adminapi
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+// Budget is one of a tenant's.
+type Budget struct {
+	Rule       string   `json:"rule"`
+	Source     string   `json:"source"`
+	Unlimited  bool     `json:"unlimited,omitempty"`
+	Limit      int64    `json:"limit"`
+	Window     string   `json:"window,omitempty"`
+	Algorithm  string   `json:"algorithm,omitempty"`
+	Methods    []string `json:"methods,omitempty"`
+	Per        string   `json:"per"`
+	Standalone bool     `json:"standalone,omitempty"`
+	Shadow     bool     `json:"shadow,omitempty"`
+	Usage      *Usage   `json:"usage,omitempty"` // nil if it was not measured
+}
+
+// Usage is how much of a Budget is spent.
+type Usage struct {
+	Used         int64 `json:"used"`
+	Remaining    int64 `json:"remaining"`
+	RetryAfterMs int64 `json:"retry_after_ms"`
+	ResetAfterMs int64 `json:"reset_after_ms"`
+}
+
+// TenantOf puts what a limiter says about c into the form that is sent.
+func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
+	t := Tenant{Who: WhoIs(c.Tenant), Plan: u.Plan, Exempt: u.Exempt, Budgets: []Budget{}}
+	if c.Method != "" && !u.Exempt {
+		t.Cost = u.Cost
+	}
+	for _, b := range u.Budgets {
+		budget := Budget{
+			Rule: b.Rule, Source: b.Source, Unlimited: b.Unlimited, Limit: b.Limit, Window: formatWindow(b.Window),
+			Algorithm: string(b.Algorithm), Methods: b.Methods, Per: string(b.Per), Standalone: b.Standalone, Shadow: b.Shadow,
+		}
+		if b.Measured {
+			budget.Usage = &Usage{b.Limit - b.Remaining, b.Remaining, millis(b.RetryAfter), millis(b.ResetAfter)}
+		}
+		t.Budgets = append(t.Budgets, budget)
+	}
+	return t
+}
+
+// OverrideOf puts o into the form that is sent.
+func OverrideOf(o policy.Override) *Override {
+	sent := &Override{
+		Who: WhoIs(o.Tenant), Window: formatWindow(o.Budget.Window()), Unlimited: o.Budget.IsUnlimited(),
+		Reason: o.Reason, By: o.By, Until: o.Until.UTC(),
+	}
+	if limit, ok := o.Budget.Limit(); ok {
+		sent.Limit = &limit
+	}
+	return sent
+}
+
+func formatWindow(window time.Duration) string {
+	if window == 0 {
+		return ""
+	}
+	return duration.Format(window)
+}
+
+func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
+// What follows words things the same way on the page and in the terminal.
+
+// Size is such as "600 per 1m".
+func (b Budget) Size() string {
+	switch {
+	case b.Unlimited:
+		return "unlimited"
+	case b.Limit == 0:
+		return "blocked"
+	case b.Rule == live.Concurrency:
+		return fmt.Sprint(b.Limit, " in flight")
+	}
+	return fmt.Sprint(b.Limit, " per ", b.Window)
+}
+
+// Notes lists what is unusual about b.
+func (b Budget) Notes() string {
+	notes := b.Methods[:len(b.Methods):len(b.Methods)]
+	note := func(applies bool, text string) {
+		if applies {
+			notes = append(notes, text)
+		}
+	}
+	note(b.Shadow, "shadow: not enforced")
+	note(b.Per != string(policy.ByTenant), "for each "+b.Per)
+	note(b.Standalone, "standalone")
+	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
+	note(b.Rule == live.Concurrency, "on each node")
+	return strings.Join(notes, ", ")
+}
+
+// Wait is how long until b has room, or "" if it has.
+func (b Budget) Wait() string {
+	if b.Usage == nil || b.Usage.RetryAfterMs == 0 {
+		return ""
+	}
+	return duration.Format(time.Duration((b.Usage.RetryAfterMs+999)/1000) * time.Second)
+}
+
+// Tightest returns the enforced budget that is nearest to refusing, or else the first.
+func (t Tenant) Tightest() (tightest Budget) {
+	most := -2.0
+	for _, b := range t.Budgets {
+		share := -1.0
+		if b.Usage != nil && !b.Shadow {
+			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
+		}
+		if b.Limit == 0 && b.Rule != live.Main { // a method that is closed says nothing about usage
+			share = -1
+		}
+		if share > most {
+			tightest, most = b, share
+		}
+	}
+	return tightest
+}
+
+// Size is such as "limit 9000".
+func (o Override) Size() string {
+	switch {
+	case o.Unlimited:
+		return "unlimited"
+	case o.Limit == nil:
+		return "window " + o.Window
+	case *o.Limit == 0:
+		return "blocked"
+	case o.Window == "":
+		return fmt.Sprint("limit ", *o.Limit)
+	}
+	return fmt.Sprint(*o.Limit, " per ", o.Window)
+}
+
+// Ends is such as "2030-01-02 15:04:05 UTC (in 2h)".
+func (o Override) Ends() string {
+	return fmt.Sprintf("%s (in %s)", Timestamp(o.Until), duration.Format(max(time.Until(o.Until), 0).Round(time.Second)))
+}
+
+// Timestamp is for people.
+func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// Verdict says in a sentence whether the limiter is throttling, failing or neither.
+func (h Health) Verdict() string {
+	switch r := h.Recent; {
+	case !h.Store.Healthy:
+		return "The store is failing, so limits are not fully enforced. The fault itself refuses no call."
+	case r.Refused > 0:
+		return fmt.Sprintf("Throttling: %d of %d calls were refused in the last minute.", r.Refused, r.Calls)
+	case r.Calls == 0:
+		return "No call has reached the limiter in the last minute."
+	default:
+		return fmt.Sprintf("Not throttling: none of %d calls was refused in the last minute.", r.Calls)
+	}
+}
