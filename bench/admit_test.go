@@ -2,10 +2,17 @@ package bench
 
 import (
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"golang.org/x/time/rate"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -37,8 +44,67 @@ func admit(l *tenantlimit.Limiter) allow {
 	}
 }
 
+// A homemade limiter is what a team would write instead: x/time/rate for each
+// tenant, and a counter whose attributes are built in advance.
+type homemade struct {
+	tenants   sync.Map
+	decisions metric.Int64Counter
+}
+
+type homemadeTenant struct {
+	*rate.Limiter
+	allowed, denied []metric.AddOption
+}
+
+func newHomemade(tb testing.TB) *homemade {
+	decisions, err := newProvider().Meter("bench").Int64Counter("decisions")
+	require.NoError(tb, err)
+	return &homemade{decisions: decisions}
+}
+
+func (h *homemade) allow(tenant string, now time.Time) (*rate.Limiter, bool) {
+	found, ok := h.tenants.Load(tenant)
+	if !ok {
+		attrs := func(outcome string) []metric.AddOption {
+			return []metric.AddOption{metric.WithAttributes(attribute.String("tenant.id", tenant), attribute.String("outcome", outcome))}
+		}
+		found, _ = h.tenants.LoadOrStore(tenant, &homemadeTenant{rate.NewLimiter(roomy/60, roomy), attrs("allowed"), attrs("denied")})
+	}
+	t := found.(*homemadeTenant)
+	if !t.AllowN(now, 1) {
+		h.decisions.Add(ctx, 1, t.denied...)
+		return t.Limiter, false
+	}
+	h.decisions.Add(ctx, 1, t.allowed...)
+	return t.Limiter, true
+}
+
+// floor is the least that any limiter must do: read the monotonic clock, look
+// the tenant up, and make one compare-and-swap.
+func floor(tenants []string) allow {
+	epoch, words := time.Now(), xsync.NewMap[string, *atomic.Int64]()
+	for _, tenant := range tenants {
+		words.Store(tenant, new(atomic.Int64))
+	}
+	return func(tenant string) bool {
+		now := time.Since(epoch)
+		word, ok := words.Load(tenant)
+		word.CompareAndSwap(word.Load(), int64(now))
+		return ok
+	}
+}
+
 func BenchmarkAdmit(b *testing.B) {
-	b.Run("limiter=tenantlimit", func(b *testing.B) { measure(b, names(100), admit(newLimiter(b, oneBudget)), true) })
+	tenants := names(100)
+	b.Run("limiter=tenantlimit", func(b *testing.B) { measure(b, tenants, admit(newLimiter(b, oneBudget)), true) })
+	b.Run("limiter=x-time-rate+otel", func(b *testing.B) {
+		h := newHomemade(b)
+		measure(b, tenants, func(tenant string) bool {
+			_, ok := h.allow(tenant, time.Now())
+			return ok
+		}, true)
+	})
+	b.Run("limiter=floor", func(b *testing.B) { measure(b, tenants, floor(tenants), true) })
 }
 
 // BenchmarkPolicy shows what a call's cost depends on. Every case has the same
