@@ -34,10 +34,13 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 		call := live.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 	}
-	if profile.MaxInFlight == 0 {
-		release, err = nothingToRelease, l.decide(ctx, take, c.Tenant, counters, &d)
-	} else {
+	switch release = nothingToRelease; {
+	case profile.MaxInFlight > 0:
 		release, err = l.decideInFlight(ctx, c.Tenant, profile, counters, &d)
+	case len(counters) == 1 && l.backend.memory != nil && !counters[0].Shadow && counters[0].Cost <= counters[0].Limit:
+		err = l.decideOne(ctx, c.Tenant, counters, &d)
+	default:
+		err = l.decide(ctx, take, c.Tenant, counters, &d)
 	}
 	l.tally.count(c.Tenant, profile, &d)
 	if list := l.observers.list.Load(); list != nil && d.Outcome != 0 {

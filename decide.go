@@ -50,6 +50,22 @@ func (l *Limiter) decide(ctx context.Context, op operation, group string, counte
 	return nil
 }
 
+// decideOne is decide for the commonest call: one enforced counter that could
+// hold its cost, in the memory store.
+func (l *Limiter) decideOne(ctx context.Context, group string, counter []store.Counter, d *Decision) error {
+	var r [1]store.Result
+	if err := l.backend.takeFromMemory(ctx, group, counter, r[:]); err != nil {
+		d.Allowed, d.Outcome = true, OutcomeFailedOpen
+		return l.backend.report(err)
+	}
+	d.Rule, d.Limit = counter[0].Name, counter[0].Limit
+	d.Remaining, d.RetryAfter, d.ResetAfter = r[0].Remaining, r[0].RetryAfter, r[0].ResetAfter
+	if d.Allowed, d.Outcome = r[0].Allowed, OutcomeAllowed; !d.Allowed {
+		d.Outcome, d.Reason = OutcomeDenied, ReasonRate
+	}
+	return nil
+}
+
 // refuseImpossible deals with the counters that could never hold their cost,
 // and returns those that are still to be asked about.
 func (d *Decision) refuseImpossible(counters []store.Counter) []store.Counter {

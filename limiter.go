@@ -41,8 +41,8 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		return nil, errors.New("tenantlimit: no policy: make one with policy.NewSet or policyfile.Watch")
 	case o.storeTimeout <= 0:
 		return nil, fmt.Errorf("tenantlimit: the store timeout must be positive, not %v", o.storeTimeout)
-	case o.maxSeries < minSeries || o.maxSeries > mostSeries:
-		return nil, fmt.Errorf("tenantlimit: the series cap must be from %d to %d, not %d", minSeries, mostSeries, o.maxSeries)
+	case o.maxSeries < minSeries:
+		return nil, fmt.Errorf("tenantlimit: the series cap must be at least %d, not %d", minSeries, o.maxSeries)
 	}
 	if o.meterProvider == nil {
 		o.meterProvider = otel.GetMeterProvider()

@@ -72,8 +72,8 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 	return func(o *options) { o.meterProvider = p }
 }
 
-// WithMaxSeries caps the series of each instrument, at 32 to 1,000,000. The
-// default is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
+// WithMaxSeries caps the series of each instrument, at 32 or more. The default
+// is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
 // Tenants past the cap are counted together, so totals stay exact.
 func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
 

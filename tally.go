@@ -6,15 +6,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 const (
-	minSeries, mostSeries = 32, 1_000_000
+	minSeries = 32
 	// fixedSeries is what the cap sets aside: each outcome of the three rows
 	// that always exist, and the SDK's own overflow.
 	fixedSeries = 3*4 + 1
@@ -28,7 +30,8 @@ const (
 // twice under delta temporality. So that the cap is not spent on tenants in
 // good standing before anyone is refused, they get only half of it.
 type tally struct {
-	byTenant                  rowIndex
+	byTenant                  *xsync.Map[string, *row]
+	common                    shortcut.Table[row]
 	anonymous, keys, overflow *row
 
 	free     atomic.Int64 // series that may still be made
@@ -57,7 +60,7 @@ type series struct {
 }
 
 func newTally(maxSeries int) *tally {
-	t := &tally{byTenant: newRowIndex(maxSeries), reserved: int64(maxSeries-fixedSeries) / 2}
+	t := &tally{byTenant: xsync.NewMap[string, *row](), reserved: int64(maxSeries-fixedSeries) / 2}
 	t.free.Store(int64(maxSeries - fixedSeries))
 	fixed := func(kind string) *row {
 		r := t.addRow("", attrKind.String(kind))
@@ -74,12 +77,17 @@ func newTally(maxSeries int) *tally {
 func (t *tally) count(tenant string, p *live.Profile, d *Decision) {
 	r := t.anonymous
 	if tenant != "" {
-		if r, _ = t.byTenant.find(tenant); r == nil {
-			r = t.newRow(tenant, d)
+		place := t.common.Place(shortcut.Hash(tenant))
+		if r = place.Load(); r == nil || r.tenant != tenant {
+			r = t.findRow(place, tenant, d)
 		}
 		if *r.plan.Load() != p.Plan && r != t.overflow {
 			r.plan.Store(&p.Plan)
 		}
+	}
+	if d.Outcome == OutcomeAllowed {
+		r.allowed.count.Add(1)
+		return
 	}
 	t.countIn(r, d)
 }
@@ -105,14 +113,24 @@ func (t *tally) hasRoom(n int64, outcome Outcome) bool {
 
 func (o Outcome) isDenial() bool { return o == OutcomeDenied || o == OutcomeShadowDenied }
 
+func (t *tally) findRow(place *atomic.Pointer[row], tenant string, d *Decision) *row {
+	r, ok := t.byTenant.Load(tenant)
+	if !ok {
+		return t.newRow(tenant, d)
+	}
+	if place.Load() == nil {
+		place.Store(r)
+	}
+	return r
+}
+
 func (t *tally) newRow(tenant string, d *Decision) *row {
 	if d.Outcome == 0 || len(tenant) > maxRowID || !t.hasRoom(2, d.Outcome) {
 		return t.overflow
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r, place := t.byTenant.find(tenant)
-	if r != nil {
+	if r, ok := t.byTenant.Load(tenant); ok {
 		return r
 	}
 	if !t.hasRoom(2, d.Outcome) {
@@ -120,8 +138,8 @@ func (t *tally) newRow(tenant string, d *Decision) *row {
 	}
 	t.free.Add(-1)
 	tenant = strings.Clone(tenant)
-	r = t.addRow(tenant, attrTenant.String(text.Label(tenant)), attrKind.String("named"))
-	place.Store(r)
+	r := t.addRow(tenant, attrTenant.String(text.Label(tenant)), attrKind.String("named"))
+	t.byTenant.Store(tenant, r)
 	return r
 }
 

@@ -5,10 +5,9 @@ import "time"
 // An entry follows one counter through one call.
 type entry struct {
 	view
-	groupHash uint64
-	key       *key // nil if the counter does not exist
-	charged   bool
-	stamp     int64 // of the slot that was charged
+	key     *key // nil if the counter does not exist
+	charged bool
+	stamp   int64 // of the slot that was charged
 }
 
 // scratchSlots is enough to rebuild most pages on the stack.
@@ -16,7 +15,7 @@ const scratchSlots = 128
 
 // check reads the counter and judges c against it.
 func (m *Memory) check(e *entry, group string, c *Counter, r *Result, now int64) {
-	k, p := m.keys.find(e.groupHash, group, c)
+	k, p := m.keys.find(group, c)
 	e.judge(k, p, c, r, now)
 }
 
@@ -62,7 +61,7 @@ func (m *Memory) settle(e *entry, group string, c *Counter, r *Result) error {
 
 // create makes the counter, already charged, unless another call just did.
 func (m *Memory) create(e *entry, group string, c *Counter) (err error) {
-	e.key, err = m.keys.insert(m.keys.hash(e.groupHash, c), group, c, func() *page {
+	e.key, err = m.keys.insert(group, c, func() *page {
 		// The clock is read here so that the stamp is later than the sweep of
 		// any earlier key of this name.
 		e.now = m.now()

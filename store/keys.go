@@ -7,6 +7,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -45,11 +46,12 @@ func (k *key) is(group string, c *Counter) bool {
 	return k.group == text.Bound(group) && k.name == text.Bound(c.Name) && k.part == text.Bound(c.Part)
 }
 
-// keyTable indexes keys by hash, so that a call hashes its group only once
-// however many counters it has. Lookups take no lock.
+// keyTable indexes keys by hash, so that no identity is built for a lookup.
+// Lookups take no lock.
 type keyTable struct {
-	byHash              *xsync.Map[uint64, *key]
-	groupSeed, partSeed maphash.Seed
+	byHash *xsync.Map[uint64, *key]
+	seeds  [3]maphash.Seed
+	common shortcut.Table[key]
 
 	max              int64
 	count, untrusted atomic.Int64
@@ -57,43 +59,42 @@ type keyTable struct {
 
 func (t *keyTable) init(maxKeys int) {
 	t.byHash = xsync.NewMap[uint64, *key]()
-	t.groupSeed, t.partSeed = maphash.MakeSeed(), maphash.MakeSeed()
+	t.seeds = [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}
 	t.max = int64(maxKeys)
 }
 
-func (t *keyTable) hashGroup(group string) uint64 { return maphash.String(t.groupSeed, group) }
-
-func (t *keyTable) hash(groupHash uint64, c *Counter) uint64 {
+func (t *keyTable) hash(group string, c *Counter) uint64 {
+	hash := maphash.String(t.seeds[0], group) ^ maphash.String(t.seeds[1], c.Name)
 	if c.Part != "" {
-		groupHash ^= maphash.String(t.partSeed, c.Part)
+		hash ^= maphash.String(t.seeds[2], c.Part)
 	}
-	return groupHash ^ hashName(c.Name)
-}
-
-// hashName is FNV-1a, which is quickest for a few bytes. Strangers can choose
-// groups and parts, but not names.
-func hashName(name string) uint64 {
-	h := uint64(0xcbf29ce484222325)
-	for i := range len(name) {
-		h = (h ^ uint64(name[i])) * 0x100000001b3
-	}
-	return h
+	return hash
 }
 
 // find returns a counter's key and page, or a nil page if it does not exist.
-func (t *keyTable) find(groupHash uint64, group string, c *Counter) (*key, *page) {
-	k, ok := t.byHash.Load(t.hash(groupHash, c))
+func (t *keyTable) find(group string, c *Counter) (k *key, p *page) {
+	place := t.common.Place(shortcut.Hash(group) + uint64(len(c.Name)+len(c.Part)<<8))
+	if k = place.Load(); k != nil {
+		if p = k.page.Load(); p != nil && k.isPlainly(group, c) {
+			return k, p
+		}
+	}
+	free := p == nil
+	k, ok := t.byHash.Load(t.hash(group, c))
 	if !ok || !k.isPlainly(group, c) && !k.is(group, c) {
 		return nil, nil
+	}
+	if free {
+		place.Store(k)
 	}
 	return k, k.page.Load()
 }
 
 // findAfter is find for a counter that follows previous in a call. Calls mostly
 // bring the same counters in the same order, which spares the lookup.
-func (t *keyTable) findAfter(previous *key, groupHash uint64, group string, c *Counter) (*key, *page) {
+func (t *keyTable) findAfter(previous *key, group string, c *Counter) (*key, *page) {
 	if previous == nil {
-		return t.find(groupHash, group, c)
+		return t.find(group, c)
 	}
 	var p *page
 	next := previous.next.Load()
@@ -102,7 +103,7 @@ func (t *keyTable) findAfter(previous *key, groupHash uint64, group string, c *C
 			return next, p
 		}
 	}
-	k, found := t.find(groupHash, group, c)
+	k, found := t.find(group, c)
 	if p == nil && found != nil {
 		previous.next.Store(k)
 	}
@@ -111,7 +112,8 @@ func (t *keyTable) findAfter(previous *key, groupHash uint64, group string, c *C
 
 // insert adds a key with the page that first builds. It returns nil if the key
 // is already there. No other key can come or go under that hash while first runs.
-func (t *keyTable) insert(hash uint64, group string, c *Counter, first func() *page) (added *key, err error) {
+func (t *keyTable) insert(group string, c *Counter, first func() *page) (added *key, err error) {
+	hash := t.hash(group, c)
 	t.byHash.Compute(hash, func(old *key, found bool) (*key, xsync.ComputeOp) {
 		switch {
 		case found && old.page.Load() != nil:

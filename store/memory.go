@@ -83,23 +83,22 @@ func (m *Memory) now() int64 {
 
 // Peek implements [Store].
 func (m *Memory) Peek(_ context.Context, group string, counters []Counter, results []Result) error {
-	groupHash, now := m.keys.hashGroup(group), m.now()
+	now := m.now()
 	for i := range counters {
 		c := &counters[i]
 		if err := c.Validate(); err != nil {
 			return err
 		}
-		m.check(&entry{groupHash: groupHash}, group, c, &results[i], now)
+		m.check(new(entry), group, c, &results[i], now)
 	}
 	return nil
 }
 
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
-	groupHash := m.keys.hashGroup(group)
 	for i := range counters {
 		for {
-			e := entry{groupHash: groupHash}
+			var e entry
 			m.check(&e, group, &Counter{Name: counters[i].Name, Part: counters[i].Part}, new(Result), 0)
 			if e.key == nil || e.freeze() && m.keys.kill(e.key, e.page) {
 				break

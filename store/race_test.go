@@ -23,7 +23,7 @@ func manual(t *testing.T) (*Memory, *atomic.Int64) {
 
 // checked starts a call and stops before the charge, as a preempted one would.
 func checked(m *Memory, c *Counter) (*entry, *Result) {
-	e, r := &entry{groupHash: m.keys.hashGroup("g")}, new(Result)
+	e, r := new(entry), new(Result)
 	m.check(e, "g", c, r, m.now())
 	return e, r
 }
@@ -157,8 +157,8 @@ func TestHashCollisionSharesNoBudget(t *testing.T) {
 	c := Counter{Limit: 2, Window: time.Minute, Cost: 1}
 	takeNow(t, m, c)
 
-	e, r := checked(m, &c)
-	m.check(e, "other group, same hash", &c, r, m.now())
-	require.ErrorIs(t, m.settle(e, "other group, same hash", &c, r), errCollision)
+	k, _ := m.keys.find("g", &c)
+	m.keys.byHash.Store(m.keys.hash("other", &c), k)
+	require.ErrorIs(t, m.Take(t.Context(), "other", []Counter{c}, make([]Result, 1)), errCollision)
 	assert.True(t, takeNow(t, m, c).Allowed)
 }

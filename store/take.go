@@ -11,8 +11,8 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	if !c.valid() {
 		return c.Validate()
 	}
-	now, groupHash := m.now(), m.keys.hashGroup(group)
-	k, p := m.keys.find(groupHash, group, c)
+	now := m.now()
+	k, p := m.keys.find(group, c)
 	for p != nil {
 		s, ok := p.glance(c, now, r)
 		if !ok {
@@ -22,7 +22,7 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 			return nil
 		}
 	}
-	e := entry{groupHash: groupHash}
+	var e entry
 	e.judge(k, p, c, r, now)
 	return m.settle(&e, group, c, r)
 }
@@ -44,7 +44,7 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 		claims = make([]claim, len(counters))
 	}
 
-	now, groupHash := m.now(), m.keys.hashGroup(group)
+	now := m.now()
 	var previous *key
 	admitted, tightest, least := true, 0, int64(MaxLimit)
 	for i := range counters {
@@ -52,13 +52,13 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 		if !c.valid() {
 			return c.Validate()
 		}
-		k, p := m.keys.findAfter(previous, groupHash, group, c)
+		k, p := m.keys.findAfter(previous, group, c)
 		ok := false
 		if cl.key, previous = k, k; p != nil {
 			cl.swap, ok = p.glance(c, now, r)
 		}
 		if !ok {
-			e := entry{groupHash: groupHash}
+			var e entry
 			e.judge(k, p, c, r, now)
 			m.keepWindow(&e, group, c)
 		}
@@ -82,7 +82,7 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 		if cl.charged = cl.word != nil && cl.try(c, r); cl.charged || !r.Allowed {
 			continue
 		}
-		e := entry{groupHash: groupHash}
+		var e entry
 		if cl.key != nil {
 			e.judge(cl.key, cl.key.page.Load(), c, r, now)
 		}

@@ -3,7 +3,8 @@ package live
 import (
 	"cmp"
 	"strings"
-	"sync/atomic"
+
+	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 )
 
 // A Method is what the policy says about an RPC, whoever calls it.
@@ -22,9 +23,7 @@ type PatternID int32
 type Methods struct {
 	byPattern map[string]*Method
 
-	// seen spares the common names their two map lookups. Each place is filled
-	// once, so names that collide, or that a client invents, cost nothing more.
-	seen [256]atomic.Pointer[seenMethod]
+	seen shortcut.Table[seenMethod]
 }
 
 type seenMethod struct {
@@ -49,11 +48,7 @@ var unlisted Method
 
 // Find returns what the policy says about the RPC with this full name.
 func (ms *Methods) Find(name string) *Method {
-	n := len(name)
-	if n == 0 {
-		return &unlisted
-	}
-	place := &ms.seen[byte(n)*67+name[n-1]*13+name[n*3/4]*5+name[n/2]]
+	place := ms.seen.Place(shortcut.Hash(name))
 	seen := place.Load()
 	if seen != nil && seen.name == name {
 		return seen.Method
@@ -62,7 +57,7 @@ func (ms *Methods) Find(name string) *Method {
 	if m == nil {
 		m = cmp.Or(ms.byPattern[Service(name)], &unlisted)
 	}
-	if seen == nil && n <= maxSeenName {
+	if seen == nil && len(name) <= maxSeenName {
 		place.Store(&seenMethod{strings.Clone(name), m})
 	}
 	return m
