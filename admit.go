@@ -19,7 +19,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 	if err := ctx.Err(); err != nil {
 		return Decision{}, nothingToRelease, err
 	}
-	table := l.table.Load()
+	table, row := l.table.Load(), l.tally.known(c.Tenant)
 	method := table.Methods.Find(c.Method)
 	if method.Exempt {
 		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nothingToRelease, nil
@@ -42,7 +42,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 	default:
 		err = l.decide(ctx, take, c.Tenant, counters, &d)
 	}
-	l.tally.count(c.Tenant, profile, &d)
+	l.tally.count(row, c.Tenant, profile, &d)
 	if list := l.observers.list.Load(); list != nil && d.Outcome != 0 {
 		l.notify(*list, &c, &d)
 	}

@@ -40,10 +40,10 @@ func (in *inbox) admit(ctx context.Context) (refusal *Decision, err error) {
 		case d.Outcome == OutcomeAllowed:
 			return nil, nil
 		case d.Allowed:
-			l.tally.count(in.call.Tenant, in.profile, &d)
+			l.tally.count(nil, in.call.Tenant, in.profile, &d)
 			return nil, nil
 		case in.profile.RefuseMessages || d.Reason.permanent():
-			l.tally.count(in.call.Tenant, in.profile, &d)
+			l.tally.count(nil, in.call.Tenant, in.profile, &d)
 			return new(d), d.Err()
 		case !waited:
 			l.paced.Add(1)

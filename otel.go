@@ -73,7 +73,7 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 
 func (t *tally) observe(report observe) {
 	for _, r := range t.snapshot() {
-		for _, s := range append([]*series{r.allowed}, *r.others.Load()...) {
+		for _, s := range append([]*series{&r.allowed}, *r.others.Load()...) {
 			if n := s.count.Load(); n > 0 {
 				report(n, s.attrs)
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -113,9 +114,7 @@ func (d *Decision) readInfo(info map[string]string) {
 func (l *Limiter) Metadata(d Decision) metadata.MD {
 	var md metadata.MD
 	if !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed) {
-		whole := time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
-		values := []string{strconv.FormatInt(d.Limit, 10), strconv.FormatInt(d.Remaining, 10), strconv.FormatInt(whole, 10)}
-		md = metadata.MD{wire.Limit: values[0:1:1], wire.Remaining: values[1:2:2], wire.Reset: values[2:3:3]}
+		md = budgetMetadata(d.Limit, d.Remaining, time.Now().Add(d.ResetAfter+time.Second-1).Unix())
 	}
 	if d.Outcome == OutcomeDenied {
 		if md == nil {
@@ -124,6 +123,21 @@ func (l *Limiter) Metadata(d Decision) metadata.MD {
 		md[wire.RetryAfter] = []string{strconv.FormatInt(d.retrySeconds(), 10)}
 	}
 	return md
+}
+
+// budgetMetadata puts the three values and their digits in one allocation, in
+// place of four. Nothing writes to the digits once they are strings.
+func budgetMetadata(limit, remaining, reset int64) metadata.MD {
+	m := new(struct {
+		values [3]string
+		digits [48]byte
+	})
+	free := m.digits[:0]
+	for i, n := range [...]int64{limit, remaining, reset} {
+		digits := strconv.AppendInt(free, n, 10)
+		m.values[i], free = unsafe.String(&digits[0], len(digits)), digits[len(digits):]
+	}
+	return metadata.MD{wire.Limit: m.values[0:1:1], wire.Remaining: m.values[1:2:2], wire.Reset: m.values[2:3:3]}
 }
 
 // refusalTrailer adds the pushback that drives a stock client's retries. It

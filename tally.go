@@ -43,7 +43,7 @@ type tally struct {
 
 // A row is one tenant's series.
 type row struct {
-	allowed *series
+	allowed series
 	others  atomic.Pointer[[]*series]
 	refused atomic.Bool
 	plan    atomic.Pointer[string] // of the latest call
@@ -70,20 +70,26 @@ func newTally(maxSeries int) *tally {
 		return r
 	}
 	t.anonymous, t.keys, t.overflow = fixed("anonymous"), fixed("key"), fixed("overflow")
+	t.byTenant.Store("", t.anonymous)
 	return t
 }
 
-// count records a tenant's decision.
-func (t *tally) count(tenant string, p *live.Profile, d *Decision) {
-	r := t.anonymous
-	if tenant != "" {
-		place := t.common.Place(shortcut.Hash(tenant))
-		if r = place.Load(); r == nil || r.tenant != tenant {
-			r = t.findRow(place, tenant, d)
-		}
-		if *r.plan.Load() != p.Plan && r != t.overflow {
-			r.plan.Store(&p.Plan)
-		}
+// known returns a tenant's row if the shortcut has it, or else nil. Asking before
+// the decision lets the processor overlap this with the call's other lookups.
+func (t *tally) known(tenant string) *row {
+	if r := t.common.Place(shortcut.Hash(tenant)).Load(); r != nil && r.tenant == tenant {
+		return r
+	}
+	return nil
+}
+
+// count records a tenant's decision. r may be nil.
+func (t *tally) count(r *row, tenant string, p *live.Profile, d *Decision) {
+	if r == nil {
+		r = t.findRow(tenant, d)
+	}
+	if *r.plan.Load() != p.Plan && r != t.overflow {
+		r.plan.Store(&p.Plan)
 	}
 	if d.Outcome == OutcomeAllowed {
 		r.allowed.count.Add(1)
@@ -113,12 +119,12 @@ func (t *tally) hasRoom(n int64, outcome Outcome) bool {
 
 func (o Outcome) isDenial() bool { return o == OutcomeDenied || o == OutcomeShadowDenied }
 
-func (t *tally) findRow(place *atomic.Pointer[row], tenant string, d *Decision) *row {
+func (t *tally) findRow(tenant string, d *Decision) *row {
 	r, ok := t.byTenant.Load(tenant)
 	if !ok {
 		return t.newRow(tenant, d)
 	}
-	if place.Load() == nil {
+	if place := t.common.Place(shortcut.Hash(tenant)); place.Load() == nil {
 		place.Store(r)
 	}
 	return r
@@ -145,7 +151,7 @@ func (t *tally) newRow(tenant string, d *Decision) *row {
 
 func (t *tally) addRow(tenant string, who ...attribute.KeyValue) *row {
 	r := &row{tenant: tenant, who: who}
-	r.allowed = r.newSeries(OutcomeAllowed, "")
+	r.allowed.outcome, r.allowed.attrs = OutcomeAllowed, r.attrs(OutcomeAllowed, "")
 	r.others.Store(new([]*series))
 	r.plan.Store(new(""))
 	t.rows = append(t.rows, r)
@@ -199,15 +205,15 @@ func (r *row) find(outcome Outcome, rule string) *series {
 }
 
 func (r *row) add(outcome Outcome, rule string) *series {
-	s := r.newSeries(outcome, rule)
+	s := &series{outcome: outcome, rule: rule, attrs: r.attrs(outcome, rule)}
 	r.others.Store(new(append(slices.Clone(*r.others.Load()), s)))
 	return s
 }
 
-func (r *row) newSeries(outcome Outcome, rule string) *series {
+func (r *row) attrs(outcome Outcome, rule string) metric.ObserveOption {
 	attrs := append(slices.Clone(r.who), attrOutcome.String(outcome.String()))
 	if rule != "" {
 		attrs = append(attrs, attrRule.String(rule))
 	}
-	return &series{outcome: outcome, rule: rule, attrs: metric.WithAttributes(attrs...)}
+	return metric.WithAttributes(attrs...)
 }

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 )
@@ -16,7 +17,14 @@ type Table struct {
 // Profile returns what governs a tenant whose call names plan. If that plan was
 // wanted and does not exist, known is false.
 func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
-	p, known = t.beneathOverrides(tenant, plan)
+	p, known = t.Default, true
+	if tenant == "" {
+		p = t.Anonymous
+	} else if entry := t.Tenants[tenant]; plan != "" && (entry == nil || entry.Entry != nil) {
+		p, known = t.onPlan(entry, plan)
+	} else if entry != nil {
+		p = entry
+	}
 	if t.Overrides != nil {
 		if override := t.Overrides[tenant]; override != nil {
 			p = override.Over(p)
@@ -25,22 +33,11 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 	return p, known
 }
 
-func (t *Table) beneathOverrides(tenant, plan string) (p *Profile, known bool) {
-	if tenant == "" {
-		return t.Anonymous, true
-	}
-	entry := t.Tenants[tenant]
-	if entry != nil && (plan == "" || entry.Entry == nil) {
-		return entry, true
-	}
-	if plan == "" {
-		return t.Default, true
-	}
+// onPlan is for a tenant that has no entry, or one that names no plan.
+func (t *Table) onPlan(entry *Profile, plan string) (p *Profile, known bool) {
 	switch base := t.Plans[plan]; {
-	case base == nil && entry == nil:
-		return t.Default, false
 	case base == nil:
-		return entry, false
+		return cmp.Or(entry, t.Default), false
 	case entry == nil:
 		return base, true
 	default:
