@@ -114,8 +114,29 @@ func TestACallWaitsForThePendingOneAheadOfIt(t *testing.T) {
 	})
 }
 
+func TestACapDoesNotQueueCallsBehindAStalledStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, capped(2), withFault(t, func() error {
+			<-t.Context().Done()
+			return nil
+		}))
+		var callers sync.WaitGroup
+		for range 100 {
+			callers.Go(func() {
+				start := time.Now()
+				_, release, _ := l.Admit(context.Background(), acme)
+				release()
+				assert.LessOrEqual(t, time.Since(start), 200*time.Millisecond)
+			})
+			time.Sleep(7 * time.Millisecond)
+		}
+		callers.Wait()
+		assert.Greater(t, l.Metric("ratelimit.decisions")["failed_open acme named"], int64(90))
+	})
+}
+
 func TestTheCapHoldsWhileIdleTenantsAreForgotten(t *testing.T) {
-	l := harness.New(t, capped(2))
+	l := harness.New(t, capped(2), tenantlimit.WithStoreTimeout(time.Minute)) // the machine may stall
 	for i := range 5000 {
 		l.Decide(call(fmt.Sprint(i), ""))
 	}

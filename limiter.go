@@ -48,7 +48,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		o.meterProvider = otel.GetMeterProvider()
 	}
 
-	l := &Limiter{options: o, policies: policies, table: live.Of(policies), tally: newTally(o.maxSeries), gates: newGates()}
+	l := &Limiter{options: o, policies: policies, table: live.Of(policies), tally: newTally(o.maxSeries), gates: newGates(o.storeTimeout)}
 	if err := l.backend.open(o); err != nil {
 		return nil, err
 	}

@@ -64,7 +64,8 @@ func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
 
 // WithStoreTimeout sets how long a call waits for a store of your own before it
 // fails open. The default is 100 ms. The memory store never waits, and the
-// Redis store has its own bound.
+// Redis store has its own bound. With any store, it also bounds the wait for the
+// last place under a concurrency cap, while the store decides other calls.
 func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.storeTimeout = d } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.

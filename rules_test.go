@@ -225,7 +225,8 @@ tenants: {globex: {plan: enforced}, initech: {plan: enforced, shadow: true}}`)
 func TestAFloodOnOneRuleRefusesNoBystander(t *testing.T) {
 	const bystanders = 2000
 	l := harness.New(t, fmt.Sprintf(`
-default: {limit: %d, window: 1h, concurrency: 1, rules: [{name: narrow, methods: /a.B/Flood, limit: 1, window: 1h}]}`, bystanders+1))
+default: {limit: %d, window: 1h, concurrency: 1, rules: [{name: narrow, methods: /a.B/Flood, limit: 1, window: 1h}]}`, bystanders+1),
+		tenantlimit.WithStoreTimeout(time.Minute)) // the machine may stall
 	require.True(t, l.Decide(call("acme", "/a.B/Flood")).Allowed)
 
 	var flooders sync.WaitGroup

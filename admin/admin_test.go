@@ -199,6 +199,13 @@ func TestBadInputNamesItsFieldAndChangesNothing(t *testing.T) {
 	assert.False(t, c.Decide(acme).Allowed)
 }
 
+func TestAnOverrideThatMayNotHelpSaysSo(t *testing.T) {
+	c := open(t, harness.New(t, `default: {limit: 3, window: 1h, rules: [{name: daily, limit: 1, window: 1d}]}`))
+	c.Decide(acme)
+	assert.Contains(t, reply[adminapi.Change](c, 200, "PUT /override?tenant=acme", raise).Warning, "Rule daily is still refusing")
+	assert.Contains(t, reply[adminapi.Change](c, 200, "PUT /override?tenant=acmee", raise).Warning, "check the id")
+}
+
 func TestMountsUnderAnyPrefix(t *testing.T) {
 	c, mux := open(t, harness.New(t, limits)), http.NewServeMux()
 	mux.Handle("/ops/top/", c.handler)
@@ -235,6 +242,7 @@ func TestSharedOverrides(t *testing.T) {
 	defer shared.Close()
 	c := open(t, l, admin.WithSharedOverrides(shared))
 
+	c.Decide(acme)
 	change := reply[adminapi.Change](c, 200, "PUT /override?tenant=acme", raise)
 	assert.Equal(t, adminapi.Fleet, change.Scope)
 	assert.Empty(t, change.Warning)

@@ -2,14 +2,17 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/internal/quiet"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -50,8 +53,23 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return unconfirmed(err)
 	}
+	change.Warning = strings.TrimSpace(change.Warning + h.doubts(r.Context(), c))
 	writeJSON(w, http.StatusOK, change)
 	return nil
+}
+
+// doubts says why an override that is in force may not do what was meant.
+func (h *Handler) doubts(ctx context.Context, c tenantlimit.Call) (doubts string) {
+	t := h.tenant(ctx, c, adminapi.Overrides{})
+	if t.Recent.Calls == 0 {
+		doubts += " This node has had no call from that tenant in the last minute: check the id."
+	}
+	for _, b := range t.Budgets {
+		if b.Rule != live.Main && b.Wait() != "" {
+			doubts += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
+		}
+	}
+	return doubts
 }
 
 func budgetOf(body adminapi.SetOverride) (b policy.Budget, err error) {

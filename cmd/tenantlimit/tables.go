@@ -15,9 +15,9 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		}
 		return "FAILING"
 	}
-	in.printf("Node %s. %s\n\n", h.Node, h.Verdict())
+	in.printf("On node %s alone: %s\n\n", h.Node, h.Verdict())
 	in.printTable([][]string{
-		{"store", state(h.Store.Check), fmt.Sprintf("counts for %s; %d calls failed open in the last minute", the(h.Store.Scope), h.Recent.FailedOpen)},
+		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", the(h.Store.Scope), h.Recent.FailedOpen)},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
 		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, the(h.Overrides.Scope))},
 	})

@@ -105,9 +105,9 @@ func (b Budget) Notes() string {
 	return strings.Join(notes, ", ")
 }
 
-// Wait is how long until b has room, or "" if it has.
+// Wait is how long until b has room, or "" if it is refusing nothing.
 func (b Budget) Wait() string {
-	if b.Usage == nil || b.Usage.RetryAfterMs == 0 {
+	if b.Usage == nil || b.Usage.RetryAfterMs == 0 || b.Shadow {
 		return ""
 	}
 	return duration.Format(time.Duration((b.Usage.RetryAfterMs+999)/1000) * time.Second)

@@ -26,7 +26,7 @@ type record struct {
 	UntilMs   int64  `json:"until_ms"`
 }
 
-func encode(o policy.Override) []byte {
+func encode(o policy.Override) string {
 	r := record{Unlimited: o.Budget.IsUnlimited(), Reason: o.Reason, By: o.By, UntilMs: o.Until.UnixMilli()}
 	if limit, ok := o.Budget.Limit(); ok {
 		r.Limit = &limit
@@ -35,7 +35,7 @@ func encode(o policy.Override) []byte {
 		r.Window = duration.Format(window)
 	}
 	value, _ := json.Marshal(r) // which cannot fail on these types
-	return value
+	return string(value)
 }
 
 func decode(tenant, value string) (policy.Override, error) {

@@ -3,7 +3,7 @@
 //
 // Redis holds the truth, and each node copies it twice a second. While Redis is
 // away a node keeps what it has, and still ends each override on time by its own
-// clock. If Redis loses its data, the overrides end.
+// clock. If Redis comes back empty, the nodes put the overrides back.
 package redisoverrides
 
 import (
@@ -37,7 +37,7 @@ var writeLua string
 var write = redis.NewScript(writeLua)
 
 // A Store keeps a Set's overrides the same as those in Redis. Change them only
-// through the Store: it undoes what is set on the Set directly.
+// through the Store: what is set on the Set directly may be undone at any time.
 type Store struct {
 	options
 	client   redis.UniversalClient
@@ -122,7 +122,10 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 		return err
 	}
 	return s.inTurn(ctx, func(ctx context.Context) error {
-		if _, err := s.write(ctx, o.Tenant, encode(o)); err != nil {
+		if err := s.copy(ctx); err != nil {
+			return err
+		}
+		if _, err := s.write(ctx, "change", tenantField+o.Tenant, encode(o)); err != nil {
 			return err
 		}
 		return s.policies.SetOverride(o)
@@ -136,7 +139,7 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found boo
 		if err := s.copy(ctx); err != nil {
 			return err
 		}
-		if found, err = s.write(ctx, tenant, nil); err != nil {
+		if found, err = s.write(ctx, "change", tenantField+tenant, ""); err != nil {
 			return err
 		}
 		found = s.policies.ClearOverride(tenant, by) || found
@@ -145,10 +148,28 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found boo
 	return found, err
 }
 
-func (s *Store) write(ctx context.Context, tenant string, value []byte) (found bool, err error) {
+// write takes fields and values in pairs. See write.lua.
+func (s *Store) write(ctx context.Context, mode string, pairs ...string) (found bool, err error) {
 	s.revision = nil
-	n, err := write.Run(ctx, s.client, []string{s.key}, tenantField+tenant, value, rand.Text()).Int()
-	return n == 1, err
+	n, err := write.Run(ctx, s.client, []string{s.key}, append([]string{rand.Text(), mode}, pairs...)).Int()
+	return n > 0, err
+}
+
+// restore is for when Redis has no hash. Clearing the last override leaves one,
+// so if this node has overrides, Redis has lost them.
+func (s *Store) restore(ctx context.Context) error {
+	var pairs []string
+	for _, o := range s.policies.Overrides() {
+		pairs = append(pairs, tenantField+o.Tenant, encode(o))
+	}
+	if len(pairs) == 0 {
+		return nil
+	}
+	_, err := s.write(ctx, "restore", pairs...)
+	if err == nil {
+		quiet.Or(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", len(pairs)/2)
+	}
+	return err
 }
 
 func (s *Store) inTurn(ctx context.Context, f func(context.Context) error) (err error) {
@@ -194,6 +215,11 @@ func (s *Store) copy(ctx context.Context) error {
 	revision, err := s.client.HGet(ctx, s.key, revisionField).Result()
 	if err != nil && !errors.Is(err, redis.Nil) {
 		return err
+	}
+	if revision == "" {
+		if err := s.restore(ctx); err != nil {
+			return err
+		}
 	}
 	if s.revision != nil && revision == *s.revision {
 		return nil

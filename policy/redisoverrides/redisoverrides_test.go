@@ -130,3 +130,21 @@ func TestFormatOne(t *testing.T) {
 	assert.ElementsMatch(t, []string{"revision", "t:acme"}, server.Admin.HKeys(t.Context(), key).Val())
 	redistest.Await(t, "the fault is over", func() bool { return n.Err() == nil })
 }
+
+func TestNodesPutBackWhatRedisLoses(t *testing.T) {
+	server := redistest.Start(t)
+	a, b := newNode(t, server.Client()), newNode(t, server.Client())
+	o := override("abuser", policy.PerHour(0), time.Hour)
+	require.NoError(t, a.SetOverride(t.Context(), o))
+	b.await(t, o)
+
+	server.Kill()
+	server.Start()
+	redistest.Await(t, "the hash is back", func() bool { return server.Do("exists", key) == "1" })
+	newNode(t, server.Client()).await(t, o)
+	assert.Empty(t, append(a.Log.Lines("cleared"), b.Log.Lines("cleared")...))
+
+	_, err := a.ClearOverride(t.Context(), "abuser", "ops")
+	require.NoError(t, err)
+	b.await(t)
+}

@@ -1,9 +1,14 @@
--- Sets the field ARGV[1] of the hash KEYS[1] to ARGV[2], or deletes it if that is
--- empty, and returns whether it was there. ARGV[3] is the new revision.
-local key, field, value = KEYS[1], ARGV[1], ARGV[2]
-local found = redis.call('HEXISTS', key, field)
-if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end
-redis.call('HSET', key, 'revision', ARGV[3])
+-- Changes the hash KEYS[1]. ARGV is the new revision, a mode, and pairs of field
+-- and value, where an empty value deletes the field. In the mode 'restore' it
+-- writes only if there is no hash. It returns how many of the fields were there.
+local key, found = KEYS[1], 0
+if ARGV[2] == 'restore' and redis.call('EXISTS', key) == 1 then return 0 end
+for i = 3, #ARGV, 2 do
+  local field, value = ARGV[i], ARGV[i + 1]
+  found = found + redis.call('HEXISTS', key, field)
+  if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end
+end
+redis.call('HSET', key, 'revision', ARGV[1])
 
 -- Nodes end overrides by their own clocks. What has ended stays an hour more, in
 -- case this server's clock is ahead of theirs.

@@ -254,6 +254,18 @@ func TestTheCallersDeadlineLeavesTheStoreUp(t *testing.T) {
 	assert.Zero(t, l.Metric("ratelimit.store.faults")[""])
 }
 
+func TestCloseReturnsWhileCallsGoOn(t *testing.T) {
+	server := redistest.Start(t)
+	r := newRig(t, server.Client(), redisstore.WithTimeout(500*time.Millisecond))
+	r.awaitEnforcing()
+	server.Freeze()
+	closed := make(chan error, 1)
+	go func() { closed <- r.store.Close() }()
+	redistest.Await(t, "Close returns", func() bool { return len(closed) > 0 })
+	server.Thaw()
+	r.awaitEnforcing()
+}
+
 func TestSentinelFailover(t *testing.T) {
 	for name, fail := range map[string]func(primary, sentinel *redistest.Server){
 		"the primary dies":       func(primary, _ *redistest.Server) { primary.Kill() },

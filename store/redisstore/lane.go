@@ -165,6 +165,19 @@ func (l *lane) flush(c *crew) {
 		}
 		l.send(batch)
 		clear(batch)
+		if l.store.closed.Err() != nil {
+			l.handOver(c)
+			return
+		}
+	}
+}
+
+// handOver leaves the queue to a new flusher, which Close does not wait for.
+func (l *lane) handOver(c *crew) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.size--; len(l.queue) > 0 {
+		l.rouse()
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -66,7 +68,24 @@ func (s *Store) askForLease(j *job, now time.Duration) {
 	// Ask for twice what the last rate would use, but grow by steps, so that two
 	// calls in a row do not take a whole hundredth.
 	used := float64(int64(last.calls) + last.extra - j.unused)
-	j.extra = min(most, int64(used*min(2*float64(j.shape.hold)/float64(now-last.sentAt+1), 16)))
+	wanted := min(most, int64(used*min(2*float64(j.shape.hold)/float64(now-last.sentAt+1), 16)))
+	j.extra = s.memos.reshare(m, (wanted*allowance+most-1)/most) * most / allowance
+}
+
+// allowance stands for the hundredth of each limit that a node may hold. A
+// group's shapes can have counters in common, so they divide it among them.
+const allowance = 1 << 30
+
+// reshare trades m's share of the allowance for as much of wanted as is free.
+func (ms *memos) reshare(m *memo, wanted int64) int64 {
+	ms.shares.Compute(m.shape.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
+		others := held - m.share
+		if m.share = min(wanted, allowance-others); others+m.share == 0 {
+			return 0, xsync.DeleteOp
+		}
+		return others + m.share, xsync.UpdateOp
+	})
+	return m.share
 }
 
 // takeUp installs a lease. Even an empty one is a record of the rate of calls.

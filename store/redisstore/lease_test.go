@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -74,6 +75,19 @@ func TestALeaseIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
 		}
 	}
 	assert.False(t, take(t, holder, "g", leasable).Allowed)
+}
+
+func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
+	_, holder, other := withLease(t)
+	spent := int64(2)
+	for method := range 40 {
+		each := store.Counter{Name: "each", Part: fmt.Sprint(method), Limit: 1e6, Window: time.Minute, Cost: 1}
+		for range 20 {
+			require.NoError(t, holder.Take(t.Context(), "g", []store.Counter{each, leasable}, make([]store.Result, 2)))
+			spent++
+		}
+		require.LessOrEqual(t, used(t, other, "g", leasable)-spent, leasable.Limit/100)
+	}
 }
 
 // Nodes come and go, with random pauses, bursts and costs. In every case no

@@ -21,6 +21,8 @@ type memos struct {
 	// generations count the resets of groups, some of which share one. A refusal
 	// or lease from an earlier generation is void.
 	generations [1024]atomic.Uint32
+	// shares is how much of each group's allowance its leases hold.
+	shares *xsync.Map[uint64, int64]
 }
 
 // A memo is the latest refusal and lease for one shape of call.
@@ -29,7 +31,8 @@ type memo struct {
 	refusal atomic.Pointer[answer]
 	lease   atomic.Pointer[lease]
 	// busy is held to change the lease, and for good once the memo is dropped.
-	busy atomic.Bool
+	busy  atomic.Bool
+	share int64 // of its group's allowance; guarded by busy
 }
 
 // An answer is a reply that stays good for a while. That is measured from when
@@ -130,6 +133,7 @@ func (s *Store) tidy(now time.Duration) {
 			continue
 		}
 		s.memos.byShape.Delete(hash)
+		s.memos.reshare(m, 0)
 		if r, ok := m.giveBack(); ok {
 			if l := s.laneForKey(m.shape.keys[0]); l.fault() == nil {
 				l.submit(r)

@@ -106,7 +106,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		}
 	}
 	s.main = newLane(s)
-	s.memos.byShape = xsync.NewMap[uint64, *memo]()
+	s.memos.byShape, s.memos.shares = xsync.NewMap[uint64, *memo](), xsync.NewMap[uint64, int64]()
 
 	closed, stop := context.WithCancel(context.Background())
 	s.closed, s.close = closed, sync.OnceValue(func() error { return s.shutDown(stop) })

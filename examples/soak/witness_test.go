@@ -1,0 +1,119 @@
+//go:build soak
+
+package soak
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// recovery is how long enforcement may take to come back after a fault.
+const recovery = 2 * time.Second
+
+// A span holds the moment at which something was decided.
+type span struct{ start, end time.Duration }
+
+// A witness keeps what the clients saw, and holds it against the promises.
+type witness struct {
+	t              *testing.T
+	epoch          time.Time
+	calls, retries atomic.Int64
+
+	mu                              sync.Mutex
+	flood, messages, refusedRetries []span
+	faults                          []span // that were caused, with their recovery
+	stalls                          []span // in which calls failed open, caused or not
+}
+
+// newWitness makes room for its records, so that they do not look like a leak.
+func newWitness(t *testing.T) *witness {
+	room := 2 * floodLimit * int(*length/window)
+	return &witness{t: t, epoch: time.Now(), flood: make([]span, 0, room), messages: make([]span, 0, room)}
+}
+
+func (w *witness) now() time.Duration { return time.Since(w.epoch) }
+
+func (w *witness) add(to *[]span, s span) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	*to = append(*to, s)
+}
+
+func (w *witness) failedOpen(s span) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if last := len(w.stalls) - 1; last >= 0 && s.start < w.stalls[last].end+100*time.Millisecond {
+		w.stalls[last].end = max(w.stalls[last].end, s.end)
+		return
+	}
+	w.stalls = append(w.stalls, s)
+}
+
+// handler serves one node, and checks its concurrency cap.
+func (w *witness) handler() func(context.Context, string) error {
+	var inFlight atomic.Int64
+	return func(ctx context.Context, text string) error {
+		if text != "hog" {
+			return nil
+		}
+		defer inFlight.Add(-1)
+		assert.LessOrEqual(w.t, inFlight.Add(1), int64(inFlightCap))
+		select {
+		case <-ctx.Done():
+		case <-time.After(30 * time.Millisecond):
+		}
+		return ctx.Err()
+	}
+}
+
+func overlaps(s span, others []span) bool {
+	return slices.ContainsFunc(others, func(other span) bool { return other.start <= s.end && s.start <= other.end })
+}
+
+func (w *witness) check() {
+	troubled := slices.Concat(w.faults, w.stalls)
+	w.checkWindows("calls", w.flood, floodLimit, w.faults)
+	w.checkWindows("messages", w.messages, uploadLimit, troubled) // a client cannot tell which failed open
+	for _, retry := range w.refusedRetries {                      // a late charge, for a call that failed open, is other traffic
+		assert.True(w.t, overlaps(span{retry.start - window, retry.end}, troubled), "honest wait: refused again at %v", retry.end)
+	}
+	var uncaused time.Duration
+	for _, stall := range w.stalls {
+		if !overlaps(stall, w.faults) {
+			uncaused += stall.end - stall.start
+		} else {
+			assert.True(w.t, overlaps(span{stall.end, stall.end}, w.faults), "still failing open at %v", stall.end)
+		}
+	}
+	assert.Less(w.t, uncaused, *length/100, "failing open with Redis up")
+	assert.Greater(w.t, w.retries.Load(), int64(10))
+	w.t.Logf("%d unary calls, %d retries after a wait, %d Redis faults; %v of failing open outside them", w.calls.Load(), w.retries.Load(), len(w.faults), uncaused)
+}
+
+// checkWindows counts what lies wholly within each window that no fault touches.
+func (w *witness) checkWindows(what string, admitted []span, limit int, faults []span) {
+	slices.SortFunc(admitted, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	most, checked := 0, 0
+	for i, first := range admitted {
+		end, within := first.start+window, 0
+		if overlaps(span{first.start, end}, faults) {
+			continue
+		}
+		for j := i; j < len(admitted) && admitted[j].start < end; j++ {
+			if admitted[j].end < end {
+				within++
+			}
+		}
+		most, checked = max(most, within), checked+1
+	}
+	w.t.Logf("%s: at most %d of %d, in %d windows", what, most, limit, checked)
+	assert.LessOrEqual(w.t, most, limit, "never over: %s", what)
+	assert.GreaterOrEqual(w.t, most, limit*9/10, "the traffic hardly reaches the limit: %s", what)
+}
