@@ -1,42 +1,54 @@
 MODULES := . examples bench
 BIN := $(CURDIR)/.bin
 export PATH := $(BIN):$(PATH)
+# Each module is built with its own go.mod, as a user would build it.
+export GOWORK := off
+# A test that lacks a program fails here, where `go test` alone would skip it.
+export TENANTLIMIT_NO_SKIP := 1
 
-.PHONY: test test-valkey collector screenshot lint generate tidy bench tools
+.PHONY: test test-valkey lint api record-api bench soak collector install-check generate screenshot tidy tools
 
-# Each module is tested with its own go.mod, as a user would build it.
-test: export TENANTLIMIT_NO_SKIP = 1
 test:
 	@.ci/install redis-server curl chromium promtool
-	@set -e; for m in $(MODULES); do (cd $$m && GOWORK=off go test -race ./...); done
+	@set -e; for m in $(MODULES); do (cd $$m && go test -race -timeout 30m ./...); done
 	go test ./store # for its tests of size, which leave the race detector off
 
-test-valkey: export TENANTLIMIT_NO_SKIP = 1
 test-valkey:
 	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore ./policy/redisoverrides
 
-# Builds a real OpenTelemetry Collector, which takes minutes, and checks what reaches it.
-collector:
-	cd examples/collector && GOWORK=off go test -count 1 ./...
-
-screenshot:
-	go test -count 1 ./examples/e2e -run Browser -screenshot $(CURDIR)/docs/status-page.png
-
 lint:
-	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && golangci-lint run ./...); done
+	@set -e; for m in $(MODULES) examples/collector; do (cd $$m && go vet -tags soak ./... && golangci-lint run ./...); done
 
-# Needs buf.
+api: tools
+	.ci/api
+
+record-api: tools
+	.ci/api record
+
+bench: tools
+	@.ci/install redis-server
+	bench/run
+
+soak:
+	@.ci/install redis-server
+	cd examples && go test -tags soak -count 1 -v -timeout 20m ./soak
+
+collector:
+	cd examples/collector && go test -count 1 ./...
+
+install-check:
+	.ci/install-check
+
 generate: tools
 	cd internal/testpb && buf generate
 	cd examples && buf generate
 
-tidy:
-	go work sync
-	@set -e; for m in $(MODULES) tools; do (cd $$m && GOWORK=off go mod tidy); done
+screenshot:
+	cd examples && go test -count 1 ./e2e -run Browser -screenshot $(CURDIR)/docs/status-page.png
 
-bench: tools
-	cd bench && go test -run '^$$' -bench . -cpu 1,2 -count 10 -benchtime 200ms > results.txt
-	benchstat -col /limiter bench/results.txt
+tidy:
+	GOWORK= go work sync
+	@set -e; for m in $(MODULES) examples/collector tools; do (cd $$m && go mod tidy); done
 
 tools:
-	cd tools && GOWORK=off GOBIN=$(BIN) go install tool
+	cd tools && GOBIN=$(BIN) go install tool

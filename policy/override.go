@@ -9,10 +9,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// MaxOverrides is how many overrides can be in force at once.
-const MaxOverrides = 10_000
-
-const maxNote = 1000
+const maxOverrides, maxNote = 10_000, 1000
 
 // An Override changes one tenant's main budget for a while. It sits above the
 // [Config], survives [Set.Replace] and leaves usage alone. It is enforced even if

@@ -119,7 +119,7 @@ func TestClearAndReplaceOverrides(t *testing.T) {
 	assert.True(t, b.Equal(l.Set.Overrides()[0]))
 
 	var many []policy.Override
-	for i := range policy.MaxOverrides {
+	for i := range 10_000 {
 		many = append(many, override(fmt.Sprint(i), limitOf(1)))
 	}
 	require.NoError(t, l.Set.ReplaceOverrides(many))

@@ -24,7 +24,7 @@ func (s *Set) CheckOverride(o Override) error {
 }
 
 func (s *Set) checkOverride(o Override) error {
-	if _, replaces := s.overrides[o.Tenant]; !replaces && len(s.overrides) >= MaxOverrides {
+	if _, replaces := s.overrides[o.Tenant]; !replaces && len(s.overrides) >= maxOverrides {
 		return &FieldError{Path: []string{"tenant"}, Reason: "there are 10,000 overrides already: move some to the policy"}
 	}
 	base, _ := s.file.Profile(o.Tenant, "")
@@ -32,7 +32,8 @@ func (s *Set) checkOverride(o Override) error {
 }
 
 // SetOverride puts o in force from the next call, in this process, in place of
-// any other for its tenant. For a fleet, see package redisoverrides.
+// any other for its tenant. Up to 10,000 tenants can have one. For a fleet, see
+// package redisoverrides.
 func (s *Set) SetOverride(o Override) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

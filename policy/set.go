@@ -15,7 +15,7 @@ import (
 type Set struct {
 	cell //nolint:unused // live.Of reaches it
 
-	logger *slog.Logger
+	options
 	health atomic.Pointer[Health]
 
 	mu        sync.Mutex  // orders changes
@@ -27,11 +27,13 @@ type Set struct {
 type cell = live.Cell //nolint:unused // embedding it by this name keeps it private
 
 // An Option configures [NewSet].
-type Option func(*Set)
+type Option func(*options)
+
+type options struct{ logger *slog.Logger }
 
 // WithLogger sets where changes and failed reloads are logged. The default is
 // [slog.Default].
-func WithLogger(logger *slog.Logger) Option { return func(s *Set) { s.logger = logger } }
+func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
 // Health says how reloading a [Set] has gone.
 type Health struct {
@@ -50,7 +52,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	}
 	s := &Set{file: table, overrides: map[string]Override{}}
 	for _, opt := range opts {
-		opt(s)
+		opt(&s.options)
 	}
 	s.publish()
 	s.health.Store(&Health{LastSuccess: time.Now()})
