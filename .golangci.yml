@@ -26,6 +26,8 @@ linters:
       disable: [require-error] # it asks for require inside WaitGroup.Go, where that is unsafe
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {path: example_test\.go, text: exitAfterDefer} # examples read as a main would
 
 formatters:
   enable: [gofmt, goimports]

@@ -15,7 +15,7 @@ func TestWhoMayReadAndWrite(t *testing.T) {
 	basic := func(secret string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte("any:"+secret)) }
 	for authorization, want := range map[string][2]int{
 		"":                       {401, 401},
-		"Bearer ":                {401, 401},
+		"Bearer":                 {401, 401},
 		"Bearer " + writer + "x": {401, 401},
 		writer:                   {401, 401},
 		"Bearer " + reader:       {200, 403},

@@ -33,7 +33,7 @@ func TestAnOverrideSurvivesReloadsAndEndsOnTime(t *testing.T) {
 		l.Replace(`default: {limit: 3, window: 2h}`)
 		time.Sleep(10*time.Minute - 1)
 		assert.Equal(t, []string{"main 5/2h"}, budgets(t, l, acme))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		assert.Equal(t, []string{"main 3/2h"}, budgets(t, l, acme))
 		assert.Empty(t, l.Set.Overrides())

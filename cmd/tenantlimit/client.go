@@ -57,8 +57,8 @@ func (r *remote) parseTenant() error {
 	return err
 }
 
-// ask makes the request, and shows the reply as JSON or through print.
-func ask[T adminapi.Reply](r *remote, method, route string, print func(T)) (reply T, err error) {
+// ask makes the request, and shows the reply as JSON or for people.
+func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (reply T, err error) {
 	target, err := url.Parse(r.base)
 	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
 		return reply, usageError("set TENANTLIMIT_URL or --url to where the admin handler is, such as http://127.0.0.1:8081/")
@@ -91,6 +91,6 @@ func ask[T adminapi.Reply](r *remote, method, route string, print func(T)) (repl
 	if decoder.Decode(&reply) != nil {
 		return reply, errors.New(notAdmin)
 	}
-	show(r.invocation, reply, func() { print(reply) })
+	show(r.invocation, reply, func() { forPeople(reply) })
 	return reply, nil
 }

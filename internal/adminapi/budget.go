@@ -2,6 +2,7 @@ package adminapi
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,7 +92,7 @@ func (b Budget) Size() string {
 
 // Notes lists what is unusual about b.
 func (b Budget) Notes() string {
-	notes := b.Methods[:len(b.Methods):len(b.Methods)]
+	notes := slices.Clone(b.Methods)
 	note := func(applies bool, text string) {
 		if applies {
 			notes = append(notes, text)

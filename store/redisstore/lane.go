@@ -58,12 +58,11 @@ type job struct {
 	answered atomic.Int32
 }
 
-func (j *job) finish(r reply, err error) (first bool) {
-	if first = !j.finished.Swap(true); first {
+func (j *job) finish(r reply, err error) {
+	if !j.finished.Swap(true) {
 		j.reply, j.err = r, err
 		close(j.done)
 	}
-	return first
 }
 
 func newLane(s *Store) *lane { return &lane{store: s, joinable: map[uint64]*job{}, crew: newCrew()} }
