@@ -42,10 +42,13 @@ func BenchmarkScale(b *testing.B) {
 				before, l := heapBytes(), newLimiter(b, oneBudget)
 				callAll(l)
 				perTenant := (heapBytes() - before) / float64(n)
+				const calls = 1_000_000
 				for b.Loop() {
-					callAll(l)
+					for range calls / n {
+						callAll(l)
+					}
 				}
-				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/op")
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*calls), "ns/op")
 				b.ReportMetric(perTenant, "B/tenant")
 			})
 
