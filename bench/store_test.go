@@ -54,7 +54,7 @@ func BenchmarkStore(b *testing.B) {
 		{"refused", 1, 100, 24 * time.Hour, false},
 		{"10000-keys", 10_000, roomy, time.Minute, true},
 		// Each key has some tens of live hits, and every hit opens a slot.
-		{"limit-100", 1000, 100, 5 * time.Millisecond, true},
+		{"limit-100", 1000, 100, 3 * time.Millisecond, true},
 	} {
 		for _, l := range contenders {
 			b.Run("case="+c.name+"/limiter="+l.name, func(b *testing.B) {
