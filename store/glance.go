@@ -9,13 +9,16 @@ import (
 type swap struct {
 	word     *atomic.Uint64 // nil if there is nothing to charge
 	old, new uint64
-	stamp    int64 // of the slot, once charged
+	hint     uint64 // for the page, if the swap opens a slot
 }
 
-// try makes the swap, and if it wins, takes the cost off r.
-func (s swap) try(c *Counter, r *Result) bool {
+// try makes the swap on p, and if it wins, takes the cost off r.
+func (s swap) try(p *page, c *Counter, r *Result) bool {
 	if !s.word.CompareAndSwap(s.old, s.new) {
 		return false
+	}
+	if s.hint != 0 {
+		p.hint.Store(s.hint)
 	}
 	if r.Remaining -= c.Cost; c.Algorithm != Fixed {
 		r.ResetAfter = c.Window
@@ -24,21 +27,31 @@ func (s swap) try(c *Counter, r *Result) bool {
 }
 
 // glance decides what nearly every call on a busy key is: a hit that joins the
-// newest slot, or a refusal that the oldest slot's expiry would lift. It gives
-// the answers that a view gives, from fewer loads. For any other call, ok is false.
+// newest slot, one that fills a slot of its own, or a refusal that the oldest
+// slot's expiry would lift. It gives the answers that a view gives, from fewer
+// loads. For any other call ok is false.
 func (p *page) glance(c *Counter, now int64, r *Result) (s swap, ok bool) {
 	hint := p.hint.Load()
 	i, head := int(uint32(hint)), int(hint>>32)
-	word := p.tail[i].Load()
+	word, last := p.tail[i].Load(), int(p.closed)+i
+	if p.window != int64(c.Window) || word&sealed != 0 && i+1 < len(p.tail) && p.tail[i+1].Load() != 0 {
+		return swap{}, false
+	}
 	newest, before := p.unpack(word), p.totalBefore(i)
 	now = max(now, p.floor, newest.stamp)
 
 	oldest, expired := newest, before
-	if head != int(p.closed)+i {
-		oldest, expired = p.at(head)
+	for tooFar := head + 3; head < last; head++ {
+		if oldest, expired = p.at(head); now-oldest.stamp < p.window {
+			break
+		}
+		if word&sealed == 0 || head == tooFar { // a join would not move the hint on
+			return swap{}, false
+		}
+		oldest, expired = newest, before
 	}
 	wait := p.window - (now - oldest.stamp)
-	if wait <= 0 || p.window != int64(c.Window) {
+	if wait <= 0 {
 		return swap{}, false
 	}
 
@@ -47,21 +60,25 @@ func (p *page) glance(c *Counter, now int64, r *Result) (s swap, ok bool) {
 	r.RetryAfter, r.ResetAfter = 0, c.Window-time.Duration(now-newest.stamp)
 	if free < c.Cost {
 		r.RetryAfter = time.Duration(wait)
-		isNewest := word&sealed == 0 || i+1 == len(p.tail) || p.tail[i+1].Load()&used == 0
-		return swap{}, isNewest && free+oldest.total-expired >= c.Cost
+		return swap{}, free+oldest.total-expired >= c.Cost
 	}
 
-	newest.total += c.Cost
-	if c.Algorithm != Fixed {
-		// The hit that fills a slot also seals it, which is left to a view.
-		if c.Algorithm == Exact || (newest.total-before)*slotsPerWindow >= c.Limit || now >= p.closesAt.Load() {
-			return swap{}, false
-		}
+	if newest.total += c.Cost; c.Algorithm != Fixed {
 		newest.stamp = now
 	}
-	joined, fits := p.pack(newest)
-	if !fits || word&sealed != 0 {
+	next, fits := p.pack(newest)
+	switch {
+	case !fits:
+		return swap{}, false
+	case word&sealed != 0:
+		if i+1 == len(p.tail) || c.Algorithm == Fixed || c.Algorithm == Sliding && c.Cost*slotsPerWindow < c.Limit {
+			return swap{}, false
+		}
+		return swap{&p.tail[i+1], 0, next | sealed, uint64(head)<<32 | uint64(i+1)}, true
+	case c.Algorithm == Fixed,
+		c.Algorithm == Sliding && (newest.total-before)*slotsPerWindow < c.Limit && now < p.closesAt.Load():
+		return swap{&p.tail[i], word, next, 0}, true
+	default:
 		return swap{}, false
 	}
-	return swap{&p.tail[i], word, joined, newest.stamp}, true
 }

@@ -51,7 +51,7 @@ func (k *key) is(group string, c *Counter) bool {
 type keyTable struct {
 	byHash *xsync.Map[uint64, *key]
 	seeds  [3]maphash.Seed
-	common shortcut.Table[key]
+	common shortcut.LargeTable[key]
 
 	max              int64
 	count, untrusted atomic.Int64
@@ -71,21 +71,25 @@ func (t *keyTable) hash(group string, c *Counter) uint64 {
 	return hash
 }
 
+// lengths is enough to give most of a group's counters places of their own.
+func lengths(name, part string) uint64 { return uint64(len(name) + len(part)<<8) }
+
 // find returns a counter's key and page, or a nil page if it does not exist.
 func (t *keyTable) find(group string, c *Counter) (k *key, p *page) {
-	place := t.common.Place(shortcut.Hash(group) + uint64(len(c.Name)+len(c.Part)<<8))
+	place := t.common.Place(shortcut.Hash(group) + lengths(c.Name, c.Part))
 	if k = place.Load(); k != nil {
 		if p = k.page.Load(); p != nil && k.isPlainly(group, c) {
 			return k, p
 		}
 	}
 	free := p == nil
-	k, ok := t.byHash.Load(t.hash(group, c))
-	if !ok || !k.isPlainly(group, c) && !k.is(group, c) {
+	switch k, _ = t.byHash.Load(t.hash(group, c)); {
+	case k != nil && k.isPlainly(group, c):
+		if free {
+			place.Store(k)
+		}
+	case k == nil || !k.is(group, c):
 		return nil, nil
-	}
-	if free {
-		place.Store(k)
 	}
 	return k, k.page.Load()
 }
@@ -138,6 +142,7 @@ func (t *keyTable) kill(k *key, p *page) bool {
 		return false
 	}
 	k.next.Store(nil)
+	t.common.Place(shortcut.Hash(k.group)+lengths(k.name, k.part)).CompareAndSwap(k, nil)
 	t.count.Add(-1)
 	if k.untrusted {
 		t.untrusted.Add(-1)

@@ -18,7 +18,7 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 		if !ok {
 			break
 		}
-		if s.word == nil || s.try(c, r) {
+		if s.word == nil || s.try(p, c, r) {
 			return nil
 		}
 	}
@@ -31,7 +31,9 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 type claim struct {
 	swap
 	key     *key
+	page    *page
 	charged bool
+	stamp   int64 // of the slot that was charged, unless by the swap
 }
 
 // takeAll checks every counter before it charges any. Charging first and
@@ -54,7 +56,7 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 		}
 		k, p := m.keys.findAfter(previous, group, c)
 		ok := false
-		if cl.key, previous = k, k; p != nil {
+		if cl.key, cl.page, previous = k, p, k; p != nil {
 			cl.swap, ok = p.glance(c, now, r)
 		}
 		if !ok {
@@ -79,7 +81,7 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 			i = 0
 		}
 		c, r, cl := &counters[i], &results[i], &claims[i]
-		if cl.charged = cl.word != nil && cl.try(c, r); cl.charged || !r.Allowed {
+		if cl.charged = cl.word != nil && cl.try(cl.page, c, r); cl.charged || !r.Allowed {
 			continue
 		}
 		var e entry
@@ -89,7 +91,7 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 		if err := m.settle(&e, group, c, r); err != nil {
 			fault = err
 		}
-		if cl.key, cl.stamp, cl.charged = e.key, e.stamp, e.charged; !r.Allowed && !c.Shadow {
+		if cl.word, cl.key, cl.stamp, cl.charged = nil, e.key, e.stamp, e.charged; !r.Allowed && !c.Shadow {
 			m.refundAll(counters, results, claims)
 			return nil
 		}
@@ -100,6 +102,9 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 func (m *Memory) refundAll(counters []Counter, results []Result, claims []claim) {
 	for i, c := range counters {
 		if cl := &claims[i]; cl.charged {
+			if cl.word != nil {
+				cl.stamp = cl.page.unpack(cl.new).stamp
+			}
 			m.refund(cl.key, cl.stamp, c.Cost)
 			results[i].Remaining += c.Cost
 		}

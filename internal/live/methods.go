@@ -58,7 +58,7 @@ func (ms *Methods) Find(name string) *Method {
 		m = cmp.Or(ms.byPattern[Service(name)], &unlisted)
 	}
 	if seen == nil && len(name) <= maxSeenName {
-		place.Store(&seenMethod{strings.Clone(name), m})
+		place.Store(&seenMethod{name, m}) // not a copy: generated code passes one constant, which compares by address
 	}
 	return m
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-const bits = 12
+const bits, largeBits = 12, 15 // 32 KB and 256 KB
 
 // A Table has one place for each key, and many keys for each place. The caller
 // checks that what it finds is what it wants, and otherwise asks its map. It
@@ -14,8 +14,16 @@ const bits = 12
 // and someone who chooses keys can at worst make the shortcut useless.
 type Table[T any] [1 << bits]atomic.Pointer[T]
 
+// A LargeTable is a Table for tens of thousands of keys.
+type LargeTable[T any] [1 << largeBits]atomic.Pointer[T]
+
 // Place returns the place for a sum of one or more Hashes.
-func (t *Table[T]) Place(hash uint64) *atomic.Pointer[T] { return &t[(hash^hash>>32)*mix>>(64-bits)] }
+func (t *Table[T]) Place(hash uint64) *atomic.Pointer[T] { return &t[index(hash, bits)] }
+
+// Place returns the place for a sum of one or more Hashes.
+func (t *LargeTable[T]) Place(hash uint64) *atomic.Pointer[T] { return &t[index(hash, largeBits)] }
+
+func index(hash uint64, bits uint) uint64 { return (hash ^ hash>>32) * mix >> (64 - bits) }
 
 const mix = 0x9e3779b97f4a7c15
 
