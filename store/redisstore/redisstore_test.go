@@ -191,6 +191,25 @@ func TestASaturatedKeyIsSmall(t *testing.T) {
 	}
 }
 
+func TestAKeyGrowsWithItsSlots(t *testing.T) {
+	server := redistest.Start(t)
+	clock := newClock(server)
+	s := clock.node(t)
+	c := store.Counter{Name: "main", Limit: 1000, Window: time.Hour, Cost: 1, Algorithm: store.Exact}
+	sizeAfter := func(calls int64) int64 {
+		for range calls {
+			clock.advance(c.Window / time.Duration(c.Limit+1))
+			take(t, s, "acme", c)
+		}
+		return server.Admin.MemoryUsage(t.Context(), "tenantlimit:v1:{@acme}:main:").Val()
+	}
+	first, full := sizeAfter(1), sizeAfter(c.Limit-1)
+	t.Logf("%d bytes after one call, %d after %d", first, full, c.Limit)
+	assert.Less(t, first, int64(200))
+	assert.Greater(t, full, first+c.Limit)
+	assert.Less(t, full, first+8*c.Limit)
+}
+
 func TestAFloodDoesNotReachRedis(t *testing.T) {
 	server := redistest.Start(t)
 	clock, c := newClock(server), per(1, time.Minute)
