@@ -57,6 +57,14 @@ func used(t *testing.T, s store.Store, group string, c store.Counter) int64 {
 	return c.Limit - results[0].Remaining
 }
 
+// keySize returns the bytes that the server spends on a group's main counter.
+func keySize(t *testing.T, server *redistest.Server, group string) int64 {
+	t.Helper()
+	size, err := server.Admin.MemoryUsage(t.Context(), "tenantlimit:v1:{@"+group+"}:main:").Result()
+	require.NoError(t, err)
+	return size
+}
+
 // scripts returns how many times the server has run a script.
 func scripts(server *redistest.Server) (n int) {
 	for _, match := range regexp.MustCompile(`cmdstat_eval(sha)?:calls=(\d+)`).FindAllStringSubmatch(server.Do("info", "commandstats"), -1) {
@@ -184,7 +192,7 @@ func TestASaturatedKeyIsSmall(t *testing.T) {
 			take(t, s, fmt.Sprint(i), c)
 		}
 		require.GreaterOrEqual(t, used(t, s, fmt.Sprint(i), c), c.Limit*98/100)
-		size := server.Admin.MemoryUsage(t.Context(), fmt.Sprintf("tenantlimit:v1:{@%d}:main:", i)).Val()
+		size := keySize(t, server, fmt.Sprint(i))
 		t.Logf("%d per %v: %d bytes", c.Limit, c.Window, size)
 		assert.Less(t, size, int64(1500))
 		assert.Greater(t, size, int64(300))
@@ -201,7 +209,7 @@ func TestAKeyGrowsWithItsSlots(t *testing.T) {
 			clock.advance(c.Window / time.Duration(c.Limit+1))
 			take(t, s, "acme", c)
 		}
-		return server.Admin.MemoryUsage(t.Context(), "tenantlimit:v1:{@acme}:main:").Val()
+		return keySize(t, server, "acme")
 	}
 	first, full := sizeAfter(1), sizeAfter(c.Limit-1)
 	t.Logf("%d bytes after one call, %d after %d", first, full, c.Limit)
