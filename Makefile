@@ -40,7 +40,7 @@ install-check:
 	.ci/install-check
 
 generate: tools
-	cd internal/testpb && buf generate
+	cd internal/testkit/testpb && buf generate
 	cd examples && buf generate
 
 screenshot:

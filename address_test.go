@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 )
 
 const byAddress = `default: {limit: 99, window: 1h, rules: [{name: each, per: address, limit: 1, window: 1h}]}`

@@ -4,7 +4,7 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -31,7 +31,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 
 	counters := profile.Ready(method)
 	if counters == nil || c.Cost > 0 {
-		call := live.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
+		call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 	}
 	switch release = nothingToRelease; {
@@ -51,7 +51,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 
 func nothingToRelease() {}
 
-func costOf(c *Call, m *live.Method) int64 {
+func costOf(c *Call, m *compiled.Method) int64 {
 	if c.Cost > 0 {
 		return c.Cost
 	}

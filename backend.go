@@ -12,7 +12,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -45,8 +45,8 @@ type backend struct {
 
 	logger    *slog.Logger
 	latency   metric.Float64Histogram
-	faults    quiet.Log
-	degraded  quiet.Log
+	faults    faultlog.Log
+	degraded  faultlog.Log
 	lastFault atomic.Pointer[fault]
 }
 

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -14,7 +14,7 @@ import (
 const concurrencyWait = time.Second
 
 // decideInFlight is decide for a tenant with a concurrency cap.
-func (l *Limiter) decideInFlight(ctx context.Context, tenant string, p *live.Profile, counters []store.Counter, d *Decision) (release func(), err error) {
+func (l *Limiter) decideInFlight(ctx context.Context, tenant string, p *compiled.Profile, counters []store.Counter, d *Decision) (release func(), err error) {
 	g, err := l.gates.enter(ctx, tenant, p.MaxInFlight, !p.Shadow)
 	stalled := errors.Is(err, errStalled)
 	if stalled { // which must not turn the cap into a queue
@@ -25,13 +25,13 @@ func (l *Limiter) decideInFlight(ctx context.Context, tenant string, p *live.Pro
 		return nothingToRelease, err
 	case g == nil && !p.Shadow:
 		*d = Decision{
-			Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: live.Concurrency,
+			Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: compiled.Concurrency,
 			Limit: p.MaxInFlight, RetryAfter: concurrencyWait, ResetAfter: concurrencyWait,
 		}
 		return nothingToRelease, nil
 	case g == nil:
 		err = l.decide(ctx, take, tenant, counters, d)
-		d.shadowDeny(live.Concurrency, ReasonConcurrency)
+		d.shadowDeny(compiled.Concurrency, ReasonConcurrency)
 		return nothingToRelease, err
 	}
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -75,8 +75,8 @@ func appendQuotas(counters []store.Counter, key string, cost int64, quotas []Quo
 		}
 		if limit, limited := q.Budget.Limit(); limited {
 			c := store.Counter{Name: q.Name, Part: keyPart, Limit: limit, Window: q.Budget.Window(), Cost: cost, Untrusted: true}
-			c.Algorithm, _ = live.Algorithm(string(q.Budget.Algorithm()))
-			counters = live.AppendCounters(counters, c, q.Budget.Burst())
+			c.Algorithm, _ = compiled.Algorithm(string(q.Budget.Algorithm()))
+			counters = compiled.AppendCounters(counters, c, q.Budget.Burst())
 		}
 	}
 	for i, c := range counters {

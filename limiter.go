@@ -9,8 +9,8 @@ import (
 
 	"go.opentelemetry.io/otel"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -19,14 +19,14 @@ import (
 type Limiter struct {
 	options   options
 	policies  *policy.Set
-	table     *atomic.Pointer[live.Table]
+	table     *atomic.Pointer[compiled.Table]
 	backend   backend
 	tally     *tally
 	gates     *gates
 	observers observers
 	close     func() error
 
-	panics, unknownPlans quiet.Log
+	panics, unknownPlans faultlog.Log
 	paced                atomic.Int64
 }
 
@@ -37,7 +37,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		opt(&o)
 	}
 	switch {
-	case policies == nil || live.Of(policies).Load() == nil:
+	case policies == nil || compiled.Of(policies).Load() == nil:
 		return nil, errors.New("tenantlimit: no policy: make one with policy.NewSet or policyfile.Watch")
 	case o.storeTimeout <= 0:
 		return nil, fmt.Errorf("tenantlimit: the store timeout must be positive, not %v", o.storeTimeout)
@@ -48,7 +48,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		o.meterProvider = otel.GetMeterProvider()
 	}
 
-	l := &Limiter{options: o, policies: policies, table: live.Of(policies), tally: newTally(o.maxSeries), gates: newGates(o.storeTimeout)}
+	l := &Limiter{options: o, policies: policies, table: compiled.Of(policies), tally: newTally(o.maxSeries), gates: newGates(o.storeTimeout)}
 	if err := l.backend.open(o); err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -21,8 +21,8 @@ type inbox struct {
 	limiter *Limiter
 	call    Call
 
-	table    *live.Table // what the rest was worked out from
-	profile  *live.Profile
+	table    *compiled.Table // what the rest was worked out from
+	profile  *compiled.Profile
 	counters []store.Counter
 }
 
@@ -69,7 +69,7 @@ func (in *inbox) followPolicy() {
 	in.profile, _ = table.Profile(in.call.Tenant, in.call.Plan)
 
 	// A stream that would now be blocked from opening ends at its next message.
-	opening := in.profile.AppendCounters(nil, &live.Call{Method: method, Cost: 1})
+	opening := in.profile.AppendCounters(nil, &compiled.Call{Method: method, Cost: 1})
 	blocks := slices.DeleteFunc(opening, func(c store.Counter) bool { return c.Limit > 0 || c.Shadow })
 	in.counters = slices.Concat(blocks, in.profile.Messages.Counters)
 }

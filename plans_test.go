@@ -11,8 +11,8 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
-	"github.com/tenantlimit/tenantlimit/internal/testpb"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenantlimit/tenantlimit/internal/harness"
-	"github.com/tenantlimit/tenantlimit/internal/testpb"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 )
 
 func download(ctx context.Context, client testpb.EchoClient, text string) reply {

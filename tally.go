@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -84,7 +84,7 @@ func (t *tally) known(tenant string) *row {
 }
 
 // count records a tenant's decision. r may be nil.
-func (t *tally) count(r *row, tenant string, p *live.Profile, d *Decision) {
+func (t *tally) count(r *row, tenant string, p *compiled.Profile, d *Decision) {
 	if r == nil {
 		r = t.findRow(tenant, d)
 	}

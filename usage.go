@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -108,33 +108,33 @@ func (l *Limiter) survey(c *Call) (s survey) {
 		return s
 	}
 
-	var rules []*live.Rule
+	var rules []*compiled.Rule
 	if c.Method == "" {
 		rules = p.Rules.All()
 	} else {
 		rules = p.Rules.AppendMatching(nil, method)
 	}
 	if c.Method == "" || !p.SkipsMain(rules) {
-		s.add(p, &live.Rule{Name: live.Main, Budget: p.Main}, c)
+		s.add(p, &compiled.Rule{Name: compiled.Main, Budget: p.Main}, c)
 	}
 	for _, r := range rules {
 		s.add(p, r, c)
 	}
 	if len(p.Messages.Counters) > 0 {
-		s.add(p, &live.Rule{Budget: p.Messages}, c)
+		s.add(p, &compiled.Rule{Budget: p.Messages}, c)
 	}
 	if p.MaxInFlight > 0 {
 		s.counters, s.Budgets = append(s.counters, store.Counter{}), append(s.Budgets, BudgetUsage{
-			Rule: live.Concurrency, Source: p.MaxInFlightSource.String(), Limit: p.MaxInFlight, Per: policy.ByTenant, Shadow: p.Shadow,
+			Rule: compiled.Concurrency, Source: p.MaxInFlightSource.String(), Limit: p.MaxInFlight, Per: policy.ByTenant, Shadow: p.Shadow,
 			Measured: true, Remaining: max(p.MaxInFlight-l.gates.inFlight(c.Tenant), 0),
 		})
 	}
 	return s
 }
 
-var splits = [...]policy.Split{live.Whole: policy.ByTenant, live.ByMethod: policy.ByMethod, live.ByAddress: policy.ByAddress}
+var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress}
 
-func (s *survey) add(p *live.Profile, r *live.Rule, c *Call) {
+func (s *survey) add(p *compiled.Profile, r *compiled.Rule, c *Call) {
 	u := BudgetUsage{
 		Rule: r.Name, Source: r.Source.String(), Unlimited: len(r.Counters) == 0,
 		Methods: slices.Clone(r.Methods), Per: splits[r.Split], Standalone: r.Standalone,
@@ -144,10 +144,10 @@ func (s *survey) add(p *live.Profile, r *live.Rule, c *Call) {
 	}
 	for _, counter := range slices.Backward(r.Counters) { // so that a burst follows its budget
 		u.Rule, u.Limit, u.Window, u.Measured = counter.Name, counter.Limit, counter.Window, counter.Limit == 0
-		u.Algorithm = policy.Algorithm(live.Algorithms[counter.Algorithm])
-		u.Shadow = counter.Shadow || p.Shadow && r.Source != live.FromOverride
+		u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
+		u.Shadow = counter.Shadow || p.Shadow && r.Source != compiled.FromOverride
 		counter.Part = r.Part(c.Method, c.Address)
-		if r.Split == live.ByMethod && c.Method == "" || r.Split == live.ByAddress && !c.Address.IsValid() {
+		if r.Split == compiled.ByMethod && c.Method == "" || r.Split == compiled.ByAddress && !c.Address.IsValid() {
 			counter = store.Counter{}
 		}
 		s.counters, s.Budgets = append(s.counters, counter), append(s.Budgets, u)

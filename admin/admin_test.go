@@ -18,8 +18,8 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/admin"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
-	"github.com/tenantlimit/tenantlimit/internal/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
 	"github.com/tenantlimit/tenantlimit/tenantlimittest"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/admin"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 )
 
 func TestWhoMayReadAndWrite(t *testing.T) {

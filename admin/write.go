@@ -11,9 +11,9 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/live"
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -65,7 +65,7 @@ func (h *Handler) doubts(ctx context.Context, c tenantlimit.Call) (doubts string
 		doubts += " This node has had no call from that tenant in the last minute: check the id."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule != live.Main && b.Wait() != "" {
+		if b.Rule != compiled.Main && b.Wait() != "" {
 			doubts += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
 		}
 	}
@@ -131,7 +131,7 @@ func (h *Handler) reset(w http.ResponseWriter, r *request) error {
 	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
 		return unconfirmed(err)
 	}
-	quiet.Or(h.logger).Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
+	faultlog.OrDefault(h.logger).Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
 	writeJSON(w, http.StatusOK, adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared)})
 	return nil
 }

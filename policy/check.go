@@ -5,8 +5,8 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -28,7 +28,7 @@ func (b Budget) checkFields(ps *problems, at *path) Budget {
 		ps.add(at.to("burst"), "%d is out of range: a burst runs from 1 to the limit", b.burst)
 		b.burst, b.fields = 0, b.fields&^hasBurst
 	}
-	if _, known := live.Algorithm(string(b.algorithm)); !known {
+	if _, known := compiled.Algorithm(string(b.algorithm)); !known {
 		ps.add(at.to("algorithm"), "%.40q is unknown: use sliding, exact or fixed", b.algorithm)
 		b.algorithm = ""
 	}
@@ -46,7 +46,7 @@ func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
 		ps.add(at, "has no window, and inherits none")
 	case b.burst > b.limit:
 		ps.add(at.to("burst"), "%d is above the limit of %d, which no window may exceed%s", b.burst, b.limit, b.equivalent())
-	case b.burst > 0 && live.BurstWindow(b.limit, b.window, b.burst) < time.Microsecond:
+	case b.burst > 0 && compiled.BurstWindow(b.limit, b.window, b.burst) < time.Microsecond:
 		ps.add(at.to("burst"), "%d is too small for %v: its window would be under a microsecond", b.burst, b)
 	case b.algorithm == Exact && b.limit > store.MaxExactLimit:
 		ps.add(at.to("limit"), "%d is too high for the exact algorithm, which counts up to 10,000: use sliding", b.limit)

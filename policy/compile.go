@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -13,35 +13,35 @@ import (
 // goes on past mistakes, so as to report them all. Once done, it is only read.
 type compiler struct {
 	problems  problems
-	ids       map[string]live.PatternID // by live.Key
+	ids       map[string]compiled.PatternID // by compiled.Key
 	defaults  *layer
 	plans     map[string]*layer
 	inAPlan   map[string]bool // the names of the plans' rules
 	checkOnly bool            // the table is not wanted, so tenants need not be built
 }
 
-func compile(config Config, checkOnly bool) (*live.Table, error) {
-	c := &compiler{ids: map[string]live.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}, checkOnly: checkOnly}
-	t := &live.Table{
-		Plans:   make(map[string]*live.Profile, len(config.Plans)),
-		Tenants: make(map[string]*live.Profile, len(config.Tenants)),
+func compile(config Config, checkOnly bool) (*compiled.Table, error) {
+	c := &compiler{ids: map[string]compiled.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}, checkOnly: checkOnly}
+	t := &compiled.Table{
+		Plans:   make(map[string]*compiled.Profile, len(config.Plans)),
+		Tenants: make(map[string]*compiled.Profile, len(config.Tenants)),
 	}
 	var root *path
 
-	c.defaults = c.layer(config.Default, new(layer), live.FromDefault, root.to("default"))
+	c.defaults = c.layer(config.Default, new(layer), compiled.FromDefault, root.to("default"))
 	t.Default = c.defaults.profile
 
 	if config.Default.Budget == Unlimited() && config.Anonymous.Budget == (Budget{}) {
 		c.problems.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
 	}
-	t.Anonymous = c.layer(config.Anonymous, c.defaults, live.FromAnonymous, root.to("anonymous")).profile
+	t.Anonymous = c.layer(config.Anonymous, c.defaults, compiled.FromAnonymous, root.to("anonymous")).profile
 
 	for name, p := range config.Plans {
 		at := root.to("plans").to(name)
 		if name == "" {
 			c.problems.add(at, "a plan's name cannot be empty")
 		}
-		c.plans[name] = c.layer(p, c.defaults, live.FromPlan, at)
+		c.plans[name] = c.layer(p, c.defaults, compiled.FromPlan, at)
 		t.Plans[name] = c.plans[name].profile
 		t.Plans[name].Plan = name
 		for _, r := range p.Rules {
@@ -62,7 +62,7 @@ func compile(config Config, checkOnly bool) (*live.Table, error) {
 }
 
 // layer resolves the default, anonymous or a plan.
-func (c *compiler) layer(p Policy, parent *layer, source live.Source, at *path) *layer {
+func (c *compiler) layer(p Policy, parent *layer, source compiled.Source, at *path) *layer {
 	if p.Plan != "" {
 		c.problems.add(at.to("plan"), "only a tenant can have a plan")
 	}
@@ -73,9 +73,9 @@ func (c *compiler) layer(p Policy, parent *layer, source live.Source, at *path) 
 	return &l
 }
 
-func (c *compiler) tenant(p Policy, at *path) *live.Profile {
+func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
 	c.checkRules(p.Rules, at)
-	r, parent := resolver{problems: &c.problems, source: live.FromTenant}, c.plans[p.Plan]
+	r, parent := resolver{problems: &c.problems, source: compiled.FromTenant}, c.plans[p.Plan]
 	switch {
 	case p.Plan == "":
 		parent, r.mayInherit = c.defaults, c.inAPlan
@@ -92,7 +92,7 @@ func (c *compiler) tenant(p Policy, at *path) *live.Profile {
 	profile := l.build(c.ids)
 	if profile.Plan = p.Plan; p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()
-		profile.Entry = &live.Layer{Apply: func(plan *live.Profile) *live.Profile { return c.onPlan(entry, plan.Plan) }}
+		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan) }}
 	}
 	return profile
 }
@@ -101,8 +101,8 @@ func (c *compiler) tenant(p Policy, at *path) *live.Profile {
 // was checked only against the default, so a budget may not fit the plan, as with
 // a burst above its limit. Such a budget comes whole from whichever of the two
 // has the last word on the limit.
-func (c *compiler) onPlan(entry *Policy, plan string) *live.Profile {
-	r, base := resolver{problems: new(problems), source: live.FromTenant}, c.plans[plan]
+func (c *compiler) onPlan(entry *Policy, plan string) *compiled.Profile {
+	r, base := resolver{problems: new(problems), source: compiled.FromTenant}, c.plans[plan]
 	l, plain := r.resolve(entry, base, nil), r.resolve(entry, c.defaults, nil)
 	refit := func(b *budget, own Budget, plans, plain budget) {
 		switch {

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -13,26 +13,26 @@ type layer struct {
 	refuse, shadow bool
 
 	maxInFlight       int64
-	maxInFlightSource live.Source
+	maxInFlightSource compiled.Source
 
 	rules  map[string]*rule // only those that this layer mentions
 	parent *layer           // where the other rules are
 
 	unknown bool // this stands in for a plan that does not exist
-	profile *live.Profile
+	profile *compiled.Profile
 }
 
 // A budget is a Budget with all that it inherits filled in.
 type budget struct {
 	Budget
-	source live.Source
+	source compiled.Source
 	broken bool // it has a mistake, which need not be reported again
 }
 
 // A resolver fills in what one part of a Config inherits.
 type resolver struct {
 	problems   *problems
-	source     live.Source
+	source     compiled.Source
 	mayInherit map[string]bool // rules that a call's plan may yet supply
 }
 
@@ -78,34 +78,34 @@ func (r resolver) budget(own Budget, parent budget, at *path) budget {
 }
 
 // build returns the layer as calls read it.
-func (l *layer) build(ids map[string]live.PatternID) *live.Profile {
-	var inherited *live.Rules
+func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
+	var inherited *compiled.Rules
 	if l.parent.profile != nil {
 		inherited = l.parent.profile.Rules
 	}
-	rules := make([]*live.Rule, 0, len(l.rules))
+	rules := make([]*compiled.Rule, 0, len(l.rules))
 	for name, r := range l.rules {
 		if !r.budget.broken {
 			rules = append(rules, r.build(name))
 		}
 	}
-	return &live.Profile{
-		Main:              l.main.build(store.Counter{Name: live.Main, Shadow: l.shadow}),
-		Rules:             live.NewRules(inherited, rules, ids),
+	return &compiled.Profile{
+		Main:              l.main.build(store.Counter{Name: compiled.Main, Shadow: l.shadow}),
+		Rules:             compiled.NewRules(inherited, rules, ids),
 		MaxInFlight:       l.maxInFlight,
 		MaxInFlightSource: l.maxInFlightSource,
-		Messages:          l.messages.build(store.Counter{Name: live.Messages, Shadow: l.shadow}),
+		Messages:          l.messages.build(store.Counter{Name: compiled.Messages, Shadow: l.shadow}),
 		RefuseMessages:    l.refuse,
 		Shadow:            l.shadow,
 	}
 }
 
 // build completes c.
-func (b budget) build(c store.Counter) live.Budget {
+func (b budget) build(c store.Counter) compiled.Budget {
 	if b.broken || !b.has(hasLimit) {
-		return live.Budget{Source: b.source}
+		return compiled.Budget{Source: b.source}
 	}
 	c.Limit, c.Window, c.Cost = b.limit, b.window, 1
-	c.Algorithm, _ = live.Algorithm(string(b.algorithm))
-	return live.Budget{Counters: live.AppendCounters(nil, c, b.burst), Source: b.source}
+	c.Algorithm, _ = compiled.Algorithm(string(b.algorithm))
+	return compiled.Budget{Counters: compiled.AppendCounters(nil, c, b.burst), Source: b.source}
 }

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -22,12 +22,12 @@ func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
 
 // indexMethods gathers all that c says about each method. ids has the patterns
 // that rules name.
-func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.Methods {
+func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *compiled.Methods {
 	var root *path
-	methods := map[string]live.Method{healthService: {Exempt: true}}
+	methods := map[string]compiled.Method{healthService: {Exempt: true}}
 	for i, pattern := range c.Exempt {
 		checkPattern(ps, root.to("exempt").to(strconv.Itoa(i)), pattern)
-		methods[live.Key(pattern)] = live.Method{Exempt: true}
+		methods[compiled.Key(pattern)] = compiled.Method{Exempt: true}
 	}
 	for pattern, cost := range c.Costs {
 		at := root.to("costs").to(pattern)
@@ -35,18 +35,18 @@ func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.M
 		if cost < 1 || cost > store.MaxLimit {
 			ps.add(at, "%d is out of range: costs run from 1 to 10^12, and free methods go under exempt", cost)
 		}
-		m := methods[live.Key(pattern)]
+		m := methods[compiled.Key(pattern)]
 		m.Cost = cost
-		methods[live.Key(pattern)] = m
+		methods[compiled.Key(pattern)] = m
 	}
 	for key := range ids {
 		if _, ok := methods[key]; !ok {
-			methods[key] = live.Method{}
+			methods[key] = compiled.Method{}
 		}
 	}
-	classes := map[live.Method]int32{{}: 0}
+	classes := map[compiled.Method]int32{{}: 0}
 	for key, m := range methods {
-		service := live.Service(key)
+		service := compiled.Service(key)
 		if m.Service = ids[service]; key != service {
 			m.Exact = ids[key]
 			m.Exempt = m.Exempt || methods[service].Exempt
@@ -58,5 +58,5 @@ func indexMethods(ps *problems, c Config, ids map[string]live.PatternID) *live.M
 		m.Class = classes[m]
 		methods[key] = m
 	}
-	return live.NewMethods(methods)
+	return compiled.NewMethods(methods)
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -60,7 +60,7 @@ func (o Override) check() (ps problems) {
 }
 
 // checkAgainst adds what depends on the time and on the policy beneath.
-func (o Override) checkAgainst(base *live.Profile, now time.Time) error {
+func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
 	ps := o.check()
 	var root *path
 	if left := o.Until.Sub(now); left <= 0 || left > store.MaxWindow {
@@ -76,7 +76,7 @@ func (o Override) checkAgainst(base *live.Profile, now time.Time) error {
 	return ps.err()
 }
 
-func mainCounter(p *live.Profile) store.Counter {
+func mainCounter(p *compiled.Profile) store.Counter {
 	if n := len(p.Main.Counters); n > 0 {
 		return p.Main.Counters[n-1]
 	}
@@ -86,9 +86,9 @@ func mainCounter(p *live.Profile) store.Counter {
 // apply returns base with o on top. base may have changed since o was checked,
 // so that there is nothing to inherit: a limit is then for a minute, and a
 // window alone does nothing.
-func (o Override) apply(base *live.Profile) *live.Profile {
+func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	if o.Budget.IsUnlimited() {
-		return &live.Profile{Plan: base.Plan, Main: live.Budget{Source: live.FromOverride}}
+		return &compiled.Profile{Plan: base.Plan, Main: compiled.Budget{Source: compiled.FromOverride}}
 	}
 	c := mainCounter(base)
 	if o.Budget.has(hasLimit) {
@@ -96,9 +96,9 @@ func (o Override) apply(base *live.Profile) *live.Profile {
 	} else if c.Limit == 0 {
 		return base
 	}
-	c.Name, c.Cost, c.Shadow, c.Window = live.Main, 1, false, cmp.Or(o.Budget.window, c.Window, time.Minute)
+	c.Name, c.Cost, c.Shadow, c.Window = compiled.Main, 1, false, cmp.Or(o.Budget.window, c.Window, time.Minute)
 	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
 		c.Algorithm = store.Sliding
 	}
-	return base.WithMain(live.Budget{Counters: []store.Counter{c}, Source: live.FromOverride})
+	return base.WithMain(compiled.Budget{Counters: []store.Counter{c}, Source: compiled.FromOverride})
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -96,7 +96,7 @@ func (s *Set) Overrides() []Override {
 func (s *Set) put(o Override) {
 	o.Until = o.Until.Round(0) // a time on the wall clock, as other nodes know it
 	s.overrides[o.Tenant] = o
-	quiet.Or(s.logger).Info("tenantlimit: override set",
+	faultlog.OrDefault(s.logger).Info("tenantlimit: override set",
 		"tenant", text.Label(o.Tenant), "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
@@ -104,7 +104,7 @@ func (s *Set) remove(tenant, how string, attrs ...slog.Attr) {
 	attrs = append([]slog.Attr{slog.String("tenant", text.Label(tenant))}, attrs...)
 	attrs = append(attrs, slog.String("set_by", s.overrides[tenant].By))
 	delete(s.overrides, tenant)
-	quiet.Or(s.logger).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
+	faultlog.OrDefault(s.logger).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
 }
 
 // publish gives calls the policy with the overrides on top, and arranges to do
@@ -117,11 +117,11 @@ func (s *Set) publish() {
 			continue
 		}
 		if table.Overrides == nil {
-			table.Overrides = make(map[string]*live.Layer, len(s.overrides))
+			table.Overrides = make(map[string]*compiled.Layer, len(s.overrides))
 		}
-		table.Overrides[tenant], next = &live.Layer{Apply: o.apply}, min(next, o.Until.Sub(now))
+		table.Overrides[tenant], next = &compiled.Layer{Apply: o.apply}, min(next, o.Until.Sub(now))
 	}
-	live.Of(s).Store(&table)
+	compiled.Of(s).Store(&table)
 
 	if s.expiry != nil {
 		s.expiry.Stop()

@@ -7,14 +7,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 var (
 	ruleName      = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}$`)
-	reservedNames = []string{live.Main, live.Burst, live.Concurrency, live.Messages, "default"}
-	splits        = map[Split]live.Split{"": live.Whole, ByTenant: live.Whole, ByMethod: live.ByMethod, ByAddress: live.ByAddress}
+	reservedNames = []string{compiled.Main, compiled.Burst, compiled.Concurrency, compiled.Messages, "default"}
+	splits        = map[Split]compiled.Split{"": compiled.Whole, ByTenant: compiled.Whole, ByMethod: compiled.ByMethod, ByAddress: compiled.ByAddress}
 )
 
 // checkRules checks what rules say apart from their budgets, and gives their
@@ -38,8 +38,8 @@ func (c *compiler) checkRules(rules []Rule, of *path) {
 			c.problems.add(at.to("per"), "%.40q is unknown: use tenant, method or address", r.Per)
 		}
 		for j, pattern := range r.Methods {
-			if checkPattern(&c.problems, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[live.Key(pattern)] == 0 {
-				c.ids[live.Key(pattern)] = live.PatternID(len(c.ids) + 1)
+			if checkPattern(&c.problems, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[compiled.Key(pattern)] == 0 {
+				c.ids[compiled.Key(pattern)] = compiled.PatternID(len(c.ids) + 1)
 			}
 		}
 	}
@@ -50,7 +50,7 @@ type rule struct {
 	budget  budget
 	methods []string
 	per     Split
-	source  live.Source
+	source  compiled.Source
 
 	standalone, shadow, disabled bool
 }
@@ -101,9 +101,9 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	return &merged
 }
 
-func (r *rule) build(name string) *live.Rule {
+func (r *rule) build(name string) *compiled.Rule {
 	split := splits[r.per]
-	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split == live.ByAddress})
+	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split == compiled.ByAddress})
 	b.Source = r.source
-	return &live.Rule{Budget: b, Name: name, Methods: r.methods, Split: split, Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled}
+	return &compiled.Rule{Budget: b, Name: name, Methods: r.methods, Split: split, Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled}
 }

@@ -6,25 +6,25 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/live"
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 )
 
 // A Set holds the policy and the overrides in force. It is safe for concurrent
 // use, and a change never holds up a call. Make one with [NewSet].
 type Set struct {
-	cell //nolint:unused // live.Of reaches it
+	currentTable //nolint:unused // compiled.Of reaches it
 
 	options
 	health atomic.Pointer[Health]
 
-	mu        sync.Mutex  // orders changes
-	file      *live.Table // the policy, with no overrides
+	mu        sync.Mutex      // orders changes
+	file      *compiled.Table // the policy, with no overrides
 	overrides map[string]Override
 	expiry    *time.Timer
 }
 
-type cell = live.Cell //nolint:unused // embedding it by this name keeps it private
+type currentTable = compiled.Current //nolint:unused // embedding it by this name keeps it private
 
 // An Option configures [NewSet].
 type Option func(*options)
@@ -75,7 +75,7 @@ func (s *Set) Replace(c Config) error {
 	h := s.Health()
 	h.Reloads, h.LastSuccess, h.Err = h.Reloads+1, time.Now(), nil
 	s.health.Store(&h)
-	quiet.Or(s.logger).Info("tenantlimit: policy replaced", "tenants", len(c.Tenants))
+	faultlog.OrDefault(s.logger).Info("tenantlimit: policy replaced", "tenants", len(c.Tenants))
 	return nil
 }
 
@@ -87,7 +87,7 @@ func (s *Set) ReportFailure(err error) {
 	h := s.Health()
 	h.Failures, h.Err = h.Failures+1, err
 	s.health.Store(&h)
-	quiet.Or(s.logger).Error("tenantlimit: policy not reloaded; the last good one stays in force", "error", err)
+	faultlog.OrDefault(s.logger).Error("tenantlimit: policy not reloaded; the last good one stays in force", "error", err)
 }
 
 // Health returns the current state of reloading.

@@ -16,7 +16,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/admin"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 )
 
 const example = "../../examples/limits.yaml"

@@ -18,9 +18,9 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/admin"
-	"github.com/tenantlimit/tenantlimit/internal/harness"
-	"github.com/tenantlimit/tenantlimit/internal/need"
-	"github.com/tenantlimit/tenantlimit/internal/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/programs"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -29,7 +29,7 @@ var screenshot = flag.String("screenshot", "", "save a picture of the status pag
 
 func newBrowser(t *testing.T) context.Context {
 	opts := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(need.Program(t, "chromium", "chromium", "chromium-browser", "google-chrome")),
+		chromedp.ExecPath(programs.Find(t, "chromium", "chromium", "chromium-browser", "google-chrome")),
 		chromedp.DisableGPU, chromedp.WindowSize(1150, 640), chromedp.WSURLReadTimeout(time.Minute),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))

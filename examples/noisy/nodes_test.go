@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/internal/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 )
 
 func TestInMemoryEachNodeAllowsABudget(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/need"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/programs"
 )
 
 func TestRulesPassTheirCases(t *testing.T) {
@@ -68,6 +68,6 @@ func TestDashboardQueriesParse(t *testing.T) {
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	out, err := exec.CommandContext(t.Context(), need.Program(t, "prometheus", "promtool"), args...).CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), programs.Find(t, "prometheus", "promtool"), args...).CombinedOutput()
 	require.NoError(t, err, "promtool %s:\n%s", strings.Join(args, " "), out)
 }

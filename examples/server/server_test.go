@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
-	"github.com/tenantlimit/tenantlimit/internal/need"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/programs"
 )
 
 func TestEachTokenGetsItsBudget(t *testing.T) {
@@ -67,7 +67,7 @@ func TestHealthOutlastsTheBudget(t *testing.T) {
 }
 
 func TestPrintedCommandsWork(t *testing.T) {
-	need.Program(t, "curl", "curl")
+	programs.Find(t, "curl", "curl")
 	s := start(t, testConfig(t))
 
 	var commands []string

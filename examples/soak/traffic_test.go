@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/testpb"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 )
 
 func as(ctx context.Context, tenant string) context.Context {

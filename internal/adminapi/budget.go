@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/live"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -84,7 +84,7 @@ func (b Budget) Size() string {
 		return "unlimited"
 	case b.Limit == 0:
 		return "blocked"
-	case b.Rule == live.Concurrency:
+	case b.Rule == compiled.Concurrency:
 		return fmt.Sprint(b.Limit, " in flight")
 	}
 	return fmt.Sprint(b.Limit, " per ", b.Window)
@@ -102,7 +102,7 @@ func (b Budget) Notes() string {
 	note(b.Per != string(policy.ByTenant), "for each "+b.Per)
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
-	note(b.Rule == live.Concurrency, "on each node")
+	note(b.Rule == compiled.Concurrency, "on each node")
 	return strings.Join(notes, ", ")
 }
 
@@ -122,7 +122,7 @@ func (t Tenant) Tightest() (tightest Budget) {
 		if b.Usage != nil && !b.Shadow {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
-		if b.Limit == 0 && b.Rule != live.Main { // a method that is closed says nothing about usage
+		if b.Limit == 0 && b.Rule != compiled.Main { // a method that is closed says nothing about usage
 			share = -1
 		}
 		if share > most {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tenantlimit/tenantlimit/internal/quiet"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -51,7 +51,7 @@ type Store struct {
 	unreadable error   // what that copy had to leave out
 
 	err    atomic.Pointer[error]
-	faults quiet.Log
+	faults faultlog.Log
 	stop   context.CancelFunc
 	poller sync.WaitGroup
 }
@@ -167,7 +167,7 @@ func (s *Store) restore(ctx context.Context) error {
 	}
 	_, err := s.write(ctx, "restore", pairs...)
 	if err == nil {
-		quiet.Or(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", len(pairs)/2)
+		faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", len(pairs)/2)
 	}
 	return err
 }

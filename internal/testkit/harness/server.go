@@ -22,7 +22,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/testpb"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 )
 
 // Echo answers a note with itself. The note "fail" gets codes.Unavailable.

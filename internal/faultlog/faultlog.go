@@ -1,5 +1,5 @@
-// Package quiet logs faults that may happen on every call, without flooding.
-package quiet
+// Package faultlog logs faults that may happen on every call, without flooding.
+package faultlog
 
 import (
 	"context"
@@ -29,11 +29,11 @@ func (l *Log) Warn(logger *slog.Logger, msg string, attrs func() []slog.Attr) {
 		return
 	}
 	count := slog.Int64("count", total-l.logged.Swap(total))
-	Or(logger).LogAttrs(context.Background(), slog.LevelWarn, msg, append(attrs(), count)...)
+	OrDefault(logger).LogAttrs(context.Background(), slog.LevelWarn, msg, append(attrs(), count)...)
 }
 
-// Or returns logger, or if that is nil, the default logger as it is now.
-func Or(logger *slog.Logger) *slog.Logger {
+// OrDefault returns logger, or if that is nil, the default logger as it is now.
+func OrDefault(logger *slog.Logger) *slog.Logger {
 	if logger == nil {
 		return slog.Default()
 	}

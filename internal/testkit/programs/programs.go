@@ -1,5 +1,5 @@
-// Package need finds the programs that some tests run.
-package need
+// Package programs finds the programs that some tests run.
+package programs
 
 import (
 	"os"
@@ -7,10 +7,10 @@ import (
 	"testing"
 )
 
-// Program returns the path of the first of names that is installed. If none is,
+// Find returns the path of the first of names that is installed. If none is,
 // it skips the test and says which package has it. With TENANTLIMIT_NO_SKIP
 // set, as `make test` does, the test fails instead.
-func Program(tb testing.TB, pkg string, names ...string) string {
+func Find(tb testing.TB, pkg string, names ...string) string {
 	tb.Helper()
 	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/internal/need"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/programs"
 )
 
 func init() { logging.Disable() }
@@ -38,7 +38,7 @@ type Server struct {
 // New picks a port for a server with these lines of configuration, and does not start it.
 func New(tb testing.TB, config ...string) *Server {
 	tb.Helper()
-	program := need.Program(tb, "redis-server", cmp.Or(os.Getenv("TENANTLIMIT_REDIS_SERVER"), "redis-server"))
+	program := programs.Find(tb, "redis-server", cmp.Or(os.Getenv("TENANTLIMIT_REDIS_SERVER"), "redis-server"))
 	s := &Server{tb: tb, dir: tb.TempDir(), Port: FreePort(tb)}
 	s.Addr, s.args = "127.0.0.1:"+s.Port, []string{program, filepath.Join(s.dir, "redis.conf")}
 	s.config = append([]string{"bind 127.0.0.1", "port " + s.Port, `save ""`, "logfile log", "repl-diskless-sync-delay 0"}, config...)
