@@ -3,6 +3,8 @@ package tenantlimit
 import (
 	"net/netip"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
 )
 
 // A Call is a request for admission.
@@ -51,10 +53,8 @@ const (
 	OutcomeFailedOpen           // allowed, because the limiter could not decide
 )
 
-var outcomeNames = [...]string{"none", "allowed", "denied", "shadow_denied", "failed_open"}
-
 // String returns the value of the ratelimit.outcome attribute.
-func (o Outcome) String() string { return nameOf(outcomeNames[:], uint8(o)) }
+func (o Outcome) String() string { return metrics.Outcome(o).String() }
 
 // A Reason is why a call was refused. The zero value means that it was not.
 type Reason uint8
@@ -70,13 +70,11 @@ const (
 var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large"}
 
 // String returns the reason as it appears in a refusal's ErrorInfo.
-func (r Reason) String() string { return nameOf(reasonNames[:], uint8(r)) }
-
-func (r Reason) permanent() bool { return r == ReasonBlocked || r == ReasonCostTooLarge }
-
-func nameOf(names []string, i uint8) string {
-	if int(i) >= len(names) {
+func (r Reason) String() string {
+	if int(r) >= len(reasonNames) {
 		return "unknown"
 	}
-	return names[i]
+	return reasonNames[r]
 }
+
+func (r Reason) permanent() bool { return r == ReasonBlocked || r == ReasonCostTooLarge }

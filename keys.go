@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -30,14 +32,14 @@ type Quota struct {
 // A fault comes with a Decision that allows, as in [Limiter.Admit]. An empty
 // key, a cost below 1 or an incomplete budget comes with one that does not.
 func (l *Limiter) Take(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
-	d, err := l.decideKey(ctx, take, key, cost, q)
-	l.tally.countIn(l.tally.keys, &d)
+	d, err := l.decideKey(ctx, failopen.Take, key, cost, q)
+	l.decisions.CountKey(metrics.Outcome(d.Outcome), d.Rule)
 	return d, err
 }
 
 // Peek reports whether [Limiter.Take] would allow a cost of 1, and spends nothing.
 func (l *Limiter) Peek(ctx context.Context, key string, q ...Quota) (Decision, error) {
-	return l.decideKey(ctx, peek, key, 1, q)
+	return l.decideKey(ctx, failopen.Peek, key, 1, q)
 }
 
 // Reset forgets a key's usage of the quotas.
@@ -46,10 +48,10 @@ func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
 	if err != nil {
 		return err
 	}
-	return l.backend.do(ctx, reset, key, counters, nil)
+	return l.store.Do(ctx, failopen.Reset, key, counters, nil)
 }
 
-func (l *Limiter) decideKey(ctx context.Context, op operation, key string, cost int64, quotas []Quota) (d Decision, err error) {
+func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
 	counters, err := appendQuotas(make([]store.Counter, 0, stackCounters), key, cost, quotas)
 	if err == nil {
 		err = ctx.Err()

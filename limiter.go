@@ -3,6 +3,7 @@ package tenantlimit
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,7 +11,10 @@ import (
 	"go.opentelemetry.io/otel"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/inflight"
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -20,9 +24,9 @@ type Limiter struct {
 	options   options
 	policies  *policy.Set
 	table     *atomic.Pointer[compiled.Table]
-	backend   backend
-	tally     *tally
-	gates     *gates
+	store     *failopen.Store
+	decisions *metrics.Decisions
+	inFlight  *inflight.Counters
 	observers observers
 	close     func() error
 
@@ -41,22 +45,26 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		return nil, errors.New("tenantlimit: no policy: make one with policy.NewSet or policyfile.Watch")
 	case o.storeTimeout <= 0:
 		return nil, fmt.Errorf("tenantlimit: the store timeout must be positive, not %v", o.storeTimeout)
-	case o.maxSeries < minSeries:
-		return nil, fmt.Errorf("tenantlimit: the series cap must be at least %d, not %d", minSeries, o.maxSeries)
+	case o.maxSeries < metrics.MinSeries:
+		return nil, fmt.Errorf("tenantlimit: the series cap must be at least %d, not %d", metrics.MinSeries, o.maxSeries)
 	}
 	if o.meterProvider == nil {
 		o.meterProvider = otel.GetMeterProvider()
 	}
 
-	l := &Limiter{options: o, policies: policies, table: compiled.Of(policies), tally: newTally(o.maxSeries), gates: newGates(o.storeTimeout)}
-	if err := l.backend.open(o); err != nil {
+	guarded, err := failopen.New(o.store, o.storeTimeout, o.logger)
+	if err != nil {
 		return nil, err
+	}
+	l := &Limiter{
+		options: o, policies: policies, table: compiled.Of(policies), store: guarded,
+		decisions: metrics.NewDecisions(o.maxSeries), inFlight: inflight.New(o.storeTimeout),
 	}
 	unregister, err := l.instrument()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), l.backend.close())
+		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), l.store.Close())
 	}
-	l.close = sync.OnceValue(func() error { return errors.Join(unregister(), l.backend.close()) })
+	l.close = sync.OnceValue(func() error { return errors.Join(unregister(), l.store.Close()) })
 	return l, nil
 }
 
@@ -69,4 +77,46 @@ func (l *Limiter) Policies() *policy.Set { return l.policies }
 
 // StoreStatus returns the store's account of itself. For ten seconds after a
 // fault, Err is set even if the store has recovered.
-func (l *Limiter) StoreStatus() store.Status { return l.backend.status() }
+func (l *Limiter) StoreStatus() store.Status { return l.store.Status() }
+
+type observer func(Call, Decision)
+
+// observers is a list that calls read without a lock.
+type observers struct {
+	mu   sync.Mutex
+	list atomic.Pointer[[]*observer] // It is nil while there are none.
+}
+
+// Observe has f called with each decision that [Limiter.Admit] counts, until stop
+// is called. f runs on the call's goroutine, so it must be quick and safe for
+// concurrent use. A panic in it is counted, and goes no further.
+func (l *Limiter) Observe(f func(Call, Decision)) (stop func()) {
+	added := new(observer(f))
+	l.observers.edit(func(list []*observer) []*observer { return append(list, added) })
+	return func() {
+		l.observers.edit(func(list []*observer) []*observer {
+			return slices.DeleteFunc(list, func(o *observer) bool { return o == added })
+		})
+	}
+}
+
+func (os *observers) edit(change func([]*observer) []*observer) {
+	os.mu.Lock()
+	defer os.mu.Unlock()
+	var list []*observer
+	if old := os.list.Load(); old != nil {
+		list = slices.Clone(*old)
+	}
+	list = change(list)
+	if len(list) == 0 {
+		os.list.Store(nil)
+	} else {
+		os.list.Store(&list)
+	}
+}
+
+func (l *Limiter) notify(list []*observer, c *Call, d *Decision) {
+	for _, f := range list {
+		l.guard(func() { (*f)(*c, *d) })
+	}
+}

@@ -2,6 +2,7 @@ package tenantlimit_test
 
 import (
 	"context"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -169,4 +170,40 @@ func TestNewRefusesBadArguments(t *testing.T) {
 	require.ErrorContains(t, err, "timeout")
 	_, err = tenantlimit.New(set, tenantlimit.WithMaxSeries(1))
 	require.ErrorContains(t, err, "series cap")
+}
+
+func TestObserve(t *testing.T) {
+	l := harness.New(t, oneAnHour)
+	l.Observe(func(tenantlimit.Call, tenantlimit.Decision) { panic("boom") })
+	var seen []string
+	stop := l.Observe(func(c tenantlimit.Call, d tenantlimit.Decision) { seen = append(seen, c.Tenant+" "+d.Outcome.String()) })
+
+	l.Offer(2, acme)
+	l.Decide(call("acme", "/grpc.health.v1.Health/Check"))
+	stop()
+	stop()
+	l.Decide(globex)
+	assert.Equal(t, []string{"acme allowed", "acme denied"}, seen)
+	assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.callback.panics"))
+}
+
+func TestWhatEachPackageLinks(t *testing.T) {
+	deps := func(pkg string) string {
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
+		require.NoError(t, err)
+		return string(out)
+	}
+	root := deps(".")
+	assert.Contains(t, root, "google.golang.org/grpc\n")
+	for _, heavy := range []string{"redis", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
+		assert.NotContains(t, root, heavy)
+	}
+	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./cmd/tenantlimit", "./tenantlimittest"} {
+		imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", pkg).Output()
+		require.NoError(t, err)
+		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|inflight|metrics)", string(imports), "%s uses the public API", pkg)
+	}
+	assert.NotContains(t, deps("./admin"), "redis")
+	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")
+	assert.Contains(t, deps("./gateway"), "errdetails", "or a 429 fails to marshal and becomes a 500")
 }

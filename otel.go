@@ -3,20 +3,16 @@ package tenantlimit
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
 )
 
 const (
 	scope = "github.com/tenantlimit/tenantlimit"
-
-	attrTenant  = attribute.Key("tenant.id")
-	attrKind    = attribute.Key("tenant.kind")
-	attrOutcome = attribute.Key("ratelimit.outcome")
-	attrRule    = attribute.Key("ratelimit.rule")
 
 	// gaugeTimeout bounds the time that one collection spends asking the store.
 	gaugeTimeout = 2 * time.Second
@@ -30,15 +26,15 @@ const (
 func (l *Limiter) instrument() (unregister func() error, err error) {
 	m := meter{Meter: l.options.meterProvider.Meter(scope)}
 
-	m.counter("ratelimit.decisions", "{decision}", "Decisions, by tenant and outcome.", l.tally.observe)
-	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", total(l.backend.faults.Total))
-	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", total(l.backend.degraded.Total))
+	m.counter("ratelimit.decisions", "{decision}", "Decisions, by tenant and outcome.", l.decisions.Observe)
+	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", total(l.store.Faults.Total))
+	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", total(l.store.Degraded.Total))
 	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", total(l.panics.Total))
 	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", total(l.paced.Load))
 	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", total(l.unknownPlans.Total))
 	m.counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", l.observeReloads)
 
-	l.backend.latency, err = m.Float64Histogram("ratelimit.store.duration", metric.WithUnit("s"),
+	l.store.Latency, err = m.Float64Histogram("ratelimit.store.duration", metric.WithUnit("s"),
 		metric.WithDescription("Time that calls spend in a store other than the memory store."),
 		metric.WithExplicitBucketBoundaries(.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25))
 	m.err = errors.Join(m.err, err)
@@ -56,7 +52,7 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 		return nil, m.err
 	}
 	registration, err := m.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		status, health := l.backend.status(), l.policies.Health()
+		status, health := l.store.Status(), l.policies.Health()
 		o.ObserveInt64(keys, int64(status.Keys))
 		o.ObserveInt64(storeHealthy, oneIfNil(status.Err))
 		o.ObserveInt64(healthy, oneIfNil(health.Err))
@@ -71,16 +67,6 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 	return registration.Unregister, nil
 }
 
-func (t *tally) observe(report observe) {
-	for _, r := range t.snapshot() {
-		for _, s := range append([]*series{&r.allowed}, *r.others.Load()...) {
-			if n := s.count.Load(); n > 0 {
-				report(n, s.attrs)
-			}
-		}
-	}
-}
-
 func (l *Limiter) observeReloads(report observe) {
 	health := l.policies.Health()
 	report(health.Reloads, metric.WithAttributes(attribute.String("ratelimit.result", "success")))
@@ -93,19 +79,9 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	ctx, cancel := context.WithTimeout(ctx, gaugeTimeout)
 	defer cancel()
 
-	var refused, others []*row
-	for _, r := range l.tally.snapshot() {
-		switch {
-		case r == l.tally.keys, r == l.tally.overflow:
-		case r.refused.Load():
-			refused = append(refused, r)
-		default:
-			others = append(others, r)
-		}
-	}
 	room := l.options.maxSeries - 1
-	for _, r := range append(refused, others...) {
-		usage, err := l.Usage(ctx, Call{Tenant: r.tenant, Plan: *r.plan.Load()})
+	for _, t := range l.decisions.Named() {
+		usage, err := l.Usage(ctx, Call{Tenant: t.ID, Plan: t.Plan})
 		if err != nil {
 			cancel() // one fault is enough: the limits below need no store
 		}
@@ -113,10 +89,11 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 			if u.Unlimited {
 				continue
 			}
-			if room--; room < 0 {
+			room--
+			if room < 0 {
 				return
 			}
-			attrs := metric.WithAttributes(append(slices.Clone(r.who), attrRule.String(u.Rule))...)
+			attrs := metric.WithAttributes(append(t.Attributes, metrics.RuleKey.String(u.Rule))...)
 			o.ObserveInt64(limit, u.Limit, attrs)
 			if u.Measured {
 				o.ObserveInt64(remaining, u.Remaining, attrs)
@@ -126,7 +103,7 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 }
 
 // observe reports one series of a counter.
-type observe func(n int64, opts ...metric.ObserveOption)
+type observe = func(n int64, opts ...metric.ObserveOption)
 
 // A meter makes instruments and gathers their errors.
 type meter struct {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 )
@@ -71,4 +74,122 @@ func TestAStreamsOwnHeadersCarryTheBudget(t *testing.T) {
 	assert.Equal(t, codes.Aborted, status.Code(r.err))
 	assert.Equal(t, "1", limiterKeys(r.header)["remaining"])
 	assert.Empty(t, limiterKeys(r.trailer))
+}
+
+func upload(ctx context.Context, client testpb.EchoClient, notes int) reply {
+	stream, err := client.Upload(ctx)
+	if err != nil {
+		return reply{err: err}
+	}
+	for i := 0; i < notes && err == nil; i++ {
+		err = stream.Send(&testpb.Note{Text: "x"}) // the status comes with the reply
+	}
+	_ = stream.CloseSend()
+	return drain(stream)
+}
+
+func messages(budget string) string {
+	return "default: {limit: 9, window: 1h, messages: " + budget + "}"
+}
+
+func withMessages(t *testing.T, budget string, story func(*testing.T, *harness.Limiter, *harness.Server)) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, messages(budget))
+		story(t, l, harness.ServeInBubble(t, l.Limiter))
+	})
+}
+
+func TestATenantsStreamsArePacedTogether(t *testing.T) {
+	withMessages(t, "{limit: 5, window: 1s}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
+		client, start := server.Client(), time.Now()
+		require.NoError(t, upload(t.Context(), client, 5).err)
+		require.NoError(t, download(t.Context(), client, "a request and replies cost nothing").err)
+		assert.Zero(t, time.Since(start), "nor does the end of a stream")
+
+		require.NoError(t, upload(t.Context(), client, 12).err)
+		assert.Equal(t, 3*time.Second, time.Since(start))
+		assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.messages.paced"))
+		assert.Equal(t, map[string]int64{"allowed anonymous": 3}, l.Metric("ratelimit.decisions"))
+	})
+}
+
+func TestPacingSlowsTheSenderAndWakesOnCancellation(t *testing.T) {
+	withMessages(t, "{limit: 1, window: 1h}", func(t *testing.T, _ *harness.Limiter, server *harness.Server) {
+		ended := make(chan error, 1)
+		server.OnChat = func(stream testpb.Echo_ChatServer) (err error) {
+			for err == nil {
+				_, err = stream.Recv()
+			}
+			ended <- err
+			return err
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second+time.Millisecond, cancel)
+		stream, err := server.Client().Chat(ctx)
+		require.NoError(t, err)
+		start, sent := time.Now(), 0
+		for ; sent < 1000 && stream.Send(&testpb.Note{Text: string(make([]byte, 32<<10))}) == nil; sent++ {
+			continue
+		}
+		assert.Less(t, sent, 50)
+		assert.Equal(t, codes.Canceled, status.Code(<-ended))
+		assert.Equal(t, time.Second+time.Millisecond, time.Since(start))
+	})
+}
+
+func TestARefusedMessageEndsTheStreamWhateverTheHandlerDoes(t *testing.T) {
+	for name, handle := range map[string]func(error) error{
+		"returns it":  func(err error) error { return err },
+		"swallows it": func(error) error { return nil },
+		"rewraps it":  func(err error) error { return errors.New(err.Error()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withMessages(t, "{limit: 2, window: 10s, refuse: true}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
+				server.OnChat = func(stream testpb.Echo_ChatServer) (err error) {
+					for err == nil {
+						_, err = stream.Recv()
+					}
+					_, again := stream.Recv()
+					assert.Equal(t, codes.ResourceExhausted, status.Code(again))
+					return handle(err)
+				}
+				stream, err := server.Client().Chat(t.Context())
+				require.NoError(t, err)
+				for range 3 {
+					require.NoError(t, stream.Send(new(testpb.Note)))
+				}
+				r := drain(stream)
+				d, refused := tenantlimit.FromError(r.err)
+				require.True(t, refused, r.err)
+				assert.Equal(t, "messages", d.Rule)
+				assert.Equal(t, []string{"10"}, r.trailer["retry-after"])
+				assert.Equal(t, []string{"-1"}, r.trailer["grpc-retry-pushback-ms"])
+				assert.EqualValues(t, 1, l.Metric("ratelimit.decisions")["denied messages anonymous"])
+			})
+		})
+	}
+}
+
+func TestAnOpenStreamFollowsThePolicy(t *testing.T) {
+	for yaml, want := range map[string]codes.Code{
+		messages("{limit: 50, window: 1h}"):              codes.OK,
+		messages("{unlimited: true}"):                    codes.OK,
+		messages("{limit: 1, window: 1h}, shadow: true"): codes.OK,
+		messages("{limit: 1, window: 1h, refuse: true}"): codes.ResourceExhausted,
+		messages("{limit: 0}"):                           codes.ResourceExhausted,
+		"default: {limit: 0}":                            codes.ResourceExhausted,
+	} {
+		withMessages(t, "{limit: 1, window: 1h}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
+			start := time.Now()
+			time.AfterFunc(time.Minute, func() { l.Replace(yaml) })
+			assert.Equal(t, want, status.Code(upload(t.Context(), server.Client(), 10).err), yaml)
+			assert.InDelta(t, time.Minute, time.Since(start), float64(time.Second/4), yaml)
+		})
+	}
+}
+
+func TestMessagesFailOpen(t *testing.T) {
+	l := harness.New(t, messages("{limit: 1, window: 1h}"), withFault(t, func() error { return assert.AnError }))
+	require.NoError(t, upload(t.Context(), harness.Serve(t, l.Limiter).Client(), 3).err)
+	assert.Equal(t, map[string]int64{"failed_open anonymous": 4}, l.Metric("ratelimit.decisions"))
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -53,103 +54,107 @@ type BudgetUsage struct {
 // method it reports all of the tenant's. If the store fails, Usage returns the
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
-	s := l.survey(&c)
-	var counters []store.Counter
-	var rows []*BudgetUsage
-	for i, counter := range s.counters {
+	usage, counters := l.describe(&c)
+	var asked []store.Counter
+	var measured []*BudgetUsage
+	for i, counter := range counters {
 		if counter.Limit > 0 {
-			counters, rows = append(counters, counter), append(rows, &s.Budgets[i])
+			asked, measured = append(asked, counter), append(measured, &usage.Budgets[i])
 		}
 	}
-	if len(counters) == 0 {
-		return s.Usage, nil
+	if len(asked) == 0 {
+		return usage, nil
 	}
-	results := make([]store.Result, len(counters))
-	err := l.backend.do(ctx, peek, c.Tenant, counters, results)
-	if s.Degraded = errors.Is(err, store.ErrDegraded); err != nil && !s.Degraded {
-		return s.Usage, err
+	results := make([]store.Result, len(asked))
+	err := l.store.Do(ctx, failopen.Peek, c.Tenant, asked, results)
+	usage.Degraded = errors.Is(err, store.ErrDegraded)
+	if err != nil && !usage.Degraded {
+		return usage, err
 	}
-	for i, u := range rows {
-		u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, results[i].Remaining, results[i].RetryAfter, results[i].ResetAfter
+	for i, r := range results {
+		u := measured[i]
+		u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, r.Remaining, r.RetryAfter, r.ResetAfter
 	}
-	return s.Usage, nil
+	return usage, nil
 }
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
 // measure, and of those that a rule keeps for each method that it names in full.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
-	s := l.survey(&c)
-	var counters []store.Counter
-	for i, u := range s.Budgets {
-		if s.counters[i].Name != "" {
-			counters = append(counters, s.counters[i])
+	usage, counters := l.describe(&c)
+	var forgotten []store.Counter
+	for i, u := range usage.Budgets {
+		if counters[i].Name != "" {
+			forgotten = append(forgotten, counters[i])
 			continue
 		}
 		for _, method := range u.Methods {
 			if u.Per == policy.ByMethod && !strings.HasSuffix(method, "*") {
-				counters = append(counters, store.Counter{Name: u.Rule, Part: method})
+				forgotten = append(forgotten, store.Counter{Name: u.Rule, Part: method})
 			}
 		}
 	}
-	return l.backend.do(ctx, reset, c.Tenant, counters, nil)
-}
-
-// A survey is a Usage that the store has yet to fill in.
-type survey struct {
-	Usage
-	counters []store.Counter // one for each budget; zero if there is none to ask about
-}
-
-func (l *Limiter) survey(c *Call) (s survey) {
-	table := l.table.Load()
-	method := table.Methods.Find(c.Method)
-	p, _ := table.Profile(c.Tenant, c.Plan)
-	if s.Plan, s.Exempt, s.Cost = p.Plan, method.Exempt, costOf(c, method); s.Exempt {
-		return s
-	}
-
-	var rules []*compiled.Rule
-	if c.Method == "" {
-		rules = p.Rules.All()
-	} else {
-		rules = p.Rules.AppendMatching(nil, method)
-	}
-	if c.Method == "" || !p.SkipsMain(rules) {
-		s.add(p, &compiled.Rule{Name: compiled.Main, Budget: p.Main}, c)
-	}
-	for _, r := range rules {
-		s.add(p, r, c)
-	}
-	if len(p.Messages.Counters) > 0 {
-		s.add(p, &compiled.Rule{Budget: p.Messages}, c)
-	}
-	if p.MaxInFlight > 0 {
-		s.counters, s.Budgets = append(s.counters, store.Counter{}), append(s.Budgets, BudgetUsage{
-			Rule: compiled.Concurrency, Source: p.MaxInFlightSource.String(), Limit: p.MaxInFlight, Per: policy.ByTenant, Shadow: p.Shadow,
-			Measured: true, Remaining: max(p.MaxInFlight-l.gates.inFlight(c.Tenant), 0),
-		})
-	}
-	return s
+	return l.store.Do(ctx, failopen.Reset, c.Tenant, forgotten, nil)
 }
 
 var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress}
 
-func (s *survey) add(p *compiled.Profile, r *compiled.Rule, c *Call) {
-	u := BudgetUsage{
-		Rule: r.Name, Source: r.Source.String(), Unlimited: len(r.Counters) == 0,
-		Methods: slices.Clone(r.Methods), Per: splits[r.Split], Standalone: r.Standalone,
+// describe returns a Usage that the store has yet to fill in, and a counter for
+// each of its budgets. The counter is zero where there is none to ask about.
+func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
+	table := l.table.Load()
+	method := table.Methods.Find(c.Method)
+	profile, _ := table.Profile(c.Tenant, c.Plan)
+	usage = Usage{Plan: profile.Plan, Exempt: method.Exempt, Cost: costOf(c, method)}
+	if method.Exempt {
+		return usage, nil
 	}
-	if u.Unlimited {
-		s.counters, s.Budgets = append(s.counters, store.Counter{}), append(s.Budgets, u)
+	add := func(u BudgetUsage, counter store.Counter) {
+		usage.Budgets, counters = append(usage.Budgets, u), append(counters, counter)
 	}
-	for _, counter := range slices.Backward(r.Counters) { // so that a burst follows its budget
-		u.Rule, u.Limit, u.Window, u.Measured = counter.Name, counter.Limit, counter.Window, counter.Limit == 0
-		u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
-		u.Shadow = counter.Shadow || p.Shadow && r.Source != compiled.FromOverride
-		counter.Part = r.Part(c.Method, c.Address)
-		if r.Split == compiled.ByMethod && c.Method == "" || r.Split == compiled.ByAddress && !c.Address.IsValid() {
-			counter = store.Counter{}
+
+	call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: 1}
+	for _, r := range reportedRules(profile, &call) {
+		u := BudgetUsage{
+			Rule: r.Name, Source: r.Source.String(), Unlimited: len(r.Counters) == 0,
+			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Standalone: r.Standalone,
 		}
-		s.counters, s.Budgets = append(s.counters, counter), append(s.Budgets, u)
+		if u.Unlimited {
+			add(u, store.Counter{})
+		}
+		// In reverse, a burst follows its budget.
+		for _, counter := range slices.Backward(profile.AppendRuleCounters(nil, r, &call)) {
+			u.Rule, u.Limit, u.Window, u.Shadow = counter.Name, counter.Limit, counter.Window, counter.Shadow
+			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
+			u.Measured = counter.Limit == 0
+			if !r.Identifies(&call) {
+				counter = store.Counter{}
+			}
+			add(u, counter)
+		}
 	}
+	if profile.MaxInFlight > 0 {
+		add(BudgetUsage{
+			Rule: compiled.Concurrency, Source: profile.MaxInFlightSource.String(), Limit: profile.MaxInFlight,
+			Per: policy.ByTenant, Shadow: profile.Shadow,
+			Measured: true, Remaining: max(profile.MaxInFlight-l.inFlight.InFlight(c.Tenant), 0),
+		}, store.Counter{})
+	}
+	return usage, counters
+}
+
+// reportedRules returns the budgets that Admit would charge, or with no method
+// all of them. The main budget comes first, and the one for messages last.
+func reportedRules(p *compiled.Profile, c *compiled.Call) []*compiled.Rule {
+	rules := p.Budgets(nil, c.Method)
+	if c.Name == "" {
+		rules = append(p.Rules.All(), &p.Main)
+	}
+	if last := len(rules) - 1; rules[last] == &p.Main {
+		rules = slices.Insert(rules[:last], 0, &p.Main)
+	}
+	if len(p.Messages.Counters) > 0 {
+		rules = append(rules, &compiled.Rule{Budget: p.Messages})
+	}
+	return rules
 }

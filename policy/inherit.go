@@ -89,15 +89,15 @@ func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
 			rules = append(rules, r.build(name))
 		}
 	}
-	return &compiled.Profile{
-		Main:              l.main.build(store.Counter{Name: compiled.Main, Shadow: l.shadow}),
+	return &compiled.Profile{Settings: compiled.Settings{
+		Main:              l.main.build(store.Counter{Name: compiled.Main, Shadow: l.shadow}).AsMain(),
 		Rules:             compiled.NewRules(inherited, rules, ids),
 		MaxInFlight:       l.maxInFlight,
 		MaxInFlightSource: l.maxInFlightSource,
 		Messages:          l.messages.build(store.Counter{Name: compiled.Messages, Shadow: l.shadow}),
 		RefuseMessages:    l.refuse,
 		Shadow:            l.shadow,
-	}
+	}}
 }
 
 // build completes c.

@@ -88,7 +88,7 @@ func mainCounter(p *compiled.Profile) store.Counter {
 // window alone does nothing.
 func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	if o.Budget.IsUnlimited() {
-		return &compiled.Profile{Plan: base.Plan, Main: compiled.Budget{Source: compiled.FromOverride}}
+		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Main: compiled.Budget{Source: compiled.FromOverride}.AsMain()}}
 	}
 	c := mainCounter(base)
 	if o.Budget.has(hasLimit) {
@@ -100,5 +100,7 @@ func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
 		c.Algorithm = store.Sliding
 	}
-	return base.WithMain(compiled.Budget{Counters: []store.Counter{c}, Source: compiled.FromOverride})
+	settings := base.Settings
+	settings.Main = compiled.Budget{Counters: []store.Counter{c}, Source: compiled.FromOverride}.AsMain()
+	return &compiled.Profile{Settings: settings}
 }

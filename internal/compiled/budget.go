@@ -40,6 +40,11 @@ type Budget struct {
 	Source   Source
 }
 
+func (b Budget) blocks() bool { return len(b.Counters) > 0 && b.Counters[0].Limit == 0 }
+
+// AsMain returns b as a tenant's main budget.
+func (b Budget) AsMain() Rule { return Rule{Name: Main, Budget: b} }
+
 // AppendCounters appends c, after a second counter for its burst if it needs one.
 func AppendCounters(counters []store.Counter, c store.Counter, burst int64) []store.Counter {
 	if burst == 0 || burst >= c.Limit {
@@ -47,7 +52,8 @@ func AppendCounters(counters []store.Counter, c store.Counter, burst int64) []st
 	}
 	short := c
 	short.Limit, short.Window = burst, BurstWindow(c.Limit, c.Window, burst)
-	if short.Name = Burst; c.Name != Main {
+	short.Name = Burst
+	if c.Name != Main {
 		short.Name = c.Name + ":" + Burst
 	}
 	return append(counters, short, c)

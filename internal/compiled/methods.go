@@ -10,8 +10,8 @@ import (
 // A Method is what the policy says about an RPC, whoever calls it.
 type Method struct {
 	Exempt bool
-	Class  int32 // a small number, the same only for Methods that are equal
-	Cost   int64 // zero if the policy gives none
+	Class  int32 // This small number is the same only for Methods that are equal.
+	Cost   int64 // It is zero if the policy gives none.
 	// Exact and Service are the patterns by which rules may name the method.
 	Exact, Service PatternID
 }
@@ -58,7 +58,8 @@ func (ms *Methods) Find(name string) *Method {
 		m = cmp.Or(ms.byPattern[Service(name)], &unlisted)
 	}
 	if seen == nil && len(name) <= maxSeenName {
-		place.Store(&seenMethod{name, m}) // not a copy: generated code passes one constant, which compares by address
+		// The name is not copied: generated code passes one constant, which compares by address.
+		place.Store(&seenMethod{name, m})
 	}
 	return m
 }

@@ -8,12 +8,15 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A Profile is all that governs one tenant, with nothing left to inherit.
-type Profile struct {
-	Main  Budget
-	Rules *Rules // nil if there are none
+// Settings is all that governs one tenant, with nothing left to inherit. It is
+// a plain value, so a copy has every field.
+type Settings struct {
+	Plan string
 
-	MaxInFlight       int64 // zero for no cap
+	Main  Rule
+	Rules *Rules // It is nil if there are none.
+
+	MaxInFlight       int64 // It is zero for no cap.
 	MaxInFlightSource Source
 
 	Messages       Budget
@@ -22,107 +25,106 @@ type Profile struct {
 	// Shadow is already in the counters of Main and Messages. It is not in those
 	// of Rules, which profiles share.
 	Shadow bool
+}
 
-	Plan string
+// A Profile is a tenant's Settings, with what has been worked out from them.
+type Profile struct {
+	Settings
+
 	// Entry is set for a tenant's entry that names no plan, and so goes on top
 	// of whichever plan a call names.
 	Entry *Layer
 
-	// ready keeps the counters of the first few classes of method that are
+	// cache keeps the counters of the first few classes of method that are
 	// called. It is small, since there can be a profile for every tenant.
-	ready atomic.Pointer[[]atomic.Pointer[readyCounters]]
+	cache atomic.Pointer[[]atomic.Pointer[cachedCounters]]
 }
 
-type readyCounters struct {
+type cachedCounters struct {
 	class    int32
-	counters []store.Counter // nil if they depend on more than the class
+	counters []store.Counter // They are nil if they depend on more than the class.
 }
 
-// How many classes a profile keeps ready. Each is a power of two.
+// A profile caches this many classes of method. Each is a power of two.
 const (
 	ownClasses    = 4
 	sharedClasses = 256
 )
 
-// WithMain returns a profile like p, with another main budget.
-func (p *Profile) WithMain(main Budget) *Profile {
-	return &Profile{
-		Main: main, Rules: p.Rules, MaxInFlight: p.MaxInFlight, MaxInFlightSource: p.MaxInFlightSource,
-		Messages: p.Messages, RefuseMessages: p.RefuseMessages, Shadow: p.Shadow, Plan: p.Plan,
-	}
-}
-
 // Share prepares p for use by many tenants.
-func (p *Profile) Share() { p.ready.Store(new(make([]atomic.Pointer[readyCounters], sharedClasses))) }
+func (p *Profile) Share() { p.cache.Store(new(make([]atomic.Pointer[cachedCounters], sharedClasses))) }
 
-// Ready returns the counters for a call at its method's own cost, which the
-// caller must not change. If it returns nil, use AppendCounters.
-func (p *Profile) Ready(m *Method) []store.Counter {
+// CachedCounters returns what AppendCounters gives for a call at its method's
+// own cost, or nil if that is not cached. The caller must not change them.
+func (p *Profile) CachedCounters(m *Method) []store.Counter {
 	if p.Rules == nil && m.Cost <= 1 {
 		return p.Main.Counters
 	}
-	return p.readyFor(m)
+	return p.cachedForClass(m)
 }
 
-func (p *Profile) readyFor(m *Method) []store.Counter {
-	places := p.ready.Load()
-	if places == nil {
-		places = new(make([]atomic.Pointer[readyCounters], ownClasses))
-		p.ready.Store(places)
+func (p *Profile) cachedForClass(m *Method) []store.Counter {
+	cache := p.cache.Load()
+	if cache == nil {
+		cache = new(make([]atomic.Pointer[cachedCounters], ownClasses))
+		p.cache.Store(cache)
 	}
-	place := &(*places)[int(m.Class)&(len(*places)-1)]
-	r := place.Load()
-	if r == nil {
-		r = &readyCounters{m.Class, p.AppendCounters(nil, &Call{Method: m, Name: "any", Cost: max(m.Cost, 1)})}
-		if slices.ContainsFunc(r.counters, func(c store.Counter) bool { return c.Part != "" }) {
-			r.counters = nil
+	entry := &(*cache)[int(m.Class)&(len(*cache)-1)]
+	cached := entry.Load()
+	if cached == nil {
+		cached = &cachedCounters{m.Class, p.AppendCounters(nil, &Call{Method: m, Name: "any", Cost: max(m.Cost, 1)})}
+		if slices.ContainsFunc(cached.counters, func(c store.Counter) bool { return c.Part != "" }) {
+			cached.counters = nil
 		}
-		place.Store(r)
+		entry.Store(cached)
 	}
-	if r.class != m.Class {
+	if cached.class != m.Class {
 		return nil
 	}
-	return r.counters
+	return cached.counters
 }
 
 // A Call is as much of a call as chooses its counters.
 type Call struct {
-	*Method
-	Name    string // of the method
+	Method  *Method
+	Name    string // This is the method's full name.
 	Address netip.Addr
 	Cost    int64
 }
 
-// AppendCounters appends the counters that a call is charged to, main last.
-func (p *Profile) AppendCounters(counters []store.Counter, c *Call) []store.Counter {
-	rules := p.Rules.AppendMatching(make([]*Rule, 0, 8), c.Method)
-	for _, r := range rules {
-		part := r.Part(c.Name, c.Address)
-		for i := range r.Counters {
-			counters = append(counters, r.Counters[i])
-			added := &counters[len(counters)-1]
-			added.Part, added.Cost, added.Shadow = part, c.Cost, added.Shadow || p.Shadow
-		}
+// Budgets returns the rules that a call to m is charged to, in the memory of
+// scratch if they fit. The main budget comes last, unless a rule stands in for it.
+func (p *Profile) Budgets(scratch []*Rule, m *Method) []*Rule {
+	rules := p.Rules.AppendMatching(scratch[:0], m)
+	if slices.ContainsFunc(rules, p.replacesMain) {
+		return rules
 	}
-	if !p.SkipsMain(rules) {
-		for i := range p.Main.Counters {
-			counters = append(counters, p.Main.Counters[i])
-			counters[len(counters)-1].Cost = c.Cost
-		}
+	return append(rules, &p.Main)
+}
+
+// replacesMain reports whether r stands in for the main budget. A rule on trial
+// cannot, or it would lift a limit. Nor can one that was inherited from beneath
+// a block.
+func (p *Profile) replacesMain(r *Rule) bool {
+	return r.Standalone && (!r.Shadow || p.Shadow) && (r.Source >= p.Main.Source || !p.Main.blocks())
+}
+
+// AppendCounters appends the counters of every budget that c is charged to.
+func (p *Profile) AppendCounters(counters []store.Counter, c *Call) []store.Counter {
+	for _, r := range p.Budgets(make([]*Rule, 0, 8), c.Method) {
+		counters = p.AppendRuleCounters(counters, r, c)
 	}
 	return counters
 }
 
-// SkipsMain reports whether one of rules stands in for the main budget. A rule
-// on trial cannot, or it would lift a limit. Nor can one that was inherited from
-// beneath a block.
-func (p *Profile) SkipsMain(rules []*Rule) bool {
-	for _, r := range rules {
-		if r.Standalone && (!r.Shadow || p.Shadow) && (r.Source >= p.Main.Source || !p.Main.blocks()) {
-			return true
-		}
+// AppendRuleCounters appends the counters that c is charged to under one rule.
+func (p *Profile) AppendRuleCounters(counters []store.Counter, r *Rule, c *Call) []store.Counter {
+	part := r.Part(c)
+	shadow := p.Shadow && r.Source != FromOverride
+	for i := range r.Counters {
+		counters = append(counters, r.Counters[i])
+		added := &counters[len(counters)-1]
+		added.Part, added.Cost, added.Shadow = part, c.Cost, added.Shadow || shadow
 	}
-	return false
+	return counters
 }
-
-func (b Budget) blocks() bool { return len(b.Counters) > 0 && b.Counters[0].Limit == 0 }

@@ -20,27 +20,40 @@ const (
 type Rule struct {
 	Budget
 	Name    string
-	Methods []string // patterns; none for every method
+	Methods []string // These are patterns. With none, the rule matches every method.
 	Split   Split
 
 	Standalone, Shadow, Disabled bool
 }
 
 // Part returns which of r's counters a call is charged to.
-func (r *Rule) Part(method string, address netip.Addr) string {
+func (r *Rule) Part(c *Call) string {
 	switch r.Split {
 	case ByMethod:
-		return method
+		return c.Name
 	case ByAddress:
-		return network(address)
+		return network(c.Address)
 	default:
 		return ""
 	}
 }
 
+// Identifies reports whether c gives what r's counters are split by.
+func (r *Rule) Identifies(c *Call) bool {
+	switch r.Split {
+	case ByMethod:
+		return c.Name != ""
+	case ByAddress:
+		return c.Address.IsValid()
+	default:
+		return true
+	}
+}
+
 // network groups IPv6 addresses by /64, since one subscriber has all of those.
 func network(a netip.Addr) string {
-	switch a = a.Unmap(); {
+	a = a.Unmap()
+	switch {
 	case a.Is4():
 		return a.String()
 	case a.Is6():
@@ -67,7 +80,8 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 	}
 	rs := &Rules{parent: parent, byName: make(map[string]*Rule, len(rules))}
 	for _, r := range sorted(rules) {
-		switch rs.byName[r.Name] = r; {
+		rs.byName[r.Name] = r
+		switch {
 		case r.Disabled:
 		case len(r.Methods) == 0:
 			rs.every = append(rs.every, r)

@@ -11,7 +11,7 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	Methods            *Methods
-	Overrides          map[string]*Layer // by tenant; nil if there are none
+	Overrides          map[string]*Layer // They are by tenant, and nil if there are none.
 }
 
 // Profile returns what governs a tenant whose call names plan. If that plan was
@@ -68,6 +68,7 @@ func (l *Layer) Over(base *Profile) *Profile {
 		}
 	}
 	result := l.Apply(base)
-	l.made.CompareAndSwap(old, new(append(slices.Clip(made), pairing{base, result}))) // a loser is made again later
+	// If another call wins this race, a later one makes the pairing again.
+	l.made.CompareAndSwap(old, new(append(slices.Clip(made), pairing{base, result})))
 	return result
 }

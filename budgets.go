@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -15,7 +16,7 @@ const stackCounters = 4
 
 // decide holds counters against the store and fills in d, which starts empty.
 // Every verb of the Limiter comes through here.
-func (l *Limiter) decide(ctx context.Context, op operation, group string, counters []store.Counter, d *Decision) error {
+func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, counters []store.Counter, d *Decision) error {
 	d.Allowed, d.Outcome = true, OutcomeAllowed
 	for i := range counters {
 		if counters[i].Cost > counters[i].Limit {
@@ -34,7 +35,7 @@ func (l *Limiter) decide(ctx context.Context, op operation, group string, counte
 	}
 	results = results[:len(counters)]
 
-	if err := l.backend.do(ctx, op, group, counters, results); err != nil {
+	if err := l.store.Do(ctx, op, group, counters, results); err != nil {
 		switch {
 		case errors.Is(err, store.ErrDegraded):
 			d.Degraded = true
@@ -47,22 +48,6 @@ func (l *Limiter) decide(ctx context.Context, op operation, group string, counte
 		}
 	}
 	d.choose(counters, results)
-	return nil
-}
-
-// decideOne is decide for the commonest call: one enforced counter that could
-// hold its cost, in the memory store.
-func (l *Limiter) decideOne(ctx context.Context, group string, counter []store.Counter, d *Decision) error {
-	var r [1]store.Result
-	if err := l.backend.takeFromMemory(ctx, group, counter, r[:]); err != nil {
-		d.Allowed, d.Outcome = true, OutcomeFailedOpen
-		return l.backend.report(err)
-	}
-	d.Rule, d.Limit = counter[0].Name, counter[0].Limit
-	d.Remaining, d.RetryAfter, d.ResetAfter = r[0].Remaining, r[0].RetryAfter, r[0].ResetAfter
-	if d.Allowed, d.Outcome = r[0].Allowed, OutcomeAllowed; !d.Allowed {
-		d.Outcome, d.Reason = OutcomeDenied, ReasonRate
-	}
 	return nil
 }
 

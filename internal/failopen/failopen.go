@@ -1,0 +1,124 @@
+// Package failopen makes a store safe to call. It turns panics and stalls into
+// errors, and counts and logs every fault, so that the caller need only let the
+// call through.
+package failopen
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// An Op is one of a store's operations.
+type Op uint8
+
+// These are the operations.
+const (
+	Take Op = iota
+	Peek
+	Reset
+)
+
+// faultMemory is how long after a fault the store is reported as failing.
+const faultMemory = 10 * time.Second
+
+// A Store guards a [store.Store].
+type Store struct {
+	// Latency records the time spent in any store but the memory store. Set it
+	// before the first call.
+	Latency          metric.Float64Histogram
+	Faults, Degraded faultlog.Log
+
+	store   store.Store
+	memory  *store.Memory // This is the store, if it is one.
+	owned   bool
+	timeout time.Duration // It is zero if the store bounds its own calls.
+	stalled atomic.Int64
+
+	logger    *slog.Logger
+	lastFault atomic.Pointer[fault]
+}
+
+type fault struct {
+	err error
+	at  time.Time
+}
+
+// New guards inner. If that is nil, it makes a memory store, which Close closes.
+func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store, error) {
+	s := &Store{store: inner, owned: inner == nil, logger: logger}
+	if s.owned {
+		memory, err := store.NewMemory()
+		if err != nil {
+			return nil, err
+		}
+		s.store = memory
+	}
+	s.memory, _ = s.store.(*store.Memory)
+	if !s.Status().Bounded {
+		s.timeout = timeout
+	}
+	return s, nil
+}
+
+// Close closes the store, if New made it.
+func (s *Store) Close() error {
+	if s.owned {
+		return s.memory.Close()
+	}
+	return nil
+}
+
+// Status is the store's own account, or failing that, its latest fault.
+func (s *Store) Status() (status store.Status) {
+	if r, ok := s.store.(store.Reporter); ok {
+		status = r.Status()
+	}
+	if f := s.lastFault.Load(); status.Err == nil && f != nil && time.Since(f.at) < faultMemory {
+		status.Err = f.err
+	}
+	return status
+}
+
+// Do runs op. The slices do not escape, so a caller can keep them on its stack.
+// The results are valid if the error is nil or wraps [store.ErrDegraded].
+func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Counter, results []store.Result) (err error) {
+	if s.memory == nil || op != Take {
+		return s.doCopy(ctx, op, group, counters, results)
+	}
+	// Testing a flag is quicker than calling recover on every call.
+	succeeded := false
+	defer func() {
+		if succeeded {
+			return
+		}
+		if v := recover(); v != nil {
+			err = &panicError{fmt.Sprint(v), debug.Stack()}
+		}
+		err = s.Report(err)
+	}()
+	err = s.memory.Take(ctx, group, counters, results)
+	succeeded = err == nil
+	return err
+}
+
+// Report counts and logs a fault, and returns the error to give the caller.
+func (s *Store) Report(err error) error {
+	attrs := func() []slog.Attr { return Attrs(err) }
+	if errors.Is(err, store.ErrDegraded) {
+		s.Degraded.Warn(s.logger, "tenantlimit: store degraded; limits apply to each node alone", attrs)
+		return err
+	}
+	s.Faults.Warn(s.logger, "tenantlimit: store fault; calls are let through", attrs)
+	s.lastFault.Store(&fault{err, time.Now()})
+	return fmt.Errorf("tenantlimit: %w", err)
+}

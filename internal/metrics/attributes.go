@@ -1,0 +1,33 @@
+package metrics
+
+import "go.opentelemetry.io/otel/attribute"
+
+// These are the keys of the attributes.
+const (
+	TenantKey  = attribute.Key("tenant.id")
+	KindKey    = attribute.Key("tenant.kind")
+	OutcomeKey = attribute.Key("ratelimit.outcome")
+	RuleKey    = attribute.Key("ratelimit.rule")
+)
+
+// An Outcome is what became of a call. The zero value means that no decision
+// was made. The public type has the same numbers.
+type Outcome uint8
+
+// These are the outcomes.
+const (
+	Allowed Outcome = iota + 1
+	Denied
+	ShadowDenied
+	FailedOpen
+)
+
+var outcomeNames = [...]string{"none", "allowed", "denied", "shadow_denied", "failed_open"}
+
+// String returns the value of the outcome's attribute.
+func (o Outcome) String() string {
+	if int(o) >= len(outcomeNames) {
+		return "unknown"
+	}
+	return outcomeNames[o]
+}
