@@ -95,7 +95,8 @@ func (a *activity) rotate() {
 	next := (a.bucket.Load() + 1) % buckets
 	a.untracked.empty(next)
 	a.walk(func(tenant string, c *counts) {
-		if c.empty(next); c.sum().Calls == 0 {
+		c.empty(next)
+		if c.sum().Calls == 0 {
 			a.byTenant.Delete(tenant)
 			a.tracked.Add(-1)
 		}
@@ -106,7 +107,8 @@ func (a *activity) rotate() {
 func (a *activity) walk(visit func(tenant string, c *counts)) {
 	visited := 0
 	for tenant, c := range a.byTenant.AllRelaxed() {
-		if visit(tenant, c); visited%stride == stride-1 {
+		visit(tenant, c)
+		if visited%stride == stride-1 {
 			runtime.Gosched()
 		}
 		visited++

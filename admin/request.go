@@ -62,7 +62,8 @@ func (r *request) call(further ...string) (c tenantlimit.Call, err error) {
 		return c, badField("method", "must be a full name, such as /shop.v1.Search/Query")
 	}
 	if r.query.Has("address") {
-		if c.Address, err = netip.ParseAddr(r.query.Get("address")); err != nil {
+		c.Address, err = netip.ParseAddr(r.query.Get("address"))
+		if err != nil {
 			return c, badField("address", "must be an IP address")
 		}
 	}

@@ -30,10 +30,12 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	o := policy.Override{Tenant: c.Tenant, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
-	if o.Budget, err = budgetOf(body); err != nil {
+	o.Budget, err = budgetOf(body)
+	if err != nil {
 		return err
 	}
-	if o.Until, err = endOf(body); err != nil {
+	o.Until, err = endOf(body)
+	if err != nil {
 		return err
 	}
 

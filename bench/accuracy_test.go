@@ -25,7 +25,8 @@ type run struct {
 
 func (r *run) offer(calls int, gap time.Duration) {
 	for range calls {
-		if r.offered++; r.decide("key") {
+		r.offered++
+		if r.decide("key") {
 			r.admitted = append(r.admitted, time.Now())
 		}
 		r.sleep(gap)

@@ -90,7 +90,8 @@ func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
 		return nil
 	}
 	profile := l.build(c.ids)
-	if profile.Plan = p.Plan; p.Plan == "" && len(c.plans) > 0 {
+	profile.Plan = p.Plan
+	if p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()
 		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan) }}
 	}

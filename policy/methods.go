@@ -14,7 +14,8 @@ const healthService = "/grpc.health.v1.Health/"
 var methodPattern = regexp.MustCompile(`^/[\w-]+(\.[\w-]+)*/([\w-]+|\*)$`)
 
 func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
-	if ok = methodPattern.MatchString(pattern); !ok {
+	ok = methodPattern.MatchString(pattern)
+	if !ok {
 		ps.add(at, "%.80q is not a method pattern: write /package.Service/Method or /package.Service/*", pattern)
 	}
 	return ok
@@ -47,7 +48,8 @@ func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *co
 	classes := map[compiled.Method]int32{{}: 0}
 	for key, m := range methods {
 		service := compiled.Service(key)
-		if m.Service = ids[service]; key != service {
+		m.Service = ids[service]
+		if key != service {
 			m.Exact = ids[key]
 			m.Exempt = m.Exempt || methods[service].Exempt
 			m.Cost = cmp.Or(m.Cost, methods[service].Cost)

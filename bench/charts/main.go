@@ -92,7 +92,8 @@ func draw(panels []panel, results map[string][]float64) (string, error) {
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" font-weight="bold">%s</text>`+"\n", x, y, p.title)
 		for j, median := range medians {
 			color, bar := "#afb8c1", int(longestBar*median/slices.Max(medians))
-			if y += row; j == 0 {
+			y += row
+			if j == 0 {
 				color = "#0969da"
 			}
 			fmt.Fprintf(&svg, `<text x="%d" y="%d">%s</text><rect x="%d" y="%d" width="%d" height="14" fill="%s"/><text x="%d" y="%[2]d">%[9]s</text>`+"\n",

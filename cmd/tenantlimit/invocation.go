@@ -43,7 +43,8 @@ func (in *invocation) arguments(names ...string) ([]string, error) {
 		} else if err != nil {
 			return nil, usageError(err.Error())
 		}
-		if rest = in.Args(); len(rest) > 0 {
+		rest = in.Args()
+		if len(rest) > 0 {
 			values, rest = append(values, rest[0]), rest[1:]
 		}
 	}

@@ -55,7 +55,8 @@ func set(in *invocation) error {
 	var body adminapi.SetOverride
 	in.Func("limit", "", func(value string) error {
 		limit, err := strconv.ParseInt(strings.ReplaceAll(value, "_", ""), 10, 64)
-		if body.Limit = &limit; err != nil {
+		body.Limit = &limit
+		if err != nil {
 			return errors.New("write a whole number, like 6000 or 6_000")
 		}
 		return nil
@@ -76,7 +77,8 @@ func set(in *invocation) error {
 	}
 
 	var err error
-	if r.body, err = json.Marshal(body); err != nil {
+	r.body, err = json.Marshal(body)
+	if err != nil {
 		return err
 	}
 	return r.change(http.MethodPut, "override", func(c adminapi.Change) string {

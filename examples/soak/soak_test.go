@@ -127,7 +127,8 @@ func soak(t *testing.T, server *redistest.Server) {
 			runtime.GC()
 			var m runtime.MemStats
 			runtime.ReadMemStats(&m)
-			if heaps = append(heaps, m.HeapAlloc); !assert.Less(t, m.HeapAlloc, uint64(memoryCap)) {
+			heaps = append(heaps, m.HeapAlloc)
+			if !assert.Less(t, m.HeapAlloc, uint64(memoryCap)) {
 				stop()
 			}
 			assert.Less(t, runtime.NumGoroutine(), 500)

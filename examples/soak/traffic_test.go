@@ -36,7 +36,8 @@ func (w *witness) call(n *node, tenant string) (o outcome) {
 	o.start = w.now()
 	_, err := n.client.Unary(ctx, new(testpb.Note), grpc.Header(&header))
 	o.end, o.counted = w.now(), len(header["x-ratelimit-limit"]) > 0
-	if o.refusal, o.refused = tenantlimit.FromError(err); !o.refused {
+	o.refusal, o.refused = tenantlimit.FromError(err)
+	if !o.refused {
 		assert.NoError(w.t, err, tenant)
 	}
 	w.calls.Add(1)

@@ -47,7 +47,8 @@ func parse(s string) (time.Duration, bool) {
 func Format(d time.Duration) string {
 	var days string
 	if d >= Day {
-		if days, d = fmt.Sprintf("%dd", d/Day), d%Day; d == 0 {
+		days, d = fmt.Sprintf("%dd", d/Day), d%Day
+		if d == 0 {
 			return days
 		}
 	}

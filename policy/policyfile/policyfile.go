@@ -96,10 +96,12 @@ func (d *decoder) syntax(data []byte, err error) {
 func advice(data []byte, e *yaml.LoadError) string {
 	number := 0
 	for line := range bytes.Lines(data) { // the parser may stumble well after the cause
-		if number++; number > e.Mark.Line {
+		number++
+		if number > e.Mark.Line {
 			break
 		}
-		switch line, _, _ = bytes.Cut(line, []byte("#")); {
+		line, _, _ = bytes.Cut(line, []byte("#"))
+		switch {
 		case bytes.HasPrefix(line, []byte("```")):
 			return ": remove the ``` lines around the policy"
 		case bytes.ContainsRune(line, '\u00a0'):

@@ -92,7 +92,8 @@ func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
 		case "name":
 			r.Name, _ = d.text(f)
 		case "methods":
-			if r.Methods = d.texts(f); len(r.Methods) == 0 {
+			r.Methods = d.texts(f)
+			if len(r.Methods) == 0 {
 				d.reject(f, "is empty: list some, or leave the key out to match every method")
 			}
 		case "per":
@@ -103,7 +104,8 @@ func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
 		case "shadow":
 			r.Shadow = new(d.boolean(f))
 		case "disabled":
-			if r.Disabled = new(d.boolean(f)); d.unreadable[f.value] {
+			r.Disabled = new(d.boolean(f))
+			if d.unreadable[f.value] {
 				d.excuse(of)
 			}
 		default:
@@ -151,7 +153,8 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 	fields := d.mapping(of)
 	for _, f := range fields {
 		if f.name == "unlimited" {
-			if unlimited = f; d.boolean(f) {
+			unlimited = f
+			if d.boolean(f) {
 				b = policy.Unlimited()
 			} else if d.unreadable[f.value] {
 				d.excuse(of)

@@ -139,7 +139,8 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found boo
 		if err := s.copy(ctx); err != nil {
 			return err
 		}
-		if found, err = s.write(ctx, "change", tenantField+tenant, ""); err != nil {
+		found, err = s.write(ctx, "change", tenantField+tenant, "")
+		if err != nil {
 			return err
 		}
 		found = s.policies.ClearOverride(tenant, by) || found
@@ -196,7 +197,8 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 		if ctx.Err() != nil {
 			return
 		}
-		if s.err.Store(&err); err != nil {
+		s.err.Store(&err)
+		if err != nil {
 			s.faults.Warn(s.logger, "tenantlimit: overrides on this node may be out of date", func() []slog.Attr {
 				return []slog.Attr{slog.String("error", err.Error())}
 			})

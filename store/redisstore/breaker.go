@@ -58,7 +58,8 @@ func (l *lane) probeUntilUp(key string) {
 			l.down.Store(nil)
 			return
 		case <-next.C:
-			if next.Reset(probeStuck); out < maxProbes {
+			next.Reset(probeStuck)
+			if out < maxProbes {
 				out++
 				s.spawn(func() {
 					took, err := s.probe(key)
@@ -66,7 +67,8 @@ func (l *lane) probeUntilUp(key string) {
 				})
 			}
 		case up := <-outcomes:
-			if out--; up {
+			out--
+			if up {
 				l.down.Store(nil)
 				return
 			}

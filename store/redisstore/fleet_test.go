@@ -43,7 +43,8 @@ func simulate(t *testing.T, clock *clock, nodes []store.Store, spread []int, c s
 	random, due := rand.New(rand.NewPCG(1, 2)), 0.0
 	for range windows * ticks {
 		for due += float64(rate) / ticks; due > 0; due -= random.ExpFloat64() {
-			if offered++; take(t, nodes[spread[random.IntN(len(spread))]], "g", c).Allowed {
+			offered++
+			if take(t, nodes[spread[random.IntN(len(spread))]], "g", c).Allowed {
 				admitted = append(admitted, clock.since())
 			}
 		}

@@ -159,7 +159,8 @@ func (l *lane) flush(c *crew) {
 	defer idle.Stop()
 	batch := make([]*job, 0, maxBatch)
 	for {
-		if batch = l.next(c, batch[:0], idle); len(batch) == 0 {
+		batch = l.next(c, batch[:0], idle)
+		if len(batch) == 0 {
 			return
 		}
 		l.send(batch)
@@ -175,7 +176,8 @@ func (l *lane) flush(c *crew) {
 func (l *lane) handOver(c *crew) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.size--; len(l.queue) > 0 {
+	c.size--
+	if len(l.queue) > 0 {
 		l.rouse()
 	}
 }
@@ -185,7 +187,8 @@ func (l *lane) next(c *crew, batch []*job, idle *time.Timer) []*job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for waiting := true; l.crew == c; {
-		if batch = l.dequeue(batch); len(batch) > 0 {
+		batch = l.dequeue(batch)
+		if len(batch) > 0 {
 			return batch
 		}
 		if !waiting {
@@ -213,7 +216,8 @@ func (l *lane) dequeue(batch []*job) []*job {
 	taken := 0
 	for ; taken < len(l.queue) && len(batch) < maxBatch; taken++ {
 		j := l.queue[taken]
-		if j.sent = true; l.joinable[j.shape.id.shape] == j {
+		j.sent = true
+		if l.joinable[j.shape.id.shape] == j {
 			delete(l.joinable, j.shape.id.shape)
 		}
 		if j.calls == 0 && j.op != opReturn {
@@ -224,7 +228,8 @@ func (l *lane) dequeue(batch []*job) []*job {
 	}
 	rest := copy(l.queue, l.queue[taken:])
 	clear(l.queue[rest:])
-	if l.queue = l.queue[:rest]; rest > 0 {
+	l.queue = l.queue[:rest]
+	if rest > 0 {
 		l.rouse()
 	}
 	return batch

@@ -60,7 +60,8 @@ func (s *Store) askForLease(j *job, now time.Duration) {
 		m.busy.Store(false)
 		return
 	}
-	if j.renews = m; last == nil {
+	j.renews = m
+	if last == nil {
 		return // a cold shape reserves nothing
 	}
 	j.from, j.unused = last, last.end()
@@ -80,7 +81,8 @@ const allowance = 1 << 30
 func (ms *memos) reshare(m *memo, wanted int64) int64 {
 	ms.shares.Compute(m.shape.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
 		others := held - m.share
-		if m.share = min(wanted, allowance-others); others+m.share == 0 {
+		m.share = min(wanted, allowance-others)
+		if others+m.share == 0 {
 			return 0, xsync.DeleteOp
 		}
 		return others + m.share, xsync.UpdateOp

@@ -101,7 +101,8 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	if o.degrade {
 		var err error
-		if s.fallback, err = store.NewMemory(); err != nil {
+		s.fallback, err = store.NewMemory()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -15,7 +15,8 @@ func (l *lane) send(batch []*job) {
 	sentAt := s.now()
 	requests := make([]*request, len(batch))
 	for i, j := range batch {
-		if requests[i] = &j.request; j.op == opTake {
+		requests[i] = &j.request
+		if j.op == opTake {
 			s.prepare(j, sentAt)
 		}
 	}
