@@ -11,7 +11,6 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -43,7 +42,8 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 	if h.shared != nil {
 		err = h.shared.SetOverride(r.Context(), o)
 	} else {
-		err, change.Scope, change.Warning = h.limiter.Policies().SetOverride(o), adminapi.Node, nodeOnly
+		err = h.limiter.Policies().SetOverride(o)
+		change.Scope, change.Warning = adminapi.Node, nodeOnly
 	}
 	if mistake, ok := errors.AsType[*policy.FieldError](err); ok {
 		field := strings.Join(mistake.Path, ".")
@@ -67,7 +67,7 @@ func (h *Handler) doubts(ctx context.Context, c tenantlimit.Call) (doubts string
 		doubts += " This node has had no call from that tenant in the last minute: check the id."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule != compiled.Main && b.Wait() != "" {
+		if b.Rule != adminapi.MainRule && b.Wait() != "" {
 			doubts += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
 		}
 	}
@@ -117,7 +117,10 @@ func (h *Handler) clearOverride(w http.ResponseWriter, r *request) error {
 	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
 	if h.shared == nil {
 		change.Changed = h.limiter.Policies().ClearOverride(c.Tenant, r.who)
-	} else if change.Changed, err = h.shared.ClearOverride(r.Context(), c.Tenant, r.who); err != nil {
+	} else {
+		change.Changed, err = h.shared.ClearOverride(r.Context(), c.Tenant, r.who)
+	}
+	if err != nil {
 		return unconfirmed(err)
 	}
 	writeJSON(w, http.StatusOK, change)

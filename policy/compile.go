@@ -53,7 +53,8 @@ func compile(config Config, checkOnly bool) (*compiled.Table, error) {
 		if id == "" {
 			c.problems.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
 		}
-		if profile := c.tenant(p, at); !checkOnly {
+		profile := c.tenant(p, at)
+		if !checkOnly {
 			t.Tenants[id] = profile
 		}
 	}

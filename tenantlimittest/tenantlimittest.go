@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -95,7 +94,7 @@ func AssertRemaining(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.Call, 
 	}
 	var tightest *tenantlimit.BudgetUsage
 	for _, u := range usage.Budgets {
-		charged := u.Rule != compiled.Concurrency && u.Rule != compiled.Messages && (c.Method != "" || len(u.Methods) == 0)
+		charged := u.Rule != "concurrency" && u.Rule != "messages" && (c.Method != "" || len(u.Methods) == 0)
 		if charged && u.Measured && !u.Shadow && (tightest == nil || u.Remaining < tightest.Remaining) {
 			tightest = &u
 		}

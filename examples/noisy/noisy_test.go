@@ -99,7 +99,8 @@ func TestOverLoopback(t *testing.T) {
 	require.NoError(t, err)
 
 	for _, tenant := range s.tenants {
-		if r := got[tenant.name]; s.isQuiet(tenant) {
+		r := got[tenant.name]
+		if s.isQuiet(tenant) {
 			assert.Equal(t, tenant.rate, r.served(), tenant.name)
 		} else {
 			assert.Positive(t, r.refused, tenant.name)

@@ -7,9 +7,14 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
 	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+// These are names that tenantlimit.BudgetUsage.Rule documents.
+const (
+	MainRule        = "main"
+	concurrencyRule = "concurrency"
 )
 
 // Budget is one of a tenant's.
@@ -84,7 +89,7 @@ func (b Budget) Size() string {
 		return "unlimited"
 	case b.Limit == 0:
 		return "blocked"
-	case b.Rule == compiled.Concurrency:
+	case b.Rule == concurrencyRule:
 		return fmt.Sprint(b.Limit, " in flight")
 	}
 	return fmt.Sprint(b.Limit, " per ", b.Window)
@@ -102,7 +107,7 @@ func (b Budget) Notes() string {
 	note(b.Per != string(policy.ByTenant), "for each "+b.Per)
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
-	note(b.Rule == compiled.Concurrency, "on each node")
+	note(b.Rule == concurrencyRule, "on each node")
 	return strings.Join(notes, ", ")
 }
 
@@ -122,7 +127,7 @@ func (t Tenant) Tightest() (tightest Budget) {
 		if b.Usage != nil && !b.Shadow {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
-		if b.Limit == 0 && b.Rule != compiled.Main { // a method that is closed says nothing about usage
+		if b.Limit == 0 && b.Rule != MainRule { // a method that is closed says nothing about usage
 			share = -1
 		}
 		if share > most {
