@@ -16,7 +16,7 @@ const (
 	maxProbes  = 32
 )
 
-func (l *lane) fault() error {
+func (l *shard) fault() error {
 	if err := l.down.Load(); err != nil {
 		return *err
 	}
@@ -24,7 +24,7 @@ func (l *lane) fault() error {
 }
 
 // goDown has calls fail at once, until a probe beside key succeeds.
-func (l *lane) goDown(key string, err error) {
+func (l *shard) goDown(key string, err error) {
 	if l.store.closed.Err() != nil || !l.down.CompareAndSwap(nil, &err) {
 		return
 	}
@@ -34,20 +34,20 @@ func (l *lane) goDown(key string, err error) {
 		j.finish(reply{}, err)
 	}
 	clear(l.joinable)
-	close(l.crew.wake)
-	l.queue, l.crew = nil, newCrew()
+	close(l.flusherPool.wake)
+	l.queue, l.flusherPool = nil, newFlusherPool()
 	l.mu.Unlock()
 	l.store.spawn(func() { l.probeUntilUp(key) })
 }
 
 // warmUp connects and loads the script, so that the first call need not.
-func (l *lane) warmUp(key string) {
+func (l *shard) warmUp(key string) {
 	if _, err := l.store.probe(key); err != nil && l.lastReply.Load() == 0 {
 		l.goDown(key, err)
 	}
 }
 
-func (l *lane) probeUntilUp(key string) {
+func (l *shard) probeUntilUp(key string) {
 	s := l.store
 	outcomes, out := make(chan bool, maxProbes), 0
 	next := time.NewTimer(0)
@@ -80,7 +80,7 @@ func (l *lane) probeUntilUp(key string) {
 // probe charges a counter of its own in key's hash slot. It has to write: a
 // server that is full or demoted still answers a ping.
 func (s *Store) probe(key string) (took time.Duration, err error) {
-	r := &request{op: opTake, calls: 1, shape: &shape{
+	r := &request{op: opTake, calls: 1, requestKey: &requestKey{
 		keys:     []string{key[:strings.IndexByte(key, '}')+1] + ":probe"},
 		counters: []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Cost: 1, Algorithm: store.Fixed}},
 	}}

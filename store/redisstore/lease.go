@@ -33,7 +33,7 @@ func (l *lease) spend() (n int, ok bool) {
 func (l *lease) end() int64 { return max(l.left.Swap(0), 0) }
 
 // maxLease is how many further calls fit in a hundredth of every limit.
-func (s *shape) maxLease() int64 {
+func (s *requestKey) maxLease() int64 {
 	most := int64(math.MaxInt32 / 2)
 	for _, c := range s.counters {
 		if c.Algorithm == store.Exact {
@@ -47,11 +47,11 @@ func (s *shape) maxLease() int64 {
 // askForLease has j give back the last lease and ask for the next, unless
 // another job is doing that or just has.
 func (s *Store) askForLease(j *job, now time.Duration) {
-	most := j.shape.maxLease()
+	most := j.requestKey.maxLease()
 	if most < 1 {
 		return
 	}
-	m := s.memos.keep(j.shape)
+	m := s.cachedReplies.keep(j.requestKey)
 	if m == nil || m.busy.Swap(true) {
 		return
 	}
@@ -62,24 +62,24 @@ func (s *Store) askForLease(j *job, now time.Duration) {
 	}
 	j.renews = m
 	if last == nil {
-		return // a cold shape reserves nothing
+		return // a cold requestKey reserves nothing
 	}
 	j.from, j.unused = last, last.end()
 
 	// Ask for twice what the last rate would use, but grow by steps, so that two
 	// calls in a row do not take a whole hundredth.
 	used := float64(int64(last.calls) + last.extra - j.unused)
-	wanted := min(most, int64(used*min(2*float64(j.shape.hold)/float64(now-last.sentAt+1), 16)))
-	j.extra = s.memos.reshare(m, (wanted*allowance+most-1)/most) * most / allowance
+	wanted := min(most, int64(used*min(2*float64(j.requestKey.hold)/float64(now-last.sentAt+1), 16)))
+	j.extra = s.cachedReplies.reshare(m, (wanted*allowance+most-1)/most) * most / allowance
 }
 
 // allowance stands for the hundredth of each limit that a node may hold. A
-// group's shapes can have counters in common, so they divide it among them.
+// group's requestKeys can have counters in common, so they divide it among them.
 const allowance = 1 << 30
 
 // reshare trades m's share of the allowance for as much of wanted as is free.
-func (ms *memos) reshare(m *memo, wanted int64) int64 {
-	ms.shares.Compute(m.shape.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
+func (ms *cachedReplies) reshare(m *cachedReply, wanted int64) int64 {
+	ms.shares.Compute(m.requestKey.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
 		others := held - m.share
 		m.share = min(wanted, allowance-others)
 		if others+m.share == 0 {
@@ -91,11 +91,11 @@ func (ms *memos) reshare(m *memo, wanted int64) int64 {
 }
 
 // takeUp installs a lease. Even an empty one is a record of the rate of calls.
-func (m *memo) takeUp(a answer, calls int, sentAt time.Duration) {
+func (m *cachedReply) takeUp(a answer, calls int, sentAt time.Duration) {
 	l := &lease{answer: a, calls: calls, sentAt: sentAt}
-	l.until = sentAt + m.shape.hold
+	l.until = sentAt + m.requestKey.hold
 	for i, c := range a.counts {
-		if m.shape.counters[i].Algorithm == store.Fixed { // its units go when its window ends
+		if m.requestKey.counters[i].Algorithm == store.Fixed { // its units go when its window ends
 			l.until = min(l.until, sentAt+c.resetAfter)
 		}
 	}
@@ -105,9 +105,9 @@ func (m *memo) takeUp(a answer, calls int, sentAt time.Duration) {
 }
 
 // giveBack ends the lease, and returns the request for what it had left.
-func (m *memo) giveBack() (r request, ok bool) {
+func (m *cachedReply) giveBack() (r request, ok bool) {
 	if l := m.lease.Load(); l != nil {
-		r = request{op: opReturn, shape: m.shape, from: l, unused: l.end()}
+		r = request{op: opReturn, requestKey: m.requestKey, from: l, unused: l.end()}
 	}
 	return r, r.unused > 0
 }
@@ -115,12 +115,12 @@ func (m *memo) giveBack() (r request, ok bool) {
 // returnAllLeases gives up at the first fault: leases also lapse by themselves.
 func (s *Store) returnAllLeases() {
 	var requests []*request
-	for _, m := range s.memos.byShape.All() {
+	for _, m := range s.cachedReplies.byRequestKey.All() {
 		if r, ok := m.giveBack(); ok {
 			requests = append(requests, &r)
 		}
 	}
-	s.memos.byShape.Clear()
+	s.cachedReplies.byRequestKey.Clear()
 	for batch := range slices.Chunk(requests, maxBatch) {
 		if slices.ContainsFunc(s.exec(batch), func(cmd once) bool { return cmd.Err() != nil }) {
 			return

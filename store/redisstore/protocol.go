@@ -31,9 +31,9 @@ const (
 
 // A request is one command to Redis.
 type request struct {
-	op    op
-	shape *shape
-	calls int // identical ones
+	op         op
+	requestKey *requestKey
+	calls      int // identical ones
 
 	extra  int64  // further calls to lease, if there is room
 	unused int64  // calls to give back
@@ -68,16 +68,16 @@ func (once) NoRetry() bool { return true }
 
 // command sends the whole script if Redis does not have it cached.
 func (r *request) command(ctx context.Context, s script, cached bool) once {
-	args := make([]any, 0, len(r.shape.keys)+4)
+	args := make([]any, 0, len(r.requestKey.keys)+4)
 	switch {
 	case r.op == opReset:
 		args = append(args, "del")
 	case cached:
-		args = append(args, "evalsha", s.digest, len(r.shape.keys))
+		args = append(args, "evalsha", s.digest, len(r.requestKey.keys))
 	default:
-		args = append(args, "eval", s.source, len(r.shape.keys))
+		args = append(args, "eval", s.source, len(r.requestKey.keys))
 	}
-	for _, key := range r.shape.keys {
+	for _, key := range r.requestKey.keys {
 		args = append(args, key)
 	}
 	if r.op != opReset {
@@ -100,11 +100,11 @@ func appendDoubles(b []byte, numbers ...int64) []byte {
 func double(b []byte) int64 { return int64(math.Float64frombits(wire.Uint64(b))) }
 
 func (r *request) encode() []byte {
-	b := append(make([]byte, 0, 17+42*len(r.shape.counters)), byte(r.op))
-	for _, n := range [...]int64{int64(r.calls), r.extra, micros(r.shape.hold), r.unused} {
+	b := append(make([]byte, 0, 17+42*len(r.requestKey.counters)), byte(r.op))
+	for _, n := range [...]int64{int64(r.calls), r.extra, micros(r.requestKey.hold), r.unused} {
 		b = wire.AppendUint32(b, uint32(n))
 	}
-	for i, c := range r.shape.counters {
+	for i, c := range r.requestKey.counters {
 		var shadow byte
 		if c.Shadow {
 			shadow = 1
@@ -127,14 +127,14 @@ func (r *request) decode(cmd *redis.Cmd) (reply, error) {
 	}
 	const headerSize, countSize = 9, 44
 	text, _ := cmd.Text()
-	if len(text) != headerSize+countSize*len(r.shape.keys) {
+	if len(text) != headerSize+countSize*len(r.requestKey.keys) {
 		return reply{}, fmt.Errorf("the script's reply has the wrong length, %d", len(text))
 	}
 	b := []byte(text)
 	if b[8] != 0 {
 		return reply{}, errCorrupt
 	}
-	counts := make([]count, len(r.shape.keys))
+	counts := make([]count, len(r.requestKey.keys))
 	for i := range counts {
 		b := b[headerSize+i*countSize:]
 		counts[i] = count{

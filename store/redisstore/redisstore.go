@@ -32,12 +32,12 @@ type Store struct {
 	fallback *store.Memory // nil unless asked for
 	epoch    time.Time
 
-	main    *lane                     // for all calls, unless the cluster's layout is known
-	cluster *redis.ClusterClient      // client, if it is one
-	mapped  atomic.Bool               // its layout is known
-	shards  *xsync.Map[string, *lane] // by the primary's address
+	main    *shard                     // for all calls, unless the cluster's layout is known
+	cluster *redis.ClusterClient       // client, if it is one
+	mapped  atomic.Bool                // its layout is known
+	shards  *xsync.Map[string, *shard] // by the primary's address
 
-	memos memos
+	cachedReplies cachedReplies
 
 	mu      sync.Mutex // orders starting a goroutine and closing
 	closed  context.Context
@@ -92,7 +92,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("redisstore: the timeout must be positive, not %v", o.timeout)
 	}
 
-	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *lane]()}
+	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
 	switch client := client.(type) {
 	case *redis.Client: // a copy that shares its connections, and gives up on a dead one sooner
 		s.client = client.WithTimeout(s.patience())
@@ -106,8 +106,8 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 			return nil, err
 		}
 	}
-	s.main = newLane(s)
-	s.memos.byShape, s.memos.shares = xsync.NewMap[uint64, *memo](), xsync.NewMap[uint64, int64]()
+	s.main = newShard(s)
+	s.cachedReplies.byRequestKey, s.cachedReplies.shares = xsync.NewMap[uint64, *cachedReply](), xsync.NewMap[uint64, int64]()
 
 	closed, stop := context.WithCancel(context.Background())
 	s.closed, s.close = closed, sync.OnceValue(func() error { return s.shutDown(stop) })
@@ -150,7 +150,7 @@ func (s *Store) now() time.Duration { return s.since(s.epoch) }
 
 // Status implements [store.Reporter].
 func (s *Store) Status() store.Status {
-	status := store.Status{Shared: true, Bounded: true, Keys: s.memos.byShape.Size(), Err: s.main.fault()}
+	status := store.Status{Shared: true, Bounded: true, Keys: s.cachedReplies.byRequestKey.Size(), Err: s.main.fault()}
 	for _, l := range s.shards.All() {
 		if err := l.fault(); err != nil {
 			status.Err = err
@@ -165,7 +165,7 @@ func (s *Store) Status() store.Status {
 // Take implements [store.Store].
 func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
 	id := identify(group, counters)
-	if m := s.memos.find(id, group, counters); m != nil && m.answer(s.now(), s.memos.generation(id).Load(), counters, results) {
+	if m := s.cachedReplies.find(id, group, counters); m != nil && m.answer(s.now(), s.cachedReplies.generation(id).Load(), counters, results) {
 		return nil
 	}
 	return s.ask(ctx, opTake, id, group, counters, results)
@@ -183,13 +183,13 @@ func (s *Store) Reset(ctx context.Context, group string, counters []store.Counte
 		return nil
 	}
 	id := identify(group, counters)
-	defer s.memos.generation(id).Add(1)
+	defer s.cachedReplies.generation(id).Add(1)
 	if s.fallback != nil {
 		if err := s.fallback.Reset(ctx, group, counters); err != nil {
 			return err
 		}
 	}
-	return s.laneFor(group).do(ctx, opReset, id, group, counters, nil)
+	return s.shardFor(group).do(ctx, opReset, id, group, counters, nil)
 }
 
 func (s *Store) ask(ctx context.Context, op op, id callID, group string, counters []store.Counter, results []store.Result) error {
@@ -201,7 +201,7 @@ func (s *Store) ask(ctx context.Context, op op, id callID, group string, counter
 	if len(counters) == 0 {
 		return nil
 	}
-	fault := s.laneFor(group).do(ctx, op, id, group, counters, results)
+	fault := s.shardFor(group).do(ctx, op, id, group, counters, results)
 	if fault == nil || s.fallback == nil || ctx.Err() != nil {
 		return fault
 	}
@@ -215,16 +215,16 @@ func (s *Store) ask(ctx context.Context, op op, id callID, group string, counter
 	return fmt.Errorf("%w: %w", store.ErrDegraded, fault)
 }
 
-// laneFor gives each primary of a cluster its own lane, so that one that stalls
+// shardFor gives each primary of a cluster its own shard, so that one that stalls
 // does not take the others' calls with it.
-func (s *Store) laneFor(group string) *lane {
+func (s *Store) shardFor(group string) *shard {
 	if s.cluster == nil {
 		return s.main
 	}
-	return s.laneForKey(groupKey(s.prefix, group))
+	return s.shardForKey(groupKey(s.prefix, group))
 }
 
-func (s *Store) laneForKey(key string) *lane {
+func (s *Store) shardForKey(key string) *shard {
 	if !s.mapped.Load() {
 		return s.main
 	}
@@ -232,6 +232,6 @@ func (s *Store) laneForKey(key string) *lane {
 	if err != nil {
 		return s.main
 	}
-	l, _ := s.shards.LoadOrCompute(primary.Options().Addr, func() (*lane, bool) { return newLane(s), false })
+	l, _ := s.shards.LoadOrCompute(primary.Options().Addr, func() (*shard, bool) { return newShard(s), false })
 	return l
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // send makes one round trip, and answers the jobs' callers.
-func (l *lane) send(batch []*job) {
+func (l *shard) send(batch []*job) {
 	s := l.store
 	sentAt := s.now()
 	requests := make([]*request, len(batch))
@@ -27,7 +27,7 @@ func (l *lane) send(batch []*job) {
 		if err == nil {
 			l.lastReply.Store(int64(repliedAt))
 		} else if err = wrap(err); !j.finished.Load() && affectsServer(err) {
-			l.goDown(j.shape.keys[0], err)
+			l.goDown(j.requestKey.keys[0], err)
 		}
 		if j.op == opTake {
 			s.remember(j, r, sentAt, repliedAt)

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// maxMemos bounds memory. Past it, calls of new shapes all ask Redis.
-	maxMemos  = 100_000
-	tidyEvery = 100 * time.Millisecond
+	// maxCachedReplies bounds memory. Past it, calls with new keys all ask Redis.
+	maxCachedReplies = 100_000
+	tidyEvery        = 100 * time.Millisecond
 )
 
-// memos is what this node can answer without asking Redis.
-type memos struct {
-	byShape *xsync.Map[uint64, *memo]
+// cachedReplies holds what this node can answer without asking Redis.
+type cachedReplies struct {
+	byRequestKey *xsync.Map[uint64, *cachedReply]
 	// generations count the resets of groups, some of which share one. A refusal
 	// or lease from an earlier generation is void.
 	generations [1024]atomic.Uint32
@@ -25,12 +25,12 @@ type memos struct {
 	shares *xsync.Map[uint64, int64]
 }
 
-// A memo is the latest refusal and lease for one shape of call.
-type memo struct {
-	shape   *shape
-	refusal atomic.Pointer[answer]
-	lease   atomic.Pointer[lease]
-	// busy is held to change the lease, and for good once the memo is dropped.
+// A cachedReply is the latest refusal and lease for one requestKey.
+type cachedReply struct {
+	requestKey *requestKey
+	refusal    atomic.Pointer[answer]
+	lease      atomic.Pointer[lease]
+	// busy is held to change the lease, and for good once the cachedReply is dropped.
 	busy  atomic.Bool
 	share int64 // of its group's allowance; guarded by busy
 }
@@ -47,29 +47,29 @@ func (a *answer) holds(now time.Duration, generation uint32) bool {
 	return now < a.until && a.generation == generation
 }
 
-func (ms *memos) generation(id callID) *atomic.Uint32 {
+func (ms *cachedReplies) generation(id callID) *atomic.Uint32 {
 	return &ms.generations[id.group%uint64(len(ms.generations))]
 }
 
-func (ms *memos) find(id callID, group string, counters []store.Counter) *memo {
-	if m, ok := ms.byShape.Load(id.shape); ok && m.shape.is(group, counters) {
+func (ms *cachedReplies) find(id callID, group string, counters []store.Counter) *cachedReply {
+	if m, ok := ms.byRequestKey.Load(id.request); ok && m.requestKey.is(group, counters) {
 		return m
 	}
 	return nil
 }
 
-// keep returns the memo for s, or nil if there is no room for one.
-func (ms *memos) keep(s *shape) *memo {
-	m, _ := ms.byShape.LoadOrCompute(s.id.shape, func() (*memo, bool) {
-		return &memo{shape: s}, ms.byShape.Size() >= maxMemos
+// keep returns the cachedReply for s, or nil if there is no room for one.
+func (ms *cachedReplies) keep(s *requestKey) *cachedReply {
+	m, _ := ms.byRequestKey.LoadOrCompute(s.id.request, func() (*cachedReply, bool) {
+		return &cachedReply{requestKey: s}, ms.byRequestKey.Size() >= maxCachedReplies
 	})
-	if m == nil || !m.shape.equal(s) {
+	if m == nil || !m.requestKey.equal(s) {
 		return nil
 	}
 	return m
 }
 
-func (m *memo) answer(now time.Duration, generation uint32, counters []store.Counter, results []store.Result) bool {
+func (m *cachedReply) answer(now time.Duration, generation uint32, counters []store.Counter, results []store.Result) bool {
 	if l := m.lease.Load(); l != nil && l.holds(now, generation) {
 		if n, ok := l.spend(); ok {
 			l.results(n, max(now-l.repliedAt, 0), counters, results)
@@ -85,7 +85,7 @@ func (m *memo) answer(now time.Duration, generation uint32, counters []store.Cou
 
 // prepare readies a take that is about to be sent.
 func (s *Store) prepare(j *job, now time.Duration) {
-	j.generation = s.memos.generation(j.shape.id).Load()
+	j.generation = s.cachedReplies.generation(j.requestKey.id).Load()
 	if s.leases && s.closed.Err() == nil {
 		s.askForLease(j, now)
 	}
@@ -101,12 +101,12 @@ func (s *Store) remember(j *job, r reply, sentAt, repliedAt time.Duration) {
 		return
 	}
 	for i, c := range r.counts {
-		if counter := &j.shape.counters[i]; !counter.Shadow {
+		if counter := &j.requestKey.counters[i]; !counter.Shadow {
 			a.until = max(a.until, sentAt+min(c.retryAfter, holdFor(counter.Window)))
 		}
 	}
 	if a.until > repliedAt {
-		if m := s.memos.keep(j.shape); m != nil {
+		if m := s.cachedReplies.keep(j.requestKey); m != nil {
 			m.refusal.Store(new(a))
 		}
 	}
@@ -125,24 +125,24 @@ func (s *Store) tidyUntilClosed() {
 	}
 }
 
-// tidy drops the memos that have lapsed, and gives back what their leases have
-// left. A busy shape renews its own lease first, in the same request.
+// tidy drops the cachedReplies that have lapsed, and gives back what their leases have
+// left. A busy requestKey renews its own lease first, in the same request.
 func (s *Store) tidy(now time.Duration) {
-	for hash, m := range s.memos.byShape.AllRelaxed() {
+	for hash, m := range s.cachedReplies.byRequestKey.AllRelaxed() {
 		if !m.lapsed(now) || m.busy.Swap(true) {
 			continue
 		}
-		s.memos.byShape.Delete(hash)
-		s.memos.reshare(m, 0)
+		s.cachedReplies.byRequestKey.Delete(hash)
+		s.cachedReplies.reshare(m, 0)
 		if r, ok := m.giveBack(); ok {
-			if l := s.laneForKey(m.shape.keys[0]); l.fault() == nil {
+			if l := s.shardForKey(m.requestKey.keys[0]); l.fault() == nil {
 				l.submit(r)
 			}
 		}
 	}
 }
 
-func (m *memo) lapsed(now time.Duration) bool {
+func (m *cachedReply) lapsed(now time.Duration) bool {
 	r, l := m.refusal.Load(), m.lease.Load()
-	return (r == nil || now >= r.until) && (l == nil || now >= l.until+m.shape.hold/2)
+	return (r == nil || now >= r.until) && (l == nil || now >= l.until+m.requestKey.hold/2)
 }

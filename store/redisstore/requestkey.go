@@ -13,9 +13,9 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A shape is all that there is to a call. Calls of one shape can share a
-// request, a refusal or a lease; a change of policy makes a new shape.
-type shape struct {
+// A requestKey is a call's group, counters and limits. Calls with equal keys can
+// share a request, a refusal or a lease. A change of policy makes a new key.
+type requestKey struct {
 	id       callID
 	group    string          // through text.Bound
 	counters []store.Counter // their names and parts likewise
@@ -26,25 +26,25 @@ type shape struct {
 	hold time.Duration
 }
 
-// A callID is the hashes of a call's group and of its whole shape.
-type callID struct{ group, shape uint64 }
+// A callID is the hashes of a call's group and of its whole requestKey.
+type callID struct{ group, request uint64 }
 
 var seed = maphash.MakeSeed()
 
 func identify(group string, counters []store.Counter) callID {
 	const mix = 0x9e3779b97f4a7c15
 	id := callID{group: maphash.String(seed, group)}
-	id.shape = id.group
+	id.request = id.group
 	for i := range counters {
 		c := &counters[i]
-		id.shape = (id.shape^maphash.String(seed, c.Name))*mix + maphash.String(seed, c.Part)
-		id.shape = ((id.shape*mix+uint64(c.Limit))*mix+uint64(c.Window))*mix + uint64(c.Cost)
+		id.request = (id.request^maphash.String(seed, c.Name))*mix + maphash.String(seed, c.Part)
+		id.request = ((id.request*mix+uint64(c.Limit))*mix+uint64(c.Window))*mix + uint64(c.Cost)
 	}
 	return id
 }
 
-func newShape(prefix string, id callID, group string, counters []store.Counter) *shape {
-	s := &shape{id: id, group: keep(group), counters: slices.Clone(counters), keys: make([]string, len(counters)), hold: time.Second}
+func newRequestKey(prefix string, id callID, group string, counters []store.Counter) *requestKey {
+	s := &requestKey{id: id, group: keep(group), counters: slices.Clone(counters), keys: make([]string, len(counters)), hold: time.Second}
 	tag := groupKey(prefix, group)
 	for i, c := range counters {
 		s.keys[i] = tag + ":" + segment(c.Name) + ":" + segment(c.Part)
@@ -58,7 +58,7 @@ func holdFor(window time.Duration) time.Duration { return min(window/100, time.S
 
 func keep(s string) string { return strings.Clone(text.Bound(s)) }
 
-func (s *shape) is(group string, counters []store.Counter) bool {
+func (s *requestKey) is(group string, counters []store.Counter) bool {
 	if s.group != text.Bound(group) || len(s.counters) != len(counters) {
 		return false
 	}
@@ -72,7 +72,7 @@ func (s *shape) is(group string, counters []store.Counter) bool {
 	return true
 }
 
-func (s *shape) equal(other *shape) bool {
+func (s *requestKey) equal(other *requestKey) bool {
 	return s.group == other.group && slices.Equal(s.counters, other.counters)
 }
 

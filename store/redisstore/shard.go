@@ -21,34 +21,34 @@ const (
 
 var errOverloaded = errors.New("redisstore: too many calls are waiting for Redis")
 
-// A lane is the queue to one Redis server. Callers never do I/O themselves, so
+// A shard is the queue to one Redis server. Callers never do I/O themselves, so
 // they can always leave on time: flushers send what is queued, in pipelines.
-type lane struct {
+type shard struct {
 	store     *Store
 	down      atomic.Pointer[error] // set while calls fail at once
 	lastReply atomic.Int64
 
-	mu       sync.Mutex
-	queue    []*job
-	joinable map[uint64]*job // the queued takes, by shape
-	crew     *crew
+	mu          sync.Mutex
+	queue       []*job
+	joinable    map[uint64]*job // the queued takes, by requestKey
+	flusherPool *flusherPool
 }
 
-// A crew is the flushers in service. When a lane goes down they are written off,
+// A flusherPool holds the running flushers. When a shard goes down they are abandoned,
 // since they may be stuck on dead connections long after Redis is back.
-type crew struct {
+type flusherPool struct {
 	size, idle int
 	wake       chan struct{}
 }
 
-func newCrew() *crew { return &crew{wake: make(chan struct{}, 1)} }
+func newFlusherPool() *flusherPool { return &flusherPool{wake: make(chan struct{}, 1)} }
 
 // A job is a request and the callers who wait for it.
 type job struct {
 	request
-	sent       bool // guarded by the lane, as request.calls is until then
+	sent       bool // guarded by the shard, as request.calls is until then
 	generation uint32
-	renews     *memo // whose lease it asks for
+	renews     *cachedReply // whose lease it asks for
 
 	timer    *time.Timer
 	finished atomic.Bool
@@ -65,9 +65,11 @@ func (j *job) finish(r reply, err error) {
 	}
 }
 
-func newLane(s *Store) *lane { return &lane{store: s, joinable: map[uint64]*job{}, crew: newCrew()} }
+func newShard(s *Store) *shard {
+	return &shard{store: s, joinable: map[uint64]*job{}, flusherPool: newFlusherPool()}
+}
 
-func (l *lane) do(ctx context.Context, op op, id callID, group string, counters []store.Counter, results []store.Result) error {
+func (l *shard) do(ctx context.Context, op op, id callID, group string, counters []store.Counter, results []store.Result) error {
 	if err := l.fault(); err != nil {
 		return err
 	}
@@ -79,7 +81,7 @@ func (l *lane) do(ctx context.Context, op op, id callID, group string, counters 
 		j = l.join(id, group, counters)
 	}
 	if j == nil {
-		j = l.submit(request{op: op, shape: newShape(l.store.prefix, id, group, counters), calls: 1})
+		j = l.submit(request{op: op, requestKey: newRequestKey(l.store.prefix, id, group, counters), calls: 1})
 	}
 	select {
 	case <-j.done:
@@ -93,19 +95,19 @@ func (l *lane) do(ctx context.Context, op op, id callID, group string, counters 
 	}
 }
 
-// join adds a call to a queued job of the same shape, if there is one.
-func (l *lane) join(id callID, group string, counters []store.Counter) *job {
+// join adds a call to a queued job of the same requestKey, if there is one.
+func (l *shard) join(id callID, group string, counters []store.Counter) *job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	j := l.joinable[id.shape]
-	if j == nil || j.finished.Load() || !j.shape.is(group, counters) {
+	j := l.joinable[id.request]
+	if j == nil || j.finished.Load() || !j.requestKey.is(group, counters) {
 		return nil
 	}
 	j.calls++
 	return j
 }
 
-func (l *lane) leave(j *job) {
+func (l *shard) leave(j *job) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !j.sent {
@@ -113,7 +115,7 @@ func (l *lane) leave(j *job) {
 	}
 }
 
-func (l *lane) submit(r request) *job {
+func (l *shard) submit(r request) *job {
 	j := &job{request: r, done: make(chan struct{})}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -124,15 +126,15 @@ func (l *lane) submit(r request) *job {
 	j.timer = time.AfterFunc(l.store.timeout, func() { l.expire(j) })
 	l.queue = append(l.queue, j)
 	if r.op == opTake {
-		l.joinable[r.shape.id.shape] = j
+		l.joinable[r.requestKey.id.request] = j
 	}
 	l.rouse()
 	return j
 }
 
-// rouse finds a flusher for the queue. The lane is locked.
-func (l *lane) rouse() {
-	switch c := l.crew; {
+// rouse finds a flusher for the queue. The shard is locked.
+func (l *shard) rouse() {
+	switch c := l.flusherPool; {
 	case c.idle > 0:
 		select {
 		case c.wake <- struct{}{}:
@@ -144,17 +146,17 @@ func (l *lane) rouse() {
 	}
 }
 
-// expire ends the callers' wait. A lane that is still getting replies is only
+// expire ends the callers' wait. A shard that is still getting replies is only
 // slow, and stays up.
-func (l *lane) expire(j *job) {
+func (l *shard) expire(j *job) {
 	err := fmt.Errorf("redisstore: no reply within %v", l.store.timeout)
 	if l.store.now()-time.Duration(l.lastReply.Load()) >= l.store.timeout/2 && !j.finished.Load() {
-		l.goDown(j.shape.keys[0], err)
+		l.goDown(j.requestKey.keys[0], err)
 	}
 	j.finish(reply{}, err)
 }
 
-func (l *lane) flush(c *crew) {
+func (l *shard) flush(c *flusherPool) {
 	idle := time.NewTimer(flusherIdle)
 	defer idle.Stop()
 	batch := make([]*job, 0, maxBatch)
@@ -173,7 +175,7 @@ func (l *lane) flush(c *crew) {
 }
 
 // handOver leaves the queue to a new flusher, which Close does not wait for.
-func (l *lane) handOver(c *crew) {
+func (l *shard) handOver(c *flusherPool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c.size--
@@ -183,10 +185,10 @@ func (l *lane) handOver(c *crew) {
 }
 
 // next waits for jobs. It returns none when the flusher should end.
-func (l *lane) next(c *crew, batch []*job, idle *time.Timer) []*job {
+func (l *shard) next(c *flusherPool, batch []*job, idle *time.Timer) []*job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for waiting := true; l.crew == c; {
+	for waiting := true; l.flusherPool == c; {
 		batch = l.dequeue(batch)
 		if len(batch) > 0 {
 			return batch
@@ -211,14 +213,14 @@ func (l *lane) next(c *crew, batch []*job, idle *time.Timer) []*job {
 	return nil
 }
 
-// dequeue drops the jobs that nobody waits for any more. The lane is locked.
-func (l *lane) dequeue(batch []*job) []*job {
+// dequeue drops the jobs that nobody waits for any more. The shard is locked.
+func (l *shard) dequeue(batch []*job) []*job {
 	taken := 0
 	for ; taken < len(l.queue) && len(batch) < maxBatch; taken++ {
 		j := l.queue[taken]
 		j.sent = true
-		if l.joinable[j.shape.id.shape] == j {
-			delete(l.joinable, j.shape.id.shape)
+		if l.joinable[j.requestKey.id.request] == j {
+			delete(l.joinable, j.requestKey.id.request)
 		}
 		if j.calls == 0 && j.op != opReturn {
 			j.timer.Stop()
