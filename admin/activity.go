@@ -40,8 +40,10 @@ type activity struct {
 }
 
 type counts struct {
-	byOutcome [buckets][tenantlimit.OutcomeFailedOpen]atomic.Uint32 // from the first outcome, which is 1
-	plan      atomic.Pointer[string]                                // that the latest call named
+	// Outcomes start at 1, so the index is the outcome minus one.
+	byOutcome [buckets][tenantlimit.OutcomeFailedOpen]atomic.Uint32
+	// plan is the plan that the latest call named.
+	plan atomic.Pointer[string]
 }
 
 func watch(limiter *tenantlimit.Limiter) *activity {

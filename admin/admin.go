@@ -66,7 +66,8 @@ func New(limiter *tenantlimit.Limiter, authorize Authorizer, opts ...Option) (*H
 	for _, opt := range opts {
 		opt(&h.options)
 	}
-	h.node, _ = os.Hostname() // only a label
+	// The host name is only a label, so an error is ignored.
+	h.node, _ = os.Hostname()
 	return h, nil
 }
 
@@ -114,7 +115,8 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	case errors.Is(err, ErrForbidden):
 		return fail(http.StatusForbidden, "these credentials do not allow that")
 	case err != nil:
-		w.Header().Add("WWW-Authenticate", `Basic realm="tenantlimit"`) // which has a browser ask
+		// This challenge makes a browser ask for credentials.
+		w.Header().Add("WWW-Authenticate", `Basic realm="tenantlimit"`)
 		w.Header().Add("WWW-Authenticate", "Bearer")
 		return fail(http.StatusUnauthorized, "credentials are missing or wrong")
 	}

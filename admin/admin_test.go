@@ -88,7 +88,8 @@ func TestTopCoversTheLastMinute(t *testing.T) {
 		time.Sleep(35 * time.Second)
 		c.Offer(9, tenantlimit.Call{Tenant: "free"})
 		c.Offer(4, tenantlimit.Call{})
-		for i := range 3000 { // more than the metrics name
+		// These are more tenants than the metrics can name.
+		for i := range 3000 {
 			c.Decide(tenantlimit.Call{Tenant: fmt.Sprint("quiet-", i)})
 		}
 		c.Offer(6, tenantlimit.Call{Tenant: "late\xff"})

@@ -13,8 +13,10 @@ type Access uint8
 
 // The kinds of access.
 const (
-	Read  Access = iota + 1 // see tenants, overrides and health
-	Write                   // also set and clear overrides, and reset usage
+	// Read allows viewing tenants, overrides and health.
+	Read Access = iota + 1
+	// Write also allows setting and clearing overrides, and resetting usage.
+	Write
 )
 
 // ErrForbidden is an [Authorizer]'s answer to a caller whom it knows, but who
@@ -29,8 +31,10 @@ type Authorizer func(r *http.Request, need Access) (who string, err error)
 type Token struct {
 	_ struct{}
 
-	Name   string // who holds it
-	Secret string // at least 16 characters, and best random
+	// Name says who holds the token.
+	Name string
+	// Secret has at least 16 characters, and should be random.
+	Secret string
 	Access Access
 }
 

@@ -21,7 +21,8 @@ func Example() {
 	}
 	defer limiter.Close()
 
-	secret := rand.Text() // yours would come from where you keep secrets
+	// A real server would read this from its secret store.
+	secret := rand.Text()
 	authorize, err := admin.BearerTokens(admin.Token{Name: "on-call", Secret: secret, Access: admin.Write})
 	if err != nil {
 		log.Fatal(err)
@@ -32,7 +33,8 @@ func Example() {
 	}
 	defer handler.Close()
 
-	mux := http.NewServeMux() // for a port that only operators can reach
+	// Serve this mux on a port that only operators can reach.
+	mux := http.NewServeMux()
 	mux.Handle("/limits/", handler)
 	// Output:
 }

@@ -59,6 +59,7 @@ func (h *Handler) page(w http.ResponseWriter, r *request) error {
 		return fail(http.StatusInternalServerError, err.Error())
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_, _ = html.WriteTo(w) // fails only if the caller has gone
+	// The write fails only if the caller has gone.
+	_, _ = html.WriteTo(w)
 	return nil
 }

@@ -119,5 +119,6 @@ func writeFailure(w http.ResponseWriter, err error) {
 func writeJSON[T adminapi.Reply](w http.ResponseWriter, status int, reply T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(reply) // fails only if the caller has gone
+	// The write fails only if the caller has gone.
+	_ = json.NewEncoder(w).Encode(reply)
 }

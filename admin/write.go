@@ -17,7 +17,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-const nodeOnly = "This override is on this node only, and will not survive a restart."
+const nodeOnlyWarning = "This override is on this node only, and will not survive a restart."
 
 func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 	c, err := r.call()
@@ -43,7 +43,7 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 		err = h.shared.SetOverride(r.Context(), o)
 	} else {
 		err = h.limiter.Policies().SetOverride(o)
-		change.Scope, change.Warning = adminapi.Node, nodeOnly
+		change.Scope, change.Warning = adminapi.Node, nodeOnlyWarning
 	}
 	if mistake, ok := errors.AsType[*policy.FieldError](err); ok {
 		field := strings.Join(mistake.Path, ".")
@@ -55,23 +55,23 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return unconfirmed(err)
 	}
-	change.Warning = strings.TrimSpace(change.Warning + h.doubts(r.Context(), c))
+	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), c))
 	writeJSON(w, http.StatusOK, change)
 	return nil
 }
 
-// doubts says why an override that is in force may not do what was meant.
-func (h *Handler) doubts(ctx context.Context, c tenantlimit.Call) (doubts string) {
+// overrideWarnings says why an override that is in force may not do what was meant.
+func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (warnings string) {
 	t := h.tenant(ctx, c, adminapi.Overrides{})
 	if t.Recent.Calls == 0 {
-		doubts += " This node has had no call from that tenant in the last minute: check the id."
+		warnings += " This node has had no call from that tenant in the last minute: check the id."
 	}
 	for _, b := range t.Budgets {
 		if b.Rule != adminapi.MainRule && b.Wait() != "" {
-			doubts += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
+			warnings += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
 		}
 	}
-	return doubts
+	return warnings
 }
 
 func budgetOf(body adminapi.SetOverride) (b policy.Budget, err error) {
@@ -141,5 +141,5 @@ func (h *Handler) reset(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// unconfirmed is all that can be said when a store does not answer.
+// unconfirmed wraps a store's error, after which the change may or may not stand.
 func unconfirmed(err error) error { return fmt.Errorf("the change was not confirmed: %w", err) }

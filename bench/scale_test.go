@@ -57,7 +57,8 @@ func BenchmarkScale(b *testing.B) {
 			b.Run("step=collect", func(b *testing.B) {
 				whileCalling(b, admit(l), func() { require.NoError(b, reader.Collect(ctx, new(metricdata.ResourceMetrics))) })
 			})
-			b.Run("step=sweep", func(b *testing.B) { // its time includes the wait for the sweeper
+			// This step's time includes the wait for the sweeper.
+			b.Run("step=sweep", func(b *testing.B) {
 				whileCalling(b, admit(l), func() {
 					for skipped.Add(int64(time.Hour)); memory.Status().Keys > 1; {
 						time.Sleep(time.Millisecond)

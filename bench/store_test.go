@@ -60,7 +60,8 @@ func BenchmarkStore(b *testing.B) {
 			b.Run("case="+c.name+"/limiter="+l.name, func(b *testing.B) {
 				keys, decide := names(c.keys), l.make(b, c.limit, c.window)
 				for !c.allowed && decide(keys[0]) {
-					continue // spend the budget
+					// The loop spends the budget.
+					continue
 				}
 				measure(b, keys, decide, c.allowed)
 			})

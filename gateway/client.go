@@ -52,7 +52,8 @@ type stream struct {
 
 func (s *stream) Header() (metadata.MD, error) {
 	md, err := s.ClientStream.Header()
-	if md == nil { // the stream ended with trailers alone, as a refused one does
+	// A refused stream ends with trailers alone, and has no header.
+	if md == nil {
 		s.response.set(s.ClientStream.Trailer())
 	}
 	s.response.set(md)

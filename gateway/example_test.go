@@ -18,6 +18,7 @@ func Example() {
 	}
 	defer conn.Close()
 
-	_ = mux // give it and conn to the generated RegisterXxxHandler, and serve it
+	// Give mux and conn to the generated RegisterXxxHandler, and serve mux.
+	_ = mux
 	// Output:
 }

@@ -16,7 +16,8 @@ import (
 	"sync"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	_ "google.golang.org/genproto/googleapis/rpc/errdetails" // without these types, a 429 fails to marshal and becomes a 500
+	// Without these types, a 429 fails to marshal and becomes a 500.
+	_ "google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit/internal/wire"
@@ -39,8 +40,9 @@ type responseKey struct{}
 // A response guards an HTTP response's headers. A handler may make several RPCs
 // at once with its context, or one that outlives it.
 type response struct {
-	mu     sync.Mutex
-	header http.Header // nil once the handler has returned
+	mu sync.Mutex
+	// header is nil once the handler has returned.
+	header http.Header
 }
 
 func (r *response) finish() {

@@ -172,7 +172,8 @@ func TestAClientCannotChooseItsAddress(t *testing.T) {
 	mux := runtime.NewServeMux(gateway.ServeMuxOption())
 	require.NoError(t, testpb.RegisterEchoHandler(t.Context(), mux, harness.Serve(t, l.Limiter).Dial(gateway.DialOptions()...)))
 	url := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r.RemoteAddr = r.Header.Get("Real") + ":1234" // every client here is really on loopback
+		// Every client here is really on loopback, so a header supplies its address.
+		r.RemoteAddr = r.Header.Get("Real") + ":1234"
 		mux.ServeHTTP(w, r)
 	})) + "Unary"
 

@@ -12,12 +12,15 @@ import (
 // A compiler checks a Config and resolves it into the form that calls read. It
 // goes on past mistakes, so as to report them all. Once done, it is only read.
 type compiler struct {
-	problems  problems
-	ids       map[string]compiled.PatternID // by compiled.Key
-	defaults  *layer
-	plans     map[string]*layer
-	inAPlan   map[string]bool // the names of the plans' rules
-	checkOnly bool            // the table is not wanted, so tenants need not be built
+	problems problems
+	// ids is keyed by compiled.Key.
+	ids      map[string]compiled.PatternID
+	defaults *layer
+	plans    map[string]*layer
+	// inAPlan holds the names of the plans' rules.
+	inAPlan map[string]bool
+	// checkOnly is set if the table is not wanted, so tenants need not be built.
+	checkOnly bool
 }
 
 func compile(config Config, checkOnly bool) (*compiled.Table, error) {

@@ -15,10 +15,13 @@ type layer struct {
 	maxInFlight       int64
 	maxInFlightSource compiled.Source
 
-	rules  map[string]*rule // only those that this layer mentions
-	parent *layer           // where the other rules are
+	// rules holds only the rules that this layer mentions.
+	rules map[string]*rule
+	// parent holds the other rules.
+	parent *layer
 
-	unknown bool // this stands in for a plan that does not exist
+	// unknown is set if the layer stands in for a plan that does not exist.
+	unknown bool
 	profile *compiled.Profile
 }
 
@@ -26,14 +29,16 @@ type layer struct {
 type budget struct {
 	Budget
 	source compiled.Source
-	broken bool // it has a mistake, which need not be reported again
+	// broken is set if the budget has a mistake that was already reported.
+	broken bool
 }
 
 // A resolver fills in what one part of a Config inherits.
 type resolver struct {
-	problems   *problems
-	source     compiled.Source
-	mayInherit map[string]bool // rules that a call's plan may yet supply
+	problems *problems
+	source   compiled.Source
+	// mayInherit names the rules that a call's plan may yet supply.
+	mayInherit map[string]bool
 }
 
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
@@ -70,7 +75,8 @@ func (r resolver) budget(own Budget, parent budget, at *path) budget {
 	}
 	sound := own.checkFields(r.problems, at)
 	broken := parent.broken || sound != own
-	if broken { // inherit from a budget that suits anything, so as to find only further mistakes
+	// Inheriting from a budget that suits anything finds only further mistakes.
+	if broken {
 		parent.Budget = Per(max(sound.burst, 1), store.MaxWindow)
 	}
 	whole := sound.over(parent.Budget)

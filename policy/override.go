@@ -17,16 +17,20 @@ const maxOverrides, maxNote = 10_000, 1000
 type Override struct {
 	_ struct{}
 
-	Tenant string // "" is the anonymous budget
+	// Tenant is "" for the anonymous budget.
+	Tenant string
 
 	// Budget sets the limit, the window or both, which drops the burst and
 	// leaves other budgets in force. A limit of 0 blocks every call that is not
 	// exempt, and [Unlimited] lifts every budget.
 	Budget Budget
 
-	Reason string    // required, up to 1,000 bytes
-	By     string    // who made it, up to 1,000 bytes
-	Until  time.Time // when it ends, within 366 days
+	// Reason is required, and holds up to 1,000 bytes.
+	Reason string
+	// By says who made the override, in up to 1,000 bytes.
+	By string
+	// Until is when the override ends, which must be within 366 days.
+	Until time.Time
 }
 
 // Equal reports whether o and other say the same.

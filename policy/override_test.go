@@ -61,7 +61,8 @@ func TestWhatAnOverrideChanges(t *testing.T) {
 	for _, c := range []struct {
 		tenant, plan string
 		budget       policy.Budget
-		main, own    int // of 20 calls
+		// Each of these counts is out of 20 calls.
+		main, own int
 	}{
 		{"acme", "", limitOf(6), 6, 3},
 		{"acme", "", policy.Budget{}.WithWindow(time.Minute), 4, 3},

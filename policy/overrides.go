@@ -13,8 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// clockCheck bounds how late an override ends if the wall clock is stepped.
-const clockCheck = 10 * time.Second
+// clockCheckInterval bounds how late an override ends if the wall clock is stepped.
+const clockCheckInterval = 10 * time.Second
 
 // CheckOverride reports whether [Set.SetOverride] would take o.
 func (s *Set) CheckOverride(o Override) error {
@@ -40,8 +40,8 @@ func (s *Set) SetOverride(o Override) error {
 	if err := s.checkOverride(o); err != nil {
 		return err
 	}
-	s.put(o)
-	s.publish()
+	s.putLocked(o)
+	s.publishLocked()
 	return nil
 }
 
@@ -51,8 +51,8 @@ func (s *Set) ClearOverride(tenant, by string) bool {
 	defer s.mu.Unlock()
 	_, found := s.overrides[tenant]
 	if found {
-		s.remove(tenant, "cleared", slog.String("by", text.Label(by)))
-		s.publish()
+		s.removeLocked(tenant, "cleared", slog.String("by", text.Label(by)))
+		s.publishLocked()
 	}
 	return found
 }
@@ -72,15 +72,15 @@ func (s *Set) ReplaceOverrides(overrides []Override) error {
 	now := time.Now()
 	for tenant, o := range s.overrides {
 		if replacement := wanted[tenant]; !replacement.Until.After(now) && o.Until.After(now) {
-			s.remove(tenant, "cleared")
+			s.removeLocked(tenant, "cleared")
 		}
 	}
 	for _, o := range wanted {
 		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant]) {
-			s.put(o)
+			s.putLocked(o)
 		}
 	}
-	s.publish()
+	s.publishLocked()
 	return nil
 }
 
@@ -91,29 +91,28 @@ func (s *Set) Overrides() []Override {
 	return slices.SortedFunc(maps.Values(s.overrides), func(a, b Override) int { return cmp.Compare(a.Tenant, b.Tenant) })
 }
 
-// The Set is locked for all that follows.
-
-func (s *Set) put(o Override) {
-	o.Until = o.Until.Round(0) // a time on the wall clock, as other nodes know it
+func (s *Set) putLocked(o Override) {
+	// Other nodes know only the wall clock, so the monotonic reading is dropped.
+	o.Until = o.Until.Round(0)
 	s.overrides[o.Tenant] = o
 	faultlog.OrDefault(s.logger).Info("tenantlimit: override set",
 		"tenant", text.Label(o.Tenant), "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
-func (s *Set) remove(tenant, how string, attrs ...slog.Attr) {
+func (s *Set) removeLocked(tenant, how string, attrs ...slog.Attr) {
 	attrs = append([]slog.Attr{slog.String("tenant", text.Label(tenant))}, attrs...)
 	attrs = append(attrs, slog.String("set_by", s.overrides[tenant].By))
 	delete(s.overrides, tenant)
 	faultlog.OrDefault(s.logger).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
 }
 
-// publish gives calls the policy with the overrides on top, and arranges to do
+// publishLocked gives calls the policy with the overrides on top, and arranges to do
 // so again when the first of them ends.
-func (s *Set) publish() {
-	table, now, next := *s.file, time.Now(), clockCheck
+func (s *Set) publishLocked() {
+	table, now, next := *s.file, time.Now(), clockCheckInterval
 	for tenant, o := range s.overrides {
 		if !o.Until.After(now) {
-			s.remove(tenant, "ended")
+			s.removeLocked(tenant, "ended")
 			continue
 		}
 		if table.Overrides == nil {
@@ -130,7 +129,7 @@ func (s *Set) publish() {
 		s.expiry = time.AfterFunc(next, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.publish()
+			s.publishLocked()
 		})
 	}
 }

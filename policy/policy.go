@@ -65,9 +65,12 @@ type Rule struct {
 	Budget  Budget
 	Per     Split
 
-	Standalone *bool // matching calls skip the main budget
-	Shadow     *bool // the rule is counted and reported, but not enforced
-	Disabled   *bool // the rule, usually an inherited one, does not apply
+	// Standalone makes matching calls skip the main budget.
+	Standalone *bool
+	// Shadow has the rule counted and reported, but not enforced.
+	Shadow *bool
+	// Disabled turns off the rule, which is usually an inherited one.
+	Disabled *bool
 }
 
 // A Split says who shares a rule's budget.

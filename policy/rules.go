@@ -90,7 +90,8 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 
 	switch {
 	case !inherited && r.mayInherit[own.Name] && own.Budget.Validate() != nil:
-		merged.budget.broken = true // until a call names such a plan
+		// The budget is incomplete until a call names a plan that has the rule.
+		merged.budget.broken = true
 	case !inherited && merged.disabled && own.Budget == Budget{}:
 		if own.Name != "" {
 			r.problems.add(at.to("name"), "%.80q disables nothing: no inherited rule has that name", own.Name)

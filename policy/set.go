@@ -18,8 +18,10 @@ type Set struct {
 	options
 	health atomic.Pointer[Health]
 
-	mu        sync.Mutex      // orders changes
-	file      *compiled.Table // the policy, with no overrides
+	// mu orders changes.
+	mu sync.Mutex
+	// file is the policy with no overrides.
+	file      *compiled.Table
 	overrides map[string]Override
 	expiry    *time.Timer
 }
@@ -39,9 +41,12 @@ func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger
 type Health struct {
 	_ struct{}
 
-	Reloads, Failures int64     // since the Set was made
-	LastSuccess       time.Time // when the policy in force was loaded
-	Err               error     // why the latest reload failed; nil if it did not
+	// Reloads and Failures count from when the Set was made.
+	Reloads, Failures int64
+	// LastSuccess is when the policy in force was loaded.
+	LastSuccess time.Time
+	// Err is why the latest reload failed, or nil if it did not.
+	Err error
 }
 
 // NewSet returns a Set that holds c.
@@ -54,7 +59,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	for _, opt := range opts {
 		opt(&s.options)
 	}
-	s.publish()
+	s.publishLocked()
 	s.health.Store(&Health{LastSuccess: time.Now()})
 	return s, nil
 }
@@ -71,7 +76,7 @@ func (s *Set) Replace(c Config) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.file = table
-	s.publish()
+	s.publishLocked()
 	h := s.Health()
 	h.Reloads, h.LastSuccess, h.Err = h.Reloads+1, time.Now(), nil
 	s.health.Store(&h)

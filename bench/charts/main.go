@@ -17,8 +17,9 @@ import (
 
 // A panel compares the limiters in one case.
 type panel struct {
-	title     string
-	benchmark string // its name, with %s for the limiter
+	title string
+	// benchmark is the benchmark's name, with %s for the limiter.
+	benchmark string
 	format    string
 	scale     float64
 }

@@ -28,7 +28,7 @@ func check(in *invocation) error {
 	}
 	show(in, v, func() {
 		for _, mistake := range v.Mistakes {
-			fmt.Fprintln(in.stderr, inert(mistake))
+			fmt.Fprintln(in.stderr, escapeControls(mistake))
 		}
 		if v.Valid {
 			in.printf("%s is valid (plans: %d, tenants: %d)\n", args[0], len(c.Plans), len(c.Tenants))

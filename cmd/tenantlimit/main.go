@@ -82,10 +82,10 @@ func run(ctx context.Context, args []string, env func(string) string, stdout, st
 	case errors.Is(err, errReported):
 		return 1
 	case misused:
-		fmt.Fprintf(stderr, "tenantlimit: %s\nRun `tenantlimit help` for usage.\n", inert(err.Error()))
+		fmt.Fprintf(stderr, "tenantlimit: %s\nRun `tenantlimit help` for usage.\n", escapeControls(err.Error()))
 		return 2
 	default:
-		fmt.Fprintln(stderr, "tenantlimit:", inert(err.Error()))
+		fmt.Fprintln(stderr, "tenantlimit:", escapeControls(err.Error()))
 		return 1
 	}
 }

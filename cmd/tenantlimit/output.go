@@ -11,9 +11,9 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 )
 
-// inert escapes what a terminal could act on, apart from newlines. It uses JSON's
+// escapeControls escapes what a terminal could act on, apart from newlines. It uses JSON's
 // escapes, so JSON keeps its meaning.
-func inert(s string) string {
+func escapeControls(s string) string {
 	var b strings.Builder
 	for _, r := range s {
 		if r == '\n' || strconv.IsPrint(r) {
@@ -28,7 +28,7 @@ func inert(s string) string {
 }
 
 func (in *invocation) printf(format string, args ...any) {
-	fmt.Fprint(in.stdout, inert(fmt.Sprintf(format, args...)))
+	fmt.Fprint(in.stdout, escapeControls(fmt.Sprintf(format, args...)))
 }
 
 func show[T adminapi.Reply | verdict](in *invocation, value T, forPeople func()) {
@@ -36,7 +36,8 @@ func show[T adminapi.Reply | verdict](in *invocation, value T, forPeople func())
 		forPeople()
 		return
 	}
-	encoded, _ := json.MarshalIndent(value, "", "  ") // which cannot fail on these types
+	// Marshaling cannot fail on these types.
+	encoded, _ := json.MarshalIndent(value, "", "  ")
 	in.printf("%s\n", encoded)
 }
 
@@ -46,11 +47,12 @@ func (in *invocation) printTable(rows [][]string) {
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for _, cell := range row {
-			fmt.Fprint(w, strings.ReplaceAll(inert(cell), "\n", " "), "\t")
+			fmt.Fprint(w, strings.ReplaceAll(escapeControls(cell), "\n", " "), "\t")
 		}
 		fmt.Fprintln(w)
 	}
-	_ = w.Flush() // to memory
+	// A write to memory cannot fail.
+	_ = w.Flush()
 	for line := range strings.Lines(table.String()) {
 		in.printf("%s\n", strings.TrimRight(line, " \n"))
 	}

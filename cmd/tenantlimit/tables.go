@@ -17,9 +17,9 @@ func (in *invocation) printHealth(h adminapi.Health) {
 	}
 	in.printf("On node %s alone: %s\n\n", h.Node, h.Verdict())
 	in.printTable([][]string{
-		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", the(h.Store.Scope), h.Recent.FailedOpen)},
+		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.Recent.FailedOpen)},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
-		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, the(h.Overrides.Scope))},
+		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))},
 	})
 	for _, c := range []adminapi.Check{h.Store.Check, h.Policy.Check, h.Overrides.Check} {
 		if !c.Healthy {
@@ -28,7 +28,7 @@ func (in *invocation) printHealth(h adminapi.Health) {
 	}
 }
 
-func the(s adminapi.Scope) string { return strings.Replace(s.Label(), "whole", "the whole", 1) }
+func scopePhrase(s adminapi.Scope) string { return strings.Replace(s.Label(), "whole", "the whole", 1) }
 
 func (in *invocation) printTop(top adminapi.Top) {
 	if len(top.Tenants) == 0 {
@@ -42,7 +42,7 @@ func (in *invocation) printTop(top adminapi.Top) {
 	}
 	in.printTable(rows)
 	in.printf("\n%d of %d active tenants. Counts are for node %s in the last minute. Usage is for %s.\n",
-		len(top.Tenants), top.Active, top.Node, the(top.Tenants[0].UsageScope))
+		len(top.Tenants), top.Active, top.Node, scopePhrase(top.Tenants[0].UsageScope))
 }
 
 func recent(t adminapi.Tenant) adminapi.Recent {
@@ -75,7 +75,7 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 		fact(true, "Override", fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason))
 	}
 	fact(live, "Last minute", fmt.Sprintf("%d calls on this node: %d refused, %d shadow-denied, %d failed open", r.Calls, r.Refused, r.ShadowDenied, r.FailedOpen))
-	fact(live && t.StoreError == "", "Usage", "for "+the(t.UsageScope))
+	fact(live && t.StoreError == "", "Usage", "for "+scopePhrase(t.UsageScope))
 	fact(t.StoreError != "", "Usage", "unknown: "+t.StoreError)
 	in.printTable(facts)
 	if t.Exempt {
@@ -105,5 +105,5 @@ func (in *invocation) printOverrides(all adminapi.Overrides) {
 		in.printTable(rows)
 		in.printf("\n")
 	}
-	in.printf("%d in force, for %s.\n", len(all.Overrides), the(all.Scope))
+	in.printf("%d in force, for %s.\n", len(all.Overrides), scopePhrase(all.Scope))
 }

@@ -101,7 +101,7 @@ func startCollector(t *testing.T) collector {
 			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
 			require.NoError(collect, err)
 			conn.Close()
-		}, patience, 50*time.Millisecond)
+		}, processTimeout, 50*time.Millisecond)
 	}
 	return c
 }
@@ -118,7 +118,7 @@ func (c collector) await(t *testing.T, node string, check func(t *assert.Collect
 		body, err := io.ReadAll(response.Body)
 		require.NoError(collect, err)
 		check(collect, containing(strings.Split(string(body), "\n"), fmt.Sprintf("instance=%q", node)))
-	}, patience, 50*time.Millisecond)
+	}, processTimeout, 50*time.Millisecond)
 }
 
 func containing(lines []string, text string) (found []string) {

@@ -26,7 +26,8 @@ func main() {
 		}},
 	})
 	if command.Execute() != nil {
-		os.Exit(1) // the command has printed the error
+		// The command has already printed the error.
+		os.Exit(1)
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// patience is how long a process has to start, deliver or stop.
-const patience = 30 * time.Second
+// processTimeout is how long a process has to start, deliver or stop.
+const processTimeout = 30 * time.Second
 
 // build compiles the program in dir with its own module's dependencies.
 func build(t *testing.T, dir string) (binary string) {
@@ -32,7 +32,8 @@ func build(t *testing.T, dir string) (binary string) {
 
 type process struct {
 	stdout *bufio.Scanner
-	stop   func() // interrupts the process, and checks that it exits cleanly
+	// stop interrupts the process, and checks that it exits cleanly.
+	stop func()
 }
 
 // start runs a program until it is stopped or the test ends. The program gets
@@ -43,14 +44,14 @@ func start(t *testing.T, env []string, binary string, args ...string) process {
 	require.NoError(t, err)
 	defer w.Close()
 	t.Cleanup(func() { stdout.Close() })
-	require.NoError(t, stdout.SetReadDeadline(time.Now().Add(patience)))
+	require.NoError(t, stdout.SetReadDeadline(time.Now().Add(processTimeout)))
 
 	cmd := exec.Command(binary, args...) //nolint:noctx // stop ends it, more gently than a context would
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "OTEL_") }), env...)
 	cmd.Stdout, cmd.Stderr = w, t.Output()
 	require.NoError(t, cmd.Start())
 	stop := sync.OnceFunc(func() {
-		kill := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+		kill := time.AfterFunc(processTimeout, func() { _ = cmd.Process.Kill() })
 		defer kill.Stop()
 		assert.NoError(t, cmd.Process.Signal(os.Interrupt))
 		assert.NoError(t, cmd.Wait())
@@ -65,7 +66,8 @@ func freeAddresses(t *testing.T, n int) (addrs []string) {
 	for range n {
 		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 		require.NoError(t, err)
-		defer l.Close() // not before the rest are chosen, so that they differ
+		// Each port stays open until all are chosen, so that they differ.
+		defer l.Close()
 		addrs = append(addrs, l.Addr().String())
 	}
 	return addrs

@@ -23,7 +23,8 @@ const adminToken = "TENANTLIMIT_TOKEN=a-secret-for-tests"
 
 // A process is a running examples/server.
 type process struct {
-	addrs map[string]string // by the banner's names
+	// addrs is keyed by the names in the server's banner.
+	addrs map[string]string
 	stop  func()
 }
 

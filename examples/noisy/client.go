@@ -21,8 +21,10 @@ const callTimeout = 5 * time.Second
 // A client is one tenant, with a connection of its own to each node.
 type client struct {
 	tenant tenant
-	nodes  []shopv1.SearchClient // called in turn
-	seed   uint64                // makes both phases send at the same moments
+	// The nodes are called in turn.
+	nodes []shopv1.SearchClient
+	// seed makes both phases send at the same moments.
+	seed uint64
 }
 
 func dial(addr net.Addr, opts []grpc.DialOption) (*grpc.ClientConn, error) {

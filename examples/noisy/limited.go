@@ -23,7 +23,8 @@ func (s scenario) playLimited(ctx context.Context, progress io.Writer, redisClie
 	if err != nil {
 		return nil, err
 	}
-	prefix := "tenantlimit-noisy-" + rand.Text() // so that no other run spends these budgets
+	// A random prefix keeps other runs from spending these budgets.
+	prefix := "tenantlimit-noisy-" + rand.Text()
 
 	limiters := make([]grpc.UnaryServerInterceptor, s.nodes)
 	for node := range limiters {

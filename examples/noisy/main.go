@@ -37,7 +37,8 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // so that a second signal kills
+	// Restoring the default handler lets a second signal kill the process.
+	context.AfterFunc(ctx, stop)
 	if err := run(ctx, s, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "noisy:", err)
 		os.Exit(1)

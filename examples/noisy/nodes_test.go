@@ -34,7 +34,8 @@ func TestInRedisTheNodesShareABudget(t *testing.T) {
 	began := time.Now()
 	got, err := s.playLimited(t.Context(), io.Discard, client)
 	require.NoError(t, err)
-	windows := int(time.Since(began)/time.Second) + 1 // a stall raises the bound
+	// A stall raises the bound, so it cannot fail the test.
+	windows := int(time.Since(began)/time.Second) + 1
 
 	assert.GreaterOrEqual(t, got["noisy"].served(), s.budget)
 	assert.LessOrEqual(t, got["noisy"].served(), windows*s.budget)

@@ -25,7 +25,8 @@ func inMemory() scenario {
 	s := newScenario()
 	s.duration = seconds * time.Second
 
-	var listeners sync.Map // by address
+	// listeners is keyed by address.
+	var listeners sync.Map
 	s.listen = func(context.Context) (net.Listener, error) {
 		l := namedListener{bufconn.Listen(1 << 20), rand.Text()}
 		listeners.Store(l.name, l)
@@ -94,7 +95,8 @@ func TestReport(t *testing.T) {
 
 func TestOverLoopback(t *testing.T) {
 	s := newScenario()
-	s.duration = time.Second // too short for a quiet tenant to reach its budget, however the machine stalls
+	// This is too short for a quiet tenant to reach its budget, even after a stall.
+	s.duration = time.Second
 	got, err := s.playLimited(t.Context(), io.Discard, nil)
 	require.NoError(t, err)
 

@@ -11,9 +11,12 @@ import (
 
 // A result is what became of some calls.
 type result struct {
-	latencies []time.Duration // of the calls that were served
-	refused   int             // by the limiter
-	failed    int             // for any other reason, which here is overload
+	// latencies has one entry for each call that was served.
+	latencies []time.Duration
+	// refused counts the calls that the limiter refused.
+	refused int
+	// failed counts all other errors, which here come from overload.
+	failed int
 }
 
 func (r result) served() int { return len(r.latencies) }
@@ -38,8 +41,9 @@ type results map[string]result
 
 // A scoreboard gathers results. It is safe for concurrent use.
 type scoreboard struct {
-	mu      sync.Mutex
-	results results // latencies are only appended to, so snapshots may share them
+	mu sync.Mutex
+	// Latencies are only appended to, so snapshots may share them.
+	results results
 }
 
 func newScoreboard() *scoreboard { return &scoreboard{results: results{}} }

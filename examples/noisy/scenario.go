@@ -17,9 +17,11 @@ import (
 // A scenario is some servers and the load on them.
 type scenario struct {
 	capacity capacity
-	budget   int // calls a second, for each tenant
-	tenants  []tenant
-	duration time.Duration // of one phase
+	// budget is the calls a second that each tenant is allowed.
+	budget  int
+	tenants []tenant
+	// duration is the length of one phase.
+	duration time.Duration
 	nodes    int
 	redis    redisflag.Flags
 
@@ -29,7 +31,8 @@ type scenario struct {
 
 type tenant struct {
 	name string
-	rate int // calls a second
+	// rate is the calls a second that the tenant sends.
+	rate int
 }
 
 func (t tenant) token() string { return t.name + "-token" }
@@ -84,7 +87,8 @@ func (s scenario) play(ctx context.Context, progress io.Writer, limiters ...grpc
 			interceptors = append(interceptors, limiters[node])
 		}
 		server := newServer(backend, s.tenants, interceptors...)
-		go func() { _ = server.Serve(listener) }() // a failure shows as failed calls
+		// A failure to serve shows as failed calls.
+		go func() { _ = server.Serve(listener) }()
 		defer server.Stop()
 
 		for i := range clients {

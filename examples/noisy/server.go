@@ -18,7 +18,8 @@ import (
 type capacity struct {
 	workers     int
 	serviceTime time.Duration
-	queue       int // calls that may wait for a worker
+	// queue is how many calls may wait for a worker.
+	queue int
 }
 
 func (c capacity) perSecond() float64 { return float64(c.workers) / c.serviceTime.Seconds() }
@@ -52,8 +53,9 @@ func authenticator(tenants []tenant) auth.AuthFunc {
 type search struct {
 	shopv1.UnimplementedSearchServer
 
-	serviceTime       time.Duration
-	accepted, working chan struct{} // semaphores
+	serviceTime time.Duration
+	// These channels are semaphores.
+	accepted, working chan struct{}
 }
 
 func newSearch(c capacity) *search {

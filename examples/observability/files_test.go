@@ -39,7 +39,8 @@ func readRules(t *testing.T) (rules []rule) {
 type panel struct {
 	Type, Title string
 	Targets     []struct{ Expr, LegendFormat string }
-	Panels      []panel // of a collapsed row
+	// Panels holds the panels of a collapsed row.
+	Panels []panel
 }
 
 var labelValues = regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)

@@ -13,7 +13,8 @@ import (
 // Prometheus answers a query for a wrong name with nothing, which looks like health.
 func TestEveryNameIsExported(t *testing.T) {
 	exported := parseScrape(scrapeEveryState(t))
-	for _, q := range readDashboard(t) { // first, since it must work without the rules
+	// The dashboard is checked first, since it must work without the rules.
+	for _, q := range readDashboard(t) {
 		assert.Empty(t, exported.lacks(q), "dashboard: %s", q.name)
 	}
 	for _, r := range readRules(t) {
@@ -66,7 +67,8 @@ func parseScrape(text string) catalog {
 		series := selector.FindStringSubmatch(line)
 		name := series[1]
 		if c[name] == nil {
-			c[name] = labels{"job": nil, "instance": nil} // which Prometheus adds
+			// Prometheus adds these labels to every series.
+			c[name] = labels{"job": nil, "instance": nil}
 		}
 		for _, m := range matcher.FindAllStringSubmatch(series[2], -1) {
 			c[name][m[1]] = append(c[name][m[1]], m[3])

@@ -41,7 +41,8 @@ func testConfig(t *testing.T) config {
 type running struct {
 	banner             string
 	grpcAddr, httpAddr string
-	stop               func() error // returns what run returned
+	// stop returns what run returned.
+	stop func() error
 }
 
 func start(t *testing.T, c config) running {

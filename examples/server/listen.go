@@ -25,7 +25,8 @@ func listen(ctx context.Context, c config) (ls listeners, err error) {
 func (ls listeners) close() {
 	for _, listener := range []net.Listener{ls.grpc, ls.http, ls.admin} {
 		if listener != nil {
-			_ = listener.Close() // its server has, if it ran
+			// A server that ran has already closed its listener.
+			_ = listener.Close()
 		}
 	}
 }

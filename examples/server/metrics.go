@@ -17,8 +17,9 @@ import (
 
 // metrics is where the limiter's measurements go.
 type metrics struct {
-	provider    *sdkmetric.MeterProvider
-	handler     http.Handler // nil unless Prometheus is to scrape
+	provider *sdkmetric.MeterProvider
+	// handler is nil unless Prometheus is to scrape.
+	handler     http.Handler
 	description string
 }
 

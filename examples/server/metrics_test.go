@@ -142,7 +142,8 @@ func (r *receiver) recordDecisions(points []*metricspb.NumberDataPoint) {
 		for _, attr := range point.GetAttributes() {
 			attrs[attr.GetKey()] = attr.GetValue().GetStringValue()
 		}
-		tenant, _, _ := strings.Cut(attrs["tenant.id"], "#") // a repaired id ends in a hash
+		// A repaired id ends in a hash.
+		tenant, _, _ := strings.Cut(attrs["tenant.id"], "#")
 		r.decisions[decision{tenant, attrs["ratelimit.outcome"]}] = point.GetAsInt()
 	}
 }

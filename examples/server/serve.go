@@ -17,8 +17,10 @@ const shutdownTimeout = 5 * time.Second
 
 // A server is a gRPC or HTTP server together with its listener.
 type server struct {
-	serve func() error          // returns nil once stopped
-	stop  func(context.Context) // lets calls finish until the context ends
+	// serve returns nil once the server is stopped.
+	serve func() error
+	// stop lets calls finish until the context ends.
+	stop func(context.Context)
 }
 
 // serve runs the servers until ctx ends or one of them fails, and then stops
@@ -64,7 +66,8 @@ func httpServer(handler http.Handler, l net.Listener) server {
 		serve: func() error { return except(http.ErrServerClosed, s.Serve(l)) },
 		stop: func(ctx context.Context) {
 			if s.Shutdown(ctx) != nil {
-				_ = s.Close() // its error is the listener's, which Shutdown has closed
+				// The only error is from the listener, which Shutdown has closed.
+				_ = s.Close()
 			}
 		},
 	}

@@ -61,12 +61,13 @@ tenants:
 // A node is one server, and a client of it.
 type node struct {
 	*tenantlimit.Limiter
-	client    testpb.EchoClient
-	overrides admin.SharedOverrides // nil on the memory store
+	client testpb.EchoClient
+	// overrides is nil with the memory store.
+	overrides admin.SharedOverrides
 	metrics   sdkmetric.Reader
 }
 
-func startNode(t *testing.T, policyPath string, client *redis.Client, w *witness, opts ...redisstore.Option) *node {
+func startNode(t *testing.T, policyPath string, client *redis.Client, w *recorder, opts ...redisstore.Option) *node {
 	policies, err := policyfile.Watch(t.Context(), policyPath)
 	require.NoError(t, err)
 	n := &node{metrics: sdkmetric.NewManualReader()}
@@ -103,7 +104,7 @@ func TestSoak(t *testing.T) {
 }
 
 func soak(t *testing.T, server *redistest.Server) {
-	path, w := filepath.Join(t.TempDir(), "limits.yaml"), newWitness(t)
+	path, w := filepath.Join(t.TempDir(), "limits.yaml"), newRecorder(t)
 	require.NoError(t, os.WriteFile(path, policyText(0), 0o600))
 	var nodes []*node
 	var network *redistest.Proxy

@@ -25,11 +25,12 @@ func as(ctx context.Context, tenant string) context.Context {
 // An outcome is a unary call as its client saw it.
 type outcome struct {
 	span
-	refusal          tenantlimit.Decision
-	refused, counted bool // a call that failed open is neither
+	refusal tenantlimit.Decision
+	// A call that failed open is neither refused nor counted.
+	refused, counted bool
 }
 
-func (w *witness) call(n *node, tenant string) (o outcome) {
+func (w *recorder) call(n *node, tenant string) (o outcome) {
 	ctx, cancel := context.WithTimeout(as(context.Background(), tenant), 5*time.Second)
 	defer cancel()
 	var header metadata.MD
@@ -44,7 +45,7 @@ func (w *witness) call(n *node, tenant string) (o outcome) {
 	return o
 }
 
-func startTraffic(ctx context.Context, running *sync.WaitGroup, nodes []*node, w *witness) {
+func startTraffic(ctx context.Context, running *sync.WaitGroup, nodes []*node, w *recorder) {
 	start := func(callers int, pause time.Duration, f func(n *node, i int)) {
 		for range callers {
 			running.Go(func() { every(ctx, pause, func(i int) { f(nodes[i%len(nodes)], i) }) })
@@ -57,7 +58,8 @@ func startTraffic(ctx context.Context, running *sync.WaitGroup, nodes []*node, w
 			w.failedOpen(o.span)
 		}
 	})
-	start(1, 5*time.Millisecond, func(n *node, _ int) { // at most 400 in a window, of 1,000
+	// This sends at most 400 calls in a window that allows 1,000.
+	start(1, 5*time.Millisecond, func(n *node, _ int) {
 		o := w.call(n, "steady")
 		assert.False(w.t, o.refused, "never early: %+v", o.refusal)
 	})
@@ -74,7 +76,8 @@ func startTraffic(ctx context.Context, running *sync.WaitGroup, nodes []*node, w
 	start(1, time.Millisecond, func(n *node, i int) { w.call(n, fmt.Sprint("churn-", i)) })
 	start(1, 3*time.Millisecond, func(n *node, i int) { w.call(n, fmt.Sprint("reloaded-", i%3)) })
 
-	start(3*inFlightCap, 5*time.Millisecond, func(n *node, i int) { // some give up while they are being served
+	// Some of these callers give up while they are being served.
+	start(3*inFlightCap, 5*time.Millisecond, func(n *node, i int) {
 		ctx, cancel := context.WithTimeout(as(context.Background(), "hog"), time.Duration(1+i%5*20)*time.Millisecond)
 		defer cancel()
 		stream, err := n.client.Download(ctx, &testpb.Note{Text: "hog"})
@@ -82,13 +85,15 @@ func startTraffic(ctx context.Context, running *sync.WaitGroup, nodes []*node, w
 			_, err = stream.Recv()
 		}
 	})
-	start(3, 5*time.Millisecond, func(n *node, i int) { // and some while they are being paced
+	// Some of these callers give up while they are being paced.
+	start(3, 5*time.Millisecond, func(n *node, i int) {
 		ctx, cancel := context.WithTimeout(as(context.Background(), "uploader"), time.Duration(1+i%4)*time.Second)
 		defer cancel()
 		stream, err := n.client.Chat(ctx)
 		for sent := 0; err == nil && sent < 60; sent++ {
 			sentAt := w.now()
-			_ = stream.Send(new(testpb.Note)) // its status comes with the reply
+			// A failed send shows in the reply's status.
+			_ = stream.Send(new(testpb.Note))
 			if _, err = stream.Recv(); err == nil {
 				w.add(&w.messages, span{sentAt, w.now()})
 			}

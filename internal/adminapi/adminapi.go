@@ -36,8 +36,9 @@ func (s Scope) Label() string {
 
 // Who is a tenant.
 type Who struct {
-	Tenant    string `json:"tenant"`
-	Raw       []byte `json:"tenant_base64,omitempty"` // only if JSON cannot hold the id
+	Tenant string `json:"tenant"`
+	// Raw is set only if JSON cannot hold the id.
+	Raw       []byte `json:"tenant_base64,omitempty"`
 	Anonymous bool   `json:"anonymous,omitempty"`
 }
 
@@ -90,9 +91,10 @@ type Top struct {
 // Tenant is the reply of the route tenant.
 type Tenant struct {
 	Who
-	Plan       string    `json:"plan,omitempty"`
-	Exempt     bool      `json:"exempt,omitempty"`
-	Cost       int64     `json:"cost,omitempty"` // only with a method
+	Plan   string `json:"plan,omitempty"`
+	Exempt bool   `json:"exempt,omitempty"`
+	// Cost is set only when a method is named.
+	Cost       int64     `json:"cost,omitempty"`
 	Budgets    []Budget  `json:"budgets"`
 	UsageScope Scope     `json:"usage_scope,omitempty"`
 	StoreError string    `json:"store_error,omitempty"`

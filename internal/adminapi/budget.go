@@ -29,7 +29,8 @@ type Budget struct {
 	Per        string   `json:"per"`
 	Standalone bool     `json:"standalone,omitempty"`
 	Shadow     bool     `json:"shadow,omitempty"`
-	Usage      *Usage   `json:"usage,omitempty"` // nil if it was not measured
+	// Usage is nil if it was not measured.
+	Usage *Usage `json:"usage,omitempty"`
 }
 
 // Usage is how much of a Budget is spent.
@@ -127,7 +128,8 @@ func (t Tenant) Tightest() (tightest Budget) {
 		if b.Usage != nil && !b.Shadow {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
-		if b.Limit == 0 && b.Rule != MainRule { // a method that is closed says nothing about usage
+		// A blocked method says nothing about usage.
+		if b.Limit == 0 && b.Rule != MainRule {
 			share = -1
 		}
 		if share > most {

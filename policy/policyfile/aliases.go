@@ -21,22 +21,24 @@ func (d *decoder) checkAliases(root *yaml.Node) bool {
 }
 
 type measure struct {
-	anchors     map[*yaml.Node]int
-	written     int
-	largest     *yaml.Node // the alias that expands furthest
+	anchors map[*yaml.Node]int
+	written int
+	// largest is the alias that expands furthest.
+	largest     *yaml.Node
 	largestSize int
 }
 
-// endless is past every limit, and can be added to itself.
-const endless = 1 << 29
+// infiniteSize is past every limit, and can be added to itself.
+const infiniteSize = 1 << 29
 
 func (m *measure) size(n *yaml.Node) int {
 	size := 1 + len(n.Value)/32
 	m.written += size
 	if n.Kind == yaml.AliasNode {
 		size, known := m.anchors[n.Alias]
-		if !known { // the alias is inside its own anchor
-			size = endless
+		// An unknown size means that the alias is inside its own anchor.
+		if !known {
+			size = infiniteSize
 		}
 		if size > m.largestSize {
 			m.largest, m.largestSize = n, size
@@ -44,7 +46,7 @@ func (m *measure) size(n *yaml.Node) int {
 		return size
 	}
 	for _, child := range n.Content {
-		size = min(size+m.size(child), endless)
+		size = min(size+m.size(child), infiniteSize)
 	}
 	if n.Anchor != "" {
 		m.anchors[n] = size

@@ -39,7 +39,8 @@ tenants:
 
 func ExampleWatch() {
 	ctx, stop := context.WithCancel(context.Background())
-	defer stop() // ends the reloading
+	// Ending the context ends the reloading.
+	defer stop()
 
 	policies, err := policyfile.Watch(ctx, "testdata/limits.yaml")
 	if err != nil {

@@ -26,8 +26,8 @@ type decoder struct {
 	unreadable map[*yaml.Node]bool
 	// plansUnread is set if a mistake may have hidden all the plans, in which case
 	// the tenants that name one are not to blame.
-	plansUnread bool
-	claims      []claim
+	plansUnread  bool
+	limitedFlags []limitedFlag
 }
 
 type mistake struct {
@@ -41,12 +41,12 @@ func (d *decoder) add(line int, cause string) {
 
 // reject reports a field's value.
 func (d *decoder) reject(f field, cause string) {
-	d.excuse(f)
+	d.markUnreadable(f)
 	d.add(f.line, (&policy.FieldError{Path: []string{f.name}, Reason: cause}).Error())
 }
 
-// excuse silences what validation says of f itself, though not of its entries.
-func (d *decoder) excuse(f field) {
+// markUnreadable suppresses validation errors about f, but not about its entries.
+func (d *decoder) markUnreadable(f field) {
 	if d.unreadable == nil {
 		d.unreadable = map[*yaml.Node]bool{}
 	}
@@ -103,7 +103,8 @@ func (d *decoder) err(name string) error {
 	slices.SortFunc(d.mistakes, func(a, b mistake) int {
 		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.cause, b.cause))
 	})
-	mistakes := slices.Compact(d.mistakes) // an alias repeats its anchor's mistakes
+	// An alias repeats its anchor's mistakes.
+	mistakes := slices.Compact(d.mistakes)
 	var lines []string
 	for _, m := range mistakes[:min(len(mistakes), maxMistakes)] {
 		lines = append(lines, fmt.Sprintf("%s:%d: %s", name, m.line, m.cause))

@@ -14,7 +14,8 @@ import (
 
 // A field is an entry of a mapping or an item of a list, with aliases followed.
 type field struct {
-	name  string // as typed, so that the tenant 007 is not the number 7
+	// name is the key as typed, so that the tenant 007 is not the number 7.
+	name  string
 	line  int
 	value *yaml.Node
 }

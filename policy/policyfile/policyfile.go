@@ -95,7 +95,8 @@ func (d *decoder) syntax(data []byte, err error) {
 // advice names the likely cause of a syntax error, where the parser's words do not.
 func advice(data []byte, e *yaml.LoadError) string {
 	number := 0
-	for line := range bytes.Lines(data) { // the parser may stumble well after the cause
+	// The parser may fail well after the cause, so earlier lines are searched too.
+	for line := range bytes.Lines(data) {
 		number++
 		if number > e.Mark.Line {
 			break

@@ -37,7 +37,7 @@ func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 		}
 	}
 	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
-	d.checkClaims(c)
+	d.checkLimitedFlags(c)
 	return c
 }
 
@@ -81,7 +81,7 @@ func (d *decoder) policy(of field, known string) (p policy.Policy) {
 			d.unknown(of, f, known)
 		}
 	})
-	d.claim(p.Budget, claim{flag: unlimited, in: of, owner: &p, budget: mainBudget})
+	d.noteLimitedFlag(p.Budget, limitedFlag{flag: unlimited, in: of, owner: &p, budget: mainBudget})
 	return p
 }
 
@@ -106,13 +106,13 @@ func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
 		case "disabled":
 			r.Disabled = new(d.boolean(f))
 			if d.unreadable[f.value] {
-				d.excuse(of)
+				d.markUnreadable(of)
 			}
 		default:
 			d.unknown(of, f, "name, methods, per, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
 		}
 	})
-	d.claim(r.Budget, claim{flag: unlimited, in: of, owner: owner, budget: ruleBudget(r.Name)})
+	d.noteLimitedFlag(r.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: ruleBudget(r.Name)})
 	return r
 }
 
@@ -125,7 +125,7 @@ func (d *decoder) messages(of field, owner *policy.Policy) (m policy.Messages) {
 			d.unknown(of, f, "limit, window, burst, algorithm, unlimited or refuse")
 		}
 	})
-	d.claim(m.Budget, claim{flag: unlimited, in: of, owner: owner, budget: messagesBudget, optional: true})
+	d.noteLimitedFlag(m.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: messagesBudget, optional: true})
 	return m
 }
 
@@ -157,7 +157,7 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 			if d.boolean(f) {
 				b = policy.Unlimited()
 			} else if d.unreadable[f.value] {
-				d.excuse(of)
+				d.markUnreadable(of)
 			}
 		}
 	}
@@ -183,11 +183,12 @@ func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited
 // unknown reports a key of the mapping in. It may be a misspelling of one that
 // the mapping needs.
 func (d *decoder) unknown(in, f field, known string) {
-	d.excuse(in)
+	d.markUnreadable(in)
 	switch {
 	case strings.Contains(f.name, ":"):
 		d.reject(f, "unknown key: put a plain space after the colon")
-	case len(f.name) == 3 && strings.Trim(f.name, "0123456789") == "" && isNull(f.value): // as in {limit: 6,000}
+	// YAML reads {limit: 6,000} as a limit of 6 and a key named 000.
+	case len(f.name) == 3 && strings.Trim(f.name, "0123456789") == "" && isNull(f.value):
 		d.reject(f, "unknown key: a comma ends a value, so write numbers like 6000 or 6_000")
 	default:
 		d.reject(f, "unknown key: use "+known)

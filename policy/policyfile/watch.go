@@ -34,7 +34,7 @@ func Watch(ctx context.Context, path string, opts ...Option) (*policy.Set, error
 	for _, opt := range opts {
 		opt(&o)
 	}
-	first := look(path)
+	first := takeSnapshot(path)
 	c, err := first.parse(path)
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func Watch(ctx context.Context, path string, opts ...Option) (*policy.Set, error
 	return set, nil
 }
 
-func poll(ctx context.Context, path string, set *policy.Set, handled sight) {
+func poll(ctx context.Context, path string, set *policy.Set, handled snapshot) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for previous := handled; ; {
@@ -58,35 +58,36 @@ func poll(ctx context.Context, path string, set *policy.Set, handled sight) {
 		}
 		// Half a file can be a valid policy, so contents count only once they
 		// have been seen twice.
-		current := look(path)
+		current := takeSnapshot(path)
 		if current.equal(previous) && !current.equal(handled) {
 			handled = current
 			if c, err := current.parse(path); err != nil {
 				set.ReportFailure(err)
 			} else {
-				_ = set.Replace(c) // which reports its own failure
+				// Replace reports its own failure.
+				_ = set.Replace(c)
 			}
 		}
 		previous = current
 	}
 }
 
-// A sight is the file at one moment.
-type sight struct {
+// A snapshot is the result of reading the file once.
+type snapshot struct {
 	data []byte
 	err  error
 }
 
-func look(path string) sight {
+func takeSnapshot(path string) snapshot {
 	data, err := read(path)
-	return sight{data, err}
+	return snapshot{data, err}
 }
 
-func (s sight) equal(other sight) bool {
+func (s snapshot) equal(other snapshot) bool {
 	return bytes.Equal(s.data, other.data) && fmt.Sprint(s.err) == fmt.Sprint(other.err)
 }
 
-func (s sight) parse(path string) (policy.Config, error) {
+func (s snapshot) parse(path string) (policy.Config, error) {
 	if s.err != nil {
 		return policy.Config{}, s.err
 	}

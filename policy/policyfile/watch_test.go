@@ -101,9 +101,11 @@ func TestAHalfWrittenFileIsNotLoaded(t *testing.T) {
 		write(t, path, limitOf(100))
 		w := watch(t, path)
 
-		time.Sleep(225 * time.Millisecond) // so that a poll falls between the writes
+		// This pause makes a poll fall between the writes.
+		time.Sleep(225 * time.Millisecond)
 		whole := limitOf(5000)
-		write(t, path, whole[:len(whole)-4]) // valid, with a limit of 5
+		// The truncated file is valid, with a limit of 5.
+		write(t, path, whole[:len(whole)-4])
 		assert.Equal(t, 100, w.limitAfter(50*time.Millisecond))
 		write(t, path, whole)
 		assert.Equal(t, 5000, w.limitAfter(time.Second))

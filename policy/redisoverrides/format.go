@@ -34,7 +34,8 @@ func encode(o policy.Override) string {
 	if window := o.Budget.Window(); window > 0 {
 		r.Window = duration.Format(window)
 	}
-	value, _ := json.Marshal(r) // which cannot fail on these types
+	// Marshaling cannot fail on these types.
+	value, _ := json.Marshal(r)
 	return string(value)
 }
 

@@ -27,8 +27,8 @@ import (
 
 const (
 	pollInterval = 500 * time.Millisecond
-	// patience bounds a request, and New's wait for the first copy.
-	patience = time.Second
+	// requestTimeout bounds a request, and New's wait for the first copy.
+	requestTimeout = time.Second
 )
 
 //go:embed write.lua
@@ -44,11 +44,14 @@ type Store struct {
 	key      string
 	policies *policy.Set
 
-	// turn is held from asking Redis until the Set has the answer, so that an
-	// old copy cannot undo a newer change.
-	turn       chan struct{}
-	revision   *string // of the latest copy; nil if there is none
-	unreadable error   // what that copy had to leave out
+	// lock is held from asking Redis until the Set has the answer, so that an
+	// old copy cannot undo a newer change. It is a channel so that a wait for it
+	// can end with its context.
+	lock chan struct{}
+	// revision is that of the latest copy, or nil if there is none.
+	revision *string
+	// unreadable reports a record that the latest copy had to leave out.
+	unreadable error
 
 	err    atomic.Pointer[error]
 	faults faultlog.Log
@@ -86,18 +89,19 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	if err := rediskey.CheckPrefix(o.prefix); err != nil {
 		return nil, fmt.Errorf("redisoverrides: %w", err)
 	}
-	if single, ok := client.(*redis.Client); ok { // which by default ignores a context's deadline
-		client = single.WithTimeout(patience)
+	// By default, a Client ignores a context's deadline.
+	if single, ok := client.(*redis.Client); ok {
+		client = single.WithTimeout(requestTimeout)
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies, turn: make(chan struct{}, 1), stop: stop}
+	s := &Store{options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies, lock: make(chan struct{}, 1), stop: stop}
 	s.err.Store(new(errors.New("redisoverrides: Redis has not answered yet")))
 	tried := make(chan struct{})
 	s.poller.Go(func() { s.poll(ctx, sync.OnceFunc(func() { close(tried) })) })
 	select {
 	case <-tried:
-	case <-time.After(patience):
+	case <-time.After(requestTimeout):
 	}
 	return s, nil
 }
@@ -117,15 +121,16 @@ func (s *Store) Err() error { return *s.err.Load() }
 // second. A mistake in o is a [policy.FieldError], and changes nothing. After any
 // other error, Redis may or may not have it.
 func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
-	o.Until = o.Until.Truncate(time.Millisecond) // as it is stored
+	// Redis stores the end in milliseconds.
+	o.Until = o.Until.Truncate(time.Millisecond)
 	if err := s.policies.CheckOverride(o); err != nil {
 		return err
 	}
-	return s.inTurn(ctx, func(ctx context.Context) error {
-		if err := s.copy(ctx); err != nil {
+	return s.withLock(ctx, func(ctx context.Context) error {
+		if err := s.refreshLocked(ctx); err != nil {
 			return err
 		}
-		if _, err := s.write(ctx, "change", tenantField+o.Tenant, encode(o)); err != nil {
+		if _, err := s.writeLocked(ctx, "change", tenantField+o.Tenant, encode(o)); err != nil {
 			return err
 		}
 		return s.policies.SetOverride(o)
@@ -134,12 +139,12 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 
 // ClearOverride ends a tenant's override everywhere, and reports whether it had one.
 func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found bool, err error) {
-	err = s.inTurn(ctx, func(ctx context.Context) error {
+	err = s.withLock(ctx, func(ctx context.Context) error {
 		// With an up-to-date copy, the Set has the override to log as cleared.
-		if err := s.copy(ctx); err != nil {
+		if err := s.refreshLocked(ctx); err != nil {
 			return err
 		}
-		found, err = s.write(ctx, "change", tenantField+tenant, "")
+		found, err = s.writeLocked(ctx, "change", tenantField+tenant, "")
 		if err != nil {
 			return err
 		}
@@ -149,16 +154,16 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found boo
 	return found, err
 }
 
-// write takes fields and values in pairs. See write.lua.
-func (s *Store) write(ctx context.Context, mode string, pairs ...string) (found bool, err error) {
+// writeLocked takes fields and values in pairs. See write.lua.
+func (s *Store) writeLocked(ctx context.Context, mode string, pairs ...string) (found bool, err error) {
 	s.revision = nil
 	n, err := write.Run(ctx, s.client, []string{s.key}, append([]string{rand.Text(), mode}, pairs...)).Int()
 	return n > 0, err
 }
 
-// restore is for when Redis has no hash. Clearing the last override leaves one,
-// so if this node has overrides, Redis has lost them.
-func (s *Store) restore(ctx context.Context) error {
+// restoreLocked runs when Redis has no hash. Clearing the last override leaves
+// one, so if this node has overrides, Redis has lost them.
+func (s *Store) restoreLocked(ctx context.Context) error {
 	var pairs []string
 	for _, o := range s.policies.Overrides() {
 		pairs = append(pairs, tenantField+o.Tenant, encode(o))
@@ -166,18 +171,19 @@ func (s *Store) restore(ctx context.Context) error {
 	if len(pairs) == 0 {
 		return nil
 	}
-	_, err := s.write(ctx, "restore", pairs...)
+	_, err := s.writeLocked(ctx, "restore", pairs...)
 	if err == nil {
 		faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", len(pairs)/2)
 	}
 	return err
 }
 
-func (s *Store) inTurn(ctx context.Context, f func(context.Context) error) (err error) {
+// withLock runs f while holding the lock, with requestTimeout as its deadline.
+func (s *Store) withLock(ctx context.Context, f func(context.Context) error) (err error) {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-		ctx, cancel := context.WithTimeout(ctx, patience)
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		err = f(ctx)
 	case <-ctx.Done():
@@ -193,7 +199,7 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
-		err := s.inTurn(ctx, func(ctx context.Context) error { return cmp.Or(s.copy(ctx), s.unreadable) })
+		err := s.withLock(ctx, func(ctx context.Context) error { return cmp.Or(s.refreshLocked(ctx), s.unreadable) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -212,14 +218,14 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	}
 }
 
-// copy reads the whole hash only when its revision has changed.
-func (s *Store) copy(ctx context.Context) error {
+// refreshLocked reads the whole hash only when its revision has changed.
+func (s *Store) refreshLocked(ctx context.Context) error {
 	revision, err := s.client.HGet(ctx, s.key, revisionField).Result()
 	if err != nil && !errors.Is(err, redis.Nil) {
 		return err
 	}
 	if revision == "" {
-		if err := s.restore(ctx); err != nil {
+		if err := s.restoreLocked(ctx); err != nil {
 			return err
 		}
 	}

@@ -16,25 +16,26 @@ import (
 // scripts is how many random scripts a run plays. Script n comes from seed n.
 const scripts = 150
 
-// A ledger is the exact log of one counter, which a store is held against.
-type ledger struct {
+// A counterModel is the exact log of one counter, against which a store is checked.
+type counterModel struct {
 	store.Counter
-	hits []logged
+	hits []hit
 
-	window time.Duration // the last that the store was told
+	// window is the last window that the store was given.
+	window time.Duration
 	// A slot gathered under one budget may be too coarse for the next, so the
 	// lower bound on accuracy waits until settledAt. Changes to or from Fixed
 	// move expiry by design, and are left out.
 	settledAt time.Duration
 }
 
-type logged struct {
+type hit struct {
 	at    time.Duration
 	units int64
 }
 
 // usage is the true usage: what has expired under neither window.
-func (l *ledger) usage(now time.Duration) (units int64) {
+func (l *counterModel) usage(now time.Duration) (units int64) {
 	for _, h := range l.hits {
 		if h.at > now-min(l.window, l.Window) {
 			units += h.units
@@ -43,8 +44,8 @@ func (l *ledger) usage(now time.Duration) (units int64) {
 	return units
 }
 
-func (l *ledger) record(now time.Duration, charged bool) {
-	l.hits = slices.DeleteFunc(l.hits, func(h logged) bool { return h.at <= now-min(l.window, l.Window) })
+func (l *counterModel) record(now time.Duration, charged bool) {
+	l.hits = slices.DeleteFunc(l.hits, func(h hit) bool { return h.at <= now-min(l.window, l.Window) })
 	l.window = l.Window
 	if l.settledAt < 0 {
 		l.settledAt = now + l.Window
@@ -53,16 +54,18 @@ func (l *ledger) record(now time.Duration, charged bool) {
 		if l.Algorithm == store.Fixed && len(l.hits) > 0 {
 			now = l.hits[0].at
 		}
-		l.hits = append(l.hits, logged{now, l.Cost})
+		l.hits = append(l.hits, hit{now, l.Cost})
 	}
 }
 
 // A step is one line of a script: a pause, perhaps a new budget, then calls.
 type step struct {
-	Pause     float64 // in windows of the first counter called
-	Change    *budget
-	Counters  []int
-	CostShare float64 // of the limit; zero for a cost of one
+	// Pause is measured in windows of the first counter called.
+	Pause    float64
+	Change   *budget
+	Counters []int
+	// CostShare is a fraction of the limit. Zero means a cost of one.
+	CostShare float64
 	Calls     int
 	Retry     bool
 }
@@ -79,7 +82,7 @@ type script struct {
 	Steps      []step
 }
 
-const ledgers = 3
+const countersPerScript = 3
 
 var (
 	budgets = rapid.Custom(func(t *rapid.T) budget {
@@ -90,7 +93,7 @@ var (
 	steps = rapid.Custom(func(t *rapid.T) step {
 		s := step{
 			Pause:     rapid.SampledFrom([]float64{0, 0.001, 0.004, 0.009, 0.02, 0.1, 0.3, 1}).Draw(t, "pause"),
-			Counters:  rapid.SliceOfNDistinct(rapid.IntRange(0, ledgers-1), 1, ledgers, rapid.ID).Draw(t, "counters"),
+			Counters:  rapid.SliceOfNDistinct(rapid.IntRange(0, countersPerScript-1), 1, countersPerScript, rapid.ID).Draw(t, "counters"),
 			CostShare: rapid.SampledFrom([]float64{0, 0, 0.003, 0.009, 0.03, 0.2, 1}).Draw(t, "cost"),
 			Calls:     rapid.IntRange(1, 12).Draw(t, "calls"),
 			Retry:     rapid.Bool().Draw(t, "retry"),
@@ -103,8 +106,8 @@ var (
 	scriptsOf = rapid.Custom(func(t *rapid.T) script {
 		algorithm := rapid.SampledFrom([]store.Algorithm{store.Sliding, store.Sliding, store.Exact, store.Fixed})
 		return script{
-			Budgets:    rapid.SliceOfN(budgets, ledgers, ledgers).Draw(t, "budgets"),
-			Algorithms: rapid.SliceOfN(algorithm, ledgers, ledgers).Draw(t, "algorithms"),
+			Budgets:    rapid.SliceOfN(budgets, countersPerScript, countersPerScript).Draw(t, "budgets"),
+			Algorithms: rapid.SliceOfN(algorithm, countersPerScript, countersPerScript).Draw(t, "algorithms"),
 			LastShadow: rapid.Bool().Draw(t, "shadow"),
 			Steps:      rapid.SliceOfN(steps, 30, 80).Draw(t, "steps"),
 		}
@@ -114,14 +117,14 @@ var (
 func checkPromises(t *testing.T, s store.Store, clock *clock) {
 	refusals := 0
 	for seed := range scripts {
-		p := player{t: t, store: s, clock: clock, group: fmt.Sprint("seed ", seed)}
+		p := scriptRunner{t: t, store: s, clock: clock, group: fmt.Sprint("seed ", seed)}
 		p.play(scriptsOf.Example(seed))
 		refusals += p.refusals
 	}
 	require.Greater(t, refusals, scripts, "the scripts hardly reach a limit")
 }
 
-type player struct {
+type scriptRunner struct {
 	t        *testing.T
 	store    store.Store
 	clock    *clock
@@ -129,19 +132,19 @@ type player struct {
 	refusals int
 }
 
-func (p *player) play(s script) {
+func (p *scriptRunner) play(s script) {
 	// Scripts share a clock. This keeps their sum within what it can hold.
 	end := p.clock.since() + store.MaxWindow/3
 
-	all := make([]*ledger, ledgers)
+	all := make([]*counterModel, countersPerScript)
 	for i, b := range s.Budgets {
-		all[i] = &ledger{Counter: store.Counter{Name: fmt.Sprint(i), Algorithm: s.Algorithms[i]}, window: b.Window}
+		all[i] = &counterModel{Counter: store.Counter{Name: fmt.Sprint(i), Algorithm: s.Algorithms[i]}, window: b.Window}
 		all[i].set(b)
 	}
-	all[ledgers-1].Shadow = s.LastShadow
+	all[countersPerScript-1].Shadow = s.LastShadow
 
 	for _, st := range s.Steps {
-		var called []*ledger
+		var called []*counterModel
 		for _, i := range st.Counters {
 			called = append(called, all[i])
 		}
@@ -167,7 +170,7 @@ func (p *player) play(s script) {
 	}
 }
 
-func (l *ledger) set(b budget) {
+func (l *counterModel) set(b budget) {
 	l.Limit, l.Window = b.Limit, b.Window
 	if l.Algorithm == store.Exact {
 		l.Limit = min(l.Limit, store.MaxExactLimit)
@@ -175,7 +178,7 @@ func (l *ledger) set(b budget) {
 }
 
 // call makes one call, checks each result, and returns the wait if it was refused.
-func (p *player) call(called []*ledger) (wait time.Duration) {
+func (p *scriptRunner) call(called []*counterModel) (wait time.Duration) {
 	counters, results := make([]store.Counter, len(called)), make([]store.Result, len(called))
 	for i, l := range called {
 		counters[i] = l.Counter
@@ -200,13 +203,14 @@ func (p *player) call(called []*ledger) (wait time.Duration) {
 }
 
 // check names the promise that r breaks, if any.
-func (l *ledger) check(now time.Duration, r store.Result, charged bool) string {
+func (l *counterModel) check(now time.Duration, r store.Result, charged bool) string {
 	usage := l.usage(now)
 	free := max(l.Limit-usage, 0)
 	if charged {
 		free -= l.Cost
 	}
-	var slack int64 // how far the store may overcount
+	// slack is how far the store may overcount.
+	var slack int64
 	if l.Algorithm == store.Sliding {
 		slack = (l.Limit - 1) / 100
 		if l.settledAt < 0 || now < l.settledAt {

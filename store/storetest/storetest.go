@@ -23,7 +23,7 @@ func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
 	for _, c := range contract {
 		for algorithm, name := range algorithms {
 			t.Run(c.name+"/"+name, func(t *testing.T) {
-				c.run(&story{t: t, store: newStore(t), group: "g", algorithm: store.Algorithm(algorithm)})
+				c.run(&fixture{t: t, store: newStore(t), group: "g", algorithm: store.Algorithm(algorithm)})
 			})
 		}
 	}
@@ -37,7 +37,7 @@ func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time
 		for _, algorithm := range c.algorithms {
 			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) {
 				clock := new(clock)
-				c.run(&story{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock})
+				c.run(&fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock})
 			})
 		}
 	}
@@ -57,8 +57,8 @@ func (c *clock) now() time.Time {
 func (c *clock) since() time.Duration    { return time.Duration(c.elapsed.Load()) }
 func (c *clock) advance(d time.Duration) { c.elapsed.Add(int64(d)) }
 
-// A story is one test's store, with words to tell it in.
-type story struct {
+// A fixture is one test's store, with helpers that call it and check the results.
+type fixture struct {
 	t         *testing.T
 	store     store.Store
 	group     string
@@ -66,25 +66,25 @@ type story struct {
 	clock     *clock
 }
 
-func (s *story) counter(name string, limit int64, window time.Duration) store.Counter {
+func (s *fixture) counter(name string, limit int64, window time.Duration) store.Counter {
 	return store.Counter{Name: name, Limit: limit, Window: window, Cost: 1, Algorithm: s.algorithm}
 }
 
-func (s *story) take(counters ...store.Counter) []store.Result {
+func (s *fixture) take(counters ...store.Counter) []store.Result {
 	s.t.Helper()
 	results := make([]store.Result, len(counters))
 	require.NoError(s.t, s.store.Take(context.Background(), s.group, counters, results))
 	return results
 }
 
-func (s *story) peek(c store.Counter) store.Result {
+func (s *fixture) peek(c store.Counter) store.Result {
 	s.t.Helper()
 	results := make([]store.Result, 1)
 	require.NoError(s.t, s.store.Peek(context.Background(), s.group, []store.Counter{c}, results))
 	return results[0]
 }
 
-func (s *story) allowed(c store.Counter) store.Result {
+func (s *fixture) allowed(c store.Counter) store.Result {
 	s.t.Helper()
 	r := s.take(c)[0]
 	require.True(s.t, r.Allowed, "want allowed, got %+v", r)
@@ -92,7 +92,7 @@ func (s *story) allowed(c store.Counter) store.Result {
 	return r
 }
 
-func (s *story) denied(c store.Counter) store.Result {
+func (s *fixture) denied(c store.Counter) store.Result {
 	s.t.Helper()
 	r := s.take(c)[0]
 	require.False(s.t, r.Allowed, "want denied, got %+v", r)
@@ -102,7 +102,7 @@ func (s *story) denied(c store.Counter) store.Result {
 }
 
 // offer makes n calls and returns how many were admitted.
-func (s *story) offer(n int, counters ...store.Counter) (passed int) {
+func (s *fixture) offer(n int, counters ...store.Counter) (passed int) {
 	s.t.Helper()
 	for range n {
 		if admitted(counters, s.take(counters...)) {
@@ -113,7 +113,7 @@ func (s *story) offer(n int, counters ...store.Counter) (passed int) {
 }
 
 // at moves the clock to d from the start.
-func (s *story) at(d time.Duration) {
+func (s *fixture) at(d time.Duration) {
 	if d < s.clock.since() {
 		panic(fmt.Sprintf("storetest: the clock is already past %v", d))
 	}
@@ -129,7 +129,7 @@ func admitted(counters []store.Counter, results []store.Result) bool {
 	return true
 }
 
-func costing(c store.Counter, cost int64) store.Counter {
+func withCost(c store.Counter, cost int64) store.Counter {
 	c.Cost = cost
 	return c
 }

@@ -17,9 +17,9 @@ var (
 var timed = []struct {
 	name       string
 	algorithms []store.Algorithm
-	run        func(*story)
+	run        func(*fixture)
 }{
-	{"the wait is the true one", all, func(s *story) {
+	{"the wait is the true one", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Minute)
 		for range 10 {
 			s.allowed(c)
@@ -27,7 +27,7 @@ var timed = []struct {
 		}
 		assert.Equal(s.t, 40*time.Second, s.denied(c).RetryAfter)
 	}},
-	{"a limit of one", all, func(s *story) {
+	{"a limit of one", all, func(s *fixture) {
 		c := s.counter("a", 1, 10*time.Second)
 		s.at(7654321 * time.Microsecond)
 		s.allowed(c)
@@ -37,7 +37,7 @@ var timed = []struct {
 		s.clock.advance(time.Microsecond)
 		s.allowed(c)
 	}},
-	{"no second budget at the window's edge", rolling, func(s *story) {
+	{"no second budget at the window's edge", rolling, func(s *fixture) {
 		c := s.counter("a", 100, time.Minute)
 		s.allowed(c)
 		s.at(59 * time.Second)
@@ -51,7 +51,7 @@ var timed = []struct {
 		s.at(119 * time.Second)
 		assert.Equal(s.t, 99, s.offer(150, c))
 	}},
-	{"a fixed window opens at its first hit and resets whole", all[2:], func(s *story) {
+	{"a fixed window opens at its first hit and resets whole", all[2:], func(s *fixture) {
 		c := s.counter("a", 100, time.Minute)
 		s.at(10 * time.Second)
 		s.allowed(c)
@@ -61,7 +61,7 @@ var timed = []struct {
 		s.at(70 * time.Second)
 		assert.Equal(s.t, 100, s.offer(150, c))
 	}},
-	{"refusals are not counted", all, func(s *story) {
+	{"refusals are not counted", all, func(s *fixture) {
 		c, passed := s.counter("a", 100, time.Minute), 0
 		for range 3 * 150 {
 			passed += s.offer(1, c)
@@ -69,38 +69,38 @@ var timed = []struct {
 		}
 		assert.Equal(s.t, 300, passed)
 	}},
-	{"bursts within the budget are never refused", all, func(s *story) {
+	{"bursts within the budget are never refused", all, func(s *fixture) {
 		c := s.counter("a", 1000, time.Minute)
 		for range 3 {
 			assert.Equal(s.t, 900, s.offer(900, c))
 			s.clock.advance(61 * time.Second)
 		}
 	}},
-	{"a longer window holds live usage, even when first seen on a refusal", all, func(s *story) {
+	{"a longer window holds live usage, even when first seen on a refusal", all, func(s *fixture) {
 		s.allowed(s.counter("a", 1, time.Second))
 		long := s.counter("a", 1, store.MaxWindow)
 		s.denied(long)
 		s.at(300 * 24 * time.Hour)
 		assert.Equal(s.t, 66*24*time.Hour, s.denied(long).RetryAfter)
 	}},
-	{"a longer window does not recall expired usage", all, func(s *story) {
+	{"a longer window does not recall expired usage", all, func(s *fixture) {
 		s.allowed(s.counter("a", 1, time.Minute))
 		s.at(61 * time.Second)
 		s.allowed(s.counter("a", 1, time.Hour))
 	}},
-	{"a shorter window frees usage at once", all, func(s *story) {
+	{"a shorter window frees usage at once", all, func(s *fixture) {
 		s.allowed(s.counter("a", 1, time.Hour))
 		s.at(time.Minute)
 		s.allowed(s.counter("a", 1, time.Minute))
 	}},
-	{"totals do not wrap over a long life", []store.Algorithm{store.Sliding, store.Fixed}, func(s *story) {
-		c := costing(s.counter("a", store.MaxLimit, time.Minute), store.MaxLimit/2)
+	{"totals do not wrap over a long life", []store.Algorithm{store.Sliding, store.Fixed}, func(s *fixture) {
+		c := withCost(s.counter("a", store.MaxLimit, time.Minute), store.MaxLimit/2)
 		for range 300 {
 			s.allowed(c)
 			s.clock.advance(30 * time.Second)
 		}
 		s.allowed(c)
 		s.offer(1, c)
-		s.denied(costing(c, 1))
+		s.denied(withCost(c, 1))
 	}},
 }

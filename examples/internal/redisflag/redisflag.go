@@ -18,7 +18,8 @@ import (
 
 // Flags say where usage is counted. The zero value means memory.
 type Flags struct {
-	Addr   string // host:port or a URL, which may hold a password: do not print it
+	// Addr is host:port or a URL. Do not print it, since it may hold a password.
+	Addr   string
 	Leases bool
 }
 
@@ -44,7 +45,8 @@ func (f Flags) Client() (*redis.Client, error) {
 			"with any punctuation in the password percent-encoded")
 	}
 	options.ContextTimeoutEnabled = true
-	logging.Disable() // go-redis logs every failed dial, and the limiter already reports an outage
+	// go-redis logs every failed dial, and the limiter already reports an outage.
+	logging.Disable()
 	return redis.NewClient(options), nil
 }
 

@@ -29,12 +29,14 @@ import (
 type Echo struct {
 	testpb.UnimplementedEchoServer
 
-	Calls  atomic.Int64
-	Before func(ctx context.Context, text string) error // runs on each note, if set
-	OnChat func(testpb.Echo_ChatServer) error           // replaces Chat, if set
+	Calls atomic.Int64
+	// Before runs on each note, if it is set.
+	Before func(ctx context.Context, text string) error
+	// OnChat replaces Chat, if it is set.
+	OnChat func(testpb.Echo_ChatServer) error
 }
 
-func (e *Echo) hear(ctx context.Context, n *testpb.Note) error {
+func (e *Echo) handleNote(ctx context.Context, n *testpb.Note) error {
 	e.Calls.Add(1)
 	switch {
 	case n.GetText() == "fail":
@@ -47,12 +49,12 @@ func (e *Echo) hear(ctx context.Context, n *testpb.Note) error {
 
 // Unary returns the note.
 func (e *Echo) Unary(ctx context.Context, n *testpb.Note) (*testpb.Note, error) {
-	return n, e.hear(ctx, n)
+	return n, e.handleNote(ctx, n)
 }
 
 // Download sends each word of the note.
 func (e *Echo) Download(n *testpb.Note, stream testpb.Echo_DownloadServer) error {
-	err := e.hear(stream.Context(), n)
+	err := e.handleNote(stream.Context(), n)
 	for word := range strings.FieldsSeq(n.GetText()) {
 		if err == nil {
 			err = stream.Send(&testpb.Note{Text: word})
@@ -64,7 +66,7 @@ func (e *Echo) Download(n *testpb.Note, stream testpb.Echo_DownloadServer) error
 // Upload returns the notes joined.
 func (e *Echo) Upload(stream testpb.Echo_UploadServer) error {
 	var all strings.Builder
-	err := e.each(stream.Context(), stream.Recv, func(n *testpb.Note) error {
+	err := e.forEachNote(stream.Context(), stream.Recv, func(n *testpb.Note) error {
 		all.WriteString(n.GetText())
 		return nil
 	})
@@ -79,17 +81,17 @@ func (e *Echo) Chat(stream testpb.Echo_ChatServer) error {
 	if e.OnChat != nil {
 		return e.OnChat(stream)
 	}
-	return e.each(stream.Context(), stream.Recv, stream.Send)
+	return e.forEachNote(stream.Context(), stream.Recv, stream.Send)
 }
 
-func (e *Echo) each(ctx context.Context, recv func() (*testpb.Note, error), use func(*testpb.Note) error) error {
+func (e *Echo) forEachNote(ctx context.Context, recv func() (*testpb.Note, error), use func(*testpb.Note) error) error {
 	for {
 		n, err := recv()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil {
-			err = e.hear(ctx, n)
+			err = e.handleNote(ctx, n)
 		}
 		if err == nil {
 			err = use(n)

@@ -61,7 +61,8 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn, addr string) {
 				dead.Store(true)
 			}
 			if !dead.Load() {
-				_, _ = to.Write(buffer[:n]) // a failure shows in the other direction's read
+				// A failed write shows in the other direction's read.
+				_, _ = to.Write(buffer[:n])
 			}
 		}
 	}

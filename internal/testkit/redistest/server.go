@@ -26,7 +26,8 @@ func init() { logging.Disable() }
 // A Server is one process, which is killed when the test ends.
 type Server struct {
 	Addr, Port string
-	Admin      *redis.Client // for the test's own commands
+	// Admin is a client for the test's own commands.
+	Admin *redis.Client
 
 	tb     testing.TB
 	dir    string

@@ -20,33 +20,35 @@ const recovery = 2 * time.Second
 // A span holds the moment at which something was decided.
 type span struct{ start, end time.Duration }
 
-// A witness keeps what the clients saw, and holds it against the promises.
-type witness struct {
+// A recorder keeps what the clients saw, and checks it against the limiter's guarantees.
+type recorder struct {
 	t              *testing.T
 	epoch          time.Time
 	calls, retries atomic.Int64
 
 	mu                              sync.Mutex
 	flood, messages, refusedRetries []span
-	faults                          []span // that were caused, with their recovery
-	stalls                          []span // in which calls failed open, caused or not
+	// faults holds the injected faults, each with its recovery time.
+	faults []span
+	// stalls holds the spans in which calls failed open, for any reason.
+	stalls []span
 }
 
-// newWitness makes room for its records, so that they do not look like a leak.
-func newWitness(t *testing.T) *witness {
+// newRecorder makes room for its records, so that they do not look like a leak.
+func newRecorder(t *testing.T) *recorder {
 	room := 2 * floodLimit * int(*length/window)
-	return &witness{t: t, epoch: time.Now(), flood: make([]span, 0, room), messages: make([]span, 0, room)}
+	return &recorder{t: t, epoch: time.Now(), flood: make([]span, 0, room), messages: make([]span, 0, room)}
 }
 
-func (w *witness) now() time.Duration { return time.Since(w.epoch) }
+func (w *recorder) now() time.Duration { return time.Since(w.epoch) }
 
-func (w *witness) add(to *[]span, s span) {
+func (w *recorder) add(to *[]span, s span) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	*to = append(*to, s)
 }
 
-func (w *witness) failedOpen(s span) {
+func (w *recorder) failedOpen(s span) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if last := len(w.stalls) - 1; last >= 0 && s.start < w.stalls[last].end+100*time.Millisecond {
@@ -57,7 +59,7 @@ func (w *witness) failedOpen(s span) {
 }
 
 // handler serves one node, and checks its concurrency cap.
-func (w *witness) handler() func(context.Context, string) error {
+func (w *recorder) handler() func(context.Context, string) error {
 	var inFlight atomic.Int64
 	return func(ctx context.Context, text string) error {
 		if text != "hog" {
@@ -77,12 +79,14 @@ func overlaps(s span, others []span) bool {
 	return slices.ContainsFunc(others, func(other span) bool { return other.start <= s.end && s.start <= other.end })
 }
 
-func (w *witness) check() {
-	troubled := slices.Concat(w.faults, w.stalls)
+func (w *recorder) check() {
+	outages := slices.Concat(w.faults, w.stalls)
 	w.checkWindows("calls", w.flood, floodLimit, w.faults)
-	w.checkWindows("messages", w.messages, uploadLimit, troubled) // a client cannot tell which failed open
-	for _, retry := range w.refusedRetries {                      // a late charge, for a call that failed open, is other traffic
-		assert.True(w.t, overlaps(span{retry.start - window, retry.end}, troubled), "honest wait: refused again at %v", retry.end)
+	// A client cannot tell which messages failed open, so stalls are left out too.
+	w.checkWindows("messages", w.messages, uploadLimit, outages)
+	// A call that failed open may be charged late, and so refuse a retry.
+	for _, retry := range w.refusedRetries {
+		assert.True(w.t, overlaps(span{retry.start - window, retry.end}, outages), "honest wait: refused again at %v", retry.end)
 	}
 	var uncaused time.Duration
 	for _, stall := range w.stalls {
@@ -98,7 +102,7 @@ func (w *witness) check() {
 }
 
 // checkWindows counts what lies wholly within each window that no fault touches.
-func (w *witness) checkWindows(what string, admitted []span, limit int, faults []span) {
+func (w *recorder) checkWindows(what string, admitted []span, limit int, faults []span) {
 	slices.SortFunc(admitted, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	most, checked := 0, 0
 	for i, first := range admitted {

@@ -55,7 +55,7 @@ func override(ctx context.Context, nodes []*node) {
 	})
 }
 
-func breakRedis(ctx context.Context, server *redistest.Server, network *redistest.Proxy, w *witness) {
+func breakRedis(ctx context.Context, server *redistest.Server, network *redistest.Proxy, w *recorder) {
 	faults := []struct{ begin, end func() }{
 		{server.Freeze, server.Thaw},
 		{server.Kill, server.Start},
