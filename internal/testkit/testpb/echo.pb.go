@@ -77,7 +77,7 @@ const file_echo_proto_rawDesc = "" +
 	"\x05Unary\x12\r.test.v1.Note\x1a\r.test.v1.Note\x12*\n" +
 	"\bDownload\x12\r.test.v1.Note\x1a\r.test.v1.Note0\x01\x12(\n" +
 	"\x06Upload\x12\r.test.v1.Note\x1a\r.test.v1.Note(\x01\x12(\n" +
-	"\x04Chat\x12\r.test.v1.Note\x1a\r.test.v1.Note(\x010\x01B6Z4github.com/tenantlimit/tenantlimit/internal/testpbb\x06proto3"
+	"\x04Chat\x12\r.test.v1.Note\x1a\r.test.v1.Note(\x010\x01B>Z<github.com/tenantlimit/tenantlimit/internal/testkit/testpbb\x06proto3"
 
 var (
 	file_echo_proto_rawDescOnce sync.Once
