@@ -6,12 +6,22 @@ export GOWORK := off
 # A test that lacks a program fails here, where `go test` alone would skip it.
 export TENANTLIMIT_NO_SKIP := 1
 
-.PHONY: test test-valkey lint api record-api bench soak collector install-check generate screenshot tidy tools
+.PHONY: test test-oldest test-newest test-valkey lint api bench soak collector install-check generate screenshot tidy tools
 
-test:
+test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
-	@set -e; for m in $(MODULES); do (cd $$m && go test -race -timeout 30m ./...); done
-	go test ./store # for its tests of size, which leave the race detector off
+	@set -e; for m in examples bench; do (cd $$m && go test -race -timeout 30m ./...); done
+
+# The race detector is off here because the tests of memory size do not run under it.
+test-oldest:
+	@.ci/install redis-server curl
+	go test -timeout 30m ./...
+
+# The workspace raises the library's dependencies to the versions that examples and bench require.
+test-newest:
+	@.ci/install redis-server curl
+	.ci/check-newest
+	GOWORK=$(CURDIR)/go.work go test -race -timeout 30m ./...
 
 test-valkey:
 	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore ./policy/redisoverrides
@@ -21,9 +31,6 @@ lint:
 
 api: tools
 	.ci/api
-
-record-api: tools
-	.ci/api record
 
 bench: tools
 	@.ci/install redis-server
@@ -46,8 +53,8 @@ generate: tools
 screenshot:
 	cd examples && go test -count 1 ./e2e -run Browser -screenshot $(CURDIR)/docs/status-page.png
 
+# Each module is tidied alone, because `go work sync` would raise the library's minimums to the workspace's versions.
 tidy:
-	GOWORK= go work sync
 	@set -e; for m in $(MODULES) examples/collector tools; do (cd $$m && go mod tidy); done
 
 tools:
