@@ -107,7 +107,7 @@ func Collect(t *testing.T, reader sdkmetric.Reader, name string) map[string]int6
 	for _, p := range points {
 		var labels []string
 		for _, kv := range p.Attributes.ToSlice() {
-			labels = append(labels, kv.Value.String())
+			labels = append(labels, kv.Value.Emit())
 		}
 		values[strings.Join(labels, " ")] = p.Value
 	}
