@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
@@ -77,7 +78,8 @@ func TestTotalsAreExactPastTheSeriesCap(t *testing.T) {
 
 func TestDeltasAddUpAcrossIdleSpells(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reader := sdkmetric.NewManualReader(sdkmetric.WithTemporalitySelector(sdkmetric.DeltaTemporalitySelector))
+		delta := func(sdkmetric.InstrumentKind) metricdata.Temporality { return metricdata.DeltaTemporality }
+		reader := sdkmetric.NewManualReader(sdkmetric.WithTemporalitySelector(delta))
 		l := harness.New(t, `default: {limit: 5, window: 1s}`, tenantlimit.WithMaxSeries(32),
 			tenantlimit.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
 		for _, calls := range []int{7, 0, 0, 3, 0, 9} {
