@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
 // errCollision needs two keys to share a randomly seeded 64-bit hash. The
@@ -17,10 +18,9 @@ var errCollision = errors.New("store: hash collision")
 
 // A key is the identity and the current page of one counter.
 type key struct {
-	page atomic.Pointer[page] // nil once the key is dead, and then for good
-	next atomic.Pointer[key]  // a key of the same group that came after it in some call
+	page atomic.Pointer[window.Page] // It is nil once the key is removed, and stays nil.
 
-	group, name, part string // each through text.Bound
+	group, name, part string // Each has been through text.Bound.
 	hash              uint64
 	untrusted         bool
 }
@@ -33,16 +33,13 @@ func newKey(hash uint64, group string, c *Counter) *key {
 	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], hash: hash, untrusted: c.Untrusted}
 }
 
-// isPlainly is the quick half of is: it misses only identities that are long.
-func (k *key) isPlainly(group string, c *Counter) bool {
-	return k.group == group && k.isNamed(c)
+// matchesVerbatim is a quicker form of matches that misses identities long
+// enough to have been shortened.
+func (k *key) matchesVerbatim(group string, c *Counter) bool {
+	return k.group == group && k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
 }
 
-func (k *key) isNamed(c *Counter) bool {
-	return k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
-}
-
-func (k *key) is(group string, c *Counter) bool {
+func (k *key) matches(group string, c *Counter) bool {
 	return k.group == text.Bound(group) && k.name == text.Bound(c.Name) && k.part == text.Bound(c.Part)
 }
 
@@ -51,7 +48,7 @@ func (k *key) is(group string, c *Counter) bool {
 type keyTable struct {
 	byHash *xsync.Map[uint64, *key]
 	seeds  [3]maphash.Seed
-	common shortcut.LargeTable[key]
+	cache  shortcut.LargeTable[key]
 
 	max              int64
 	count, untrusted atomic.Int64
@@ -71,61 +68,48 @@ func (t *keyTable) hash(group string, c *Counter) uint64 {
 	return hash
 }
 
-// lengths is enough to give most of a group's counters places of their own.
-func lengths(name, part string) uint64 { return uint64(len(name) + len(part)<<8) }
+// cacheHash picks a key's place in the cache. The lengths are enough to give
+// most of a group's counters places of their own.
+func cacheHash(groupHash uint64, name, part string) uint64 {
+	return groupHash + uint64(len(name)+len(part)<<8)
+}
 
 // find returns a counter's key and page, or a nil page if it does not exist.
-func (t *keyTable) find(group string, c *Counter) (k *key, p *page) {
-	place := t.common.Place(shortcut.Hash(group) + lengths(c.Name, c.Part))
-	if k = place.Load(); k != nil {
-		if p = k.page.Load(); p != nil && k.isPlainly(group, c) {
+func (t *keyTable) find(group string, c *Counter) (k *key, p *window.Page) {
+	place := t.cache.Place(cacheHash(shortcut.Hash(group), c.Name, c.Part))
+	k = place.Load()
+	if k != nil {
+		p = k.page.Load()
+		if p != nil && k.matchesVerbatim(group, c) {
 			return k, p
 		}
 	}
-	free := p == nil
-	switch k, _ = t.byHash.Load(t.hash(group, c)); {
-	case k != nil && k.isPlainly(group, c):
-		if free {
+	// A live key keeps its place, so two keys that share one do not keep writing to it.
+	placeIsFree := p == nil
+	k, _ = t.byHash.Load(t.hash(group, c))
+	switch {
+	case k != nil && k.matchesVerbatim(group, c):
+		if placeIsFree {
 			place.Store(k)
 		}
-	case k == nil || !k.is(group, c):
+	case k == nil || !k.matches(group, c):
 		return nil, nil
 	}
 	return k, k.page.Load()
 }
 
-// findAfter is find for a counter that follows previous in a call. Calls mostly
-// bring the same counters in the same order, which spares the lookup.
-func (t *keyTable) findAfter(previous *key, group string, c *Counter) (*key, *page) {
-	if previous == nil {
-		return t.find(group, c)
-	}
-	var p *page
-	next := previous.next.Load()
-	if next != nil {
-		if p = next.page.Load(); p != nil && next.isNamed(c) {
-			return next, p
-		}
-	}
-	k, found := t.find(group, c)
-	if p == nil && found != nil {
-		previous.next.Store(k)
-	}
-	return k, found
-}
-
 // insert adds a key with the page that first builds. It returns nil if the key
 // is already there. No other key can come or go under that hash while first runs.
-func (t *keyTable) insert(group string, c *Counter, first func() *page) (added *key, err error) {
+func (t *keyTable) insert(group string, c *Counter, first func() *window.Page) (added *key, err error) {
 	hash := t.hash(group, c)
 	t.byHash.Compute(hash, func(old *key, found bool) (*key, xsync.ComputeOp) {
-		switch {
-		case found && old.page.Load() != nil:
-			if !old.is(group, c) {
+		if found && old.page.Load() != nil {
+			if !old.matches(group, c) {
 				err = errCollision
 			}
 			return old, xsync.CancelOp
-		case !t.reserve(c.Untrusted):
+		}
+		if !t.reserve(c.Untrusted) {
 			err = ErrFull
 			return old, xsync.CancelOp
 		}
@@ -136,13 +120,12 @@ func (t *keyTable) insert(group string, c *Counter, first func() *page) (added *
 	return added, err
 }
 
-// kill removes k if p, which is frozen, is still its page.
-func (t *keyTable) kill(k *key, p *page) bool {
+// remove deletes k if p, which is frozen, is still its page.
+func (t *keyTable) remove(k *key, p *window.Page) bool {
 	if !k.page.CompareAndSwap(p, nil) {
 		return false
 	}
-	k.next.Store(nil)
-	t.common.Place(shortcut.Hash(k.group)+lengths(k.name, k.part)).CompareAndSwap(k, nil)
+	t.cache.Place(cacheHash(shortcut.Hash(k.group), k.name, k.part)).CompareAndSwap(k, nil)
 	t.count.Add(-1)
 	if k.untrusted {
 		t.untrusted.Add(-1)
@@ -158,10 +141,10 @@ func (t *keyTable) kill(k *key, p *page) bool {
 
 // reserve claims room for a key. Untrusted keys may fill half the table.
 func (t *keyTable) reserve(untrusted bool) bool {
-	if untrusted && !addBelow(&t.untrusted, t.max/2) {
+	if untrusted && !incrementBelow(&t.untrusted, t.max/2) {
 		return false
 	}
-	if !addBelow(&t.count, t.max) {
+	if !incrementBelow(&t.count, t.max) {
 		if untrusted {
 			t.untrusted.Add(-1)
 		}
@@ -170,7 +153,7 @@ func (t *keyTable) reserve(untrusted bool) bool {
 	return true
 }
 
-func addBelow(n *atomic.Int64, limit int64) bool {
+func incrementBelow(n *atomic.Int64, limit int64) bool {
 	for {
 		old := n.Load()
 		if old >= limit {

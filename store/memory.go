@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
 // Memory is a [Store] for one process. It trades up to 1% of a limit for speed
@@ -17,7 +19,7 @@ import (
 // A key with live usage is never evicted, since that would refill its budget.
 type Memory struct {
 	epoch time.Time
-	clock func() time.Time // nil for the system's monotonic clock
+	clock func() time.Time // It is nil for the system's monotonic clock
 	keys  keyTable
 
 	sweepDue atomic.Int64
@@ -89,7 +91,7 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 		if err := c.Validate(); err != nil {
 			return err
 		}
-		m.check(new(entry), group, c, &results[i], now)
+		m.check(new(attempt), group, c, &results[i], now)
 	}
 	return nil
 }
@@ -97,13 +99,29 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
 	for i := range counters {
-		for {
-			var e entry
-			m.check(&e, group, &Counter{Name: counters[i].Name, Part: counters[i].Part}, new(Result), 0)
-			if e.key == nil || e.freeze() && m.keys.kill(e.key, e.page) {
-				break
-			}
-		}
+		m.reset(group, &counters[i])
 	}
 	return nil
+}
+
+func (m *Memory) reset(group string, c *Counter) {
+	for {
+		k, p := m.keys.find(group, c)
+		if p == nil {
+			return
+		}
+		var v window.View
+		v.Read(p, 0, p.Window())
+		if m.drop(k, &v) {
+			return
+		}
+	}
+}
+
+// drop removes k, unless it has changed since v was read from it.
+func (m *Memory) drop(k *key, v *window.View) bool {
+	if !v.Freeze() {
+		return false
+	}
+	return m.keys.remove(k, v.Page())
 }

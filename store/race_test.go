@@ -22,8 +22,8 @@ func manual(t *testing.T) (*Memory, *atomic.Int64) {
 }
 
 // checked starts a call and stops before the charge, as a preempted one would.
-func checked(m *Memory, c *Counter) (*entry, *Result) {
-	e, r := new(entry), new(Result)
+func checked(m *Memory, c *Counter) (*attempt, *Result) {
+	e, r := new(attempt), new(Result)
 	m.check(e, "g", c, r, m.now())
 	return e, r
 }
@@ -79,10 +79,10 @@ func TestFrozenPageBlocksNobody(t *testing.T) {
 	c := Counter{Limit: 1000, Window: time.Minute, Cost: 1}
 	takeNow(t, m, c)
 	stalled, _ := checked(m, &c)
-	require.True(t, stalled.freeze())
+	require.True(t, stalled.view.Freeze())
 
 	assert.EqualValues(t, 998, takeNow(t, m, c).Remaining)
-	assert.False(t, m.keys.kill(stalled.key, stalled.page))
+	assert.False(t, m.keys.remove(stalled.key, stalled.view.Page()))
 }
 
 func TestStaleClockReadingCannotOverAdmit(t *testing.T) {
@@ -99,7 +99,7 @@ func TestStaleClockReadingCannotOverAdmit(t *testing.T) {
 	require.NoError(t, m.settle(e, "g", &c, r))
 	require.True(t, r.Allowed)
 	assert.Equal(t, time.Minute, takeNow(t, m, c).RetryAfter)
-	assert.Equal(t, int64(time.Minute), e.stamp, "stamped when the room appeared, not before")
+	assert.Equal(t, int64(time.Minute), e.receipt.stamp, "stamped when the room appeared, not before")
 }
 
 func TestRefundLeavesLaterHitsInPlace(t *testing.T) {
@@ -113,7 +113,7 @@ func TestRefundLeavesLaterHitsInPlace(t *testing.T) {
 		elapsed.Store(int64(20 * time.Second))
 		takeNow(t, m, c)
 
-		m.refund(e.key, e.stamp, c.Cost)
+		m.refund(e.receipt, c.Cost)
 		c.Cost = 2 * limit / 3
 		assert.Equal(t, 40*time.Second, takeNow(t, m, c).RetryAfter)
 		c.Cost = limit

@@ -5,6 +5,8 @@ import (
 	"math"
 	"runtime"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
 const (
@@ -18,12 +20,18 @@ const (
 
 // staleAt is when a key should be swept by. It is empty after one window; the
 // extra half lets one sweep collect many keys.
-func staleAt(stamp, window int64) int64 { return stamp + window + window/2 }
+func staleAt(stamp, length int64) int64 { return stamp + length + length/2 }
 
 // sweepBy asks for a sweep no later than due.
 func (m *Memory) sweepBy(due int64) {
-	for old := m.sweepDue.Load(); due < old && !m.sweepDue.CompareAndSwap(old, due); {
-		old = m.sweepDue.Load()
+	for {
+		old := m.sweepDue.Load()
+		if due >= old {
+			return
+		}
+		if m.sweepDue.CompareAndSwap(old, due) {
+			return
+		}
 	}
 }
 
@@ -49,17 +57,22 @@ func (m *Memory) sweep() {
 	m.sweepDue.Store(math.MaxInt64)
 	now, due, visited := m.now(), int64(math.MaxInt64), 0
 	for _, k := range m.keys.byHash.AllRelaxed() {
-		if visited++; visited%sweepStride == 0 {
+		visited++
+		if visited%sweepStride == 0 {
 			runtime.Gosched()
 		}
 		p := k.page.Load()
 		if p == nil {
 			continue
 		}
-		var v view
-		v.read(p, now, p.window)
-		if v.usage() > 0 || !v.freeze() || !m.keys.kill(k, p) {
-			due = min(due, staleAt(v.newest.stamp, p.window))
+		var v window.View
+		v.Read(p, now, p.Window())
+		dropped := false
+		if v.Usage() == 0 {
+			dropped = m.drop(k, &v)
+		}
+		if !dropped {
+			due = min(due, staleAt(v.NewestStamp(), p.Window()))
 		}
 	}
 	m.sweepBy(due)

@@ -1,6 +1,10 @@
 package store
 
-import "context"
+import (
+	"context"
+
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
+)
 
 // Take implements [Store].
 func (m *Memory) Take(_ context.Context, group string, counters []Counter, results []Result) error {
@@ -13,85 +17,113 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	}
 	now := m.now()
 	k, p := m.keys.find(group, c)
+	request := c.request()
 	for p != nil {
-		s, ok := p.glance(c, now, r)
+		verdict, swap, ok := p.FastPath(&request, now)
 		if !ok {
 			break
 		}
-		if s.word == nil || s.try(p, c, r) {
+		r.set(verdict)
+		if !verdict.Allowed {
+			return nil
+		}
+		if swap.Commit(p) {
+			r.noteCharge(c)
 			return nil
 		}
 	}
-	var e entry
-	e.judge(k, p, c, r, now)
-	return m.settle(&e, group, c, r)
+	var a attempt
+	a.judge(k, p, c, r, now)
+	return m.settle(&a, group, c, r)
 }
 
 // A claim is one counter's share of a call that has several.
 type claim struct {
-	swap
 	key     *key
-	page    *page
-	charged bool
-	stamp   int64 // of the slot that was charged, unless by the swap
+	page    *window.Page
+	swap    window.Swap // It is zero unless the fast path prepared the charge.
+	receipt receipt
 }
 
 // takeAll checks every counter before it charges any. Charging first and
 // refunding on a refusal would let a flood on one counter hold units of the
 // others, and get calls refused that have nothing to do with it.
-func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fault error) {
+func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
 	var onStack [4]claim
 	claims := onStack[:]
 	if len(counters) > len(claims) {
 		claims = make([]claim, len(counters))
 	}
-
 	now := m.now()
-	var previous *key
-	admitted, tightest, least := true, 0, int64(MaxLimit)
+	tightest, admitted, err := m.checkAll(group, counters, results, claims, now)
+	if !admitted {
+		return err
+	}
+	return m.chargeAll(group, counters, results, claims, tightest, now)
+}
+
+// checkAll judges every counter and charges none. Of the counters that can
+// refuse the call, tightest is the index of the one with the least room.
+func (m *Memory) checkAll(group string, counters []Counter, results []Result, claims []claim, now int64) (tightest int, admitted bool, err error) {
+	admitted = true
+	least := int64(MaxLimit)
 	for i := range counters {
 		c, r, cl := &counters[i], &results[i], &claims[i]
 		if !c.valid() {
-			return c.Validate()
+			return 0, false, c.Validate()
 		}
-		k, p := m.keys.findAfter(previous, group, c)
-		ok := false
-		if cl.key, cl.page, previous = k, p, k; p != nil {
-			cl.swap, ok = p.glance(c, now, r)
+		cl.key, cl.page = m.keys.find(group, c)
+		decided := false
+		if cl.page != nil {
+			request := c.request()
+			var verdict window.Verdict
+			verdict, cl.swap, decided = cl.page.FastPath(&request, now)
+			r.set(verdict)
 		}
-		if !ok {
-			var e entry
-			e.judge(k, p, c, r, now)
-			m.keepWindow(&e, group, c)
+		if !decided {
+			var a attempt
+			a.judge(cl.key, cl.page, c, r, now)
+			m.recordWindow(&a, group, c)
 		}
-		if !c.Shadow {
-			if admitted = admitted && r.Allowed; r.Remaining < least {
-				tightest, least = i, r.Remaining
-			}
-		}
-	}
-	if !admitted {
-		return nil
-	}
-
-	// The tightest counter is the likeliest to lose a race, so it goes first,
-	// while there is nothing to refund.
-	for n, i := 0, tightest; n < len(counters); n, i = n+1, i+1 {
-		if i == len(counters) {
-			i = 0
-		}
-		c, r, cl := &counters[i], &results[i], &claims[i]
-		if cl.charged = cl.word != nil && cl.try(cl.page, c, r); cl.charged || !r.Allowed {
+		if c.Shadow {
 			continue
 		}
-		var e entry
-		if cl.key != nil {
-			e.judge(cl.key, cl.key.page.Load(), c, r, now)
+		admitted = admitted && r.Allowed
+		if r.Remaining < least {
+			tightest, least = i, r.Remaining
 		}
-		if err := m.settle(&e, group, c, r); err != nil {
+	}
+	return tightest, admitted, nil
+}
+
+// chargeAll charges the counters that had room. If another call has since taken
+// the room in one, it refunds the rest. The tightest counter is the likeliest to
+// lose such a race, so it goes first, while there is nothing to refund.
+func (m *Memory) chargeAll(group string, counters []Counter, results []Result, claims []claim, tightest int, now int64) (fault error) {
+	for n := range counters {
+		i := tightest + n
+		if i >= len(counters) {
+			i -= len(counters)
+		}
+		c, r, cl := &counters[i], &results[i], &claims[i]
+		if !r.Allowed {
+			continue // This is a shadow counter with no room.
+		}
+		if cl.swap.Commit(cl.page) {
+			r.noteCharge(c)
+			cl.receipt = receipt{key: cl.key, stamp: cl.swap.Stamp(cl.page)}
+			continue
+		}
+		var a attempt
+		if cl.key != nil {
+			a.judge(cl.key, cl.key.page.Load(), c, r, now)
+		}
+		err := m.settle(&a, group, c, r)
+		if err != nil {
 			fault = err
 		}
-		if cl.word, cl.key, cl.stamp, cl.charged = nil, e.key, e.stamp, e.charged; !r.Allowed && !c.Shadow {
+		cl.receipt = a.receipt
+		if !r.Allowed && !c.Shadow {
 			m.refundAll(counters, results, claims)
 			return nil
 		}
@@ -100,13 +132,10 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) (fa
 }
 
 func (m *Memory) refundAll(counters []Counter, results []Result, claims []claim) {
-	for i, c := range counters {
-		if cl := &claims[i]; cl.charged {
-			if cl.word != nil {
-				cl.stamp = cl.page.unpack(cl.new).stamp
-			}
-			m.refund(cl.key, cl.stamp, c.Cost)
-			results[i].Remaining += c.Cost
+	for i := range counters {
+		if charge := claims[i].receipt; charge.key != nil {
+			m.refund(charge, counters[i].Cost)
+			results[i].Remaining += counters[i].Cost
 		}
 	}
 }

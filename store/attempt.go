@@ -1,0 +1,166 @@
+package store
+
+import (
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
+)
+
+// An attempt follows one counter through a call that the fast path did not settle.
+type attempt struct {
+	key     *key // It is nil if the counter does not exist.
+	view    window.View
+	receipt receipt
+}
+
+// A receipt says where a charge went. The zero receipt means that there was none.
+// A key that is removed never comes back, so a receipt cannot refund a later
+// counter of the same name.
+type receipt struct {
+	key   *key
+	stamp int64
+}
+
+func (c *Counter) request() window.Request {
+	return window.Request{Limit: c.Limit, Window: int64(c.Window), Cost: c.Cost, Algorithm: window.Algorithm(c.Algorithm)}
+}
+
+func (r *Result) set(v window.Verdict) {
+	r.Allowed, r.Remaining = v.Allowed, v.Remaining
+	r.RetryAfter, r.ResetAfter = time.Duration(v.RetryAfter), time.Duration(v.ResetAfter)
+}
+
+// noteCharge updates r for c's charge. A Fixed slot keeps its first stamp, so
+// it empties no later than before, unless this charge opened it.
+func (r *Result) noteCharge(c *Counter) {
+	r.Remaining -= c.Cost
+	if c.Algorithm != Fixed || r.ResetAfter == 0 {
+		r.ResetAfter = c.Window
+	}
+}
+
+// check finds the counter and judges c against it.
+func (m *Memory) check(a *attempt, group string, c *Counter, r *Result, now int64) {
+	k, p := m.keys.find(group, c)
+	a.judge(k, p, c, r, now)
+}
+
+// judge judges c against k's page p, which is nil if the counter does not exist.
+func (a *attempt) judge(k *key, p *window.Page, c *Counter, r *Result, now int64) {
+	if p == nil {
+		a.key = nil
+		*r = Result{Allowed: true, Remaining: c.Limit}
+		return
+	}
+	request := c.request()
+	a.key = k
+	a.view.Read(p, now, request.Window)
+	r.set(a.view.Verdict(&request))
+}
+
+// settle charges a checked counter if it has room. After a lost race it checks
+// again, and so may end in a refusal.
+func (m *Memory) settle(a *attempt, group string, c *Counter, r *Result) error {
+	for r.Allowed {
+		if a.key != nil {
+			a.receipt = m.charge(a, c)
+		} else {
+			var err error
+			a.receipt, err = m.create(group, c)
+			if err != nil {
+				return err
+			}
+		}
+		if a.receipt.key != nil {
+			r.noteCharge(c)
+			return nil
+		}
+		m.check(a, group, c, r, m.now())
+	}
+	m.recordWindow(a, group, c)
+	return nil
+}
+
+// create makes the counter, already charged, unless another call just did.
+func (m *Memory) create(group string, c *Counter) (receipt, error) {
+	request := c.request()
+	var now int64
+	k, err := m.keys.insert(group, c, func() *window.Page {
+		// The clock is read here so that the stamp is later than the sweep of
+		// any earlier key of this name.
+		now = m.now()
+		return window.New(&request, now)
+	})
+	switch {
+	case err != nil:
+		m.sweepBy(0)
+	case k != nil:
+		m.sweepBy(staleAt(now, request.Window))
+	}
+	return receipt{key: k, stamp: now}, err
+}
+
+// charge charges the counter, unless it has changed since it was checked.
+func (m *Memory) charge(a *attempt, c *Counter) receipt {
+	request := c.request()
+	stamp, next, ok := a.view.Charge(&request)
+	if ok && next != nil {
+		ok = m.replace(a.key, a.view.Page(), next)
+	}
+	if !ok {
+		return receipt{}
+	}
+	return receipt{key: a.key, stamp: stamp}
+}
+
+// recordWindow records a new window on a counter that was not charged. Otherwise
+// its usage would expire, and the key be swept, by the old one.
+func (m *Memory) recordWindow(a *attempt, group string, c *Counter) {
+	for a.key != nil && a.view.Page().Window() != int64(c.Window) {
+		next, ok := a.view.Resize(int64(c.Window))
+		if ok {
+			ok = m.replace(a.key, a.view.Page(), next)
+		}
+		if ok {
+			return
+		}
+		m.check(a, group, c, new(Result), m.now())
+	}
+}
+
+// refund takes back units of a charge, if they still count.
+func (m *Memory) refund(charge receipt, units int64) {
+	for {
+		p := charge.key.page.Load()
+		if p == nil {
+			return
+		}
+		var v window.View
+		v.Read(p, m.now(), p.Window())
+		if charge.stamp <= v.Now()-p.Window() {
+			return // The units have expired, and their slot may be gone.
+		}
+		next, ok := v.Refund(charge.stamp, units)
+		if ok {
+			ok = m.replace(charge.key, p, next)
+		}
+		if ok {
+			return
+		}
+	}
+}
+
+// replace swaps k's frozen page for next, or removes k if next is nil. It
+// reports false if another call replaced the page first.
+func (m *Memory) replace(k *key, frozen, next *window.Page) bool {
+	if next == nil {
+		return m.keys.remove(k, frozen)
+	}
+	if !k.page.CompareAndSwap(frozen, next) {
+		return false
+	}
+	if next.Window() < frozen.Window() {
+		m.sweepBy(staleAt(next.BaseStamp(), next.Window()))
+	}
+	return true
+}
