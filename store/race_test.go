@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
 // manual returns a store whose clock and sweeper the test drives.
@@ -161,4 +163,77 @@ func TestHashCollisionSharesNoBudget(t *testing.T) {
 	m.keys.byHash.Store(m.keys.hash("other", &c), k)
 	require.ErrorIs(t, m.Take(t.Context(), "other", []Counter{c}, make([]Result, 1)), errCollision)
 	assert.True(t, takeNow(t, m, c).Allowed)
+}
+
+// The test plays the winner of the race itself, between the call's check and
+// its charges. One earlier hit leaves the refunded charge to a view, and more
+// leave it to the fast path.
+func TestLostRaceRefundsTheSlotThatWasCharged(t *testing.T) {
+	for _, earlier := range []int64{1, 2, 3} {
+		m, elapsed := manual(t)
+		own := Counter{Name: "own", Limit: 5, Window: time.Minute, Cost: 1}
+		shared := Counter{Name: "shared", Limit: 100, Window: time.Minute, Cost: 100}
+		for range earlier {
+			takeNow(t, m, own)
+		}
+		elapsed.Store(int64(10 * time.Second))
+
+		counters, results, claims := []Counter{shared, own}, make([]Result, 2), make([]claim, 2)
+		tightest, admitted, err := m.checkAll("g", counters, results, claims, m.now())
+		require.NoError(t, err)
+		require.True(t, admitted)
+		require.Equal(t, 1, tightest)
+		require.True(t, takeNow(t, m, shared).Allowed)
+		require.NoError(t, m.chargeAll("g", counters, results, claims, tightest, m.now()))
+
+		require.NotNil(t, claims[1].receipt.key, "the tightest counter is charged first")
+		assert.False(t, results[0].Allowed)
+		assert.Equal(t, 5-earlier, results[1].Remaining)
+		_, after := checked(m, &own)
+		assert.Equal(t, Result{Allowed: true, Remaining: 5 - earlier, ResetAfter: 50 * time.Second}, *after)
+	}
+}
+
+func TestRefundOfExpiredUnitsSparesLaterHits(t *testing.T) {
+	m, elapsed := manual(t)
+	c := Counter{Limit: 1, Window: time.Minute, Cost: 1}
+	a, r := checked(m, &c)
+	require.NoError(t, m.settle(a, "g", &c, r))
+	elapsed.Store(int64(time.Minute))
+	require.True(t, takeNow(t, m, c).Allowed)
+
+	m.refund(a.receipt, c.Cost)
+	assert.False(t, takeNow(t, m, c).Allowed)
+}
+
+func TestDropSparesAKeyChargedSinceItWasRead(t *testing.T) {
+	m, elapsed := manual(t)
+	c := Counter{Limit: 1, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+	elapsed.Store(int64(time.Minute))
+	idle, _ := checked(m, &c)
+	require.True(t, takeNow(t, m, c).Allowed)
+
+	assert.False(t, m.drop(idle.key, &idle.view))
+	assert.False(t, takeNow(t, m, c).Allowed)
+}
+
+// Each call has a new window, so each needs a new page.
+func TestOnlyOneSuccessorReplacesAPage(t *testing.T) {
+	m, _ := manual(t)
+	c := Counter{Limit: 2, Window: time.Minute, Cost: 1}
+	takeNow(t, m, c)
+	c.Window = time.Hour
+	a, r := checked(m, &c)
+	require.True(t, takeNow(t, m, c).Allowed)
+
+	require.NoError(t, m.settle(a, "g", &c, r))
+	assert.False(t, r.Allowed)
+}
+
+func TestAlgorithmsConvertByValue(t *testing.T) {
+	for from, to := range map[Algorithm]window.Algorithm{Sliding: window.Sliding, Exact: window.Exact, Fixed: window.Fixed} {
+		c := Counter{Algorithm: from}
+		assert.Equal(t, to, c.request().Algorithm)
+	}
 }

@@ -63,7 +63,7 @@ func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok b
 	if !verdict.Allowed {
 		oldest := newest
 		if head < last {
-			oldest = p.slotAt(head)
+			oldest = slot{stamp: p.stampAt(head), total: p.totalBefore(head + 1)}
 		}
 		verdict.RetryAfter = r.untilExpiry(oldest.stamp, now)
 		return verdict, Swap{}, oldest.total >= r.totalToExpire(newest)
