@@ -33,12 +33,6 @@ func newKey(hash uint64, group string, c *Counter) *key {
 	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], hash: hash, untrusted: c.Untrusted}
 }
 
-// matchesVerbatim is a quicker form of matches that misses identities long
-// enough to have been shortened.
-func (k *key) matchesVerbatim(group string, c *Counter) bool {
-	return k.group == group && k.name == c.Name && (len(k.part)|len(c.Part) == 0 || k.part == c.Part)
-}
-
 func (k *key) matches(group string, c *Counter) bool {
 	return k.group == text.Bound(group) && k.name == text.Bound(c.Name) && k.part == text.Bound(c.Part)
 }
@@ -75,24 +69,32 @@ func cacheHash(groupHash uint64, name, part string) uint64 {
 }
 
 // find returns a counter's key and page, or a nil page if it does not exist.
-func (t *keyTable) find(group string, c *Counter) (k *key, p *window.Page) {
+func (t *keyTable) find(group string, c *Counter) (*key, *window.Page) {
 	place := t.cache.Place(cacheHash(shortcut.Hash(group), c.Name, c.Part))
-	k = place.Load()
-	if k != nil {
-		p = k.page.Load()
-		if p != nil && k.matchesVerbatim(group, c) {
+	// The comparison is written out, and skips empty strings, because every call makes it.
+	k := place.Load()
+	if k != nil && k.group == group &&
+		(len(k.name)|len(c.Name) == 0 || k.name == c.Name) &&
+		(len(k.part)|len(c.Part) == 0 || k.part == c.Part) {
+		if p := k.page.Load(); p != nil {
 			return k, p
 		}
 	}
-	// A live key keeps its place, so two keys that share one do not keep writing to it.
-	placeIsFree := p == nil
-	k, _ = t.byHash.Load(t.hash(group, c))
+	return t.findByHash(group, c, place)
+}
+
+// findByHash is find for a key that is not at its place in the cache.
+func (t *keyTable) findByHash(group string, c *Counter, place *atomic.Pointer[key]) (*key, *window.Page) {
+	k, _ := t.byHash.Load(t.hash(group, c))
 	switch {
-	case k != nil && k.matchesVerbatim(group, c):
-		if placeIsFree {
+	case k == nil:
+		return nil, nil
+	case k.group == group && k.name == c.Name && k.part == c.Part:
+		// A live key keeps its place, so two keys that share one do not keep writing to it.
+		if cached := place.Load(); cached == nil || cached.page.Load() == nil {
 			place.Store(k)
 		}
-	case k == nil || !k.matches(group, c):
+	case !k.matches(group, c): // A long identity is held shortened, and is never cached.
 		return nil, nil
 	}
 	return k, k.page.Load()

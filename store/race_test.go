@@ -218,12 +218,12 @@ func TestDropSparesAKeyChargedSinceItWasRead(t *testing.T) {
 	assert.False(t, takeNow(t, m, c).Allowed)
 }
 
-// Each call has a new window, so each needs a new page.
 func TestOnlyOneSuccessorReplacesAPage(t *testing.T) {
 	m, _ := manual(t)
 	c := Counter{Limit: 2, Window: time.Minute, Cost: 1}
 	takeNow(t, m, c)
-	c.Window = time.Hour
+	stalled, _ := checked(m, &c)
+	require.True(t, stalled.view.Freeze())
 	a, r := checked(m, &c)
 	require.True(t, takeNow(t, m, c).Allowed)
 

@@ -17,8 +17,8 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	}
 	now := m.now()
 	k, p := m.keys.find(group, c)
-	request := c.request()
 	for p != nil {
+		request := c.request()
 		verdict, swap, ok := p.FastPath(&request, now)
 		if !ok {
 			break

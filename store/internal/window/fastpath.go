@@ -37,7 +37,8 @@ func (s Swap) Stamp(p *Page) int64 { return p.unpack(s.new).stamp }
 // It must answer as a view does, and TestFastPathAgreesWithView holds it to that.
 func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok bool) {
 	head, i := unpackHint(p.hint.Load())
-	word := p.tail[i].Load()
+	current := &p.tail[i]
+	word := current.Load()
 	if p.window != r.Window {
 		return Verdict{}, Swap{}, false
 	}
@@ -51,29 +52,38 @@ func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok b
 		return Verdict{}, Swap{}, false
 	}
 
-	last := int(p.closed) + i
-	for tooFar := head + maxSkipped; head < last && p.stampAt(head) <= cutoff; head++ {
+	last, oldestStamp := int(p.closed)+i, newest.stamp
+	for tooFar := head + maxSkipped; head < last; head++ {
+		if stamp := p.stampAt(head); stamp > cutoff {
+			oldestStamp = stamp
+			break
+		}
 		// A join stores no hint, so later calls would step over the same slots.
 		if word&sealed == 0 || head == tooFar {
 			return Verdict{}, Swap{}, false
 		}
 	}
-	verdict = r.verdict(newest.total-p.totalBefore(head), newest.stamp, now)
+	expired := p.totalBefore(head)
+	verdict = r.verdict(newest.total-expired, newest.stamp, now)
 
 	if !verdict.Allowed {
-		oldest := newest
-		if head < last {
-			oldest = slot{stamp: p.stampAt(head), total: p.totalBefore(head + 1)}
-		}
-		verdict.RetryAfter = r.untilExpiry(oldest.stamp, now)
-		return verdict, Swap{}, oldest.total >= r.totalToExpire(newest)
-	}
-	if word&sealed == 0 {
-		next, fits := p.pack(r.joined(newest, now))
-		if !fits || !r.joins(p, newest.total-p.totalBeforeWord(i), now) {
+		// The oldest slot is sure to free one unit, and the newest to free enough.
+		needed := r.totalToExpire(newest)
+		if needed > expired+1 && head < last && needed > p.totalBefore(head+1) {
 			return Verdict{}, Swap{}, false
 		}
-		return verdict, Swap{word: &p.tail[i], old: word, new: next}, true
+		verdict.RetryAfter = r.untilExpiry(oldestStamp, now)
+		return verdict, Swap{}, true
+	}
+	if word&sealed == 0 {
+		if !r.joins(p, newest.total-p.totalBeforeWord(i), now) {
+			return Verdict{}, Swap{}, false
+		}
+		next, fits := p.pack(r.joined(newest, now))
+		if !fits {
+			return Verdict{}, Swap{}, false
+		}
+		return verdict, Swap{word: current, old: word, new: next}, true
 	}
 	next, fits := p.pack(slot{stamp: now, total: newest.total + r.Cost})
 	if !fits || !r.fills(r.Cost) || i+1 == len(p.tail) {

@@ -63,6 +63,7 @@ type Page struct {
 	closedTotal        int64
 	closed             int32
 	ageSize, totalSize uint8
+	entrySize          uint8 // It is the sum of the two sizes.
 }
 
 // A tail word holds, from the top: sealed, used, 38 bits of time and 24 of units. A
@@ -97,10 +98,11 @@ func newPage(slots []slot, window, floor, closesAt int64) *Page {
 		ageSize:   byteLen(newest.stamp - slots[0].stamp),
 		totalSize: byteLen(newest.total),
 	}
+	p.entrySize = p.ageSize + p.totalSize
 	if len(history) > 0 {
 		p.closedTotal = history[len(history)-1].total
 		// Numbers are written and read eight bytes at a time, hence the padding.
-		p.history = make([]byte, len(history)*int(p.ageSize+p.totalSize)+8)
+		p.history = make([]byte, len(history)*int(p.entrySize)+8)
 		rest := p.history
 		for _, s := range history {
 			binary.LittleEndian.PutUint64(rest, uint64(newest.stamp-s.stamp))
@@ -134,19 +136,15 @@ func unpackHint(hint uint64) (head, word int) { return int(hint >> 32), int(uint
 
 // slotAt returns slot i, counting through the history and then the tail.
 func (p *Page) slotAt(i int) slot {
-	if i >= int(p.closed) {
-		return p.unpack(p.tail[i-int(p.closed)].Load())
-	}
-	entry := p.history[i*int(p.ageSize+p.totalSize):]
-	return slot{stamp: p.base.stamp - readInt(entry, p.ageSize), total: readInt(entry[p.ageSize:], p.totalSize)}
+	return slot{stamp: p.stampAt(i), total: p.totalBefore(i + 1)}
 }
 
-// stampAt returns the stamp of slot i. It is small enough to be inlined.
+// stampAt returns the stamp of slot i.
 func (p *Page) stampAt(i int) int64 {
 	if i >= int(p.closed) {
 		return p.base.stamp + int64(p.tail[i-int(p.closed)].Load()>>unitBits&stampMask)
 	}
-	return p.base.stamp - readInt(p.history[i*int(p.ageSize+p.totalSize):], p.ageSize)
+	return p.base.stamp - readInt(p.history, i*int(p.entrySize), p.ageSize)
 }
 
 // totalBefore returns the total of the slots before slot i.
@@ -157,7 +155,7 @@ func (p *Page) totalBefore(i int) int64 {
 	if i == 0 {
 		return 0
 	}
-	return readInt(p.history[i*int(p.ageSize+p.totalSize)-int(p.totalSize):], p.totalSize)
+	return readInt(p.history, i*int(p.entrySize)-int(p.totalSize), p.totalSize)
 }
 
 // totalBeforeWord returns the total of the slots before a word of the tail.
@@ -168,13 +166,13 @@ func (p *Page) totalBeforeWord(word int) int64 {
 	return p.base.total + int64(p.tail[word-1].Load()&unitMask)
 }
 
-func readInt(b []byte, size uint8) int64 {
-	return int64(binary.LittleEndian.Uint64(b) & (1<<(8*size&63) - 1))
+func readInt(b []byte, at int, size uint8) int64 {
+	return int64(binary.LittleEndian.Uint64(b[at:at+8]) & (1<<(8*size&63) - 1))
 }
 
 func (p *Page) pack(s slot) (word uint64, fits bool) {
 	stamp, units := uint64(s.stamp-p.base.stamp), uint64(s.total-p.base.total)
-	return used | stamp<<unitBits | units, stamp < 1<<stampBits && units < 1<<unitBits
+	return used | stamp<<unitBits | units, stamp>>stampBits|units>>unitBits == 0
 }
 
 func (p *Page) unpack(word uint64) slot {

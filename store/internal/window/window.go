@@ -62,7 +62,10 @@ func (r *Request) fills(held int64) bool {
 // joins reports whether r belongs in p's newest slot, which is live and holds
 // so many units.
 func (r *Request) joins(p *Page, held, now int64) bool {
-	return r.Algorithm == Fixed || !r.fills(held) && now < p.closesAt.Load()
+	if r.Algorithm != Sliding {
+		return r.Algorithm == Fixed
+	}
+	return held*slotsPerWindow < r.Limit && now < p.closesAt.Load()
 }
 
 // joined returns the newest slot as it is once r has joined it.

@@ -32,7 +32,8 @@ func charge(t *testing.T, p *Page, r *Request, now int64) *Page {
 func clone(p *Page) *Page {
 	c := &Page{
 		tail: make([]atomic.Uint64, len(p.tail)), base: p.base, window: p.window, floor: p.floor,
-		history: p.history, closedTotal: p.closedTotal, closed: p.closed, ageSize: p.ageSize, totalSize: p.totalSize,
+		history: p.history, closedTotal: p.closedTotal, closed: p.closed,
+		ageSize: p.ageSize, totalSize: p.totalSize, entrySize: p.entrySize,
 	}
 	for i := range p.tail {
 		c.tail[i].Store(p.tail[i].Load())
@@ -189,4 +190,21 @@ func TestRefundSparesOlderSlots(t *testing.T) {
 	p, ok := read(p, 20).Refund(10, 2)
 	require.True(t, ok)
 	assert.Equal(t, []slot{{stamp: 0, total: 2}, {stamp: 20, total: 4}}, read(p, 20).appendLive(nil))
+}
+
+func TestNewWindowNeedsANewPage(t *testing.T) {
+	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
+		r.Window *= 2
+		_, _, ok := p.FastPath(r, 0)
+		assert.False(t, ok)
+		assert.Equal(t, r.Window, charge(t, p, r, 0).Window())
+	})
+}
+
+func TestSlotClosesOnTimeAcrossANewPage(t *testing.T) {
+	r := &Request{Limit: 1000, Window: 1000, Cost: 1}
+	p := New(r, 0)
+	require.True(t, read(p, 0).Freeze())
+	p = charge(t, charge(t, p, r, 9), r, 10)
+	assert.Equal(t, []slot{{stamp: 9, total: 2}, {stamp: 10, total: 3}}, read(p, 10).appendLive(nil))
 }
