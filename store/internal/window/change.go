@@ -47,7 +47,7 @@ func (v *View) lastWord() int { return v.last - int(v.page.closed) }
 // tailTakes reports whether the word that a placement needs can be written.
 func (v *View) tailTakes(at placement) bool {
 	if at.joins {
-		return v.word&sealed == 0
+		return !isSealed(v.word)
 	}
 	i := v.lastWord() + 1
 	return i < len(v.page.tail) && v.page.tail[i].Load() != blocked
@@ -125,7 +125,7 @@ func (v *View) successor(slots []slot, window int64) *Page {
 // seal ends the newest slot, unless it has changed since the view.
 func (v *View) seal() bool {
 	word := &v.page.tail[v.lastWord()]
-	return v.word&sealed != 0 || word.CompareAndSwap(v.word, v.word|sealed)
+	return isSealed(v.word) || word.CompareAndSwap(v.word, v.word|sealed)
 }
 
 // Freeze makes the page immutable. It reports false if the page was charged

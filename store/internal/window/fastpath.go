@@ -42,7 +42,7 @@ func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok b
 	if p.window != r.Window {
 		return Verdict{}, Swap{}, false
 	}
-	if word&sealed != 0 && i+1 < len(p.tail) && p.tail[i+1].Load() != 0 {
+	if isSealed(word) && i+1 < len(p.tail) && p.tail[i+1].Load() != 0 {
 		return Verdict{}, Swap{}, false // The hint is behind, or the page is frozen.
 	}
 	newest := p.unpack(word)
@@ -59,23 +59,22 @@ func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok b
 			break
 		}
 		// A join stores no hint, so later calls would step over the same slots.
-		if word&sealed == 0 || head == tooFar {
+		if !isSealed(word) || head == tooFar {
 			return Verdict{}, Swap{}, false
 		}
 	}
 	expired := p.totalBefore(head)
-	verdict = r.verdict(newest.total-expired, newest.stamp, now)
+	free := r.Limit - (newest.total - expired)
 
-	if !verdict.Allowed {
+	if free < r.Cost {
 		// The oldest slot is sure to free one unit, and the newest to free enough.
 		needed := r.totalToExpire(newest)
 		if needed > expired+1 && head < last && needed > p.totalBefore(head+1) {
 			return Verdict{}, Swap{}, false
 		}
-		verdict.RetryAfter = r.untilExpiry(oldestStamp, now)
-		return verdict, Swap{}, true
+		return r.refuse(free, oldestStamp, newest.stamp, now), Swap{}, true
 	}
-	if word&sealed == 0 {
+	if !isSealed(word) {
 		if !r.joins(p, newest.total-p.totalBeforeWord(i), now) {
 			return Verdict{}, Swap{}, false
 		}
@@ -83,11 +82,11 @@ func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok b
 		if !fits {
 			return Verdict{}, Swap{}, false
 		}
-		return verdict, Swap{word: current, old: word, new: next}, true
+		return r.allow(free, newest.stamp, now), Swap{word: current, old: word, new: next}, true
 	}
 	next, fits := p.pack(slot{stamp: now, total: newest.total + r.Cost})
 	if !fits || !r.fills(r.Cost) || i+1 == len(p.tail) {
 		return Verdict{}, Swap{}, false
 	}
-	return verdict, Swap{word: &p.tail[i+1], new: next | sealed, hint: packHint(head, i+1)}, true
+	return r.allow(free, newest.stamp, now), Swap{word: &p.tail[i+1], new: next | sealed, hint: packHint(head, i+1)}, true
 }

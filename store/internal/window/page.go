@@ -79,6 +79,9 @@ const (
 	stampMask = 1<<stampBits - 1
 )
 
+// isSealed tests the top bit of a word, which is its sign.
+func isSealed(word uint64) bool { return int64(word) < 0 }
+
 // pageBytes is what history and tail aim to stay within, together.
 const pageBytes = 1088
 
@@ -149,11 +152,11 @@ func (p *Page) stampAt(i int) int64 {
 
 // totalBefore returns the total of the slots before slot i.
 func (p *Page) totalBefore(i int) int64 {
-	if i > int(p.closed) {
-		return p.base.total + int64(p.tail[i-int(p.closed)-1].Load()&unitMask)
-	}
 	if i == 0 {
 		return 0
+	}
+	if i > int(p.closed) {
+		return p.base.total + int64(p.tail[i-int(p.closed)-1].Load()&unitMask)
 	}
 	return readInt(p.history, i*int(p.entrySize)-int(p.totalSize), p.totalSize)
 }

@@ -17,7 +17,7 @@ type View struct {
 func (v *View) Read(p *Page, now, window int64) {
 	head, i := unpackHint(p.hint.Load())
 	word := p.tail[i].Load()
-	for word&sealed != 0 && i+1 < len(p.tail) {
+	for isSealed(word) && i+1 < len(p.tail) {
 		next := p.tail[i+1].Load()
 		if next&used == 0 {
 			break
@@ -66,13 +66,13 @@ func (v *View) Usage() int64 { return v.newest.total - v.expired }
 // Verdict judges r, whose window is the one that the view was read with.
 func (v *View) Verdict(r *Request) Verdict {
 	if v.Usage() == 0 {
-		return Verdict{Allowed: r.Cost <= r.Limit, Remaining: r.Limit}
+		return Verdict{Allowed: true, Remaining: r.Limit}
 	}
-	verdict := r.verdict(v.Usage(), v.newest.stamp, v.now)
-	if !verdict.Allowed {
-		verdict.RetryAfter = r.untilExpiry(v.stampReaching(r.totalToExpire(v.newest)), v.now)
+	free := r.Limit - v.Usage()
+	if free >= r.Cost {
+		return r.allow(free, v.newest.stamp, v.now)
 	}
-	return verdict
+	return r.refuse(free, v.stampReaching(r.totalToExpire(v.newest)), v.newest.stamp, v.now)
 }
 
 // stampReaching returns the stamp of the first live slot that reaches total.

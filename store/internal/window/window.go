@@ -41,10 +41,19 @@ type Verdict struct {
 
 // The methods below are the rules that the view and the fast path share.
 
-// verdict judges r against a usage above zero. The caller adds RetryAfter.
-func (r *Request) verdict(usage, newestStamp, now int64) Verdict {
-	free := r.Limit - usage
-	return Verdict{Allowed: free >= r.Cost, Remaining: max(free, 0), ResetAfter: r.untilExpiry(newestStamp, now)}
+// allow is the verdict on a counter in use that has room for r.
+func (r *Request) allow(free, newestStamp, now int64) Verdict {
+	return Verdict{Allowed: true, Remaining: free, ResetAfter: r.untilExpiry(newestStamp, now)}
+}
+
+// refuse is the verdict on a counter that has no room for r until the slot with
+// blockingStamp expires.
+func (r *Request) refuse(free, blockingStamp, newestStamp, now int64) Verdict {
+	return Verdict{
+		Remaining:  max(free, 0),
+		RetryAfter: r.untilExpiry(blockingStamp, now),
+		ResetAfter: r.untilExpiry(newestStamp, now),
+	}
 }
 
 // untilExpiry returns how much longer a slot with this stamp counts.
