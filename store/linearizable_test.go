@@ -49,7 +49,8 @@ func step(hits []hit, m move) ([]hit, store.Result) {
 		if c.Algorithm == store.Fixed && last >= 0 {
 			at = hits[last].at
 		}
-		if r.Remaining -= c.Cost; last < 0 || hits[last].at != at {
+		r.Remaining -= c.Cost
+		if last < 0 || hits[last].at != at {
 			hits = append(hits, hit{at: at})
 		}
 		hits[len(hits)-1].units += c.Cost
