@@ -38,7 +38,7 @@ var (
 // returns. A refusal is a result; only a fault is an error.
 //
 // Implementations are safe for concurrent use. The interface will not grow:
-// further abilities are optional interfaces, such as [Reporter].
+// further abilities are optional interfaces, such as [Reporter] and [Adjuster].
 type Store interface {
 	// Take charges every counter, or none if one of them has no room.
 	// See [Counter.Shadow] for the exception.
@@ -86,6 +86,9 @@ type Counter struct {
 	// one for each address. A store of bounded size keeps these from crowding
 	// out the others.
 	Untrusted bool
+
+	// Refundable asks an [Adjuster] for the [Result.Receipt] of a charge.
+	Refundable bool
 }
 
 // Validate reports whether c is within the bounds that its fields state.
@@ -111,6 +114,36 @@ type Result struct {
 	Remaining  int64         // units left, after the charge if there was one
 	RetryAfter time.Duration // until it has room; zero if Allowed
 	ResetAfter time.Duration // until it is empty
+
+	// Receipt is set if Take charged a counter that is [Counter.Refundable].
+	Receipt Receipt
+}
+
+// A Receipt says where a charge went, in whatever way suits the store that gave
+// it. The zero value means that there is nothing to refund.
+type Receipt struct {
+	_ struct{}
+
+	Generation int64 // tells the counter from earlier ones of the same name
+	Stamp      int64 // finds the slot
+}
+
+// An Adjuster is a [Store] that can correct usage after the fact. With a store
+// that is not one, a limiter cannot take a charge back, nor charge past a limit.
+type Adjuster interface {
+	// Refund takes each counter's Cost back out of the slot that its receipt
+	// names. It does nothing for a receipt that is zero, or whose slot has expired
+	// or been reset. A receipt is used at most once, for no more than was charged.
+	Refund(ctx context.Context, group string, counters []Counter, receipts []Receipt) error
+
+	// Overdraw charges every counter whether or not it has room, at any cost up
+	// to MaxLimit. A result is Allowed if the usage is still within the limit. If
+	// it is not, RetryAfter is the time until there is room for one unit.
+	//
+	// So that debt takes bounded space, a counter that already holds twice its
+	// limit gathers further hits into slots of a hundredth of the window, each of
+	// up to MaxLimit units. They may count for that much longer.
+	Overdraw(ctx context.Context, group string, counters []Counter, results []Result) error
 }
 
 // A Reporter is a [Store] that describes itself for metrics and operators.
@@ -126,5 +159,6 @@ type Status struct {
 	Shared  bool  // other processes count in the same store
 	Bounded bool  // the store times out by itself, so callers need no timer
 	Keys    int   // keys held in this process's memory
+	MaxKeys int   // the most that it can hold; zero if it has no cap
 	Err     error // why the store is failing; nil when it is healthy
 }
