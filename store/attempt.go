@@ -1,6 +1,7 @@
 package store
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
@@ -26,13 +27,21 @@ func (c *Counter) request() window.Request {
 }
 
 func (r *Result) set(v window.Verdict) {
-	r.Allowed, r.Remaining = v.Allowed, v.Remaining
+	r.Allowed, r.Remaining, r.Receipt = v.Allowed, v.Remaining, Receipt{}
 	r.RetryAfter, r.ResetAfter = time.Duration(v.RetryAfter), time.Duration(v.ResetAfter)
+}
+
+// public returns the receipt in the form that a caller keeps. Its generation is never zero.
+func (r receipt) public() Receipt {
+	return Receipt{Generation: int64(r.key.generation) + 1, Stamp: r.stamp}
 }
 
 // noteCharge updates r for c's charge. A Fixed slot keeps its first stamp, so
 // it empties no later than before, unless this charge opened it.
-func (r *Result) noteCharge(c *Counter) {
+func (r *Result) noteCharge(c *Counter, charge receipt) {
+	if c.Refundable {
+		r.Receipt = charge.public()
+	}
 	r.Remaining -= c.Cost
 	if c.Algorithm != Fixed || r.ResetAfter == 0 {
 		r.ResetAfter = c.Window
@@ -55,6 +64,9 @@ func (a *attempt) judge(k *key, p *window.Page, c *Counter, r *Result, now int64
 	request := c.request()
 	a.key = k
 	a.view.Read(p, now, request.Window)
+	if request.Window < p.Window() {
+		a.view.Prorate(&request, k.since.Load())
+	}
 	r.set(a.view.Verdict(&request))
 }
 
@@ -72,7 +84,7 @@ func (m *Memory) settle(a *attempt, group string, c *Counter, r *Result) error {
 			}
 		}
 		if a.receipt.key != nil {
-			r.noteCharge(c)
+			r.noteCharge(c, a.receipt)
 			return nil
 		}
 		m.check(a, group, c, r, m.now())
@@ -85,17 +97,18 @@ func (m *Memory) settle(a *attempt, group string, c *Counter, r *Result) error {
 func (m *Memory) create(group string, c *Counter) (receipt, error) {
 	request := c.request()
 	var now int64
-	k, err := m.keys.insert(group, c, func() *window.Page {
+	k, err := m.keys.insert(group, c, func(k *key) *window.Page {
 		// The clock is read here so that the stamp is later than the sweep of
 		// any earlier key of this name.
 		now = m.now()
+		k.since.Store(now)
 		return window.New(&request, now)
 	})
 	switch {
 	case err != nil:
-		m.sweepBy(0)
+		m.sweeper.hurry()
 	case k != nil:
-		m.sweepBy(staleAt(now, request.Window))
+		m.sweeper.expect(now, request.Window)
 	}
 	return receipt{key: k, stamp: now}, err
 }
@@ -104,6 +117,11 @@ func (m *Memory) create(group string, c *Counter) (receipt, error) {
 func (m *Memory) charge(a *attempt, c *Counter) receipt {
 	request := c.request()
 	stamp, next, ok := a.view.Charge(&request)
+	return m.commit(a, stamp, next, ok)
+}
+
+// commit puts in place the page that a charge may have made.
+func (m *Memory) commit(a *attempt, stamp int64, next *window.Page, ok bool) receipt {
 	if ok && next != nil {
 		ok = m.replace(a.key, a.view.Page(), next)
 	}
@@ -128,39 +146,27 @@ func (m *Memory) recordWindow(a *attempt, group string, c *Counter) {
 	}
 }
 
-// refund takes back units of a charge, if they still count.
-func (m *Memory) refund(charge receipt, units int64) {
-	for {
-		p := charge.key.page.Load()
-		if p == nil {
-			return
-		}
-		var v window.View
-		v.Read(p, m.now(), p.Window())
-		if charge.stamp <= v.Now()-p.Window() {
-			return // The units have expired, and their slot may be gone.
-		}
-		next, ok := v.Refund(charge.stamp, units)
-		if ok {
-			ok = m.replace(charge.key, p, next)
-		}
-		if ok {
-			return
-		}
-	}
-}
-
 // replace swaps k's frozen page for next, or removes k if next is nil. It
 // reports false if another call replaced the page first.
 func (m *Memory) replace(k *key, frozen, next *window.Page) bool {
 	if next == nil {
 		return m.keys.remove(k, frozen)
 	}
+	if next.Window() > frozen.Window() {
+		raise(&k.since, m.now()-frozen.Window()+1)
+	}
 	if !k.page.CompareAndSwap(frozen, next) {
 		return false
 	}
 	if next.Window() < frozen.Window() {
-		m.sweepBy(staleAt(next.BaseStamp(), next.Window()))
+		m.sweeper.expect(next.BaseStamp(), next.Window())
 	}
 	return true
+}
+
+// raise sets n to at least value.
+func raise(n *atomic.Int64, value int64) {
+	for old := n.Load(); old < value; old = n.Load() {
+		n.CompareAndSwap(old, value)
+	}
 }

@@ -22,7 +22,13 @@ type key struct {
 
 	group, name, part string // Each has been through text.Bound.
 	hash              uint64
-	untrusted         bool
+
+	// A receipt is good only if it has the key's generation, and a stamp of since or
+	// later. An earlier charge's slot may be gone, though a longer window covers it.
+	since      atomic.Int64
+	generation uint32
+
+	untrusted bool
 }
 
 func newKey(hash uint64, group string, c *Counter) *key {
@@ -46,6 +52,7 @@ type keyTable struct {
 
 	max              int64
 	count, untrusted atomic.Int64
+	generations      atomic.Uint32
 }
 
 func (t *keyTable) init(maxKeys int) {
@@ -102,7 +109,7 @@ func (t *keyTable) findByHash(group string, c *Counter, place *atomic.Pointer[ke
 
 // insert adds a key with the page that first builds. It returns nil if the key
 // is already there. No other key can come or go under that hash while first runs.
-func (t *keyTable) insert(group string, c *Counter, first func() *window.Page) (added *key, err error) {
+func (t *keyTable) insert(group string, c *Counter, first func(*key) *window.Page) (added *key, err error) {
 	hash := t.hash(group, c)
 	t.byHash.Compute(hash, func(old *key, found bool) (*key, xsync.ComputeOp) {
 		if found && old.page.Load() != nil {
@@ -116,7 +123,8 @@ func (t *keyTable) insert(group string, c *Counter, first func() *window.Page) (
 			return old, xsync.CancelOp
 		}
 		added = newKey(hash, group, c)
-		added.page.Store(first())
+		added.generation = t.generations.Add(1)
+		added.page.Store(first(added))
 		return added, xsync.UpdateOp
 	})
 	return added, err
@@ -165,4 +173,9 @@ func incrementBelow(n *atomic.Int64, limit int64) bool {
 			return true
 		}
 	}
+}
+
+// nearlyFull reports whether the table, or its share for untrusted keys, is nine tenths full.
+func (t *keyTable) nearlyFull() bool {
+	return 10*t.count.Load() >= 9*t.max || 20*t.untrusted.Load() >= 9*t.max
 }

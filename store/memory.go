@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
-// Memory is a [Store] for one process. It trades up to 1% of a limit for speed
+// Memory is a [Store] and an [Adjuster] for one process. It trades up to 1% of a limit for speed
 // and size: a key is about a hundred slots however large its limit is. For one
 // budget across several processes, use package redisstore.
 //
@@ -22,9 +21,9 @@ type Memory struct {
 	clock func() time.Time // It is nil for the system's monotonic clock
 	keys  keyTable
 
-	sweepDue atomic.Int64
+	sweeper  sweeper
 	stop     context.CancelFunc
-	sweeper  sync.WaitGroup
+	sweeping sync.WaitGroup
 }
 
 // An Option configures [NewMemory].
@@ -61,7 +60,8 @@ func NewMemory(opts ...Option) (*Memory, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	m.stop = stop
-	m.sweeper.Go(func() { m.sweepUntil(ctx) })
+	m.sweeper.full = make(chan struct{}, 1)
+	m.sweeping.Go(func() { m.sweepUntil(ctx) })
 	return m, nil
 }
 
@@ -69,12 +69,14 @@ func NewMemory(opts ...Option) (*Memory, error) {
 // longer frees idle keys. Close may be called more than once and returns nil.
 func (m *Memory) Close() error {
 	m.stop()
-	m.sweeper.Wait()
+	m.sweeping.Wait()
 	return nil
 }
 
 // Status implements [Reporter].
-func (m *Memory) Status() Status { return Status{Keys: int(m.keys.count.Load())} }
+func (m *Memory) Status() Status {
+	return Status{Keys: int(m.keys.count.Load()), MaxKeys: int(m.keys.max)}
+}
 
 func (m *Memory) now() int64 {
 	if m.clock != nil {

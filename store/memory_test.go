@@ -83,9 +83,7 @@ func TestKeyCap(t *testing.T) {
 		require.ErrorIs(t, m.Take(t.Context(), "late", []store.Counter{main}, results[:1]), store.ErrFull)
 		assert.False(t, take(t, m, "anonymous", main).Allowed, "no live key was evicted")
 
-		time.Sleep(61 * time.Second)
-		require.ErrorIs(t, m.Take(t.Context(), "late", []store.Counter{main}, results[:1]), store.ErrFull)
-		time.Sleep(time.Second) // a full store sweeps without waiting for its schedule
+		time.Sleep(61 * time.Second) // A full store sweeps without waiting for its schedule.
 		assert.True(t, take(t, m, "late", main).Allowed)
 	})
 

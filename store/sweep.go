@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
@@ -11,51 +12,72 @@ import (
 
 const (
 	sweepTick = 250 * time.Millisecond
-	// sweepRest is how many times its own duration a sweep waits for the next,
-	// which holds the sweeper to a small share of one core.
-	sweepRest = 20
+	// A sweep waits so many times its own duration for the next, which holds the
+	// sweeper to a small share of one core unless room is running out.
+	sweepRest, nearlyFullRest, fullRest = 20, 4, 1
 	// sweepStride is how many keys a sweep visits before it lets calls run.
 	sweepStride = 256
 )
 
-// staleAt is when a key should be swept by. It is empty after one window; the
-// extra half lets one sweep collect many keys.
-func staleAt(stamp, length int64) int64 { return stamp + length + length/2 }
+// A sweeper is the schedule for removing keys whose usage has all expired.
+type sweeper struct {
+	// firstExpiry is the earliest that a key can be empty. With room to spare, the
+	// sweeper waits until firstStale, half a window more, so as to collect many.
+	firstExpiry, firstStale atomic.Int64
+	full                    chan struct{}
+}
 
-// sweepBy asks for a sweep no later than due.
-func (m *Memory) sweepBy(due int64) {
-	for {
-		old := m.sweepDue.Load()
-		if due >= old {
-			return
-		}
-		if m.sweepDue.CompareAndSwap(old, due) {
-			return
-		}
+// expect tells the sweeper of a key whose newest slot has this stamp.
+func (s *sweeper) expect(stamp, length int64) {
+	lower(&s.firstExpiry, stamp+length)
+	lower(&s.firstStale, stamp+length+length/2)
+}
+
+// lower sets n to at most value.
+func lower(n *atomic.Int64, value int64) {
+	for old := n.Load(); old > value; old = n.Load() {
+		n.CompareAndSwap(old, value)
+	}
+}
+
+// hurry tells the sweeper that the store is full.
+func (s *sweeper) hurry() {
+	select {
+	case s.full <- struct{}{}:
+	default:
 	}
 }
 
 func (m *Memory) sweepUntil(ctx context.Context) {
-	timer := time.NewTimer(sweepTick)
-	defer timer.Stop()
+	ticker := time.NewTicker(sweepTick)
+	defer ticker.Stop()
+	var ended time.Time
+	var took time.Duration
 	for {
+		rest, due := time.Duration(sweepRest), &m.sweeper.firstStale
 		select {
 		case <-ctx.Done():
 			return
-		case <-timer.C:
+		case <-m.sweeper.full:
+			rest, due = fullRest, &m.sweeper.firstExpiry
+		case <-ticker.C:
+			if m.keys.nearlyFull() {
+				rest, due = nearlyFullRest, &m.sweeper.firstExpiry
+			}
 		}
-		start := time.Now()
-		if m.now() >= m.sweepDue.Load() {
+		if m.now() >= due.Load() && time.Since(ended) >= rest*took {
+			start := time.Now()
 			m.sweep()
+			ended, took = time.Now(), time.Since(start)
 		}
-		timer.Reset(max(sweepTick, sweepRest*time.Since(start)))
 	}
 }
 
 // sweep removes the keys whose usage has all expired.
 func (m *Memory) sweep() {
-	m.sweepDue.Store(math.MaxInt64)
-	now, due, visited := m.now(), int64(math.MaxInt64), 0
+	m.sweeper.firstExpiry.Store(math.MaxInt64)
+	m.sweeper.firstStale.Store(math.MaxInt64)
+	now, visited := m.now(), 0
 	for _, k := range m.keys.byHash.AllRelaxed() {
 		visited++
 		if visited%sweepStride == 0 {
@@ -72,8 +94,7 @@ func (m *Memory) sweep() {
 			dropped = m.drop(k, &v)
 		}
 		if !dropped {
-			due = min(due, staleAt(v.NewestStamp(), p.Window()))
+			m.sweeper.expect(v.NewestStamp(), p.Window())
 		}
 	}
-	m.sweepBy(due)
 }

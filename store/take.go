@@ -28,7 +28,7 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 			return nil
 		}
 		if swap.Commit(p) {
-			r.noteCharge(c)
+			r.noteCharge(c, receipt{key: k, stamp: swap.Stamp(p)})
 			return nil
 		}
 	}
@@ -110,8 +110,8 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 			continue // This is a shadow counter with no room.
 		}
 		if cl.swap.Commit(cl.page) {
-			r.noteCharge(c)
 			cl.receipt = receipt{key: cl.key, stamp: cl.swap.Stamp(cl.page)}
+			r.noteCharge(c, cl.receipt)
 			continue
 		}
 		var a attempt
@@ -136,6 +136,7 @@ func (m *Memory) refundAll(counters []Counter, results []Result, claims []claim)
 		if charge := claims[i].receipt; charge.key != nil {
 			m.refund(charge, counters[i].Cost)
 			results[i].Remaining += counters[i].Cost
+			results[i].Receipt = Receipt{}
 		}
 	}
 }

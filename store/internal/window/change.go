@@ -1,7 +1,11 @@
 package window
 
-// scratchSlots is enough to rebuild most pages on the stack.
-const scratchSlots = 128
+const (
+	// scratchSlots is enough to rebuild most pages on the stack.
+	scratchSlots = 128
+	// maxSlotUnits is the highest limit that a store takes.
+	maxSlotUnits = 1_000_000_000_000
+)
 
 // A placement is where a charge goes.
 type placement struct {
@@ -17,7 +21,29 @@ type placement struct {
 // next is not nil, the view's page is frozen, and the charge takes effect only
 // once the caller has swapped that page for next.
 func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
+	return v.chargeAt(r, v.place(r))
+}
+
+// Overdraw is Charge for a cost that need not fit, and may be above the limit.
+//
+// Debt could otherwise add slots and units without end. So once the counter holds
+// twice its limit, hits join the newest slot for as long as that is young,
+// however full it is. And a slot stops at maxSlotUnits, which fills any budget.
+func (v *View) Overdraw(r *Request) (stamp int64, next *Page, ok bool) {
 	at := v.place(r)
+	if v.Usage() >= 2*r.Limit {
+		at.fills = false
+		if !at.joins && v.now < v.page.closesAt.Load() {
+			at.slot, at.joins = r.joined(v.newest, v.now), true
+		}
+	}
+	if at.joins {
+		at.total = max(min(at.total, v.page.totalBeforeWord(v.lastWord())+maxSlotUnits), v.newest.total)
+	}
+	return v.chargeAt(r, at)
+}
+
+func (v *View) chargeAt(r *Request, at placement) (stamp int64, next *Page, ok bool) {
 	word, fits := v.page.pack(at.slot)
 	if at.fills {
 		word |= sealed

@@ -38,6 +38,35 @@ func (v *View) Read(p *Page, now, window int64) {
 	v.expired = p.totalBefore(v.head)
 }
 
+// Prorate is for a view that was read with a shorter window than its page's. The
+// oldest live slot may then have opened before the window did, and keeps only the
+// share of its units that lies within. No hit on the counter is older than since.
+//
+// Only the newest slot's opening is recorded. Another is taken to have opened
+// when the one before it ended, unless that was too long ago to be likely.
+func (v *View) Prorate(r *Request, since int64) {
+	p := v.page
+	if r.Algorithm != Sliding || v.Usage() == 0 {
+		return
+	}
+	opened, span := since, p.window/slotsPerWindow
+	if v.head > 0 {
+		opened = p.stampAt(v.head-1) + 1
+	}
+	oldest := v.newest
+	if v.head < v.last {
+		oldest = p.slotAt(v.head)
+	} else if recorded := p.closesAt.Load() - span; recorded >= opened {
+		opened = recorded
+	} else {
+		return
+	}
+	cutoff := v.now - r.Window
+	if opened < cutoff && oldest.stamp-opened <= 2*span {
+		v.expired += int64(float64(oldest.total-v.expired) * float64(cutoff-opened) / float64(oldest.stamp-opened))
+	}
+}
+
 // search returns the index of the first slot from head on that f holds for, or
 // else that of the newest. It never loads the newest, which may have changed.
 func (v *View) search(f func(slot) bool) int {

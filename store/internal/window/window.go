@@ -25,7 +25,7 @@ const (
 const slotsPerWindow = 100
 
 // A Request asks for Cost units out of Limit in each Window. All three are
-// positive, and Cost is at most Limit.
+// positive. Cost is at most Limit, except in [View.Overdraw].
 type Request struct {
 	Limit, Window, Cost int64
 	Algorithm           Algorithm
