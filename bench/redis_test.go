@@ -2,6 +2,8 @@ package bench
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,8 +30,7 @@ func newRedisStore(b *testing.B, client *redis.Client, opts ...redisstore.Option
 
 func onRedis(opts ...redisstore.Option) func(*testing.B, *redis.Client) allow {
 	return func(b *testing.B, client *redis.Client) allow {
-		// A stall of the machine should slow this down as it does the peers, not fail it.
-		s := newRedisStore(b, client, append(opts, redisstore.WithTimeout(5*time.Second))...)
+		s := newRedisStore(b, client, opts...)
 		counters := []store.Counter{{Name: "main", Limit: roomy, Window: time.Minute, Cost: 1}}
 		return func(key string) bool {
 			var results [1]store.Result
@@ -38,20 +39,25 @@ func onRedis(opts ...redisstore.Option) func(*testing.B, *redis.Client) allow {
 	}
 }
 
+func redisRate(_ *testing.B, client *redis.Client) allow {
+	// At a higher rate, its state expires at once and it has nothing to write.
+	l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: roomy / 1000, Burst: roomy, Period: time.Minute}
+	return func(key string) bool {
+		r, err := l.Allow(ctx, key, limit)
+		return err == nil && r.Allowed > 0
+	}
+}
+
+// patient lets a stall of the machine slow our store down as it does the peers, and not fail it.
+var patient = redisstore.WithTimeout(5 * time.Second)
+
 var redisContenders = []struct {
 	name string
 	make func(*testing.B, *redis.Client) allow
 }{
-	{"tenantlimit", onRedis()},
-	{"tenantlimit-leases", onRedis(redisstore.WithLeases())},
-	{"redis_rate", func(_ *testing.B, client *redis.Client) allow {
-		// At a higher rate, its state expires at once and it has nothing to write.
-		l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: roomy / 1000, Burst: roomy, Period: time.Minute}
-		return func(key string) bool {
-			r, err := l.Allow(ctx, key, limit)
-			return err == nil && r.Allowed > 0
-		}
-	}},
+	{"tenantlimit", onRedis(patient)},
+	{"tenantlimit-leases", onRedis(patient, redisstore.WithLeases())},
+	{"redis_rate", redisRate},
 	{"ulule", func(b *testing.B, client *redis.Client) allow {
 		s, err := ululeredis.NewStore(client)
 		require.NoError(b, err)
@@ -124,4 +130,59 @@ func BenchmarkFrozen(b *testing.B) {
 		server.Thaw()
 	}
 	b.ReportMetric(time.Duration(slowest.Load()).Seconds()*1e3, "slowest-call-ms")
+}
+
+// BenchmarkNetwork offers 2,000 calls a second, at random, to a Redis that is
+// some way off, and reports the median time of a call. Our store has its default
+// timeout, so a call that would have failed open fails the benchmark.
+func BenchmarkNetwork(b *testing.B) {
+	const rate, warmUp = 2000, 1000
+	server := redistest.Start(b)
+	network, _ := server.Proxy()
+	for _, roundTrip := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 30 * time.Millisecond} {
+		for name, open := range map[string]func(*testing.B, *redis.Client) allow{"tenantlimit": onRedis(), "redis_rate": redisRate} {
+			b.Run(fmt.Sprintf("case=%v/limiter=%s", roundTrip, name), func(b *testing.B) {
+				network.SetRoundTrip(roundTrip)
+				// redis_rate needs a connection for each call in flight.
+				client := redistest.Closing(b, redis.NewClient(&redis.Options{Addr: network.Addr, PoolSize: 200}))
+				keys, decide := names(100), open(b, client)
+				took := make([]time.Duration, warmUp+b.N)
+				var callers sync.WaitGroup
+				random, due := rand.New(rand.NewPCG(1, 1)), time.Now()
+				for i := range took {
+					due = due.Add(time.Duration(random.ExpFloat64() * float64(time.Second) / rate))
+					time.Sleep(time.Until(due))
+					callers.Go(func() {
+						start := time.Now()
+						if !decide(keys[i%len(keys)]) && i >= warmUp {
+							b.Error("a call was not admitted")
+						}
+						took[i] = time.Since(start)
+					})
+				}
+				callers.Wait()
+				took = took[warmUp:]
+				slices.Sort(took)
+				b.ReportMetric(float64(took[len(took)/2]), "ns/op")
+			})
+		}
+	}
+}
+
+// BenchmarkCosts has 64 callers on one key, with equal costs and with random ones.
+func BenchmarkCosts(b *testing.B) {
+	server := redistest.Start(b)
+	for name, costs := range map[string]int{"equal": 1, "random": 1000} {
+		b.Run("costs="+name, func(b *testing.B) {
+			server.Do("flushall")
+			s := newRedisStore(b, server.Client(), patient)
+			fromCallers(b, 64, func(int) {
+				counters := []store.Counter{{Name: "main", Limit: store.MaxLimit, Window: time.Minute, Cost: int64(1 + rand.IntN(costs))}}
+				var results [1]store.Result
+				if s.Take(ctx, "tenant", counters, results[:]) != nil || !results[0].Allowed {
+					b.Error("a call was not admitted")
+				}
+			})
+		})
+	}
 }

@@ -1,13 +1,12 @@
--- Decides some identical calls against the counters in KEYS, all or nothing for
--- each call. protocol.go has the layout of ARGV[1] and of the reply.
+-- Decides a batch of calls against the counters in KEYS, all or nothing for each
+-- call. protocol.go has the layout of ARGV[1] and of the reply.
 --
 -- A counter is one string: a header, then its closed slots, oldest first. Times
--- are microseconds on this server's clock. Nothing grows over a key's life, so
--- every number is exact in a double, which is how the header holds them.
+-- are microseconds on this server's clock.
 --
 --   size     the length of the whole value
 --   born     when the value was made, which tells it from its predecessors
---   clock    the time of the last write; the counter's time never goes back
+--   clock    the time of the last write
 --   window   the latest that it was used with
 --   usage    the units in all slots
 --   base     the stamp that the first closed slot follows
@@ -16,13 +15,26 @@
 --
 -- A closed slot is two varints: its stamp less the one before it, and its units.
 --
+-- Why it is right. Redis runs a script alone, so reading, deciding and writing
+-- are one step. A slot's stamp is never earlier than any hit in it, and its units
+-- count until one window after that stamp. So usage is never less than the true
+-- usage, and since a call is charged only where it fits, no window holds more
+-- than the limit. A slot takes no further hit once it holds a hundredth of the
+-- limit. So the oldest slot, which alone can hold hits that have truly expired,
+-- overcounts by less than that. Totals do not grow over a key's life, and debt is
+-- capped for each slot, so every number is exact in a double.
+--
+-- The time that this takes does not depend on a call's cost. Finding how long a
+-- refused call must wait does, so the node is sent the slots and does that itself.
+--
 -- Redis runs all of this for every request, and pays for each function, table and
--- library call. Hence the flat style.
+-- library call. That is why the style is flat.
 
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
-local TAKE, PEEK, RETURN = 0, 1, 2
+local TAKE, PEEK, OVERDRAW = 0, 1, 3
 local SLIDING, FIXED = 0, 2
-local pack, unpack_bytes = struct.pack, struct.unpack
+local MAX_LIMIT = 1e12
+local pack, unpack_bytes, args = struct.pack, struct.unpack, ARGV[1]
 
 local function read_varint(s, at)
   local n, scale = 0, 1
@@ -42,116 +54,187 @@ local function varint(n)
   return s .. string.char(n)
 end
 
-local time = redis.call('TIME')
-time = time[1] * 1e6 + time[2]
-local op, calls, extra, hold, unused, next_arg = unpack_bytes('<BI4I4I4I4', ARGV[1])
-local counters, admitted, corrupt = {}, op == TAKE and calls or 0, 0
+local now = redis.call('TIME')
+now = now[1] * 1e6 + now[2]
+local op, runs, extra, hold, next_arg = unpack_bytes('<BI4I4I4', args)
+local counters, corrupt = {}, 0
 
--- Read each counter, less what has expired, and see how many calls fit.
+-- Read each counter, less what has expired or is refunded.
 for i = 1, #KEYS do
-  local limit, window, cost, algorithm, shadow, leased_born, leased_stamp
-  limit, window, cost, algorithm, shadow, leased_born, leased_stamp, next_arg = unpack_bytes('<dddBBdd', ARGV[1], next_arg)
-  local now, closed, dirty = time, '', false
+  local limit, window, algorithm, shadow, refunds
+  limit, window, algorithm, shadow, refunds, next_arg = unpack_bytes('<ddBBI4', args, next_arg)
+  local closed, dirty = '', false
   local size, born, clock, old_window, usage, base, last, stamp, units, closes
 
   local value = redis.pcall('GET', KEYS[i])
-  local sound = value and #value >= HEADER_SIZE -- an error is a table, of length 0
+  local sound = value and #value >= HEADER_SIZE -- An error is a table, of length 0.
   if sound then
     size, born, clock, old_window, usage, base, last, stamp, units, closes = unpack_bytes(HEADER, value)
-    sound = size == #value and base <= last and last <= stamp and stamp <= clock + 1e6
-      and clock <= now + old_window + 60e6 -- further ahead than any two servers' clocks differ
+    sound = size == #value and base <= last and last <= stamp and stamp <= clock + 1e6 and clock < 2 ^ 53
   end
   if sound then
-    if clock > now then now = clock end
-    if op == RETURN then window = old_window end
-    dirty = window ~= old_window
+    -- If the clock has gone back, the slots go back with it, as if no time had
+    -- passed since the last write. Earlier receipts no longer name them.
+    if clock > now then
+      local step = clock - now
+      born, base, last, stamp, closes, dirty = now, base - step, last - step, stamp - step, closes - step, true
+    end
+    -- A refund alone says nothing about the window, which may have changed since.
+    if runs == 0 then window = old_window end
+
     -- What has expired under the old window stays expired under a longer one.
-    local cutoff, at = now - (window < old_window and window or old_window), HEADER_SIZE + 1
-    while at <= size and base <= cutoff do
-      local gap, after = read_varint(value, at)
+    local cutoff, at, gap, held, after = now - (window < old_window and window or old_window), HEADER_SIZE + 1
+    while at <= size do
+      gap, after = read_varint(value, at)
       if base + gap > cutoff then break end
-      local held
       held, at = read_varint(value, after)
       base, usage = base + gap, usage - held
     end
-    sound = 0 <= units and units <= usage and base <= last and (at <= size or units == usage)
-    if stamp <= cutoff then usage = 0 elseif at <= size then closed = string.sub(value, at) end
+    if at <= size then
+      sound = 0 <= units and units <= usage and base + gap <= last
+      closed = string.sub(value, at)
+    else
+      sound = 0 <= units and units == usage and base <= last
+    end
+    if stamp <= cutoff then usage, units, closed = 0, 0, '' end
+
+    -- Under a shorter window, the oldest slot may have opened before the window
+    -- did. It keeps the share of its units that lies within. A closed slot is taken
+    -- to have opened when the one before it ended, unless that was too long ago.
+    if sound and window < old_window and algorithm == SLIDING and usage > 0 then
+      if closed == '' then
+        local opened = closes - old_window / 100
+        if opened < cutoff and opened >= base then
+          units = math.ceil(units * (stamp - cutoff) / (stamp - opened))
+          usage = units
+        end
+      elseif base < cutoff and gap <= old_window / 50 then
+        held, at = read_varint(value, after)
+        local kept = math.ceil(held * (base + gap - cutoff) / gap)
+        closed, usage = varint(gap) .. varint(kept) .. string.sub(value, at), usage - held + kept
+      end
+    end
+    if window < old_window then closes = 0 end
+
+    -- A peek writes only to save the next call from passing many expired slots.
+    if op == PEEK and window ~= old_window then
+      dirty = false
+    elseif window ~= old_window or size - #closed > HEADER_SIZE + 256 then
+      dirty = true
+    end
   end
   if not sound then
-    born, usage, base, last, stamp, units, closes = 0, 0, 0, 0, 0, 0, 0
-    if value then now, dirty, corrupt = time, true, 1 end
+    born, usage, base, last, stamp, units, closes, closed = 0, 0, 0, 0, 0, 0, 0, ''
+    if value then dirty, corrupt = true, 1 end
   end
 
-  -- Take back what a lease has left, unless its slot has expired. The units are in
-  -- the first slot stamped then or later, or in a twin with the same stamp.
-  if unused > 0 and usage > 0 and born == leased_born and leased_stamp > base then
-    local owed = unused * cost
-    if leased_stamp <= last then
-      local slots, at, slot_stamp = {}, 1, base
-      while at <= #closed do
-        local gap, held
-        gap, at = read_varint(closed, at)
-        held, at = read_varint(closed, at)
-        slot_stamp = slot_stamp + gap
-        local taken = slot_stamp >= leased_stamp and math.min(held, owed) or 0
-        slots[#slots + 1], owed, usage = varint(gap) .. varint(held - taken), owed - taken, usage - taken
+  -- Refunded units are in the first slot stamped then or later, or in a twin with
+  -- the same stamp. Most charges are recent, so the search starts from the end.
+  for _ = 1, refunds do
+    local owed, charge_born, charge_stamp
+    owed, charge_born, charge_stamp, next_arg = unpack_bytes('<ddd', args, next_arg)
+    if usage > 0 and born == charge_born and charge_stamp > base and charge_stamp <= stamp then
+      local stamps, helds, kept = { stamp }, { units }, #closed
+      -- This moves the last closed slot to the lists. A varint ends in a byte under 128.
+      local function reopen()
+        for _ = 1, 2 do
+          repeat kept = kept - 1 until kept <= 0 or string.byte(closed, kept) < 128
+        end
+        local gap, at = read_varint(closed, math.max(kept, 0) + 1)
+        stamps[#stamps + 1], helds[#helds + 1], last = last, read_varint(closed, at), last - gap
       end
-      closed = table.concat(slots)
+      while kept > 0 and last >= charge_stamp do reopen() end
+      local left = 0
+      for j = #stamps, 1, -1 do
+        local taken = math.min(helds[j], owed)
+        helds[j], owed, usage, left = helds[j] - taken, owed - taken, usage - taken, left + helds[j] - taken
+      end
+      -- An empty slot is dropped, or charges that are all refunded would pile up.
+      if helds[1] == 0 then closes = 0 end
+      if left == 0 and kept > 0 then reopen() end
+      local parts = { string.sub(closed, 1, math.max(kept, 0)) }
+      units = 0
+      for j = #stamps, 1, -1 do
+        if helds[j] > 0 then
+          if units > 0 then parts[#parts + 1], last = varint(stamp - last) .. varint(units), stamp end
+          stamp, units = stamps[j], helds[j]
+        end
+      end
+      closed, dirty = table.concat(parts), true
     end
-    owed = math.min(units, owed)
-    units, usage, dirty = units - owed, usage - owed, true
   end
 
-  local fit = (limit - usage - (limit - usage) % cost) / cost
-  if not (fit > 0) then fit = 0 end
-  if shadow == 0 and fit < admitted then admitted = fit end
-  -- A lease takes at most an eighth of what the calls leave free.
-  if extra > 0 and fit > 0 then extra = math.min(extra, math.max(math.floor((fit - calls) / 8), 0)) end
-  counters[i] = { limit, window, cost, algorithm, fit, now, dirty, born, usage, base, last, stamp, units, closes, closed }
+  -- The first field is what is free, and the second is the cost in the current run.
+  counters[i] = { limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed }
 end
 
--- Charge each counter, save it, and report on it.
-if admitted < calls then extra = 0 end
-local reply = ''
+-- Decide the calls, in runs of equal cost. A shadow counter refuses none, and is
+-- charged for as many as it has room for. The batch is short if it leaves a
+-- counter with no room for some call's cost.
+local short = false
+for _ = 1, runs do
+  local calls
+  calls, next_arg = unpack_bytes('<I4', args, next_arg)
+  for i = 1, #counters do
+    local c = counters[i]
+    c[2], next_arg = unpack_bytes('<d', args, next_arg)
+    if op == TAKE and c[3] == 0 and c[1] < calls * c[2] then calls = math.max(math.floor(c[1] / c[2]), 0) end
+  end
+  for i = 1, #counters do
+    local c = counters[i]
+    local free, cost = c[1], c[2]
+    if op == OVERDRAW or op == TAKE and free >= calls * cost then
+      free = free - calls * cost
+    elseif op == TAKE and free > 0 then
+      free = free % cost
+    end
+    c[1], short = free, short or free < cost
+  end
+end
+
+-- Lease further calls like the last, up to an eighth of what is free.
+if extra > 0 then
+  for _, c in ipairs(counters) do
+    if c[3] == 0 or c[1] >= c[2] then extra = math.min(extra, math.max(math.floor(c[1] / c[2] / 8), 0)) end
+  end
+  for _, c in ipairs(counters) do
+    if c[1] >= c[2] then c[1] = c[1] - extra * c[2] end
+  end
+end
+
+-- Record each counter's charges as one hit, save it, and report on it.
+local reply = pack('<I4B', extra, corrupt)
 for i = 1, #KEYS do
-  local limit, window, cost, algorithm, fit, now, dirty, born, usage, base, last, stamp, units, closes, closed = unpack(counters[i])
-  local charged = admitted + extra
-  if charged > fit then charged = fit end
+  local free, _, _, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed = unpack(counters[i])
+  local was_free = limit - usage
+  local charged = was_free - free
   if charged > 0 then
+    local joins = algorithm == FIXED or now < closes and (algorithm == SLIDING and units * 100 < limit or usage >= 2 * limit)
     if usage == 0 then
       born, base, last, stamp, units, closes, closed = now, now - 1, now - 1, now, 0, now + window / 100, ''
-    elseif algorithm ~= FIXED and not (algorithm == SLIDING and units * 100 < limit and now < closes) then
+    elseif not joins then
       closed, last, units, closes = closed .. varint(stamp - last) .. varint(units), stamp, 0, now + window / 100
     end
+    -- A lease counts from the last moment at which it may be spent.
     local spent_by = extra > 0 and now + hold or now
     if algorithm ~= FIXED and spent_by > stamp then stamp = spent_by end
-    units, usage, dirty = units + charged * cost, usage + charged * cost, true
-  end
-
-  -- One more call fits when the excess has expired.
-  local retry, excess = 0, usage + cost - limit
-  if excess > 0 then
-    local at, slot_stamp = 1, base
-    while excess > 0 and at <= #closed do
-      local gap, held
-      gap, at = read_varint(closed, at)
-      held, at = read_varint(closed, at)
-      slot_stamp, excess = slot_stamp + gap, excess - held
-    end
-    retry = (excess > 0 and stamp or slot_stamp) + window - now
-    if slot_stamp > last or excess > units then usage, dirty, corrupt = 0, true, 1 end
+    -- A slot this full fills any budget, so further debt would change nothing.
+    if units + charged > MAX_LIMIT and op == OVERDRAW then charged = math.max(MAX_LIMIT - units, 0) end
+    units, usage, dirty = units + charged, usage + charged, true
   end
 
   local reset = usage > 0 and stamp + window - now or 0
-  if dirty and op ~= PEEK then
-    if usage == 0 then
-      redis.call('DEL', KEYS[i])
-    else
-      local header = pack(HEADER, HEADER_SIZE + #closed, born, now, window, usage, base, last, stamp, units, closes)
-      local ttl = (reset - reset % 1000) / 1000 + 2
-      redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
-    end
+  if dirty and usage == 0 then
+    redis.call('DEL', KEYS[i])
+  elseif dirty then
+    local header = pack(HEADER, HEADER_SIZE + #closed, born, now, window, usage, base, last, stamp, units, closes)
+    local ttl = (reset - reset % 1000) / 1000 + 2
+    redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
   end
-  reply = reply .. pack('<I4ddddd', charged, limit - usage, retry, reset, born, stamp)
+  if short then
+    reply = reply .. pack('<ddddI4ddd', was_free, reset, born, stamp, #closed + 24, limit - usage, base + window - now, units) .. closed
+  else
+    reply = reply .. pack('<ddddI4', was_free, reset, born, stamp, 0)
+  end
 end
-return pack('<I4I4B', admitted, extra, corrupt) .. reply
+return reply

@@ -11,119 +11,217 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
+const (
+	// maxHolders bounds memory. Past it, further kinds of call get no lease.
+	maxHolders = 100_000
+	// allowance stands for the hundredth of each limit that a node may hold. A
+	// group's calls can have counters in common, so their leases divide it.
+	allowance = 1 << 30
+)
+
 // A lease is calls that Redis has charged in advance.
 //
-// Invariant: a leased call is spent no later than the stamp that Redis counts it
-// from, or is given back unspent, at most once. So Redis never counts less than
-// the fleet has admitted.
+// A leased call is spent no later than the stamp that Redis counts it from, or is
+// given back unspent, at most once. So Redis never counts less than the fleet has
+// admitted. A lease's time is measured from when its request was sent, since
+// Redis may have answered at once.
 type lease struct {
-	answer
-	left   atomic.Int64 // below zero once it has run out
-	calls  int          // that the request was for
-	sentAt time.Duration
+	reply
+	left atomic.Int64 // It goes below zero once the lease has run out.
+
+	calls                    int64 // The request itself was for so many.
+	generation               uint32
+	sentAt, repliedAt, until time.Duration
 }
 
-// spend returns the call's place in the reply.
-func (l *lease) spend() (n int, ok bool) {
+func (l *lease) holds(now time.Duration, generation uint32) bool {
+	return l != nil && now < l.until && l.generation == generation
+}
+
+// A leaseHolder has the latest lease for calls with one requestKey and the same costs.
+type leaseHolder struct {
+	key   *requestKey
+	costs []int64
+	lease atomic.Pointer[lease]
+
+	// busy is set to change the lease, and for good once the holder is dropped. It
+	// guards the fields below.
+	busy  atomic.Bool
+	share int64 // This is its part of the group's allowance.
+	calls int64 // The request that renews the lease is for so many.
+}
+
+// leases holds a node's leases.
+type leases struct {
+	holders *xsync.Map[uint64, *leaseHolder]
+	shares  *xsync.Map[uint64, int64] // This is how much of each group's allowance is held.
+}
+
+// spend admits a call from its lease, if there is one.
+func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
+	hash := c.id.key
+	for i := range c.counters {
+		hash = mix(hash, uint64(c.counters[i].Cost))
+	}
+	h, ok := ls.holders.Load(hash)
+	if !ok || !h.key.matches(c.group, c.counters) {
+		return false
+	}
+	for i, cost := range h.costs {
+		if cost != c.counters[i].Cost {
+			return false
+		}
+	}
+	l := h.lease.Load()
+	if !l.holds(now, generation) {
+		return false
+	}
 	left := l.left.Add(-1)
-	return l.admitted + int(l.extra-1-left), left >= 0
+	if left < 0 {
+		return false
+	}
+	age := max(now-l.repliedAt, 0)
+	for i, count := range l.counts {
+		r := store.Result{Allowed: count.free >= h.costs[i], ResetAfter: max(count.resetAfter-age, 0)}
+		if r.Allowed {
+			r.Remaining, r.Receipt = count.free-(l.extra-left)*h.costs[i], count.receipt
+		} else {
+			// This is a shadow counter, which had no room and was not charged.
+			r.Remaining, r.RetryAfter = max(count.free, 0), max(count.slots.wait(h.costs[i])-age, time.Microsecond)
+		}
+		c.results[i] = r
+	}
+	return true
 }
 
-// end stops all spending, and returns how many calls were left.
-func (l *lease) end() int64 { return max(l.left.Swap(0), 0) }
-
-// maxLease is how many further calls fit in a hundredth of every limit.
-func (s *requestKey) maxLease() int64 {
+// maxLease returns how many further calls fit in a hundredth of every limit.
+func maxLease(counters []store.Counter, costs []int64) int64 {
 	most := int64(math.MaxInt32 / 2)
-	for _, c := range s.counters {
+	for i, c := range counters {
 		if c.Algorithm == store.Exact {
 			return 0
 		}
-		most = min(most, c.Limit/100/c.Cost-1)
+		most = min(most, c.Limit/100/costs[i]-1)
 	}
 	return most
 }
 
-// askForLease has j give back the last lease and ask for the next, unless
-// another job is doing that or just has.
-func (s *Store) askForLease(j *job, now time.Duration) {
-	most := j.requestKey.maxLease()
+// renew has r give back the lease for calls like its last, and ask for the next.
+// It returns the holder to install the reply in, or nil if there is to be no
+// lease, or another request is renewing it or just has.
+func (ls *leases) renew(r *request, generation uint32, now time.Duration) *leaseHolder {
+	width := len(r.key.counters)
+	costs := r.costs[len(r.costs)-width:]
+	most := maxLease(r.key.counters, costs)
 	if most < 1 {
-		return
+		return nil
 	}
-	m := s.cachedReplies.keep(j.requestKey)
-	if m == nil || m.busy.Swap(true) {
-		return
+	h := ls.holder(r.key, costs)
+	if h == nil || h.busy.Swap(true) {
+		return nil
 	}
-	last := m.lease.Load()
-	if last != nil && last.holds(now, j.generation) && last.left.Load() > 0 {
-		m.busy.Store(false)
-		return
+	last := h.lease.Load()
+	if last.holds(now, generation) && last.left.Load() > 0 {
+		h.busy.Store(false)
+		return nil
 	}
-	j.renews = m
+	h.calls = 0
+	for row := range slices.Chunk(r.costs, width) {
+		if slices.Equal(row, costs) {
+			h.calls++
+		}
+	}
 	if last == nil {
-		return // a cold requestKey reserves nothing
+		return h // The first call reserves nothing.
 	}
-	j.from, j.unused = last, last.end()
+	var unused int64
+	r.refunds, unused = h.end()
 
 	// Ask for twice what the last rate would use, but grow by steps, so that two
 	// calls in a row do not take a whole hundredth.
-	used := float64(int64(last.calls) + last.extra - j.unused)
-	wanted := min(most, int64(used*min(2*float64(j.requestKey.hold)/float64(now-last.sentAt+1), 16)))
-	j.extra = s.cachedReplies.reshare(m, (wanted*allowance+most-1)/most) * most / allowance
+	used := float64(last.calls + last.extra - unused)
+	wanted := min(most, int64(used*min(2*float64(r.key.hold)/float64(now-last.sentAt+1), 16)))
+	r.extra = ls.reshare(h, (wanted*allowance+most-1)/most) * most / allowance
+	return h
 }
 
-// allowance stands for the hundredth of each limit that a node may hold. A
-// group's requestKeys can have counters in common, so they divide it among them.
-const allowance = 1 << 30
+// holder finds or makes a holder. It returns nil if there is no room for one.
+func (ls *leases) holder(key *requestKey, costs []int64) *leaseHolder {
+	hash := key.id.key
+	for _, cost := range costs {
+		hash = mix(hash, uint64(cost))
+	}
+	h, _ := ls.holders.LoadOrCompute(hash, func() (*leaseHolder, bool) {
+		return &leaseHolder{key: key, costs: slices.Clone(costs)}, ls.holders.Size() >= maxHolders
+	})
+	if h == nil || !slices.Equal(h.costs, costs) || !h.key.equal(key) {
+		return nil
+	}
+	return h
+}
 
-// reshare trades m's share of the allowance for as much of wanted as is free.
-func (ms *cachedReplies) reshare(m *cachedReply, wanted int64) int64 {
-	ms.shares.Compute(m.requestKey.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
-		others := held - m.share
-		m.share = min(wanted, allowance-others)
-		if others+m.share == 0 {
+// reshare trades h's share of the allowance for as much of wanted as is free.
+func (ls *leases) reshare(h *leaseHolder, wanted int64) int64 {
+	ls.shares.Compute(h.key.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
+		others := held - h.share
+		h.share = min(wanted, allowance-others)
+		if others+h.share == 0 {
 			return 0, xsync.DeleteOp
 		}
-		return others + m.share, xsync.UpdateOp
+		return others + h.share, xsync.UpdateOp
 	})
-	return m.share
+	return h.share
 }
 
-// takeUp installs a lease. Even an empty one is a record of the rate of calls.
-func (m *cachedReply) takeUp(a answer, calls int, sentAt time.Duration) {
-	l := &lease{answer: a, calls: calls, sentAt: sentAt}
-	l.until = sentAt + m.requestKey.hold
-	for i, c := range a.counts {
-		if m.requestKey.counters[i].Algorithm == store.Fixed { // its units go when its window ends
+// install takes up the lease in r, whose counts are as the request's own calls
+// left them. Even an empty lease is a record of the rate of calls.
+func (h *leaseHolder) install(r reply, generation uint32, sentAt, repliedAt time.Duration) {
+	l := &lease{reply: r, calls: h.calls, generation: generation, sentAt: sentAt, repliedAt: repliedAt, until: sentAt + h.key.hold}
+	for i, c := range r.counts {
+		// A fixed window's units all go when it ends.
+		if h.key.counters[i].Algorithm == store.Fixed {
 			l.until = min(l.until, sentAt+c.resetAfter)
 		}
 	}
-	l.left.Store(a.extra)
-	m.lease.Store(l)
-	m.busy.Store(false)
+	l.left.Store(r.extra)
+	h.lease.Store(l)
+	h.busy.Store(false)
 }
 
-// giveBack ends the lease, and returns the request for what it had left.
-func (m *cachedReply) giveBack() (r request, ok bool) {
-	if l := m.lease.Load(); l != nil {
-		r = request{op: opReturn, requestKey: m.requestKey, from: l, unused: l.end()}
+// end stops all spending from the lease, and returns the refunds for the calls
+// that it had left.
+func (h *leaseHolder) end() (refunds []refund, unused int64) {
+	l := h.lease.Load()
+	if l == nil {
+		return nil, 0
 	}
-	return r, r.unused > 0
+	unused = l.left.Swap(0)
+	if unused <= 0 {
+		return nil, 0
+	}
+	refunds = make([]refund, len(l.counts))
+	for i, c := range l.counts {
+		if c.free >= h.costs[i] {
+			refunds[i] = refund{unused * h.costs[i], c.receipt}
+		}
+	}
+	return refunds, unused
 }
 
-// returnAllLeases gives up at the first fault: leases also lapse by themselves.
-func (s *Store) returnAllLeases() {
-	var requests []*request
-	for _, m := range s.cachedReplies.byRequestKey.All() {
-		if r, ok := m.giveBack(); ok {
-			requests = append(requests, &r)
+// drop removes the holders whose leases have lapsed by now, and returns the
+// requests that give back what they had left. A holder with steady calls renews
+// its own lease first, in the same request as a call.
+func (ls *leases) drop(now time.Duration) (requests []*request) {
+	for hash, h := range ls.holders.AllRelaxed() {
+		l := h.lease.Load()
+		if l != nil && now < l.until+h.key.hold/2 || h.busy.Swap(true) {
+			continue
+		}
+		ls.holders.Delete(hash)
+		ls.reshare(h, 0)
+		if refunds, unused := h.end(); unused > 0 {
+			requests = append(requests, &request{op: opRefund, key: h.key, refunds: refunds})
 		}
 	}
-	s.cachedReplies.byRequestKey.Clear()
-	for batch := range slices.Chunk(requests, maxBatch) {
-		if slices.ContainsFunc(s.exec(batch), func(cmd once) bool { return cmd.Err() != nil }) {
-			return
-		}
-	}
+	return requests
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,42 +18,59 @@ import (
 //go:embed counter.lua
 var counterLua string
 
-var errCorrupt = errors.New("a counter's value was corrupt, so its usage is forgotten")
+var (
+	errCorrupt = errors.New("a counter's value was corrupt, so its usage is forgotten")
+	// errCorruptSlots is damage that the script did not notice, and so has not cleared.
+	errCorruptSlots = fmt.Errorf("%w", errCorrupt)
+	errMalformed    = errors.New("the script's reply is malformed")
+)
 
-// An op is what a request does. The script knows the first three.
+// An op is what a request does. The script knows the first four.
 type op uint8
 
 const (
 	opTake op = iota
 	opPeek
-	opReturn
+	opRefund
+	opOverdraw
 	opReset
+	// opPing reads a key, to open a connection or to keep one from going idle.
+	opPing
 )
 
 // A request is one command to Redis.
 type request struct {
-	op         op
-	requestKey *requestKey
-	calls      int // identical ones
+	op  op
+	key *requestKey
 
-	extra  int64  // further calls to lease, if there is room
-	unused int64  // calls to give back
-	from   *lease // that they were leased in
+	// costs has a row for each call, with a cost for each counter.
+	costs []int64
+	// refunds has a row for each charge to take back, in the same way.
+	refunds []refund
+	// extra is how many further calls like the last to lease, if there is room.
+	extra int64
+}
+
+// A refund is some units of one counter, and where they were charged.
+type refund struct {
+	units   int64
+	receipt store.Receipt
 }
 
 // A reply is the script's answer.
 type reply struct {
-	admitted int // the first so many of the calls
-	extra    int64
-	counts   []count
+	extra  int64
+	counts []count
 }
 
-// A count is a counter as a request left it.
+// A count is what a request found in one counter, and how it left it.
 type count struct {
-	charged                int // calls, leased ones included; fewer for a shadow counter that is full
-	remaining              int64
-	retryAfter, resetAfter time.Duration
-	born, stamp            int64 // say where the charge is, for giving it back
+	free       int64 // This is before the request's calls. It is negative in debt.
+	resetAfter time.Duration
+	receipt    store.Receipt
+	// slots is nil unless one of the request's counters was left without room
+	// for one of its calls.
+	slots *slots
 }
 
 // A script is Lua, and the digest by which Redis caches it.
@@ -60,31 +78,39 @@ type script struct{ source, digest string }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
 
-// once is a command that go-redis does not send again after a lost reply, which
-// would charge twice.
-type once struct{ *redis.Cmd }
+// A command is not sent again after a lost reply, which would charge twice,
+// unless it is harmless.
+type command struct {
+	*redis.Cmd
+	harmless bool
+}
 
-func (once) NoRetry() bool { return true }
+func (c command) NoRetry() bool { return !c.harmless }
 
 // command sends the whole script if Redis does not have it cached.
-func (r *request) command(ctx context.Context, s script, cached bool) once {
-	args := make([]any, 0, len(r.requestKey.keys)+4)
+func (r *request) command(ctx context.Context, s script, cached bool) command {
+	keys := r.key.redisKeys
+	args := make([]any, 0, len(keys)+4)
 	switch {
+	case r.op == opPing:
+		args = append(args, "get")
 	case r.op == opReset:
 		args = append(args, "del")
 	case cached:
-		args = append(args, "evalsha", s.digest, len(r.requestKey.keys))
+		args = append(args, "evalsha", s.digest, len(keys))
 	default:
-		args = append(args, "eval", s.source, len(r.requestKey.keys))
+		args = append(args, "eval", s.source, len(keys))
 	}
-	for _, key := range r.requestKey.keys {
+	for _, key := range keys {
 		args = append(args, key)
 	}
-	if r.op != opReset {
+	if r.runsScript() {
 		args = append(args, r.encode())
 	}
-	return once{redis.NewCmd(ctx, args...)}
+	return command{redis.NewCmd(ctx, args...), r.op == opPing}
 }
+
+func (r *request) runsScript() bool { return r.op < opReset }
 
 // Numbers go packed, and large ones as Lua's own doubles, which costs Redis
 // less than parsing them.
@@ -99,67 +125,129 @@ func appendDoubles(b []byte, numbers ...int64) []byte {
 
 func double(b []byte) int64 { return int64(math.Float64frombits(wire.Uint64(b))) }
 
+func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
+
+func duration(b []byte) time.Duration { return time.Duration(double(b)) * time.Microsecond }
+
+// encode writes a header, then each counter's budget and refunds, then the
+// calls. Neighbours with equal costs make one run.
 func (r *request) encode() []byte {
-	b := append(make([]byte, 0, 17+42*len(r.requestKey.counters)), byte(r.op))
-	for _, n := range [...]int64{int64(r.calls), r.extra, micros(r.requestKey.hold), r.unused} {
+	width := len(r.key.counters)
+	b := append(make([]byte, 0, 17+30*width+24*len(r.refunds)), byte(r.op))
+	for _, n := range [...]int64{0, r.extra, micros(r.key.hold)} {
 		b = wire.AppendUint32(b, uint32(n))
 	}
-	for i, c := range r.requestKey.counters {
+	for i, c := range r.key.counters {
 		var shadow byte
 		if c.Shadow {
 			shadow = 1
 		}
-		var leased count
-		if r.unused > 0 && r.from.counts[i].charged > 0 {
-			leased = r.from.counts[i]
+		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), shadow)
+		b = wire.AppendUint32(b, uint32(len(r.refunds)/width))
+		for row := range slices.Chunk(r.refunds, width) {
+			b = appendDoubles(b, row[i].units, row[i].receipt.Generation, row[i].receipt.Stamp)
 		}
-		b = append(appendDoubles(b, c.Limit, micros(c.Window), c.Cost), byte(c.Algorithm), shadow)
-		b = appendDoubles(b, leased.born, leased.stamp)
+	}
+
+	const runsAt = 1
+	var previous []int64
+	var callsAt int
+	increment := func(at int) { wire.PutUint32(b[at:], wire.Uint32(b[at:])+1) }
+	for costs := range slices.Chunk(r.costs, width) {
+		if !slices.Equal(costs, previous) {
+			increment(runsAt)
+			previous, callsAt = costs, len(b)
+			b = appendDoubles(wire.AppendUint32(b, 0), costs...)
+		}
+		increment(callsAt)
 	}
 	return b
 }
 
-func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
-
-func (r *request) decode(cmd *redis.Cmd) (reply, error) {
-	if cmd.Err() != nil || r.op == opReset {
+func (r *request) decode(cmd command) (reply, error) {
+	if errors.Is(cmd.Err(), redis.Nil) && r.op == opPing {
+		return reply{}, nil
+	}
+	if cmd.Err() != nil || !r.runsScript() {
 		return reply{}, cmd.Err()
 	}
-	const headerSize, countSize = 9, 44
+	const headerSize, countSize = 5, 36
 	text, _ := cmd.Text()
-	if len(text) != headerSize+countSize*len(r.requestKey.keys) {
-		return reply{}, fmt.Errorf("the script's reply has the wrong length, %d", len(text))
-	}
 	b := []byte(text)
-	if b[8] != 0 {
+	switch {
+	case len(b) < headerSize:
+		return reply{}, errMalformed
+	case b[4] != 0:
 		return reply{}, errCorrupt
 	}
-	counts := make([]count, len(r.requestKey.keys))
-	for i := range counts {
-		b := b[headerSize+i*countSize:]
-		counts[i] = count{
-			charged:    int(wire.Uint32(b)),
-			remaining:  max(double(b[4:]), 0),
-			retryAfter: time.Duration(double(b[12:])) * time.Microsecond,
-			resetAfter: time.Duration(double(b[20:])) * time.Microsecond,
-			born:       double(b[28:]),
-			stamp:      double(b[36:]),
+	decoded := reply{extra: int64(wire.Uint32(b)), counts: make([]count, len(r.key.counters))}
+	b = b[headerSize:]
+	for i := range decoded.counts {
+		if len(b) < countSize || len(b) < countSize+int(wire.Uint32(b[32:])) {
+			return reply{}, errMalformed
 		}
+		c, packed := &decoded.counts[i], b[countSize:][:wire.Uint32(b[32:])]
+		c.free, c.resetAfter = double(b), duration(b[8:])
+		c.receipt = store.Receipt{Generation: double(b[16:]), Stamp: double(b[24:])}
+		if len(packed) > 0 {
+			c.slots = decodeSlots(packed, r.key.counters[i].Limit, c.resetAfter)
+			if c.slots == nil {
+				return reply{}, errCorruptSlots
+			}
+		}
+		b = b[countSize+len(packed):]
 	}
-	return reply{admitted: int(wire.Uint32(b)), extra: int64(wire.Uint32(b[4:])), counts: counts}, nil
+	return decoded, nil
 }
 
-// results answers the nth call, counting from zero, when the reply is age old.
-// Calls on the lease follow those that were admitted.
-func (r *reply) results(n int, age time.Duration, counters []store.Counter, results []store.Result) {
-	for i := range r.counts {
-		c, result := &r.counts[i], &results[i]
-		result.Remaining, result.RetryAfter, result.ResetAfter = c.remaining, 0, max(c.resetAfter-age, 0)
-		if n < c.charged {
-			result.Remaining += int64(c.charged-1-n) * counters[i].Cost
-		} else if c.retryAfter > 0 {
-			result.RetryAfter = max(c.retryAfter-age, time.Microsecond)
+// decodeSlots reads what is free, when the base expires, the open slot's units,
+// and then the closed slots. It returns nil if they do not add up.
+func decodeSlots(b []byte, limit int64, resetAfter time.Duration) *slots {
+	const headerSize = 24
+	if len(b) < headerSize {
+		return nil
+	}
+	s := &slots{free: double(b)}
+	last, open := slot{expiry: duration(b[8:])}, double(b[16:])
+	for b = b[headerSize:]; len(b) > 0; {
+		gap, gapSize := binary.Uvarint(b)
+		units, unitsSize := binary.Uvarint(b[max(gapSize, 0):])
+		if gapSize <= 0 || unitsSize <= 0 {
+			return nil
 		}
-		result.Allowed = result.RetryAfter == 0
+		last = slot{last.expiry + time.Duration(gap)*time.Microsecond, last.total + int64(units)}
+		s.queue, b = append(s.queue, last), b[gapSize+unitsSize:]
+	}
+	if s.free+last.total+open != limit || len(s.queue) > 0 && last.expiry > resetAfter {
+		return nil
+	}
+	s.queue = append(s.queue, slot{resetAfter, last.total + open})
+	return s
+}
+
+// next returns the results of the next call in the request, and takes what the
+// script charged for it off the counts.
+func (r *reply) next(op op, counters []store.Counter, costs []int64, results []store.Result) {
+	admitted := op != opPeek
+	for i, c := range r.counts {
+		if op == opTake && !counters[i].Shadow && c.free < costs[i] {
+			admitted = false
+		}
+	}
+	for i := range r.counts {
+		c := &r.counts[i]
+		result := store.Result{Allowed: c.free >= costs[i], ResetAfter: c.resetAfter}
+		wanted := costs[i]
+		switch {
+		case op == opOverdraw:
+			c.free, wanted = c.free-costs[i], 1
+		case admitted && result.Allowed:
+			c.free, result.Receipt = c.free-costs[i], c.receipt
+		}
+		result.Remaining = max(c.free, 0)
+		if !result.Allowed {
+			result.RetryAfter = max(c.slots.wait(wanted), time.Microsecond)
+		}
+		results[i] = result
 	}
 }

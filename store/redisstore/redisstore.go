@@ -1,19 +1,22 @@
 // Package redisstore counts usage in Redis or Valkey, so that a fleet of servers
 // shares each budget. It works with a single server, Sentinel and Cluster.
 //
-// One script decides all of a call's counters, on Redis's clock. Calls that
-// wait at the same time share a round trip, and a refusal is remembered for a
-// moment, so a flood does not reach Redis.
+// One script decides all of a call's counters, on Redis's clock. Calls that wait
+// at the same time share a round trip, and tenants take turns. A node refuses by
+// itself the calls that it knows cannot fit, so a flood does not reach Redis.
 //
-// No call waits longer than the timeout, whatever the client's own settings.
-// While Redis is away, calls fail at once, which a limiter turns into letting
-// them through. A restart, failover or eviction in Redis forgets usage.
+// No call waits on Redis longer than the timeout, whatever the client's own
+// settings. While Redis is away, calls fail at once, which a limiter turns into
+// letting them through. A restart, failover or eviction in Redis forgets usage.
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,21 +28,27 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A Store is a [store.Store] in Redis. It is safe for concurrent use.
+// A Store is a [store.Store] and a [store.Adjuster] in Redis. It is safe for
+// concurrent use.
 type Store struct {
 	options
 	client   redis.UniversalClient
-	fallback *store.Memory // nil unless asked for
+	fallback *store.Memory // It is nil unless it was asked for.
 	epoch    time.Time
 
-	main    *shard                     // for all calls, unless the cluster's layout is known
-	cluster *redis.ClusterClient       // client, if it is one
-	mapped  atomic.Bool                // its layout is known
-	shards  *xsync.Map[string, *shard] // by the primary's address
+	main    *shard                     // It takes the calls whose server is not known.
+	shards  *xsync.Map[string, *shard] // They are by the server's address.
+	cluster *redis.ClusterClient       // This is the client, if it is one.
+	ring    *redis.Ring                // So is this.
+	mapped  atomic.Bool                // The cluster's layout is known.
 
-	cachedReplies cachedReplies
+	refusals refusals
+	leases   leases
+	// generations count the resets of groups, some of which share one. A reply or
+	// a lease from an earlier generation says nothing about later calls.
+	generations [1024]atomic.Uint32
 
-	mu      sync.Mutex // orders starting a goroutine and closing
+	mu      sync.Mutex // It orders starting a goroutine and closing.
 	closed  context.Context
 	running sync.WaitGroup
 	close   func() error
@@ -49,9 +58,9 @@ type Store struct {
 type Option func(*options)
 
 type options struct {
-	prefix          string
-	timeout         time.Duration
-	leases, degrade bool
+	prefix           string
+	timeout          time.Duration
+	leasing, degrade bool
 
 	script script
 	since  func(time.Time) time.Duration
@@ -61,14 +70,16 @@ type options struct {
 // default is "tenantlimit". Services that share a prefix share their budgets.
 func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = prefix } }
 
-// WithTimeout sets the longest that a call waits for Redis. The default is 50 ms.
+// WithTimeout sets the longest that a call waits for Redis's reply. The default is
+// 50 ms. Time that the call spends behind its own tenant's backlog, or waiting
+// for this node's CPU, is not Redis's and does not count.
 func WithTimeout(d time.Duration) Option { return func(o *options) { o.timeout = d } }
 
 // WithLeases lets a node reserve up to 1% of a busy budget and spend it with no
 // round trip. The limit is still never exceeded. In return, calls may be refused
 // up to 1% a node early, usage counts for up to 1% longer than the window, and
 // Remaining is approximate. Exact budgets, and limits below 200, are not leased.
-func WithLeases() Option { return func(o *options) { o.leases = true } }
+func WithLeases() Option { return func(o *options) { o.leasing = true } }
 
 // WithFallback counts in this node's memory while Redis is away, so that each
 // node admits up to the whole limit. Such results come with [store.ErrDegraded].
@@ -76,7 +87,7 @@ func WithLeases() Option { return func(o *options) { o.leases = true } }
 func WithFallback() Option { return func(o *options) { o.degrade = true } }
 
 // New returns a Store that uses client. It does not wait for Redis, which need
-// not be up. Close the Store before the client.
+// not be up. Add any hooks to the client first, and close the Store before it.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(counterLua), since: time.Since}
 	for _, opt := range opts {
@@ -93,26 +104,31 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
+	poolSize := maxPipelines
 	switch client := client.(type) {
-	case *redis.Client: // a copy that shares its connections, and gives up on a dead one sooner
-		s.client = client.WithTimeout(s.patience())
+	case *redis.Client:
+		// This copy shares the client's connections, and gives up on a dead one sooner.
+		s.client, poolSize = client.WithTimeout(s.ioTimeout()), client.Options().PoolSize
 	case *redis.ClusterClient:
 		s.cluster = client
+	case *redis.Ring:
+		s.ring = client
 	}
 	if o.degrade {
-		var err error
-		s.fallback, err = store.NewMemory()
+		fallback, err := store.NewMemory()
 		if err != nil {
 			return nil, err
 		}
+		s.fallback = fallback
 	}
-	s.main = newShard(s)
-	s.cachedReplies.byRequestKey, s.cachedReplies.shares = xsync.NewMap[uint64, *cachedReply](), xsync.NewMap[uint64, int64]()
+	s.main = newShard(s, poolSize)
+	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
+	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
 
 	closed, stop := context.WithCancel(context.Background())
 	s.closed, s.close = closed, sync.OnceValue(func() error { return s.shutDown(stop) })
-	s.spawn(s.tidyUntilClosed)
-	s.spawn(func() { s.main.warmUp(groupKey(s.prefix, "")) })
+	s.spawn(s.maintain)
+	s.spawn(func() { s.warmUp(groupKey(s.prefix, "")) })
 	return s, nil
 }
 
@@ -125,7 +141,13 @@ func (s *Store) shutDown(stop context.CancelFunc) error {
 	stop()
 	s.mu.Unlock()
 	s.running.Wait()
-	s.returnAllLeases()
+	s.refusals.sweep(math.MaxInt64)
+	// This gives up at the first fault, since leases also lapse by themselves.
+	for batch := range slices.Chunk(s.leases.drop(math.MaxInt64), maxBatch) {
+		if slices.ContainsFunc(s.exec(batch), func(cmd command) bool { return cmd.Err() != nil }) {
+			break
+		}
+	}
 	if s.fallback != nil {
 		return s.fallback.Close()
 	}
@@ -143,95 +165,44 @@ func (s *Store) spawn(f func()) {
 	s.running.Go(f)
 }
 
-// patience is how long a round trip may go on after its callers have left.
-func (s *Store) patience() time.Duration { return max(time.Second, s.timeout) }
+// maintain does the Store's periodic work until it is closed.
+func (s *Store) maintain() {
+	leases, connections, refusals := time.Tick(100*time.Millisecond), time.Tick(keepAlive), time.Tick(time.Second)
+	for {
+		select {
+		case <-s.closed.Done():
+			return
+		case <-leases:
+			for _, r := range s.leases.drop(s.now()) {
+				s.shardForKey(r.key.redisKeys[0]).submit(*r)
+			}
+		case <-connections:
+			for sh := range s.allShards() {
+				sh.reviewConnections()
+			}
+		case <-refusals:
+			s.refusals.sweep(s.now())
+		}
+	}
+}
+
+// ioTimeout is how long a round trip may go on after its callers have left.
+func (s *Store) ioTimeout() time.Duration { return max(time.Second, s.timeout) }
 
 func (s *Store) now() time.Duration { return s.since(s.epoch) }
 
+func (s *Store) generation(id requestID) *atomic.Uint32 {
+	return &s.generations[id.group%uint64(len(s.generations))]
+}
+
 // Status implements [store.Reporter].
 func (s *Store) Status() store.Status {
-	status := store.Status{Shared: true, Bounded: true, Keys: s.cachedReplies.byRequestKey.Size(), Err: s.main.fault()}
-	for _, l := range s.shards.All() {
-		if err := l.fault(); err != nil {
-			status.Err = err
-		}
+	status := store.Status{Shared: true, Bounded: true, Keys: s.refusals.byCounter.Size() + s.leases.holders.Size()}
+	for sh := range s.allShards() {
+		status.Err = cmp.Or(status.Err, sh.fault())
 	}
 	if s.fallback != nil {
 		status.Keys += s.fallback.Status().Keys
 	}
 	return status
-}
-
-// Take implements [store.Store].
-func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
-	id := identify(group, counters)
-	if m := s.cachedReplies.find(id, group, counters); m != nil && m.answer(s.now(), s.cachedReplies.generation(id).Load(), counters, results) {
-		return nil
-	}
-	return s.ask(ctx, opTake, id, group, counters, results)
-}
-
-// Peek implements [store.Store]. It always asks Redis.
-func (s *Store) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
-	return s.ask(ctx, opPeek, identify(group, counters), group, counters, results)
-}
-
-// Reset implements [store.Store]. Other nodes may repeat a refusal, or spend a
-// lease, for up to a second more.
-func (s *Store) Reset(ctx context.Context, group string, counters []store.Counter) error {
-	if len(counters) == 0 {
-		return nil
-	}
-	id := identify(group, counters)
-	defer s.cachedReplies.generation(id).Add(1)
-	if s.fallback != nil {
-		if err := s.fallback.Reset(ctx, group, counters); err != nil {
-			return err
-		}
-	}
-	return s.shardFor(group).do(ctx, opReset, id, group, counters, nil)
-}
-
-func (s *Store) ask(ctx context.Context, op op, id callID, group string, counters []store.Counter, results []store.Result) error {
-	for i := range counters {
-		if err := counters[i].Validate(); err != nil {
-			return err
-		}
-	}
-	if len(counters) == 0 {
-		return nil
-	}
-	fault := s.shardFor(group).do(ctx, op, id, group, counters, results)
-	if fault == nil || s.fallback == nil || ctx.Err() != nil {
-		return fault
-	}
-	decide := s.fallback.Take
-	if op == opPeek {
-		decide = s.fallback.Peek
-	}
-	if err := decide(ctx, group, counters, results); err != nil {
-		return errors.Join(fault, err)
-	}
-	return fmt.Errorf("%w: %w", store.ErrDegraded, fault)
-}
-
-// shardFor gives each primary of a cluster its own shard, so that one that stalls
-// does not take the others' calls with it.
-func (s *Store) shardFor(group string) *shard {
-	if s.cluster == nil {
-		return s.main
-	}
-	return s.shardForKey(groupKey(s.prefix, group))
-}
-
-func (s *Store) shardForKey(key string) *shard {
-	if !s.mapped.Load() {
-		return s.main
-	}
-	primary, err := s.cluster.MasterForKey(context.Background(), key) // no I/O, once mapped
-	if err != nil {
-		return s.main
-	}
-	l, _ := s.shards.LoadOrCompute(primary.Options().Addr, func() (*shard, bool) { return newShard(s), false })
-	return l
 }

@@ -275,15 +275,22 @@ func TestNodeClocksDoNotMatter(t *testing.T) {
 	assert.Equal(t, 5, admitted)
 }
 
-func TestTheServersClockGoingBackFreesNothing(t *testing.T) {
-	clock := newClock(redistest.Start(t))
-	s := clock.node(t)
-	clock.advance(time.Minute)
-	take(t, s, "g", per(2, time.Minute))
-	clock.advance(-10 * time.Second)
-	take(t, s, "g", per(2, time.Minute))
-	clock.advance(69 * time.Second)
-	assert.EqualValues(t, 2, used(t, s, "g", per(2, time.Minute)))
+func TestTheServersClockGoingBackNeitherFreesNorHoldsUsage(t *testing.T) {
+	for _, step := range []time.Duration{300 * time.Millisecond, 30 * time.Second, time.Hour} {
+		clock, c := newClock(redistest.Start(t)), per(10, time.Second)
+		clock.advance(2 * time.Hour)
+		before := clock.node(t)
+		for range 10 {
+			take(t, before, "g", c)
+		}
+		clock.advance(-step)
+		s := clock.node(t)
+		assert.Equal(t, time.Second, take(t, s, "g", c).RetryAfter)
+		clock.advance(time.Second - time.Microsecond)
+		assert.EqualValues(t, 10, used(t, s, "g", c))
+		clock.advance(time.Microsecond)
+		assert.True(t, take(t, s, "g", c).Allowed)
+	}
 }
 
 func TestDecidesAfterClose(t *testing.T) {

@@ -13,58 +13,69 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A requestKey is a call's group, counters and limits. Calls with equal keys can
-// share a request, a refusal or a lease. A change of policy makes a new key.
+// A requestKey is a call's group, counters and limits, but not its costs. Calls
+// with equal keys are batched. A change of policy makes a new key.
 type requestKey struct {
-	id       callID
-	group    string          // through text.Bound
-	counters []store.Counter // their names and parts likewise
-	keys     []string
+	id       requestID
+	group    string          // It has been through text.Bound.
+	counters []store.Counter // So have their names and parts.
 
-	// hold is how long an answer stays good: a hundredth of the shortest
-	// window, and at most a second.
+	// These have an entry for each counter.
+	redisKeys []string
+	hashes    []uint64
+
+	// hold is how long a lease lasts: a hundredth of the shortest window, and at
+	// most a second.
 	hold time.Duration
 }
 
-// A callID is the hashes of a call's group and of its whole requestKey.
-type callID struct{ group, request uint64 }
+// A requestID is the hashes of a call's group and of its whole requestKey.
+type requestID struct{ group, key uint64 }
 
-var seed = maphash.MakeSeed()
+// The hashes have a random seed, so a tenant cannot choose names that collide.
+var groupSeed, nameSeed, partSeed = maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()
 
-func identify(group string, counters []store.Counter) callID {
-	const mix = 0x9e3779b97f4a7c15
-	id := callID{group: maphash.String(seed, group)}
-	id.request = id.group
+func mix(hash, n uint64) uint64 { return (hash^hash>>32)*0x9e3779b97f4a7c15 + n }
+
+func hashCounter(group uint64, c *store.Counter) uint64 {
+	return group ^ maphash.String(nameSeed, c.Name) ^ maphash.String(partSeed, c.Part)
+}
+
+func identify(group string, counters []store.Counter) requestID {
+	id := requestID{group: maphash.String(groupSeed, group)}
 	for i := range counters {
 		c := &counters[i]
-		id.request = (id.request^maphash.String(seed, c.Name))*mix + maphash.String(seed, c.Part)
-		id.request = ((id.request*mix+uint64(c.Limit))*mix+uint64(c.Window))*mix + uint64(c.Cost)
+		id.key = mix(mix(mix(id.key, hashCounter(id.group, c)), uint64(c.Limit)), uint64(c.Window))
 	}
 	return id
 }
 
-func newRequestKey(prefix string, id callID, group string, counters []store.Counter) *requestKey {
-	s := &requestKey{id: id, group: keep(group), counters: slices.Clone(counters), keys: make([]string, len(counters)), hold: time.Second}
-	tag := groupKey(prefix, group)
-	for i, c := range counters {
-		s.keys[i] = tag + ":" + segment(c.Name) + ":" + segment(c.Part)
-		s.counters[i].Name, s.counters[i].Part = keep(c.Name), keep(c.Part)
-		s.hold = min(s.hold, holdFor(c.Window))
+func newRequestKey(prefix string, id requestID, group string, counters []store.Counter) *requestKey {
+	k := &requestKey{
+		id: id, group: keep(group), counters: slices.Clone(counters), hold: time.Second,
+		redisKeys: make([]string, len(counters)), hashes: make([]uint64, len(counters)),
 	}
-	return s
+	tag := groupKey(prefix, group)
+	for i := range k.counters {
+		c := &k.counters[i]
+		k.redisKeys[i], k.hashes[i] = tag+":"+segment(c.Name)+":"+segment(c.Part), hashCounter(id.group, c)
+		*c = store.Counter{Name: keep(c.Name), Part: keep(c.Part), Limit: c.Limit, Window: c.Window, Algorithm: c.Algorithm, Shadow: c.Shadow}
+		k.hold = min(k.hold, holdFor(c.Window))
+	}
+	return k
 }
 
 func holdFor(window time.Duration) time.Duration { return min(window/100, time.Second) }
 
 func keep(s string) string { return strings.Clone(text.Bound(s)) }
 
-func (s *requestKey) is(group string, counters []store.Counter) bool {
-	if s.group != text.Bound(group) || len(s.counters) != len(counters) {
+func (k *requestKey) matches(group string, counters []store.Counter) bool {
+	if k.group != text.Bound(group) || len(k.counters) != len(counters) {
 		return false
 	}
 	for i := range counters {
-		a, b := &s.counters[i], &counters[i]
-		if a.Limit != b.Limit || a.Window != b.Window || a.Cost != b.Cost || a.Algorithm != b.Algorithm || a.Shadow != b.Shadow ||
+		a, b := &k.counters[i], &counters[i]
+		if a.Limit != b.Limit || a.Window != b.Window || a.Algorithm != b.Algorithm || a.Shadow != b.Shadow ||
 			a.Name != text.Bound(b.Name) || a.Part != text.Bound(b.Part) {
 			return false
 		}
@@ -72,8 +83,16 @@ func (s *requestKey) is(group string, counters []store.Counter) bool {
 	return true
 }
 
-func (s *requestKey) equal(other *requestKey) bool {
-	return s.group == other.group && slices.Equal(s.counters, other.counters)
+func (k *requestKey) equal(other *requestKey) bool {
+	return slices.Equal(k.redisKeys, other.redisKeys) && slices.Equal(k.counters, other.counters)
+}
+
+// probeKey returns the key of a counter that no call uses, in the same hash slot as key.
+func probeKey(key string) *requestKey {
+	return &requestKey{
+		redisKeys: []string{key[:strings.IndexByte(key, '}')+1] + ":probe"},
+		counters:  []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Algorithm: store.Fixed}},
+	}
 }
 
 // groupKey is how all of a group's keys start. The @ keeps the hash tag from

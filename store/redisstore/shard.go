@@ -2,8 +2,7 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,227 +11,232 @@ import (
 )
 
 const (
-	maxQueue    = 10_000
-	maxBatch    = 256
-	maxFlushers = 2
-	// flusherIdle is how long a flusher waits for more work before it ends.
-	flusherIdle = 10 * time.Second
+	// maxBatch bounds the jobs in one pipeline.
+	maxBatch = 256
+	// maxPipelines bounds the pipelines in flight to one server, each of which
+	// takes a connection from the client's pool.
+	maxPipelines = 16
+
+	// jobTime is roughly what a job costs Redis, and maxBatchDelay is the longest
+	// that a job is held back on that account.
+	jobTime       = 20 * time.Microsecond
+	maxBatchDelay = 2 * time.Millisecond
 )
 
-var errOverloaded = errors.New("redisstore: too many calls are waiting for Redis")
-
-// A shard is the queue to one Redis server. Callers never do I/O themselves, so
-// they can always leave on time: flushers send what is queued, in pipelines.
+// A shard sends calls to one Redis server.
+//
+// Callers never do I/O themselves, because a default client ignores a context's
+// deadline in the middle of a command. They join the queue, and flushers send
+// what is queued, in pipelines. So a caller can always leave on time.
 type shard struct {
-	store     *Store
-	down      atomic.Pointer[error] // set while calls fail at once
-	lastReply atomic.Int64
+	store *Store
+	down  atomic.Pointer[error] // It is set while calls fail at once.
+	// wake hands the next pipeline to a flusher that is idle.
+	wake chan struct{}
 
 	mu          sync.Mutex
-	queue       []*job
-	joinable    map[uint64]*job // the queued takes, by requestKey
-	flusherPool *flusherPool
+	queue       queue
+	connections connections
+	inFlight    []*pipeline
+	starting    bool // A flusher is on its way to the queue.
+	pacer       *time.Timer
+
+	lastStart, lastReply time.Time
+	roundTrip            time.Duration // This is a moving average.
+	watched              bool
+	lastKey              string // This is a key that the server holds.
 }
 
-// A flusherPool holds the running flushers. When a shard goes down they are abandoned,
-// since they may be stuck on dead connections long after Redis is back.
-type flusherPool struct {
-	size, idle int
-	wake       chan struct{}
+// A pipeline is the jobs of one round trip.
+type pipeline struct {
+	jobs            []*job
+	start, deadline time.Time
 }
 
-func newFlusherPool() *flusherPool { return &flusherPool{wake: make(chan struct{}, 1)} }
-
-// A job is a request and the callers who wait for it.
-type job struct {
-	request
-	sent       bool // guarded by the shard, as request.calls is until then
-	generation uint32
-	renews     *cachedReply // whose lease it asks for
-
-	timer    *time.Timer
-	finished atomic.Bool
-	done     chan struct{}
-	reply    reply
-	err      error
-	answered atomic.Int32
+func newShard(s *Store, poolSize int) *shard {
+	sh := &shard{store: s, wake: make(chan struct{}), queue: newQueue()}
+	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
+	sh.pacer = time.AfterFunc(time.Hour, func() {
+		sh.mu.Lock()
+		defer sh.mu.Unlock()
+		sh.dispatchLocked()
+	})
+	sh.pacer.Stop()
+	return sh
 }
 
-func (j *job) finish(r reply, err error) {
-	if !j.finished.Swap(true) {
-		j.reply, j.err = r, err
-		close(j.done)
-	}
+// A call is one caller's request to the Store.
+type call struct {
+	op       op
+	id       requestID
+	group    string
+	counters []store.Counter
+	receipts []store.Receipt // Only a refund has them.
+	results  []store.Result  // A refund or a reset has none.
 }
 
-func newShard(s *Store) *shard {
-	return &shard{store: s, joinable: map[uint64]*job{}, flusherPool: newFlusherPool()}
-}
-
-func (l *shard) do(ctx context.Context, op op, id callID, group string, counters []store.Counter, results []store.Result) error {
-	if err := l.fault(); err != nil {
-		return err
-	}
+// do queues a call, and waits for its results.
+func (sh *shard) do(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var j *job
-	if op == opTake {
-		j = l.join(id, group, counters)
-	}
-	if j == nil {
-		j = l.submit(request{op: op, requestKey: newRequestKey(l.store.prefix, id, group, counters), calls: 1})
+	j, row, err := sh.enqueue(c)
+	if err != nil {
+		return err
 	}
 	select {
 	case <-j.done:
-		if j.err == nil {
-			j.reply.results(int(j.answered.Add(1))-1, 0, counters, results)
-		}
-		return j.err
 	case <-ctx.Done():
-		l.leave(j)
-		return ctx.Err()
-	}
-}
-
-// join adds a call to a queued job of the same requestKey, if there is one.
-func (l *shard) join(id callID, group string, counters []store.Counter) *job {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	j := l.joinable[id.request]
-	if j == nil || j.finished.Load() || !j.requestKey.is(group, counters) {
-		return nil
-	}
-	j.calls++
-	return j
-}
-
-func (l *shard) leave(j *job) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !j.sent {
-		j.calls--
-	}
-}
-
-func (l *shard) submit(r request) *job {
-	j := &job{request: r, done: make(chan struct{})}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queue) >= maxQueue {
-		j.finish(reply{}, errOverloaded)
-		return j
-	}
-	j.timer = time.AfterFunc(l.store.timeout, func() { l.expire(j) })
-	l.queue = append(l.queue, j)
-	if r.op == opTake {
-		l.joinable[r.requestKey.id.request] = j
-	}
-	l.rouse()
-	return j
-}
-
-// rouse finds a flusher for the queue. The shard is locked.
-func (l *shard) rouse() {
-	switch c := l.flusherPool; {
-	case c.idle > 0:
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
-	case c.size < maxFlushers:
-		c.size++
-		l.store.spawn(func() { l.flush(c) })
-	}
-}
-
-// expire ends the callers' wait. A shard that is still getting replies is only
-// slow, and stays up.
-func (l *shard) expire(j *job) {
-	err := fmt.Errorf("redisstore: no reply within %v", l.store.timeout)
-	if l.store.now()-time.Duration(l.lastReply.Load()) >= l.store.timeout/2 && !j.finished.Load() {
-		l.goDown(j.requestKey.keys[0], err)
-	}
-	j.finish(reply{}, err)
-}
-
-func (l *shard) flush(c *flusherPool) {
-	idle := time.NewTimer(flusherIdle)
-	defer idle.Stop()
-	batch := make([]*job, 0, maxBatch)
-	for {
-		batch = l.next(c, batch[:0], idle)
-		if len(batch) == 0 {
-			return
-		}
-		l.send(batch)
-		clear(batch)
-		if l.store.closed.Err() != nil {
-			l.handOver(c)
-			return
+		if sh.leave(j, row) {
+			return ctx.Err()
 		}
 	}
-}
-
-// handOver leaves the queue to a new flusher, which Close does not wait for.
-func (l *shard) handOver(c *flusherPool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c.size--
-	if len(l.queue) > 0 {
-		l.rouse()
+	if j.err != nil {
+		return j.err
 	}
-}
-
-// next waits for jobs. It returns none when the flusher should end.
-func (l *shard) next(c *flusherPool, batch []*job, idle *time.Timer) []*job {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for waiting := true; l.flusherPool == c; {
-		batch = l.dequeue(batch)
-		if len(batch) > 0 {
-			return batch
-		}
-		if !waiting {
-			break
-		}
-		c.idle++
-		l.mu.Unlock()
-		idle.Reset(flusherIdle)
-		select {
-		case <-c.wake:
-		case <-idle.C:
-			waiting = false
-		case <-l.store.closed.Done():
-			waiting = false
-		}
-		l.mu.Lock()
-		c.idle--
-	}
-	c.size--
+	copy(c.results, j.results[row*len(c.results):])
 	return nil
 }
 
-// dequeue drops the jobs that nobody waits for any more. The shard is locked.
-func (l *shard) dequeue(batch []*job) []*job {
-	taken := 0
-	for ; taken < len(l.queue) && len(batch) < maxBatch; taken++ {
-		j := l.queue[taken]
-		j.sent = true
-		if l.joinable[j.requestKey.id.request] == j {
-			delete(l.joinable, j.requestKey.id.request)
+func (sh *shard) enqueue(c *call) (j *job, row int, err error) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if err := sh.fault(); err != nil {
+		return nil, 0, err
+	}
+	j = sh.queue.find(c.op, c.id, c.group, c.counters)
+	if j == nil {
+		j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
+		sh.pushLocked(j)
+	}
+	return j, j.addLocked(c.counters, c.receipts), nil
+}
+
+// leave reports whether a caller left before its job finished.
+func (sh *shard) leave(j *job, row int) bool {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if !j.finished {
+		j.leaveLocked(row)
+	}
+	return !j.finished
+}
+
+// submit queues a request that nobody waits for, unless the server is down.
+func (sh *shard) submit(r request) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.submitLocked(r)
+}
+
+func (sh *shard) submitLocked(r request) {
+	if sh.fault() == nil {
+		sh.pushLocked(newJob(r))
+	}
+}
+
+func (sh *shard) pushLocked(j *job) {
+	sh.queue.push(j)
+	sh.lastKey = j.key.redisKeys[0]
+	sh.dispatchLocked()
+}
+
+// dispatchLocked has a flusher start a pipeline, if one is due.
+func (sh *shard) dispatchLocked() {
+	if sh.starting || !sh.dueLocked() {
+		return
+	}
+	sh.starting = true
+	select {
+	case sh.wake <- struct{}{}:
+	default:
+		sh.store.spawn(sh.flush)
+	}
+}
+
+// dueLocked reports whether a pipeline should start now. If one should start
+// later, it arranges for that.
+func (sh *shard) dueLocked() bool {
+	if len(sh.queue.turns) == 0 {
+		return false
+	}
+	if delay := sh.delayLocked(); delay > 0 {
+		sh.pacer.Reset(delay)
+		return false
+	}
+	if len(sh.inFlight) >= sh.connections.ready {
+		sh.openConnectionsLocked()
+		return false
+	}
+	return true
+}
+
+// delayLocked returns how long the next pipeline should be held back.
+//
+// While Redis is still busy with what it was sent, a third pipeline would only
+// make batches smaller. Once the wait is for the network, each call should go at
+// once. If that would use up the connections, the pipelines are spread evenly
+// over a round trip: otherwise they leave in a bunch, and later calls wait for
+// the whole bunch to come back.
+func (sh *shard) delayLocked() time.Duration {
+	if len(sh.inFlight) < 2 {
+		return 0
+	}
+	jobs := 0
+	for _, p := range sh.inFlight {
+		jobs += len(p.jobs)
+	}
+	gap := min(time.Duration(jobs)*jobTime, maxBatchDelay)
+	if limit := sh.connections.limit; len(sh.inFlight) >= limit*3/4 {
+		gap = max(gap, sh.roundTrip/time.Duration(limit))
+	}
+	return gap - time.Since(sh.lastStart)
+}
+
+// flush sends pipelines until the Store is closed. After that it sends just one,
+// so that Close does not wait for as long as calls go on.
+func (sh *shard) flush() {
+	for {
+		for p := sh.start(); p != nil; p = sh.start() {
+			if !sh.send(p) {
+				break
+			}
 		}
-		if j.calls == 0 && j.op != opReturn {
-			j.timer.Stop()
-		} else if !j.finished.Load() {
-			batch = append(batch, j)
+		select {
+		case <-sh.wake:
+		case <-sh.store.closed.Done():
+			return
 		}
 	}
-	rest := copy(l.queue, l.queue[taken:])
-	clear(l.queue[rest:])
-	l.queue = l.queue[:rest]
-	if rest > 0 {
-		l.rouse()
+}
+
+// start takes the next pipeline's jobs from the queue. It returns nil if there are none.
+func (sh *shard) start() *pipeline {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.starting = false
+	jobs := sh.queue.pop(maxBatch)
+	if len(jobs) == 0 {
+		return nil
 	}
-	return batch
+	sh.lastStart = time.Now()
+	p := &pipeline{jobs: jobs, start: sh.lastStart}
+	sh.inFlight = append(sh.inFlight, p)
+	sh.connections.peak = max(sh.connections.peak, len(sh.inFlight))
+	sh.watchLocked(p)
+	sh.dispatchLocked()
+	return p
+}
+
+// retireLocked stops counting p as in flight. It reports false if that is already so.
+func (sh *shard) retireLocked(p *pipeline) bool {
+	i := slices.Index(sh.inFlight, p)
+	if i < 0 {
+		return false
+	}
+	sh.inFlight = slices.Delete(sh.inFlight, i, i+1)
+	for _, j := range p.jobs {
+		sh.queue.done(j)
+	}
+	return true
 }

@@ -3,8 +3,10 @@ package redistest
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -16,11 +18,20 @@ type Proxy struct {
 	Swallow atomic.Bool
 	// LoseReply closes the connection in place of passing on the next reply.
 	LoseReply atomic.Bool
+
+	// Addr is where the proxy listens.
+	Addr string
+
+	roundTrip atomic.Int64
 }
+
+// SetRoundTrip holds each reply back for d from now on.
+func (p *Proxy) SetRoundTrip(d time.Duration) { p.roundTrip.Store(int64(d)) }
 
 // Proxy starts one, and returns a client that goes through it.
 func (s *Server) Proxy() (*Proxy, *redis.Client) {
 	p, listener := new(Proxy), listen(s.tb)
+	p.Addr = listener.Addr().String()
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -37,7 +48,7 @@ func (s *Server) Proxy() (*Proxy, *redis.Client) {
 		stop()
 		running.Wait()
 	})
-	return p, Closing(s.tb, redis.NewClient(&redis.Options{Addr: listener.Addr().String()}))
+	return p, Closing(s.tb, redis.NewClient(&redis.Options{Addr: p.Addr}))
 }
 
 func (p *Proxy) relay(ctx context.Context, client net.Conn, addr string) {
@@ -49,9 +60,13 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn, addr string) {
 	hangUp := func() { _, _ = client.Close(), server.Close() }
 	defer context.AfterFunc(ctx, hangUp)()
 
+	type packet struct {
+		data []byte
+		due  time.Time
+	}
+	replies := make(chan packet, 64)
 	var dead atomic.Bool
-	pump := func(from, to net.Conn) {
-		defer hangUp()
+	pump := func(from net.Conn, pass func([]byte)) {
 		for buffer := make([]byte, 32<<10); ; {
 			n, err := from.Read(buffer)
 			if err != nil || from == server && p.LoseReply.CompareAndSwap(true, false) {
@@ -61,13 +76,26 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn, addr string) {
 				dead.Store(true)
 			}
 			if !dead.Load() {
-				// A failed write shows in the other direction's read.
-				_, _ = to.Write(buffer[:n])
+				pass(buffer[:n])
 			}
 		}
 	}
-	var both sync.WaitGroup
-	both.Go(func() { pump(client, server) })
-	pump(server, client)
-	both.Wait()
+	// A write that fails shows in the other direction's read.
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer hangUp()
+		pump(client, func(data []byte) { _, _ = server.Write(data) })
+	})
+	running.Go(func() {
+		defer hangUp()
+		for reply := range replies {
+			time.Sleep(time.Until(reply.due))
+			_, _ = client.Write(reply.data)
+		}
+	})
+	pump(server, func(data []byte) {
+		replies <- packet{slices.Clone(data), time.Now().Add(time.Duration(p.roundTrip.Load()))}
+	})
+	close(replies)
+	running.Wait()
 }

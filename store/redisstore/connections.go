@@ -1,0 +1,73 @@
+package redisstore
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// keepAlive is how often a shard's connections are reviewed. None that it relies
+// on has been idle for twice as long, which is under any timeout that Redis can have.
+const keepAlive = 400 * time.Millisecond
+
+// connections is what a shard knows of the client's pool.
+//
+// A call should never be the first to use a connection. A new one takes several
+// round trips to set up. An idle one may have been closed by the server, and the
+// charge could not be sent again. The pool hands out the connection that was used
+// last, so if n pipelines were lately in flight at once, the first n are sound.
+// The shard keeps to that many, and tries further ones with harmless pings.
+type connections struct {
+	limit int
+	ready int // So many are known to work.
+	peak  int // So many have been in use at once since the last review.
+
+	// opening is set while pings are in flight. They were sent at openedAt.
+	opening  bool
+	openedAt time.Time
+}
+
+// openConnectionsLocked is called when every ready connection is in use, so
+// that its pings get others.
+func (sh *shard) openConnectionsLocked() {
+	c := &sh.connections
+	wanted := min(max(c.ready, 3), c.limit-c.ready)
+	if c.opening || wanted == 0 {
+		return
+	}
+	c.opening, c.openedAt = true, time.Now()
+	ping := &request{op: opPing, key: probeKey(sh.lastKey)}
+	sh.store.spawn(func() {
+		var opened atomic.Int64
+		var pings sync.WaitGroup
+		for range wanted {
+			pings.Go(func() {
+				if _, err := sh.store.execOne(ping); err == nil {
+					opened.Add(1)
+				}
+			})
+		}
+		pings.Wait()
+
+		sh.mu.Lock()
+		defer sh.mu.Unlock()
+		c.ready = min(c.ready+int(opened.Load()), c.limit)
+		c.peak = max(c.peak, c.ready)
+		c.opening = false
+		if opened.Load() > 0 {
+			sh.dispatchLocked()
+		}
+	})
+}
+
+// reviewConnections stops relying on those that have gone unused, and keeps the
+// last one from going idle.
+func (sh *shard) reviewConnections() {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	c := &sh.connections
+	if c.peak == 0 && sh.lastKey != "" {
+		sh.submitLocked(request{op: opPing, key: probeKey(sh.lastKey)})
+	}
+	c.ready, c.peak = max(min(c.ready, c.peak), 1), len(sh.inFlight)
+}

@@ -1,0 +1,168 @@
+package redisstore
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+)
+
+const (
+	// watchTick is how often the watchdog looks at the pipelines in flight. It is
+	// also how late the watchdog may run before the node counts as busy.
+	watchTick = 5 * time.Millisecond
+	// handshakeTrips is how many round trips a new connection may take to set up.
+	handshakeTrips = 4
+
+	// probeRest is the pause after a probe that failed.
+	probeRest = 100 * time.Millisecond
+	// probeStuck is when a probe that has not come back gets company. It may be
+	// on a dead connection, and Redis may be back.
+	probeStuck = 500 * time.Millisecond
+	maxProbes  = 32
+)
+
+// fault returns why calls fail at once, or nil.
+func (sh *shard) fault() error {
+	if err := sh.down.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// watchLocked gives p a deadline, and sees that the watchdog is running.
+func (sh *shard) watchLocked(p *pipeline) {
+	p.deadline = p.start.Add(sh.store.timeout)
+	if !sh.watched {
+		sh.watched = true
+		go sh.watch()
+	}
+}
+
+// watch times pipelines out, for as long as there are any.
+//
+// A plain timer would blame Redis for this node's own delays: under a flood, a
+// reply can lie in its socket for longer than the timeout while its flusher waits
+// for a CPU. So the watchdog waits in the scheduler's queue too, and whatever
+// time it loses there is not counted against Redis.
+func (sh *shard) watch() {
+	for pause := min(watchTick, sh.store.timeout); pause > 0; {
+		start := time.Now()
+		time.Sleep(pause)
+		runtime.Gosched()
+		pause = sh.expire(start, max(time.Since(start)-pause-watchTick, 0))
+	}
+}
+
+// expire ends the pipelines that are overdue. It returns how long the watchdog
+// should pause, or zero if it should stop.
+func (sh *shard) expire(lastLook time.Time, lost time.Duration) (pause time.Duration) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	now, timeout := time.Now(), sh.store.timeout
+	pause = watchTick
+	for _, p := range slices.Clone(sh.inFlight) {
+		p.deadline = p.deadline.Add(lost)
+		answering := sh.lastReply.After(p.start) && now.Sub(sh.lastReply) < max(timeout/2, 2*sh.roundTrip)
+		left := p.deadline.Sub(now)
+		if answering && p.start.Sub(sh.connections.openedAt) < handshakeTrips*sh.roundTrip {
+			// A ping may have taken this pipeline's connection, and left it a new one.
+			left += handshakeTrips * sh.roundTrip
+		}
+		if left > 0 && now.Sub(p.start) < sh.store.ioTimeout() {
+			pause = min(pause, left)
+			continue
+		}
+		err := fmt.Errorf("redisstore: no reply within %v", timeout)
+		sh.retireLocked(p)
+		for _, j := range p.jobs {
+			j.finishLocked(nil, err)
+		}
+		if !answering {
+			sh.goDownLocked(p.jobs[0].key.redisKeys[0], err)
+		}
+	}
+	sh.dispatchLocked()
+	if len(sh.inFlight) == 0 && sh.lastStart.Before(lastLook) {
+		sh.watched = false
+		return 0
+	}
+	return pause
+}
+
+// goDownLocked fails the calls that wait, and has later ones fail at once, until
+// a probe beside key succeeds.
+func (sh *shard) goDownLocked(key string, err error) {
+	sh.queue.fail(err)
+	sh.connections.ready = 1
+	if sh.store.closed.Err() == nil && sh.down.CompareAndSwap(nil, &err) {
+		sh.store.spawn(func() { sh.probeUntilUp(key) })
+	}
+}
+
+// warmUp connects and loads the script, so that the first call need not.
+func (s *Store) warmUp(key string) {
+	_, err := s.probe(key)
+	sh := s.shardForKey(key)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.lastKey = key
+	if err != nil && sh.lastReply.IsZero() {
+		sh.goDownLocked(key, err)
+	}
+}
+
+func (sh *shard) probeUntilUp(key string) {
+	defer sh.down.Store(nil)
+	s := sh.store
+	outcomes, running := make(chan error, maxProbes), 0
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for {
+		select {
+		case <-s.closed.Done():
+			return
+		case <-next.C:
+			next.Reset(probeStuck)
+			if running < maxProbes {
+				running++
+				s.spawn(func() { outcomes <- s.probeInTime(key) })
+			}
+		case err := <-outcomes:
+			if err == nil {
+				return
+			}
+			// A probe has time to learn the cause, which a call that timed out had not.
+			sh.down.Store(&err)
+			running--
+			next.Reset(probeRest)
+		}
+	}
+}
+
+func (s *Store) probeInTime(key string) error {
+	took, err := s.probe(key)
+	if err == nil && took >= s.timeout {
+		// The first probe on a connection also has to set it up.
+		took, err = s.probe(key)
+	}
+	if err == nil && took >= s.timeout {
+		return fmt.Errorf("redisstore: no reply within %v: a round trip takes %v", s.timeout, took.Round(time.Millisecond))
+	}
+	return err
+}
+
+// probe charges a counter of its own in key's hash slot. It has to write: a
+// server that is full or demoted still answers a ping.
+func (s *Store) probe(key string) (took time.Duration, err error) {
+	if err := s.loadLayout(key); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	_, err = s.execOne(&request{op: opTake, key: probeKey(key), costs: []int64{1}})
+	if err != nil && s.cluster != nil {
+		// The slot may have a new primary. This returns at once.
+		s.cluster.ReloadState(s.closed)
+	}
+	return time.Since(start), err
+}

@@ -1,0 +1,142 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+func newCall(op op, group string, counters []store.Counter, results []store.Result) call {
+	return call{op: op, id: identify(group, counters), group: group, counters: counters, results: results}
+}
+
+// validate checks the counters. An overdraft may cost more than its limit.
+func (c *call) validate() error {
+	for _, counter := range c.counters {
+		if c.op == opOverdraw && counter.Cost <= store.MaxLimit {
+			counter.Cost = min(counter.Cost, counter.Limit)
+		}
+		if err := counter.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Take implements [store.Store]. When this node refuses a call by itself, it
+// reports as empty those of the call's counters that it knows nothing of.
+func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	c := newCall(opTake, group, counters, results[:len(counters)])
+	err := s.take(ctx, &c)
+	for i := range counters {
+		if !counters[i].Refundable {
+			results[i].Receipt = store.Receipt{}
+		}
+	}
+	return err
+}
+
+func (s *Store) take(ctx context.Context, c *call) error {
+	now := s.now()
+	if s.leasing && s.leases.spend(c, s.generation(c.id).Load(), now) {
+		return nil
+	}
+	if err := c.validate(); err != nil || len(c.counters) == 0 {
+		return err
+	}
+	if s.refusals.refuse(now, false, c.id.group, c.counters, c.results) {
+		return nil
+	}
+	fault := s.shardFor(c.group).do(ctx, c)
+	if fault != nil && ctx.Err() == nil && s.refusals.refuse(s.now(), true, c.id.group, c.counters, c.results) {
+		return nil
+	}
+	return s.fallBack(ctx, c, fault)
+}
+
+// Peek implements [store.Store]. It always asks Redis.
+func (s *Store) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	return s.ask(ctx, newCall(opPeek, group, counters, results[:len(counters)]))
+}
+
+// Overdraw implements [store.Adjuster]. Once it is queued, the charge is sent
+// even if ctx ends.
+func (s *Store) Overdraw(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	c := newCall(opOverdraw, group, counters, results[:len(counters)])
+	err := s.ask(ctx, c)
+	if err == nil && s.leasing && slices.ContainsFunc(c.results, func(r store.Result) bool { return !r.Allowed }) {
+		// A tenant in debt should not go on spending this node's leases.
+		s.generation(c.id).Add(1)
+	}
+	return err
+}
+
+// Refund implements [store.Adjuster].
+func (s *Store) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
+	c := newCall(opRefund, group, counters, nil)
+	c.receipts = receipts[:len(counters)]
+	if s.fallback == nil || !slices.ContainsFunc(c.receipts, func(r store.Receipt) bool { return r.Generation < 0 }) {
+		return s.ask(ctx, c)
+	}
+	own := slices.Clone(c.receipts)
+	for i := range own {
+		own[i].Generation = -own[i].Generation
+	}
+	return s.fallback.Refund(ctx, group, counters, own)
+}
+
+// Reset implements [store.Store]. Other nodes may repeat a refusal, or spend a
+// lease, for up to a second more.
+func (s *Store) Reset(ctx context.Context, group string, counters []store.Counter) error {
+	if len(counters) == 0 {
+		return nil
+	}
+	if s.fallback != nil {
+		if err := s.fallback.Reset(ctx, group, counters); err != nil {
+			return err
+		}
+	}
+	c := newCall(opReset, group, counters, nil)
+	err := s.shardFor(group).do(ctx, &c)
+	s.generation(c.id).Add(1)
+	for i := range counters {
+		s.refusals.replace(hashCounter(c.id.group, &counters[i]), nil, math.MaxInt64)
+	}
+	return err
+}
+
+func (s *Store) ask(ctx context.Context, c call) error {
+	if err := c.validate(); err != nil || len(c.counters) == 0 {
+		return err
+	}
+	return s.fallBack(ctx, &c, s.shardFor(c.group).do(ctx, &c))
+}
+
+// fallBack answers a call from this node's memory after a fault, if that was asked for.
+func (s *Store) fallBack(ctx context.Context, c *call, fault error) (err error) {
+	if fault == nil || s.fallback == nil || ctx.Err() != nil {
+		return fault
+	}
+	switch c.op {
+	case opTake:
+		err = s.fallback.Take(ctx, c.group, c.counters, c.results)
+	case opPeek:
+		err = s.fallback.Peek(ctx, c.group, c.counters, c.results)
+	case opOverdraw:
+		err = s.fallback.Overdraw(ctx, c.group, c.counters, c.results)
+	default:
+		return fault
+	}
+	if err != nil {
+		return errors.Join(fault, err)
+	}
+	// A negative generation tells the fallback's receipts from Redis's.
+	for i := range c.results {
+		c.results[i].Receipt.Generation = -c.results[i].Receipt.Generation
+	}
+	return fmt.Errorf("%w: %w", store.ErrDegraded, fault)
+}

@@ -1,0 +1,188 @@
+package redisstore
+
+import (
+	"sort"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+const (
+	// trustFor is how long a snapshot may refuse calls without Redis being asked.
+	// It bounds the time that a reset on another node takes to reach this one.
+	trustFor = time.Second
+
+	// maxSnapshotBytes bounds the snapshots' memory. Past half of it, those that
+	// have gone unused for keepUnused make way.
+	maxSnapshotBytes = 64 << 20
+	keepUnused       = 10 * time.Second
+)
+
+// slots is a counter's usage at one moment.
+type slots struct {
+	free  int64  // It is negative in debt.
+	queue []slot // There is at least one, and the oldest is first.
+}
+
+type slot struct {
+	expiry time.Duration // This is measured from that moment.
+	total  int64         // These are the units in this slot and in all before it.
+}
+
+// wait returns how long after that moment there is room for cost.
+func (s *slots) wait(cost int64) time.Duration {
+	if s == nil || s.free >= cost {
+		return 0
+	}
+	return s.queue[sort.Search(len(s.queue)-1, func(i int) bool { return s.free+s.queue[i].total >= cost })].expiry
+}
+
+// freeAfter returns the units that are free once age has passed.
+func (s *slots) freeAfter(age time.Duration) int64 {
+	expired := sort.Search(len(s.queue), func(i int) bool { return s.queue[i].expiry > age })
+	if expired == 0 {
+		return s.free
+	}
+	return s.free + s.queue[expired-1].total
+}
+
+func (s *slots) resetAfter() time.Duration { return s.queue[len(s.queue)-1].expiry }
+
+// A snapshot is a counter's slots as Redis last reported them.
+//
+// Other calls can only have added to that usage, unless there has been a refund
+// or a reset. So a call that does not fit the snapshot would not fit in Redis,
+// whatever its cost and its other counters, and this node can refuse it alone.
+//
+// Redis took the snapshot between sentAt and repliedAt. Refusals end by the
+// first, so that none is wrong, and waits are stated from the second, so that
+// none is too short.
+type snapshot struct {
+	*slots
+	limit             int64
+	window            time.Duration
+	sentAt, repliedAt time.Duration
+	// refreshAt is when the next call that would be refused is sent to Redis instead.
+	refreshAt atomic.Int64
+}
+
+func (s *snapshot) bytes() int64 {
+	if s == nil {
+		return 0
+	}
+	return 160 + 16*int64(cap(s.queue))
+}
+
+func refreshInterval(window time.Duration) time.Duration { return min(holdFor(window), trustFor/2) }
+
+// needsRedis reports whether a call that s would refuse should ask Redis first.
+// One call refreshes the snapshot while the others go on being refused.
+func (s *snapshot) needsRedis(now time.Duration) bool {
+	due := s.refreshAt.Load()
+	refreshes := int64(now) >= due && s.refreshAt.CompareAndSwap(due, int64(now+refreshInterval(s.window)))
+	return refreshes || now-s.sentAt >= trustFor
+}
+
+// refusals holds the snapshots of the counters that were lately out of room.
+type refusals struct {
+	byCounter *xsync.Map[uint64, *snapshot]
+	bytes     atomic.Int64
+}
+
+// find returns a counter's snapshot, unless it was taken under another budget.
+func (rs *refusals) find(group uint64, c *store.Counter) *snapshot {
+	s, ok := rs.byCounter.Load(hashCounter(group, c))
+	if !ok || s.limit != c.Limit || s.window != c.Window {
+		return nil
+	}
+	return s
+}
+
+// refuse reports whether the snapshots refuse a call, and if so fills in its
+// results. Unless Redis is away, it leaves the call to Redis when a refresh is due.
+func (rs *refusals) refuse(now time.Duration, away bool, group uint64, counters []store.Counter, results []store.Result) bool {
+	refused := false
+	for i := range counters {
+		c := &counters[i]
+		s := rs.find(group, c)
+		if s == nil || c.Shadow || s.wait(c.Cost) <= now-s.sentAt {
+			continue
+		}
+		if !away && s.needsRedis(now) {
+			return false
+		}
+		if !refused {
+			rs.estimate(now, group, counters, results)
+		}
+		// The counter that refuses is reported from this very snapshot, since
+		// another may have replaced it by now.
+		refused, results[i] = true, s.result(now, c)
+	}
+	return refused
+}
+
+// estimate fills in results from the snapshots. A counter with none is reported as empty.
+func (rs *refusals) estimate(now time.Duration, group uint64, counters []store.Counter, results []store.Result) {
+	for i := range counters {
+		results[i] = store.Result{Allowed: true, Remaining: counters[i].Limit}
+		if s := rs.find(group, &counters[i]); s != nil {
+			results[i] = s.result(now, &counters[i])
+		}
+	}
+}
+
+func (s *snapshot) result(now time.Duration, c *store.Counter) store.Result {
+	age := max(now-s.repliedAt, 0)
+	r := store.Result{
+		Remaining:  max(s.freeAfter(age), 0),
+		RetryAfter: max(s.wait(c.Cost)-age, 0),
+		ResetAfter: max(s.resetAfter()-age, 0),
+	}
+	r.Allowed = r.RetryAfter == 0
+	return r
+}
+
+// update replaces the snapshots of a request's counters with those in its reply.
+// Where the reply has none there was room, and the old snapshot is out of date.
+func (rs *refusals) update(key *requestKey, r reply, sentAt, repliedAt time.Duration) {
+	for i, count := range r.counts {
+		c := &key.counters[i]
+		var fresh *snapshot
+		if count.slots != nil && count.resetAfter > 0 {
+			fresh = &snapshot{slots: count.slots, limit: c.Limit, window: c.Window, sentAt: sentAt, repliedAt: repliedAt}
+			fresh.refreshAt.Store(int64(sentAt + refreshInterval(c.Window)))
+		}
+		rs.replace(key.hashes[i], fresh, sentAt)
+	}
+}
+
+// replace puts fresh, which may be nil, in place of any snapshot that was asked
+// for no later than sentAt.
+func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) {
+	if _, ok := rs.byCounter.Load(hash); !ok && fresh == nil {
+		return
+	}
+	rs.byCounter.Compute(hash, func(old *snapshot, found bool) (*snapshot, xsync.ComputeOp) {
+		if found && old.sentAt > sentAt || !found && rs.bytes.Load() >= maxSnapshotBytes {
+			return old, xsync.CancelOp
+		}
+		rs.bytes.Add(fresh.bytes() - old.bytes())
+		if fresh == nil {
+			return nil, xsync.DeleteOp
+		}
+		return fresh, xsync.UpdateOp
+	})
+}
+
+// sweep drops the snapshots that can refuse nothing any more.
+func (rs *refusals) sweep(now time.Duration) {
+	crowded := rs.bytes.Load() > maxSnapshotBytes/2
+	for hash, s := range rs.byCounter.AllRelaxed() {
+		if now-s.sentAt >= s.resetAfter() || crowded && now-time.Duration(s.refreshAt.Load()) >= keepUnused {
+			rs.replace(hash, nil, s.sentAt)
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package redisstore
+
+import (
+	"context"
+	"iter"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// shardFor gives each primary of a Cluster or a Ring a shard of its own, so that
+// one that stalls does not take the others' calls with it.
+func (s *Store) shardFor(group string) *shard {
+	if s.cluster == nil && s.ring == nil {
+		return s.main
+	}
+	return s.shardForKey(groupKey(s.prefix, group))
+}
+
+func (s *Store) shardForKey(key string) *shard {
+	var server *redis.Client
+	// After an error the server is nil, and the main shard meets the same error.
+	switch {
+	case s.ring != nil:
+		server, _ = s.ring.GetShardClientForKey(key)
+	case s.mapped.Load():
+		server, _ = s.cluster.MasterForKey(context.Background(), key) // This needs no I/O once the layout is known.
+	}
+	if server == nil {
+		return s.main
+	}
+	sh, _ := s.shards.LoadOrCompute(server.Options().Addr, func() (*shard, bool) {
+		return newShard(s, server.Options().PoolSize), false
+	})
+	return sh
+}
+
+// loadLayout has a Cluster's client learn which primary holds which key.
+func (s *Store) loadLayout(key string) error {
+	if s.cluster == nil {
+		return nil
+	}
+	if _, err := s.cluster.MasterForKey(s.closed, key); err != nil {
+		return s.explain(err)
+	}
+	s.mapped.Store(true)
+	return nil
+}
+
+func (s *Store) allShards() iter.Seq[*shard] {
+	return func(yield func(*shard) bool) {
+		if !yield(s.main) {
+			return
+		}
+		for _, sh := range s.shards.All() {
+			if !yield(sh) {
+				return
+			}
+		}
+	}
+}
