@@ -2,7 +2,6 @@ package tenantlimit
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -37,82 +36,80 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 		l.reportUnknownPlan(c.Plan)
 	}
 	counters := profile.CachedCounters(method)
-	if counters == nil || c.Cost > 0 {
+	uncached := counters == nil || c.Cost > 0
+	if uncached {
 		call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
+		l.boundKeys(c.Tenant, counters)
 	}
 
-	// The call takes a pending place under its tenant's cap.
-	var place capPlace
-	if profile.MaxInFlight > 0 {
-		place, err = l.enterCap(ctx, c.Tenant, profile, &d)
+	// The store charges the budgets. If the tenant's cap is going to refuse the
+	// call, the store is asked only whether a budget has a longer wait.
+	op := failopen.Take
+	if profile.MaxInFlight > 0 && !profile.Shadow && l.inFlight.Count(c.Tenant) >= profile.MaxInFlight {
+		op = failopen.Peek
+	}
+	results := resultsFor(counters, make([]store.Result, stackCounters))
+	err = l.decide(ctx, op, c.Tenant, counters, results, &d)
+	charged := d.Allowed && op == failopen.Take
+	if charged && uncached {
+		l.recordKeys(c.Tenant, counters)
 	}
 
-	// The store charges the budgets.
-	if err == nil && d.Outcome == 0 {
-		err = l.decide(ctx, failopen.Take, c.Tenant, counters, &d)
+	// The call takes a place under its tenant's cap.
+	var place *inflight.Counter
+	if profile.MaxInFlight > 0 && d.Outcome != 0 {
+		if charged {
+			place = l.inFlight.Acquire(c.Tenant, profile.MaxInFlight)
+		}
+		if place == nil && (charged || op == failopen.Peek) {
+			d.exceedCap(profile)
+		}
 	}
 
-	// The place is kept or given up.
-	release = nothingToRelease
-	if profile.MaxInFlight > 0 {
-		release, err = l.settleCap(place, &d, err)
+	// A call that goes no further gets its budgets back.
+	if charged && !d.Allowed {
+		l.store.Refund(c.Tenant, counters, results)
+	}
+	if d.Outcome == OutcomeDenied {
+		err = nil
 	}
 
 	// Metrics and observers hear of the decision.
-	l.count(c.Tenant, profile, &d)
-	if list := l.observers.list.Load(); list != nil && d.Outcome != 0 {
-		l.notify(*list, &c, &d)
+	if d.Outcome != 0 {
+		l.count(c.Tenant, profile, &d)
+		if list := l.observers.list.Load(); list != nil {
+			l.notify(*list, &c, &d)
+		}
 	}
-	return d, release, err
+	if place == nil {
+		return d, nothingToRelease, err
+	}
+	return d, sync.OnceFunc(place.Release), err
 }
+
+func nothingToRelease() {}
 
 // concurrencyWait is a guess: nobody knows when a call in flight will end.
 const concurrencyWait = time.Second
 
-// A capPlace is a pending place under a tenant's cap.
-type capPlace struct {
-	counter *inflight.Counter // It is nil if the call got no place.
-	stalled bool
-}
-
-func (l *Limiter) enterCap(ctx context.Context, tenant string, p *compiled.Profile, d *Decision) (capPlace, error) {
-	counter, err := l.inFlight.Enter(ctx, tenant, p.MaxInFlight, !p.Shadow)
-	stalled := errors.Is(err, inflight.ErrTimeout)
-	if stalled {
-		// A stalled store must not turn the cap into a queue.
-		counter, err = l.inFlight.Enter(ctx, tenant, p.MaxInFlight, false)
-	}
-	if err == nil && counter == nil && !p.Shadow {
+// exceedCap records that the tenant's cap is full. A budget's refusal stands if
+// its wait is the longer one.
+func (d *Decision) exceedCap(p *compiled.Profile) {
+	switch {
+	case p.Shadow:
+		d.shadowDeny(compiled.Concurrency, ReasonConcurrency)
+	case d.RetryAfter < concurrencyWait && !(d.Outcome == OutcomeDenied && d.Reason.permanent()):
 		*d = Decision{
 			Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: compiled.Concurrency,
 			Limit: p.MaxInFlight, RetryAfter: concurrencyWait, ResetAfter: concurrencyWait,
 		}
 	}
-	return capPlace{counter, stalled}, err
-}
-
-func (l *Limiter) settleCap(place capPlace, d *Decision, fault error) (release func(), err error) {
-	if place.counter == nil {
-		d.shadowDeny(compiled.Concurrency, ReasonConcurrency)
-		return nothingToRelease, fault
-	}
-	if !d.Allowed {
-		l.inFlight.Abandon(place.counter)
-		return nothingToRelease, fault
-	}
-	l.inFlight.Confirm(place.counter)
-	if place.stalled && fault == nil {
-		*d, fault = Decision{Allowed: true, Outcome: OutcomeFailedOpen}, l.store.Report(failopen.ErrStalled)
-	}
-	return sync.OnceFunc(func() { l.inFlight.Release(place.counter) }), fault
 }
 
 func (l *Limiter) count(tenant string, p *compiled.Profile, d *Decision) {
-	l.decisions.Count(tenant, &p.Plan, metrics.Outcome(d.Outcome), d.Rule)
+	l.metrics.Count(tenant, p.Plan, metrics.Outcome(d.Outcome), d.Rule)
 }
-
-func nothingToRelease() {}
 
 func costOf(c *Call, m *compiled.Method) int64 {
 	if c.Cost > 0 {

@@ -1,9 +1,11 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
@@ -27,14 +29,25 @@ type Quota struct {
 }
 
 // Take charges cost to each of a key's quotas, or to none if one has no room.
-// A key is any bytes, such as a user's id or an email address.
+// A key is any bytes, such as a user's id or an email address. See
+// [WithMaxKeysPerRule] for how many a tenant can have.
 //
 // A fault comes with a Decision that allows, as in [Limiter.Admit]. An empty
 // key, a cost below 1 or an incomplete budget comes with one that does not.
 func (l *Limiter) Take(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
 	d, err := l.decideKey(ctx, failopen.Take, key, cost, q)
-	l.decisions.CountKey(metrics.Outcome(d.Outcome), d.Rule)
+	l.countKey(d)
 	return d, err
+}
+
+func (l *Limiter) countKey(d Decision) {
+	if d.Outcome == 0 {
+		return
+	}
+	l.metrics.CountKey(metrics.Outcome(d.Outcome), d.Rule)
+	if list := l.keyObservers.list.Load(); list != nil {
+		l.notify(*list, new(Call), &d)
+	}
 }
 
 // Peek reports whether [Limiter.Take] would allow a cost of 1, and spends nothing.
@@ -53,13 +66,42 @@ func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
 
 func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
 	counters, err := appendQuotas(make([]store.Counter, 0, stackCounters), key, cost, quotas)
-	if err == nil {
-		err = ctx.Err()
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return Decision{}, err
 	}
-	if err == nil {
-		err = l.decide(ctx, op, key, counters, &d)
+	tenant, _ := TenantFromContext(ctx)
+	group, limit := key, l.maxDirectKeys(tenant)
+	shared := slices.ContainsFunc(counters, func(c store.Counter) bool { return !l.directKeys.Fits(tenant, c.Name, key, limit) })
+	if shared {
+		group = tenant
+		for i := range counters {
+			counters[i].Part, counters[i].Untrusted = sharedPart+keyPart, false
+		}
+	}
+
+	err = l.decide(ctx, op, group, counters, resultsFor(counters, make([]store.Result, stackCounters)), &d)
+	for i := 0; i < len(counters) && d.Allowed && op != failopen.Peek && limit < math.MaxInt; i++ {
+		if c := &counters[i]; shared {
+			l.reportSharedKey(tenant, c.Name)
+		} else {
+			l.directKeys.Add(tenant, c.Name, key, c.Window)
+		}
 	}
 	return d, err
+}
+
+// maxDirectKeys returns how many keys a tenant may have under one quota. Calls
+// with no tenant may stand for all of a service's users, so they are bounded only
+// to keep them from filling a store that has a cap.
+func (l *Limiter) maxDirectKeys(tenant string) int {
+	switch {
+	case tenant != "":
+		return l.options.maxKeys
+	case l.storeKeys > 0:
+		return max(l.options.maxKeys, l.storeKeys/4)
+	default:
+		return math.MaxInt
+	}
 }
 
 func appendQuotas(counters []store.Counter, key string, cost int64, quotas []Quota) ([]store.Counter, error) {
@@ -76,7 +118,7 @@ func appendQuotas(counters []store.Counter, key string, cost int64, quotas []Quo
 			return nil, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
 		}
 		if limit, limited := q.Budget.Limit(); limited {
-			c := store.Counter{Name: q.Name, Part: keyPart, Limit: limit, Window: q.Budget.Window(), Cost: cost, Untrusted: true}
+			c := store.Counter{Name: q.Name, Part: keyPart, Limit: limit, Window: q.Budget.Window(), Cost: cost, Untrusted: true, Refundable: true}
 			c.Algorithm, _ = compiled.Algorithm(string(q.Budget.Algorithm()))
 			counters = compiled.AppendCounters(counters, c, q.Budget.Burst())
 		}

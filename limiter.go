@@ -1,6 +1,7 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,25 +15,41 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
+	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
+	"github.com/tenantlimit/tenantlimit/internal/pacing"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A Limiter decides calls by a policy. It is safe for concurrent use.
 type Limiter struct {
-	options   options
-	policies  *policy.Set
-	table     *atomic.Pointer[compiled.Table]
-	store     *failopen.Store
-	decisions *metrics.Decisions
-	inFlight  *inflight.Counters
-	observers observers
-	close     func() error
+	options  options
+	policies *policy.Set
+	table    *atomic.Pointer[compiled.Table]
+	close    func() error
 
-	panics, unknownPlans faultlog.Log
-	paced                atomic.Int64
+	// These are the pipeline's mechanisms.
+	store                *failopen.Store
+	storeKeys            int // This is the store's cap on keys, or zero.
+	ruleKeys, directKeys *keyset.Sets
+	inFlight             *inflight.Counters
+	pacing               *pacing.Lines
+
+	// These are for metrics and logs.
+	metrics                          *metrics.Member
+	observers, keyObservers          observers
+	panics, unknownPlans, sharedKeys faultlog.Log
+	warnUnverified                   sync.Once
+	paced                            atomic.Int64
 }
+
+const (
+	defaultMaxKeys = 100_000
+	// minMaxKeys keeps a very small store from making a tenant's few keys share.
+	minMaxKeys = 64
+)
 
 // New returns a Limiter that follows policies. Call [Limiter.Close] when done.
 func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
@@ -47,6 +64,8 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		return nil, fmt.Errorf("tenantlimit: the store timeout must be positive, not %v", o.storeTimeout)
 	case o.maxSeries < metrics.MinSeries:
 		return nil, fmt.Errorf("tenantlimit: the series cap must be at least %d, not %d", metrics.MinSeries, o.maxSeries)
+	case o.maxKeys < 0:
+		return nil, fmt.Errorf("tenantlimit: the bound on keys must be positive, not %d", o.maxKeys)
 	}
 	if o.meterProvider == nil {
 		o.meterProvider = otel.GetMeterProvider()
@@ -56,16 +75,32 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
+	storeKeys := guarded.Status().MaxKeys
+	if o.maxKeys == 0 && storeKeys > 0 {
+		o.maxKeys = max(min(storeKeys/10, defaultMaxKeys), minMaxKeys)
+	}
+	o.maxKeys = cmp.Or(o.maxKeys, defaultMaxKeys)
 	l := &Limiter{
-		options: o, policies: policies, table: compiled.Of(policies), store: guarded,
-		decisions: metrics.NewDecisions(o.maxSeries), inFlight: inflight.New(o.storeTimeout),
+		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
+		ruleKeys: keyset.New(), directKeys: keyset.New(), inFlight: inflight.New(), pacing: pacing.New(),
 	}
-	unregister, err := l.instrument()
+	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), l.store.Close())
+		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
 	}
-	l.close = sync.OnceValue(func() error { return errors.Join(unregister(), l.store.Close()) })
+	stopMetrics, err := l.instrument()
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), l.stop())
+	}
+	l.close = sync.OnceValue(func() error { return errors.Join(l.stop(), stopMetrics()) })
 	return l, nil
+}
+
+func (l *Limiter) stop() error {
+	l.metrics.Leave()
+	l.ruleKeys.Close()
+	l.directKeys.Close()
+	return l.store.Close()
 }
 
 // Close stops the Limiter's background work and waits for it. It may be called
@@ -90,12 +125,18 @@ type observers struct {
 // Observe has f called with each decision that [Limiter.Admit] counts, until stop
 // is called. f runs on the call's goroutine, so it must be quick and safe for
 // concurrent use. A panic in it is counted, and goes no further.
-func (l *Limiter) Observe(f func(Call, Decision)) (stop func()) {
-	added := new(observer(f))
-	l.observers.edit(func(list []*observer) []*observer { return append(list, added) })
+func (l *Limiter) Observe(f func(Call, Decision)) (stop func()) { return l.observers.add(f) }
+
+// ObserveQuotas is [Limiter.Observe] for the decisions of [Limiter.Take].
+func (l *Limiter) ObserveQuotas(f func(Decision)) (stop func()) {
+	return l.keyObservers.add(func(_ Call, d Decision) { f(d) })
+}
+
+func (os *observers) add(f observer) (stop func()) {
+	os.edit(func(list []*observer) []*observer { return append(list, &f) })
 	return func() {
-		l.observers.edit(func(list []*observer) []*observer {
-			return slices.DeleteFunc(list, func(o *observer) bool { return o == added })
+		os.edit(func(list []*observer) []*observer {
+			return slices.DeleteFunc(list, func(o *observer) bool { return o == &f })
 		})
 	}
 }

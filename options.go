@@ -27,6 +27,8 @@ type options struct {
 	maxSeries       int
 	logger          *slog.Logger
 	noHeaders       bool
+	name            string
+	maxKeys         int
 }
 
 // WithTenantFunc finds the tenant in what your authentication left in the
@@ -64,9 +66,21 @@ func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
 
 // WithStoreTimeout sets how long a call waits for a store of your own before it
 // fails open. The default is 100 ms. The memory store never waits, and the
-// Redis store has its own bound. With any store, it also bounds the wait for the
-// last place under a concurrency cap, while the store decides other calls.
+// Redis store has its own bound.
 func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.storeTimeout = d } }
+
+// WithMaxKeysPerRule bounds the counters that one tenant's callers can make under
+// one rule or quota, by choosing methods, addresses or keys. Past the bound, the
+// tenant's new keys share one counter. A key counts for one to two windows after
+// its last charge. The default is 100,000, or a tenth of a smaller memory store.
+//
+// For [Limiter.Take], the tenant is the one given to [ContextWithTenant]. With
+// none, the bound is a quarter of a memory store, and on Redis there is no bound.
+func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n } }
+
+// WithName tells this Limiter from others in the process. It is the value of the
+// attribute ratelimit.limiter, which by default is left out.
+func WithName(name string) Option { return func(o *options) { o.name = name } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.
 func WithMeterProvider(p metric.MeterProvider) Option {
@@ -75,7 +89,8 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 
 // WithMaxSeries caps the series of each instrument, at 32 or more. The default
 // is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
-// Tenants past the cap are counted together, so totals stay exact.
+// The most refused tenants are always named. Those past the cap are counted
+// together, so totals stay exact. Limiters on one provider share the cap.
 func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
 
 // WithLogger sets where faults are logged. The default is [slog.Default].

@@ -3,41 +3,48 @@ package tenantlimit
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
-	scope = "github.com/tenantlimit/tenantlimit"
-
 	// gaugeTimeout bounds the time that one collection spends asking the store.
 	gaugeTimeout = 2 * time.Second
+	// gaugeWorkers is how many tenants it asks about at once, so that a store
+	// across a network can pipeline them.
+	gaugeWorkers = 128
 )
 
-// instrument registers the metrics. Calls only add to atomics, which these
-// instruments read when the SDK collects.
+// instrument registers the metrics, apart from ratelimit.decisions, which package
+// metrics has. Calls only add to atomics, which the SDK reads when it collects.
 //
-// unregister ends the gauges. The counters stay, so that the export at shutdown
-// is whole whether it comes before Close or after.
-func (l *Limiter) instrument() (unregister func() error, err error) {
-	m := meter{Meter: l.options.meterProvider.Meter(scope)}
+// stop ends the gauges. The counters stay at their last values, so that the
+// export at shutdown is whole whether it comes before Close or after.
+func (l *Limiter) instrument() (stop func() error, err error) {
+	m := &meter{Meter: l.options.meterProvider.Meter(metrics.Scope), attributes: l.metrics.Attributes}
 
-	m.counter("ratelimit.decisions", "{decision}", "Decisions, by tenant and outcome.", l.decisions.Observe)
-	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", total(l.store.Faults.Total))
-	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", total(l.store.Degraded.Total))
-	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", total(l.panics.Total))
-	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", total(l.paced.Load))
-	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", total(l.unknownPlans.Total))
-	m.counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", l.observeReloads)
-
-	l.store.Latency, err = m.Float64Histogram("ratelimit.store.duration", metric.WithUnit("s"),
-		metric.WithDescription("Time that calls spend in a store other than the memory store."),
-		metric.WithExplicitBucketBoundaries(.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25))
-	m.err = errors.Join(m.err, err)
+	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", l.store.Faults.Total)
+	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", l.store.Degraded.Total)
+	m.counter("ratelimit.keys.shared", "{call}", "Calls whose key was past its tenant's bound, and shared a counter.", l.sharedKeys.Total)
+	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", l.panics.Total)
+	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", l.paced.Load)
+	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", l.unknownPlans.Total)
+	for result, read := range map[string]func() int64{
+		"success": func() int64 { return l.policies.Health().Reloads },
+		"failure": func() int64 { return l.policies.Health().Failures },
+	} {
+		m.counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", read, attribute.String("ratelimit.result", result))
+	}
+	l.store.RecordLatency = m.histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
+		.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25)
 
 	var (
 		limit        = m.gauge("ratelimit.limit", "{unit}", "The limit of a tenant's budget.")
@@ -51,49 +58,59 @@ func (l *Limiter) instrument() (unregister func() error, err error) {
 	if m.err != nil {
 		return nil, m.err
 	}
-	registration, err := m.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+	own := metric.WithAttributes(l.metrics.GaugeAttributes...)
+	gauges, err := m.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		status, health := l.store.Status(), l.policies.Health()
-		o.ObserveInt64(keys, int64(status.Keys))
-		o.ObserveInt64(storeHealthy, oneIfNil(status.Err))
-		o.ObserveInt64(healthy, oneIfNil(health.Err))
-		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)))
-		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix())
+		o.ObserveInt64(keys, int64(status.Keys), own)
+		o.ObserveInt64(storeHealthy, oneIfNil(status.Err), own)
+		o.ObserveInt64(healthy, oneIfNil(health.Err), own)
+		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)), own)
+		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
 		l.observeBudgets(ctx, o, limit, remaining)
 		return nil
-	}, limit, remaining, keys, storeHealthy, healthy, overrides, lastSuccess)
+	}, m.gauges...)
 	if err != nil {
 		return nil, err
 	}
-	return registration.Unregister, nil
+	return func() error {
+		m.freezeCounters()
+		return gauges.Unregister()
+	}, nil
 }
 
-func (l *Limiter) observeReloads(report observe) {
-	health := l.policies.Health()
-	report(health.Reloads, metric.WithAttributes(attribute.String("ratelimit.result", "success")))
-	report(health.Failures, metric.WithAttributes(attribute.String("ratelimit.result", "failure")))
+// A tenantUsage is one tenant's part in a collection.
+type tenantUsage struct {
+	metrics.Tenant
+	usage    Usage
+	counters []store.Counter
 }
 
 // observeBudgets asks the store, so that a tenant that has gone quiet shows its
-// budget coming back. Tenants that have been refused are first in line for the cap.
+// budget coming back. The most refused tenants are first in line for the cap.
 func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, remaining metric.Int64Observable) {
-	ctx, cancel := context.WithTimeout(ctx, gaugeTimeout)
-	defer cancel()
-
-	room := l.options.maxSeries - 1
-	for _, t := range l.decisions.Named() {
-		usage, err := l.Usage(ctx, Call{Tenant: t.ID, Plan: t.Plan})
-		if err != nil {
-			cancel() // one fault is enough: the limits below need no store
+	var tenants []*tenantUsage
+	room := l.metrics.GaugeSeries()
+	for _, tenant := range l.metrics.Tenants() {
+		t := &tenantUsage{Tenant: tenant}
+		t.usage, t.counters = l.describe(&Call{Tenant: t.ID, Plan: t.Plan})
+		for _, u := range t.usage.Budgets {
+			if !u.Unlimited {
+				room--
+			}
 		}
-		for _, u := range usage.Budgets {
+		if room < 0 {
+			break
+		}
+		tenants = append(tenants, t)
+	}
+	l.measureAll(ctx, tenants)
+
+	for _, t := range tenants {
+		for _, u := range t.usage.Budgets {
 			if u.Unlimited {
 				continue
 			}
-			room--
-			if room < 0 {
-				return
-			}
-			attrs := metric.WithAttributes(append(t.Attributes, metrics.RuleKey.String(u.Rule))...)
+			attrs := metric.WithAttributes(append(slices.Concat(t.Attributes, l.metrics.GaugeAttributes), metrics.RuleKey.String(u.Rule))...)
 			o.ObserveInt64(limit, u.Limit, attrs)
 			if u.Measured {
 				o.ObserveInt64(remaining, u.Remaining, attrs)
@@ -102,36 +119,73 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	}
 }
 
-// observe reports one series of a counter.
-type observe = func(n int64, opts ...metric.ObserveOption)
-
-// A meter makes instruments and gathers their errors.
-type meter struct {
-	metric.Meter
-	err error
+// measureAll stops at the first fault, since the limits are known without the store.
+func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
+	ctx, cancel := context.WithTimeout(ctx, gaugeTimeout)
+	defer cancel()
+	workers := gaugeWorkers
+	if l.store.InMemory() {
+		workers = 1
+	}
+	var running sync.WaitGroup
+	for share := range slices.Chunk(tenants, len(tenants)/workers+1) {
+		running.Go(func() {
+			for _, t := range share {
+				if ctx.Err() != nil || l.measure(ctx, t.ID, &t.usage, t.counters) != nil {
+					cancel()
+				}
+			}
+		})
+	}
+	running.Wait()
 }
 
-func (m *meter) counter(name, unit, description string, read func(observe)) {
+// A meter makes one limiter's instruments, and gathers their errors.
+type meter struct {
+	metric.Meter
+	attributes []attribute.KeyValue
+	totals     []*atomic.Pointer[func() int64]
+	gauges     []metric.Observable
+	err        error
+}
+
+func (m *meter) counter(name, unit, description string, read func() int64, attributes ...attribute.KeyValue) {
 	counter, err := m.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
 	if err == nil {
+		total, attrs := new(atomic.Pointer[func() int64]), metric.WithAttributes(append(attributes, m.attributes...)...)
+		total.Store(&read)
+		m.totals = append(m.totals, total)
 		// The SDK ignores a callback given to an instrument that already exists,
 		// as this one does for a second Limiter. A registered one always runs.
 		_, err = m.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-			read(func(n int64, opts ...metric.ObserveOption) { o.ObserveInt64(counter, n, opts...) })
+			o.ObserveInt64(counter, (*total.Load())(), attrs)
 			return nil
 		}, counter)
 	}
 	m.err = errors.Join(m.err, err)
 }
 
+// freezeCounters leaves the counters' callbacks with numbers in place of
+// references to the Limiter, which the provider would otherwise keep alive.
+func (m *meter) freezeCounters() {
+	for _, total := range m.totals {
+		last := (*total.Load())()
+		total.Store(new(func() int64 { return last }))
+	}
+}
+
 func (m *meter) gauge(name, unit, description string) metric.Int64ObservableGauge {
 	gauge, err := m.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-	m.err = errors.Join(m.err, err)
+	m.gauges, m.err = append(m.gauges, gauge), errors.Join(m.err, err)
 	return gauge
 }
 
-func total(read func() int64) func(observe) {
-	return func(report observe) { report(read()) }
+// histogram returns a function that records a duration, in seconds.
+func (m *meter) histogram(name, description string, bounds ...float64) func(context.Context, time.Duration) {
+	h, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...))
+	m.err = errors.Join(m.err, err)
+	attrs := []metric.RecordOption{metric.WithAttributes(m.attributes...)}
+	return func(ctx context.Context, d time.Duration) { h.Record(ctx, d.Seconds(), attrs...) }
 }
 
 func oneIfNil(err error) int64 {

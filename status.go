@@ -41,7 +41,9 @@ func (d Decision) Err() error {
 	refusal := status.New(codes.ResourceExhausted, message)
 	detailed, err := refusal.WithDetails(
 		&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)},
-		&errdetails.QuotaFailure{Violations: []*errdetails.QuotaFailure_Violation{{Subject: rule, Description: message}}},
+		&errdetails.QuotaFailure{Violations: []*errdetails.QuotaFailure_Violation{{
+			Subject: rule, Description: message, QuotaId: rule, QuotaValue: d.Limit,
+		}}},
 		&errdetails.ErrorInfo{Reason: errorReason, Domain: errorDomain, Metadata: map[string]string{
 			"rule":         rule,
 			"reason":       d.Reason.String(),
@@ -51,9 +53,9 @@ func (d Decision) Err() error {
 		}},
 	)
 	if err != nil {
-		return refusal.Err()
+		detailed = refusal
 	}
-	return detailed.Err()
+	return &wire.Refusal{Status: detailed}
 }
 
 func (d Decision) message() string {
@@ -71,8 +73,8 @@ func (d Decision) message() string {
 }
 
 // FromError reports whether err is a rate-limit refusal, and returns as much of
-// the Decision as it carries. [Decision.RetryAfter] says how long to wait. It
-// works in a client, and on wrapped errors.
+// the Decision as it carries. [Decision.RetryAfter] says how long to wait, and is
+// a second if err does not. It works in a client, and on wrapped errors.
 func FromError(err error) (d Decision, ok bool) {
 	s, _ := status.FromError(err)
 	if s.Code() != codes.ResourceExhausted {
@@ -93,12 +95,15 @@ func FromError(err error) (d Decision, ok bool) {
 	if !ok {
 		return Decision{}, false
 	}
+	if d.RetryAfter <= 0 {
+		d.RetryAfter = time.Second
+	}
 	return d, true
 }
 
 func (d *Decision) readInfo(info map[string]string) {
 	number := func(key string) int64 {
-		n, _ := strconv.ParseInt(info[key], 10, 64) // what is unreadable stays zero
+		n, _ := strconv.ParseInt(info[key], 10, 64) // What is unreadable stays zero.
 		return n
 	}
 	d.Rule, d.Limit, d.Remaining = info["rule"], number("limit"), number("remaining")
@@ -113,8 +118,10 @@ func (d *Decision) readInfo(info map[string]string) {
 // transports.
 func (l *Limiter) Metadata(d Decision) metadata.MD {
 	var md metadata.MD
-	if !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed) {
-		md = budgetMetadata(d.Limit, d.Remaining, time.Now().Add(d.ResetAfter+time.Second-1).Unix())
+	if l.hasHeaders(&d) {
+		budget := new(budgetHeaders)
+		budget.fill(&d)
+		md = budget.metadata()
 	}
 	if d.Outcome == OutcomeDenied {
 		if md == nil {
@@ -125,19 +132,37 @@ func (l *Limiter) Metadata(d Decision) metadata.MD {
 	return md
 }
 
-// budgetMetadata puts the three values and their digits in one allocation, in
-// place of four. Nothing writes to the digits once they are strings.
-func budgetMetadata(limit, remaining, reset int64) metadata.MD {
-	m := new(struct {
-		values [3]string
-		digits [48]byte
-	})
-	free := m.digits[:0]
-	for i, n := range [...]int64{limit, remaining, reset} {
-		digits := strconv.AppendInt(free, n, 10)
-		m.values[i], free = unsafe.String(&digits[0], len(digits)), digits[len(digits):]
+func (l *Limiter) hasHeaders(d *Decision) bool {
+	return !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed)
+}
+
+// budgetHeaders is what the x-ratelimit-* values say. It has room for the three
+// values and their digits, which saves four allocations.
+type budgetHeaders struct {
+	set                     bool
+	limit, remaining, reset int64
+
+	values [3]string
+	digits [40]byte
+}
+
+func (h *budgetHeaders) fill(d *Decision) {
+	h.set, h.limit, h.remaining = true, d.Limit, d.Remaining
+	h.reset = time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
+}
+
+// metadata returns nil if h was never filled. Call it only once: nothing may
+// write to the digits after they have become strings.
+func (h *budgetHeaders) metadata() metadata.MD {
+	if !h.set {
+		return nil
 	}
-	return metadata.MD{wire.Limit: m.values[0:1:1], wire.Remaining: m.values[1:2:2], wire.Reset: m.values[2:3:3]}
+	free := h.digits[:0]
+	for i, n := range [...]int64{h.limit, h.remaining, h.reset} {
+		digits := strconv.AppendInt(free, n, 10)
+		h.values[i], free = unsafe.String(&digits[0], len(digits)), digits[len(digits):]
+	}
+	return metadata.MD{wire.Limit: h.values[0:1:1], wire.Remaining: h.values[1:2:2], wire.Reset: h.values[2:3:3]}
 }
 
 // refusalTrailer adds the pushback that drives a stock client's retries. It

@@ -3,6 +3,7 @@ package tenantlimit
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +31,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 			return err
 		}
 
-		s := &stream{ServerStream: ss, md: l.Metadata(d)}
+		s := &stream{ServerStream: ss, call: l.newCallContext(ctx, info, &d)}
 		if info.IsClientStream {
 			s.messages = &messageLimiter{limiter: l, call: call}
 		}
@@ -44,11 +45,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		if err == nil {
 			s.offerHeader()
 		}
-		trailer := s.md
-		if s.inHeader.Load() {
-			trailer = nil
-		}
-		ss.SetTrailer(l.trailerFor(ctx, err, trailer, !info.IsClientStream))
+		ss.SetTrailer(l.trailerFor(ctx, err, s.unsent(), !info.IsClientStream))
 		return err
 	}
 }
@@ -57,12 +54,16 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 // charges for the messages that it receives.
 type stream struct {
 	grpc.ServerStream
-	md                metadata.MD
-	offered, inHeader atomic.Bool
+	call *callContext
+
+	offer sync.Once
+	late  metadata.MD // This is the metadata, if it missed the headers.
 
 	messages *messageLimiter // It is nil if the client sends only one message.
 	refusal  atomic.Pointer[Decision]
 }
+
+func (s *stream) Context() context.Context { return s.call }
 
 // RecvMsg charges once a message has come, so that the end of the stream, and
 // waiting for a quiet client, cost nothing.
@@ -92,9 +93,17 @@ func (s *stream) SendMsg(m any) error {
 
 // offerHeader tries once. It is too late if the handler has used grpc.SendHeader.
 func (s *stream) offerHeader() {
-	if s.md != nil && !s.offered.Load() && !s.offered.Swap(true) {
-		s.inHeader.Store(s.SetHeader(s.md) == nil)
-	}
+	s.offer.Do(func() {
+		if md := s.call.metadata(); md != nil && s.SetHeader(md) != nil {
+			s.late = md
+		}
+	})
+}
+
+// unsent returns the metadata that has not gone into the headers, and now will not.
+func (s *stream) unsent() metadata.MD {
+	s.offer.Do(func() { s.late = s.call.metadata() })
+	return s.late
 }
 
 // pacingCheck is the longest that a paced stream goes without seeing a change
@@ -115,32 +124,68 @@ type messageLimiter struct {
 // admit returns once a message may be handled, or with the status that ends the
 // stream. While it waits nothing is read, so flow control slows the sender.
 func (m *messageLimiter) admit(ctx context.Context) (refusal *Decision, err error) {
-	l := m.limiter
-	for waited := false; ; waited = true {
-		m.followPolicy()
-		var d Decision
-		err := l.decide(ctx, failopen.Take, m.call.Tenant, m.counters, &d)
-		if d.Outcome == 0 {
-			return nil, status.FromContextError(err).Err()
+	m.followPolicy()
+	var d Decision
+	// A message may not overtake those that are waiting already.
+	waits := m.paces() && m.limiter.pacing.Waiting(m.call.Tenant)
+	if !waits {
+		d = m.take(ctx)
+		waits = m.mustWait(&d)
+	}
+	if waits {
+		m.limiter.paced.Add(1)
+		d = m.takeInTurn(ctx)
+	}
+
+	if d.Outcome == 0 {
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	if d.Outcome != OutcomeAllowed {
+		m.limiter.count(m.call.Tenant, m.profile, &d)
+	}
+	if !d.Allowed {
+		return new(d), d.Err()
+	}
+	return nil, nil
+}
+
+// take charges one message. It makes no decision if ctx has ended.
+func (m *messageLimiter) take(ctx context.Context) (d Decision) {
+	m.followPolicy()
+	results := resultsFor(m.counters, make([]store.Result, stackCounters))
+	_ = m.limiter.decide(ctx, failopen.Take, m.call.Tenant, m.counters, results, &d) // The Decision says all that matters here.
+	return d
+}
+
+// takeInTurn is take, repeated in the tenant's line for as long as the message must wait.
+func (m *messageLimiter) takeInTurn(ctx context.Context) (d Decision) {
+	ticket := m.limiter.pacing.Join(m.call.Tenant)
+	defer func() { ticket.Leave(d.Remaining) }()
+	for first := false; first || ticket.Wait(ctx) == nil; {
+		d = m.take(ctx)
+		if !m.mustWait(&d) {
+			return d
 		}
-		switch {
-		case d.Outcome == OutcomeAllowed:
-			return nil, nil
-		case d.Allowed:
-			l.count(m.call.Tenant, m.profile, &d)
-			return nil, nil
-		case m.profile.RefuseMessages || d.Reason.permanent():
-			l.count(m.call.Tenant, m.profile, &d)
-			return new(d), d.Err()
-		case !waited:
-			l.paced.Add(1)
+		first = ticket.Yield()
+		if !first {
+			continue
 		}
 		select {
 		case <-time.After(min(d.RetryAfter, pacingCheck)):
 		case <-ctx.Done():
-			return nil, status.FromContextError(ctx.Err()).Err()
+			return Decision{}
 		}
 	}
+	return Decision{}
+}
+
+// paces reports whether the policy could make this stream wait.
+func (m *messageLimiter) paces() bool {
+	return len(m.counters) > 0 && m.counters[0].Limit > 0 && !m.counters[0].Shadow && !m.profile.RefuseMessages
+}
+
+func (m *messageLimiter) mustWait(d *Decision) bool {
+	return d.Outcome == OutcomeDenied && d.Reason == ReasonRate && !m.profile.RefuseMessages
 }
 
 func (m *messageLimiter) followPolicy() {

@@ -2,18 +2,16 @@ package tenantlimit
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
-	"net"
-	"net/netip"
-	"slices"
-	"strings"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/tenantlimit/tenantlimit/internal/address"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 )
 
 type tenantKey struct{}
@@ -33,7 +31,7 @@ func TenantFromContext(ctx context.Context) (id string, ok bool) {
 // Identify returns the Call that the interceptors would admit for an RPC.
 func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 	p, _ := peer.FromContext(ctx)
-	c := Call{Method: method, Address: l.address(ctx, p)}
+	c := Call{Method: method, Address: address.OfCaller(ctx, p, l.options.trustedProxies)}
 	if id, ok := TenantFromContext(ctx); ok {
 		c.Tenant = id
 	} else {
@@ -55,25 +53,39 @@ func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
 			return id
 		}
 	}
-	if f, leaf := l.options.certificateFunc, verifiedLeaf(p); f != nil && leaf != nil {
-		if id, ok := f(leaf); ok {
-			return id
+	if l.options.certificateFunc == nil || p == nil {
+		return ""
+	}
+	// PeerCertificates names nobody: a client can put any certificate there if
+	// the server only requests one.
+	state := tlsState(p)
+	if len(state.VerifiedChains) == 0 || len(state.VerifiedChains[0]) == 0 {
+		if len(state.PeerCertificates) > 0 || wrapsTLS(p) {
+			l.warnUnverified.Do(l.reportUnverified)
 		}
+		return ""
+	}
+	if id, ok := l.options.certificateFunc(state.VerifiedChains[0][0]); ok {
+		return id
 	}
 	return ""
 }
 
-// verifiedLeaf does not look at PeerCertificates, where a client can put any
-// certificate it likes if the server only requests one.
-func verifiedLeaf(p *peer.Peer) *x509.Certificate {
-	if p == nil {
-		return nil
-	}
+func tlsState(p *peer.Peer) tls.ConnectionState {
 	info, _ := p.AuthInfo.(credentials.TLSInfo)
-	if chains := info.State.VerifiedChains; len(chains) > 0 && len(chains[0]) > 0 {
-		return chains[0][0]
-	}
-	return nil
+	return info.State
+}
+
+// wrapsTLS reports whether p came over TLS whose details some other package has
+// wrapped in a type of its own, as go-spiffe's credentials do.
+func wrapsTLS(p *peer.Peer) bool {
+	_, plain := p.AuthInfo.(credentials.TLSInfo)
+	return !plain && p.AuthInfo != nil && p.AuthInfo.AuthType() == credentials.TLSInfo{}.AuthType()
+}
+
+func (l *Limiter) reportUnverified() {
+	faultlog.OrDefault(l.options.logger).Warn("tenantlimit: a client's certificate has no chain that crypto/tls verified, " +
+		"so its calls are anonymous; if your credentials verify it themselves, as go-spiffe's do, name the tenant with WithTenantFunc")
 }
 
 func certificateName(leaf *x509.Certificate) (string, bool) {
@@ -91,48 +103,4 @@ func (l *Limiter) guard(callback func()) {
 	if err := failopen.Catch(callback); err != nil {
 		l.panics.Warn(l.options.logger, "tenantlimit: a callback panicked", func() []slog.Attr { return failopen.Attrs(err) })
 	}
-}
-
-// address returns the caller's address, or the zero one if it is unknown.
-//
-// Each proxy appends the address that it saw to x-forwarded-for, after whatever
-// the client claimed. So the list is read from the right, for as long as the
-// party that wrote an entry is trusted.
-func (l *Limiter) address(ctx context.Context, p *peer.Peer) netip.Addr {
-	address := peerAddress(p)
-	if !l.trusts(address) {
-		return address
-	}
-	for _, hops := range slices.Backward(metadata.ValueFromIncomingContext(ctx, "x-forwarded-for")) {
-		for hops != "" && l.trusts(address) {
-			comma := strings.LastIndexByte(hops, ',')
-			address, hops = parseAddress(strings.TrimSpace(hops[comma+1:])), hops[:max(comma, 0)]
-		}
-	}
-	return address
-}
-
-func (l *Limiter) trusts(a netip.Addr) bool {
-	return slices.ContainsFunc(l.options.trustedProxies, func(p netip.Prefix) bool { return p.Contains(a) })
-}
-
-func peerAddress(p *peer.Peer) netip.Addr {
-	if p == nil || p.Addr == nil {
-		return netip.Addr{}
-	}
-	if tcp, ok := p.Addr.(*net.TCPAddr); ok {
-		a, _ := netip.AddrFromSlice(tcp.IP)
-		return a.Unmap()
-	}
-	return parseAddress(p.Addr.String())
-}
-
-// parseAddress reads an address with or without a port.
-func parseAddress(s string) netip.Addr {
-	a, err := netip.ParseAddr(s)
-	if err != nil {
-		withPort, _ := netip.ParseAddrPort(s)
-		a = withPort.Addr()
-	}
-	return a.Unmap().WithZone("")
 }

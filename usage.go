@@ -55,6 +55,13 @@ type BudgetUsage struct {
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	usage, counters := l.describe(&c)
+	l.boundKeys(c.Tenant, counters)
+	err := l.measure(ctx, c.Tenant, &usage, counters)
+	return usage, err
+}
+
+// measure fills in usage from the store.
+func (l *Limiter) measure(ctx context.Context, tenant string, usage *Usage, counters []store.Counter) error {
 	var asked []store.Counter
 	var measured []*BudgetUsage
 	for i, counter := range counters {
@@ -63,19 +70,19 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 		}
 	}
 	if len(asked) == 0 {
-		return usage, nil
+		return nil
 	}
 	results := make([]store.Result, len(asked))
-	err := l.store.Do(ctx, failopen.Peek, c.Tenant, asked, results)
+	err := l.store.Do(ctx, failopen.Peek, tenant, asked, results)
 	usage.Degraded = errors.Is(err, store.ErrDegraded)
 	if err != nil && !usage.Degraded {
-		return usage, err
+		return err
 	}
 	for i, r := range results {
 		u := measured[i]
 		u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, r.Remaining, r.RetryAfter, r.ResetAfter
 	}
-	return usage, nil
+	return nil
 }
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
@@ -137,7 +144,7 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 		add(BudgetUsage{
 			Rule: compiled.Concurrency, Source: profile.MaxInFlightSource.String(), Limit: profile.MaxInFlight,
 			Per: policy.ByTenant, Shadow: profile.Shadow,
-			Measured: true, Remaining: max(profile.MaxInFlight-l.inFlight.InFlight(c.Tenant), 0),
+			Measured: true, Remaining: max(profile.MaxInFlight-l.inFlight.Count(c.Tenant), 0),
 		}, store.Counter{})
 	}
 	return usage, counters

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
 // An Option configures [InProcess].
@@ -73,7 +75,8 @@ func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
 // be [runtime.DefaultHTTPErrorHandler].
 func ErrorHandler(limiter *tenantlimit.Limiter, next runtime.ErrorHandlerFunc) runtime.ErrorHandlerFunc {
 	return func(ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
-		if d, ok := tenantlimit.FromError(err); ok {
+		if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+			d, _ := tenantlimit.FromError(refusal)
 			setHeaders(w.Header(), limiter.Metadata(d))
 		}
 		next(ctx, mux, m, w, r, err)

@@ -111,7 +111,7 @@ func (b budget) build(c store.Counter) compiled.Budget {
 	if b.broken || !b.has(hasLimit) {
 		return compiled.Budget{Source: b.source}
 	}
-	c.Limit, c.Window, c.Cost = b.limit, b.window, 1
+	c.Limit, c.Window, c.Cost, c.Refundable = b.limit, b.window, 1, true
 	c.Algorithm, _ = compiled.Algorithm(string(b.algorithm))
 	return compiled.Budget{Counters: compiled.AppendCounters(nil, c, b.burst), Source: b.source}
 }

@@ -101,6 +101,7 @@ func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 		return base
 	}
 	c.Name, c.Cost, c.Shadow, c.Window = compiled.Main, 1, false, cmp.Or(o.Budget.window, c.Window, time.Minute)
+	c.Refundable = true
 	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
 		c.Algorithm = store.Sliding
 	}

@@ -104,7 +104,7 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 
 func (r *rule) build(name string) *compiled.Rule {
 	split := splits[r.per]
-	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split == compiled.ByAddress})
+	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split != compiled.Whole})
 	b.Source = r.source
 	return &compiled.Rule{Budget: b, Name: name, Methods: r.methods, Split: split, Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled}
 }

@@ -9,10 +9,9 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -33,16 +32,21 @@ const faultMemory = 10 * time.Second
 
 // A Store guards a [store.Store].
 type Store struct {
-	// Latency records the time spent in any store but the memory store. Set it
-	// before the first call.
-	Latency          metric.Float64Histogram
+	// RecordLatency is given the time spent in any store but the memory store.
+	// Set it before the first call.
+	RecordLatency    func(context.Context, time.Duration)
 	Faults, Degraded faultlog.Log
 
-	store   store.Store
-	memory  *store.Memory // This is the store, if it is one.
-	owned   bool
-	timeout time.Duration // It is zero if the store bounds its own calls.
-	stalled atomic.Int64
+	store    store.Store
+	memory   *store.Memory  // This is the store, if it is one.
+	adjuster store.Adjuster // So is this.
+	owned    bool
+	timeout  time.Duration // It is zero if the store bounds its own calls.
+	stalled  atomic.Int64
+
+	refunds   atomic.Int64
+	closing   sync.RWMutex // It guards the pointer below.
+	refunding *sync.WaitGroup
 
 	logger    *slog.Logger
 	lastFault atomic.Pointer[fault]
@@ -55,7 +59,7 @@ type fault struct {
 
 // New guards inner. If that is nil, it makes a memory store, which Close closes.
 func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store, error) {
-	s := &Store{store: inner, owned: inner == nil, logger: logger}
+	s := &Store{store: inner, owned: inner == nil, logger: logger, refunding: new(sync.WaitGroup)}
 	if s.owned {
 		memory, err := store.NewMemory()
 		if err != nil {
@@ -64,14 +68,19 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 		s.store = memory
 	}
 	s.memory, _ = s.store.(*store.Memory)
+	s.adjuster, _ = s.store.(store.Adjuster)
 	if !s.Status().Bounded {
 		s.timeout = timeout
 	}
 	return s, nil
 }
 
-// Close closes the store, if New made it.
+// InMemory reports whether the store is the memory store, which never waits.
+func (s *Store) InMemory() bool { return s.memory != nil }
+
+// Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
+	s.awaitRefunds()
 	if s.owned {
 		return s.memory.Close()
 	}
@@ -104,15 +113,15 @@ func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Co
 		if v := recover(); v != nil {
 			err = &panicError{fmt.Sprint(v), debug.Stack()}
 		}
-		err = s.Report(err)
+		err = s.report(err)
 	}()
 	err = s.memory.Take(ctx, group, counters, results)
 	succeeded = err == nil
 	return err
 }
 
-// Report counts and logs a fault, and returns the error to give the caller.
-func (s *Store) Report(err error) error {
+// report counts and logs a fault, and returns the error to give the caller.
+func (s *Store) report(err error) error {
 	attrs := func() []slog.Attr { return Attrs(err) }
 	if errors.Is(err, store.ErrDegraded) {
 		s.Degraded.Warn(s.logger, "tenantlimit: store degraded; limits apply to each node alone", attrs)

@@ -13,8 +13,7 @@ import (
 // maxStalled bounds the goroutines left waiting on a store that has stalled.
 const maxStalled = 1024
 
-// ErrStalled is the fault of a store that took longer than the timeout.
-var ErrStalled = errors.New("the store did not answer in time")
+var errStalled = errors.New("the store did not answer in time")
 
 // A request owns its slices, since it may outlive the call that it is for.
 type request struct {
@@ -33,6 +32,11 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 	r.results = append(r.results[:0], make([]store.Result, len(counters))...)
 
 	err := s.send(ctx, r)
+	if r.op == Take && answered(err) && ctx.Err() != nil {
+		// The caller left while the store was deciding.
+		s.Refund(group, r.counters, r.results)
+		return ctx.Err()
+	}
 	if answered(err) {
 		// After any other error, the store may still be using the request.
 		copy(results, r.results)
@@ -40,7 +44,7 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 		requests.Put(r)
 	}
 	if err != nil && ctx.Err() == nil {
-		return s.Report(err)
+		return s.report(err)
 	}
 	return err
 }
@@ -52,7 +56,7 @@ func (s *Store) send(ctx context.Context, r *request) error {
 		return s.run(ctx, r)
 	}
 	start := time.Now()
-	defer func() { s.Latency.Record(ctx, time.Since(start).Seconds()) }()
+	defer func() { s.RecordLatency(ctx, time.Since(start)) }()
 	if s.timeout == 0 {
 		return s.run(ctx, r)
 	}
@@ -63,28 +67,36 @@ func (s *Store) send(ctx context.Context, r *request) error {
 // even if the store ignores its context.
 func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 	if s.stalled.Load() >= maxStalled {
-		return ErrStalled
+		return errStalled
 	}
+	caller := ctx
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	done := make(chan error, 1)
 	// Whichever of the store and the caller finishes first sets this.
 	var oneFinished atomic.Bool
+	var callerLeft bool
 	go func() {
-		done <- s.run(ctx, r)
-		if oneFinished.Swap(true) {
-			s.stalled.Add(-1)
+		err := s.run(ctx, r)
+		done <- err
+		if !oneFinished.Swap(true) {
+			return
+		}
+		s.stalled.Add(-1)
+		if r.op == Take && answered(err) && callerLeft {
+			s.Refund(r.group, r.counters, r.results)
 		}
 	}()
 	select {
 	case err := <-done:
 		return err
 	case <-ctx.Done():
+		callerLeft = caller.Err() != nil
 		if oneFinished.Swap(true) {
 			return <-done
 		}
 		s.stalled.Add(1)
-		return ErrStalled
+		return errStalled
 	}
 }
 

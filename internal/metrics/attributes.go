@@ -7,6 +7,7 @@ const (
 	TenantKey  = attribute.Key("tenant.id")
 	KindKey    = attribute.Key("tenant.kind")
 	OutcomeKey = attribute.Key("ratelimit.outcome")
+	LimiterKey = attribute.Key("ratelimit.limiter")
 	RuleKey    = attribute.Key("ratelimit.rule")
 )
 
@@ -31,3 +32,5 @@ func (o Outcome) String() string {
 	}
 	return outcomeNames[o]
 }
+
+func (o Outcome) isDenial() bool { return o == Denied || o == ShadowDenied }

@@ -1,11 +1,14 @@
-// Package metrics counts decisions in a bounded number of series.
+// Package metrics counts decisions in a bounded number of series, and chooses
+// which tenants get series of their own.
 package metrics
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
@@ -16,217 +19,167 @@ import (
 )
 
 const (
-	// MinSeries is the lowest cap that leaves room for tenants.
-	MinSeries = 32
-	// fixedSeries is what the cap sets aside: each outcome of the three tenants
-	// that always exist, and the SDK's own overflow.
-	fixedSeries = 3*4 + 1
-	// maxRowID is the longest tenant id that gets a Tenant, as long as a SPIFFE ID.
-	maxRowID = 2048
+	// maxID is the longest tenant id that can be named, as long as a SPIFFE ID.
+	maxID = 2048
+	// maxRowSeries bounds the rules that one row tells apart.
+	maxRowSeries = 256
+	// closed is the count of a series that takes no more. Adding to it leaves it negative.
+	closed = math.MinInt64
 )
 
-// A Decisions counts decisions for ratelimit.decisions, in a bounded number of series.
+// Decisions counts the decisions of the limiters that have one name. It is safe
+// for concurrent use, and counting for a known tenant and rule takes no lock.
 //
-// A series is never removed, since one that vanishes and returns is counted
-// twice under delta temporality. So that the cap is not spent on tenants in
-// good standing before anyone is refused, they get only half of it.
+// Each decision adds one to exactly one series, and a count only ever moves by
+// an atomic swap into a fallback series with the same outcome. So totals are exact.
 type Decisions struct {
-	byTenant                  *xsync.Map[string, *Tenant]
-	common                    shortcut.Table[Tenant]
-	anonymous, keys, overflow *Tenant
+	registry   *registry
+	attributes []attribute.KeyValue
 
-	free     atomic.Int64 // series that may still be made
-	reserved int64        // the part of free that needs a refusal
-
-	mu      sync.Mutex // orders additions
-	tenants []*Tenant  // only appended to
+	byTenant *xsync.Map[string, *row]
+	cache    shortcut.Table[row]
+	// These rows always exist, and have a series with no rule for each outcome.
+	anonymous, keys, overflow *row
 }
 
-// A Tenant is one tenant's series.
-type Tenant struct {
+// A row is one tenant's series.
+type row struct {
 	allowed series
 	others  atomic.Pointer[[]*series]
-	refused atomic.Bool
-	plan    atomic.Pointer[string] // of the latest call
+	plan    atomic.Pointer[string] // This is the plan of the latest call.
 
+	owner  *Decisions
 	tenant string
-	who    []attribute.KeyValue
+	kind   string
+
+	// The registry's mutex guards the rest.
+	score                 float64 // These are its refusals, halved at each collection.
+	lastCall, lastRefusal time.Time
+	closed                bool
+	closedAt              int64 // This is a collection's number.
 }
 
+// A series is the count of one outcome under one rule. Until a collection names
+// it, it is not reported, and each collection moves its count to a fallback.
 type series struct {
 	count   atomic.Int64
 	outcome Outcome
 	rule    string
-	attrs   metric.ObserveOption
+
+	// The registry's mutex guards the rest.
+	name      metric.ObserveOption // It is nil until the series is named.
+	collected int64                // This is the count at the latest collection.
+	used      bool
 }
 
-// NewDecisions returns counters that never make more than maxSeries series.
-func NewDecisions(maxSeries int) *Decisions {
-	ds := &Decisions{byTenant: xsync.NewMap[string, *Tenant](), reserved: int64(maxSeries-fixedSeries) / 2}
-	ds.free.Store(int64(maxSeries - fixedSeries))
-	fixed := func(kind string) *Tenant {
-		t := ds.addRow("", KindKey.String(kind))
-		t.add(Denied, "")
-		t.add(ShadowDenied, "")
-		t.add(FailedOpen, "")
-		return t
+func newDecisions(r *registry, attributes []attribute.KeyValue) *Decisions {
+	d := &Decisions{registry: r, attributes: attributes, byTenant: xsync.NewMap[string, *row]()}
+	d.anonymous, d.keys, d.overflow = d.newRow("", "anonymous"), d.newRow("", "key"), d.newRow("", "overflow")
+	for _, row := range d.fixedRows() {
+		row.others.Store(&[]*series{{outcome: Denied}, {outcome: ShadowDenied}, {outcome: FailedOpen}})
+		for _, s := range row.series() {
+			r.nameLocked(row, s)
+		}
 	}
-	ds.anonymous, ds.keys, ds.overflow = fixed("anonymous"), fixed("key"), fixed("overflow")
-	ds.byTenant.Store("", ds.anonymous)
-	return ds
+	d.byTenant.Store("", d.anonymous)
+	return d
 }
 
-// Count records a decision for a tenant. The plan must not change afterwards.
-func (ds *Decisions) Count(tenant string, plan *string, outcome Outcome, rule string) {
-	t := ds.common.Place(shortcut.Hash(tenant)).Load()
-	if t == nil || t.tenant != tenant {
-		t = ds.findRow(tenant, outcome)
+func (d *Decisions) fixedRows() []*row { return []*row{d.anonymous, d.keys, d.overflow} }
+
+func (d *Decisions) newRow(tenant, kind string) *row {
+	r := &row{owner: d, tenant: tenant, kind: kind, allowed: series{outcome: Allowed}}
+	r.others.Store(new([]*series))
+	r.plan.Store(new(""))
+	return r
+}
+
+// Count records a decision for a tenant.
+func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
+	r := d.cache.Place(shortcut.Hash(tenant)).Load()
+	if r == nil || r.tenant != tenant {
+		r = d.find(tenant, outcome)
 	}
-	if *t.plan.Load() != *plan && t != ds.overflow {
-		t.plan.Store(plan)
+	if *r.plan.Load() != plan && r != d.overflow {
+		r.plan.Store(new(strings.Clone(plan)))
 	}
-	if outcome == Allowed {
-		t.allowed.count.Add(1)
-		return
+	s := &r.allowed
+	if outcome != Allowed {
+		s = d.seriesFor(r, outcome, rule)
 	}
-	ds.countIn(t, outcome, rule)
+	if s.count.Add(1) < 0 {
+		// The row was closed after this call found it.
+		d.uncache(r)
+		r.fallback(outcome).count.Add(1)
+	}
 }
 
 // CountKey records a decision for a direct key.
-func (ds *Decisions) CountKey(outcome Outcome, rule string) { ds.countIn(ds.keys, outcome, rule) }
-
-func (ds *Decisions) countIn(t *Tenant, outcome Outcome, rule string) {
-	switch outcome {
-	case Allowed:
-		t.allowed.count.Add(1)
-	case FailedOpen:
-		ds.series(t, outcome, "").count.Add(1)
-	case Denied, ShadowDenied:
-		ds.series(t, outcome, rule).count.Add(1)
-	}
+func (d *Decisions) CountKey(outcome Outcome, rule string) {
+	d.seriesFor(d.keys, outcome, rule).count.Add(1)
 }
 
-// Observe reports every series that has a count.
-func (ds *Decisions) Observe(report func(int64, ...metric.ObserveOption)) {
-	for _, t := range ds.Tenants() {
-		for _, s := range append([]*series{&t.allowed}, *t.others.Load()...) {
-			if n := s.count.Load(); n > 0 {
-				report(n, s.attrs)
-			}
-		}
-	}
-}
-
-// Named describes a tenant that has series of its own.
-type Named struct {
-	ID, Plan   string
-	Attributes []attribute.KeyValue
-}
-
-// Named returns the tenants that have series, those that have been refused first.
-func (ds *Decisions) Named() []Named {
-	var refused, others []Named
-	for _, t := range ds.Tenants() {
-		named := Named{t.tenant, *t.plan.Load(), slices.Clip(t.who)}
-		switch {
-		case t == ds.keys, t == ds.overflow:
-		case t.refused.Load():
-			refused = append(refused, named)
-		default:
-			others = append(others, named)
-		}
-	}
-	return append(refused, others...)
-}
-
-// hasRoom reports whether n more series may be made for such an outcome.
-func (ds *Decisions) hasRoom(n int64, outcome Outcome) bool {
-	if outcome.isDenial() {
-		return ds.free.Load() >= n
-	}
-	return ds.free.Load()-ds.reserved >= n
-}
-
-func (o Outcome) isDenial() bool { return o == Denied || o == ShadowDenied }
-
-func (ds *Decisions) findRow(tenant string, outcome Outcome) *Tenant {
-	t, ok := ds.byTenant.Load(tenant)
+func (d *Decisions) find(tenant string, outcome Outcome) *row {
+	r, ok := d.byTenant.Load(tenant)
 	if !ok {
-		return ds.newRow(tenant, outcome)
+		return d.add(tenant, outcome)
 	}
-	if place := ds.common.Place(shortcut.Hash(tenant)); place.Load() == nil {
-		place.Store(t)
+	if place := d.cache.Place(shortcut.Hash(tenant)); place.Load() == nil {
+		place.Store(r)
 	}
-	return t
+	return r
 }
 
-func (ds *Decisions) newRow(tenant string, outcome Outcome) *Tenant {
-	if outcome == 0 || len(tenant) > maxRowID || !ds.hasRoom(2, outcome) {
-		return ds.overflow
+func (d *Decisions) uncache(r *row) { d.cache.Place(shortcut.Hash(r.tenant)).CompareAndSwap(r, nil) }
+
+// add makes a row for any tenant that is refused, and for others while there is room.
+func (d *Decisions) add(tenant string, outcome Outcome) *row {
+	reg := d.registry
+	if len(tenant) > maxID || !outcome.isDenial() && !reg.hasRoomForQuiet() {
+		return d.overflow
 	}
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	if t, ok := ds.byTenant.Load(tenant); ok {
-		return t
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	r, ok := d.byTenant.Load(tenant)
+	if !ok {
+		r = d.newRow(strings.Clone(tenant), "named")
+		reg.addLocked(r)
+		d.byTenant.Store(r.tenant, r)
 	}
-	if !ds.hasRoom(2, outcome) {
-		return ds.overflow
-	}
-	ds.free.Add(-1)
-	tenant = strings.Clone(tenant)
-	t := ds.addRow(tenant, TenantKey.String(text.Label(tenant)), KindKey.String("named"))
-	ds.byTenant.Store(tenant, t)
-	return t
+	return r
 }
 
-func (ds *Decisions) addRow(tenant string, who ...attribute.KeyValue) *Tenant {
-	t := &Tenant{tenant: tenant, who: who}
-	t.allowed.outcome, t.allowed.attrs = Allowed, t.attrs(Allowed, "")
-	t.others.Store(new([]*series))
-	t.plan.Store(new(""))
-	ds.tenants = append(ds.tenants, t)
-	return t
-}
-
-// series finds or makes a series, or falls back to one that keeps the outcome.
-func (ds *Decisions) series(t *Tenant, outcome Outcome, rule string) *series {
+// seriesFor finds or makes a series, or falls back to one that keeps the outcome.
+func (d *Decisions) seriesFor(r *row, outcome Outcome, rule string) *series {
+	if !outcome.isDenial() || r == d.overflow {
+		rule = ""
+	}
 	rule = text.Label(rule)
-	if s := t.find(outcome, rule); s != nil {
+	if s := r.find(outcome, rule); s != nil {
 		return s
 	}
-	if t != ds.overflow && ds.hasRoom(1, outcome) {
-		if s := ds.newSeries(t, outcome, rule); s != nil {
-			return s
-		}
+	if len(*r.others.Load()) >= maxRowSeries {
+		return r.fallback(outcome)
 	}
-	if s := t.find(outcome, ""); s != nil {
-		return s
+	d.registry.mu.Lock()
+	defer d.registry.mu.Unlock()
+	if r.closed {
+		d.uncache(r)
+		return r.fallback(outcome)
 	}
-	return ds.overflow.find(outcome, "")
+	s := r.find(outcome, rule)
+	if s == nil {
+		s = &series{outcome: outcome, rule: strings.Clone(rule)}
+		r.others.Store(new(append(slices.Clone(*r.others.Load()), s)))
+	}
+	return s
 }
 
-func (ds *Decisions) newSeries(t *Tenant, outcome Outcome, rule string) *series {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	if s := t.find(outcome, rule); s != nil || !ds.hasRoom(1, outcome) {
-		return s
+func (r *row) find(outcome Outcome, rule string) *series {
+	if outcome == Allowed {
+		return &r.allowed
 	}
-	ds.free.Add(-1)
-	if outcome.isDenial() {
-		t.refused.Store(true)
-	}
-	return t.add(outcome, strings.Clone(rule))
-}
-
-// Tenants returns the tenants that exist now.
-func (ds *Decisions) Tenants() []*Tenant {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	return slices.Clone(ds.tenants)
-}
-
-func (t *Tenant) find(outcome Outcome, rule string) *series {
-	for _, s := range *t.others.Load() {
+	for _, s := range *r.others.Load() {
 		if s.outcome == outcome && s.rule == rule {
 			return s
 		}
@@ -234,16 +187,40 @@ func (t *Tenant) find(outcome Outcome, rule string) *series {
 	return nil
 }
 
-func (t *Tenant) add(outcome Outcome, rule string) *series {
-	s := &series{outcome: outcome, rule: rule, attrs: t.attrs(outcome, rule)}
-	t.others.Store(new(append(slices.Clone(*t.others.Load()), s)))
-	return s
+// fallback returns where r's decisions are counted when their series has no name.
+func (r *row) fallback(outcome Outcome) *series {
+	if r.kind == "named" {
+		r = r.owner.overflow
+	}
+	return r.find(outcome, "")
 }
 
-func (t *Tenant) attrs(outcome Outcome, rule string) metric.ObserveOption {
-	attrs := append(slices.Clone(t.who), OutcomeKey.String(outcome.String()))
-	if rule != "" {
-		attrs = append(attrs, RuleKey.String(rule))
+func (r *row) series() []*series { return append([]*series{&r.allowed}, *r.others.Load()...) }
+
+// who returns the attributes that say whose row r is.
+func (r *row) who() []attribute.KeyValue {
+	if r.kind == "named" {
+		return []attribute.KeyValue{KindKey.String(r.kind), TenantKey.String(text.Label(r.tenant))}
 	}
-	return metric.WithAttributes(attrs...)
+	return []attribute.KeyValue{KindKey.String(r.kind)}
+}
+
+// A Tenant is one whose budgets are worth a gauge.
+type Tenant struct {
+	ID, Plan   string
+	Attributes []attribute.KeyValue
+}
+
+// Tenants returns anonymous, and then the tenants that have rows, the most refused first.
+func (d *Decisions) Tenants() []Tenant {
+	d.registry.mu.Lock()
+	rows := slices.DeleteFunc(slices.Clone(d.registry.rows), func(r *row) bool { return r.owner != d })
+	slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(b.score, a.score) })
+	d.registry.mu.Unlock()
+
+	tenants := make([]Tenant, 0, len(rows)+1)
+	for _, r := range slices.Insert(rows, 0, d.anonymous) {
+		tenants = append(tenants, Tenant{r.tenant, *r.plan.Load(), r.who()})
+	}
+	return tenants
 }

@@ -1,0 +1,87 @@
+// Package address finds out where a call comes from.
+package address
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+)
+
+// Headers are those in which a proxy names its client. Only the first that a
+// call has is read.
+var Headers = [...]string{"x-forwarded-for", forwarded, "x-real-ip"}
+
+const forwarded = "forwarded"
+
+// OfCaller returns the address of an RPC's caller, or the zero one if it is unknown.
+//
+// Each proxy appends the address that it saw, after whatever the client claimed.
+// So the list is read from the right, for as long as the party that wrote an
+// entry is trusted.
+func OfCaller(ctx context.Context, p *peer.Peer, proxies []netip.Prefix) netip.Addr {
+	address := ofPeer(p)
+	if !trusts(proxies, address) {
+		return address
+	}
+	for _, header := range Headers {
+		values := metadata.ValueFromIncomingContext(ctx, header)
+		for _, hops := range slices.Backward(values) {
+			for hops != "" && trusts(proxies, address) {
+				comma := strings.LastIndexByte(hops, ',')
+				address, hops = parseHop(header, hops[comma+1:]), hops[:max(comma, 0)]
+			}
+		}
+		if len(values) > 0 {
+			break
+		}
+	}
+	return address
+}
+
+// trusts also takes an IPv4 range that is written as IPv6.
+func trusts(proxies []netip.Prefix, a netip.Addr) bool {
+	return slices.ContainsFunc(proxies, func(p netip.Prefix) bool {
+		return p.Contains(a) || a.Is4() && p.Addr().Is4In6() && p.Contains(netip.AddrFrom16(a.As16()))
+	})
+}
+
+func ofPeer(p *peer.Peer) netip.Addr {
+	if p == nil || p.Addr == nil {
+		return netip.Addr{}
+	}
+	if tcp, ok := p.Addr.(*net.TCPAddr); ok {
+		a, _ := netip.AddrFromSlice(tcp.IP)
+		return a.Unmap()
+	}
+	return Parse(p.Addr.String())
+}
+
+// parseHop reads one entry of a header. In Forwarded, that is such as
+// for="[2001:db8::1]:443";proto=https.
+func parseHop(header, hop string) netip.Addr {
+	if header != forwarded {
+		return Parse(hop)
+	}
+	for pair := range strings.SplitSeq(hop, ";") {
+		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
+			return Parse(value)
+		}
+	}
+	return netip.Addr{}
+}
+
+// Parse reads an address with or without a port, brackets, a zone or quotes. It
+// returns the zero address for anything else.
+func Parse(s string) netip.Addr {
+	s = strings.Trim(s, " \t\"")
+	if host, _, err := net.SplitHostPort(s); err == nil {
+		s = host
+	}
+	a, _ := netip.ParseAddr(strings.Trim(s, "[]"))
+	return a.Unmap().WithZone("")
+}

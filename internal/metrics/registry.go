@@ -1,0 +1,164 @@
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"weak"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
+
+const (
+	// Scope is the name of the meter.
+	Scope = "github.com/tenantlimit/tenantlimit"
+	// MinSeries is the lowest cap that leaves room for tenants.
+	MinSeries = 32
+
+	// fixedSeries is each outcome of the three rows that always exist.
+	fixedSeries = 3 * 4
+	never       = math.MaxInt64
+)
+
+// A registry holds the series of ratelimit.decisions for one MeterProvider. The
+// SDK caps an instrument's series whichever limiter they come from, so all the
+// limiters on a provider share one. It outlives them, so the export at shutdown
+// is whole, but it refers to none of them, so they can be freed.
+type registry struct {
+	// provider is held so that its address is not reused while the registry lives.
+	provider metric.MeterProvider
+
+	maxSeries atomic.Int64
+	size      atomic.Int64 // This is the length of rows.
+	crowded   atomic.Bool  // A tenant in good standing has been denied a row since the last collection.
+
+	mu      sync.Mutex
+	byName  map[string]*Decisions
+	members map[string]bool // These are the names on the gauges of the limiters that are open.
+
+	rows    []*row // These are the open rows of tenants.
+	leaving []*row // These are closed, and still reported.
+	// barred has the tenants that may not be named yet, and the first collection without them.
+	barred map[rowID]int64
+	named  int64 // So many series are reported.
+
+	collection int64
+	readers    map[string]reader
+}
+
+// registries is by the provider's address. It is weak, since only a provider's
+// callbacks and its limiters should keep a registry alive.
+var (
+	registriesMu sync.Mutex
+	registries   = map[string]weak.Pointer[registry]{}
+)
+
+func registryFor(provider metric.MeterProvider) (*registry, error) {
+	registriesMu.Lock()
+	defer registriesMu.Unlock()
+	address := fmt.Sprintf("%T %[1]p", provider)
+	if reg := registries[address].Value(); reg != nil {
+		return reg, nil
+	}
+	reg := &registry{
+		provider: provider, byName: map[string]*Decisions{}, members: map[string]bool{},
+		barred: map[rowID]int64{}, readers: map[string]reader{},
+	}
+	if err := reg.register(); err != nil {
+		return nil, err
+	}
+	registries[address] = weak.Make(reg)
+	runtime.AddCleanup(reg, forgetRegistry, address)
+	return reg, nil
+}
+
+func forgetRegistry(address string) {
+	registriesMu.Lock()
+	defer registriesMu.Unlock()
+	if registries[address].Value() == nil {
+		delete(registries, address)
+	}
+}
+
+func (reg *registry) register() error {
+	meter := reg.provider.Meter(Scope)
+	counter, err := meter.Int64ObservableCounter("ratelimit.decisions",
+		metric.WithUnit("{decision}"), metric.WithDescription("Decisions, by tenant and outcome."))
+	if err != nil {
+		return err
+	}
+	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		// The API does not say which reader is collecting. The SDK gives each its own
+		// Observer, which cannot be compared but prints the same every time. If one
+		// printed differently each time, closed rows would only stay for longer.
+		for _, p := range reg.collect(fmt.Sprint(o)) {
+			o.ObserveInt64(counter, p.count, p.name)
+		}
+		return nil
+	}, counter)
+	return err
+}
+
+// A Member is one limiter's part in its provider's metrics.
+type Member struct {
+	*Decisions
+	// Attributes go on the limiter's counters and histograms. Those of limiters
+	// with the same name add up.
+	Attributes []attribute.KeyValue
+	// GaugeAttributes go on its gauges. A gauge would hide another with the same
+	// attributes, so a name that is in use gets a number.
+	GaugeAttributes []attribute.KeyValue
+
+	gaugeName string
+}
+
+// Join adds a limiter, whose name may be empty. The provider's cap on series
+// becomes the highest that any of its limiters gave.
+func Join(provider metric.MeterProvider, name string, maxSeries int) (*Member, error) {
+	reg, err := registryFor(provider)
+	if err != nil {
+		return nil, err
+	}
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	reg.maxSeries.Store(max(reg.maxSeries.Load(), int64(maxSeries)))
+
+	m := &Member{Attributes: nameAttributes(name), gaugeName: name}
+	for n := 2; reg.members[m.gaugeName]; n++ {
+		m.gaugeName = name + "#" + strconv.Itoa(n)
+	}
+	reg.members[m.gaugeName] = true
+	m.GaugeAttributes = nameAttributes(m.gaugeName)
+	if reg.byName[name] == nil {
+		reg.byName[name] = newDecisions(reg, m.Attributes)
+	}
+	m.Decisions = reg.byName[name]
+	return m, nil
+}
+
+func nameAttributes(name string) []attribute.KeyValue {
+	if name == "" {
+		return nil
+	}
+	return []attribute.KeyValue{LimiterKey.String(name)}
+}
+
+// GaugeSeries returns how many series this limiter may give each gauge.
+func (m *Member) GaugeSeries() int {
+	m.registry.mu.Lock()
+	defer m.registry.mu.Unlock()
+	return int(m.registry.maxSeries.Load()-1) / max(len(m.registry.members), 1)
+}
+
+// Leave frees the limiter's name and its share of the gauges. Its decisions are
+// still counted and reported.
+func (m *Member) Leave() {
+	m.registry.mu.Lock()
+	defer m.registry.mu.Unlock()
+	delete(m.registry.members, m.gaugeName)
+}
