@@ -6,6 +6,7 @@ anonymous:               # ONE budget shared by all calls with no tenant
   limit: 60
   rules:
     - {name: login, methods: [/auth.v1.Auth/Login], per: address, limit: 10, window: 5m, standalone: true}
+    - {name: all-logins, methods: [/auth.v1.Auth/Login], limit: 1000, window: 1m}    # backstop for all addresses
 plans:
   pro:
     limit: 6000

@@ -25,9 +25,9 @@ type compiler struct {
 
 func compile(config Config, checkOnly bool) (*compiled.Table, error) {
 	c := &compiler{ids: map[string]compiled.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}, checkOnly: checkOnly}
-	t := &compiled.Table{
-		Plans:   make(map[string]*compiled.Profile, len(config.Plans)),
-		Tenants: make(map[string]*compiled.Profile, len(config.Tenants)),
+	t := &compiled.Table{Plans: make(map[string]*compiled.Profile, len(config.Plans))}
+	if !checkOnly {
+		t.Tenants = make(map[string]*compiled.Profile, len(config.Tenants))
 	}
 	var root *path
 

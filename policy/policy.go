@@ -94,7 +94,7 @@ type Messages struct {
 	Refuse *bool
 }
 
-// Validate reports every mistake in c. See [FieldError].
+// Validate reports the mistakes in c, up to 1,000. See [FieldError].
 func (c Config) Validate() error {
 	_, err := compile(c, true)
 	return err

@@ -9,8 +9,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// A FieldError is one mistake in a policy. Validation reports every mistake, as
-// FieldErrors joined with [errors.Join].
+// A FieldError is one mistake in a policy. Validation reports up to 1,000
+// mistakes, as FieldErrors joined with [errors.Join].
 type FieldError struct {
 	_ struct{}
 
@@ -39,9 +39,15 @@ type path struct {
 
 func (p *path) to(step string) *path { return &path{p, step} }
 
+// maxProblems bounds the memory that a policy full of mistakes can take.
+const maxProblems = 1000
+
 type problems []*FieldError
 
 func (ps *problems) add(at *path, format string, args ...any) {
+	if len(*ps) == maxProblems {
+		return
+	}
 	e := &FieldError{Reason: fmt.Sprintf(format, args...)}
 	for ; at != nil; at = at.parent {
 		e.Path = append(e.Path, at.step)

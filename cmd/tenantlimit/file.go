@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit"
@@ -14,6 +15,7 @@ import (
 type verdict struct {
 	Valid    bool     `json:"valid"`
 	Mistakes []string `json:"mistakes"`
+	Warnings []string `json:"warnings"`
 }
 
 func check(in *invocation) error {
@@ -21,14 +23,14 @@ func check(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	c, err := policyfile.Load(args[0])
-	v := verdict{Valid: err == nil, Mistakes: []string{}}
+	c, warnings, err := policyfile.Check(args[0])
+	v := verdict{Valid: err == nil, Mistakes: []string{}, Warnings: append([]string{}, warnings...)}
 	if err != nil {
 		v.Mistakes = strings.Split(err.Error(), "\n")
 	}
 	show(in, v, func() {
-		for _, mistake := range v.Mistakes {
-			fmt.Fprintln(in.stderr, escapeControls(mistake))
+		for _, line := range slices.Concat(v.Mistakes, v.Warnings) {
+			fmt.Fprintln(in.stderr, escapeControls(line))
 		}
 		if v.Valid {
 			in.printf("%s is valid (plans: %d, tenants: %d)\n", args[0], len(c.Plans), len(c.Tenants))

@@ -74,7 +74,7 @@ daily        1000000 per 1d  plan    fixed
 messages     1000 per 1s     plan
 concurrency  200 in flight   plan    on each node
 `, sh.run(0, "explain", example, "globex", "/shop.v1.Search/Query"))
-	assert.Regexp(t, `NOTES\nlogin +10 per 5m +anonymous .*standalone\n$`, sh.run(0, "explain", example, "--anonymous", "/auth.v1.Auth/Login"))
+	assert.Regexp(t, `NOTES\nall-logins +1000 per 1m +anonymous .*\nlogin +10 per 5m +anonymous .*standalone\n$`, sh.run(0, "explain", example, "--anonymous", "/auth.v1.Auth/Login"))
 	assert.Contains(t, sh.run(0, "explain", example, "acme", "/shop.v1.Status/Get"), "exempt")
 	assert.Regexp(t, `(?s)6000 per 1m.*does not list`, sh.run(0, "explain", example, "new", "--plan", "pro"))
 	assert.Contains(t, sh.run(1, "explain", example, "new", "--plan", "gold"), `no plan "gold"`)

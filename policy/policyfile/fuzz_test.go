@@ -32,7 +32,7 @@ costs: {/a.B/C: 5}
 exempt: [/a.Status/*]
 `
 
-var errorLine = regexp.MustCompile(`^f:[1-9]\d*: \PC+$|^f: and \d+ more mistakes$`)
+var errorLine = regexp.MustCompile(`^f:[1-9]\d*: \PC+$|^f: there may be more mistakes: checking stops at 1,000$`)
 
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{

@@ -3,7 +3,6 @@ package policyfile
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,13 +12,12 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-// maxMistakes bounds the length of an error.
-const maxMistakes = 1000
-
 // A decoder turns YAML nodes into a Config, and goes on past mistakes so as to
-// report them all.
+// report many at once.
 type decoder struct {
-	mistakes []mistake
+	mistakes, warnings findings
+	// incomplete is set if validation stopped at its own bound on mistakes.
+	incomplete bool
 	// unreadable holds the values already reported, and the mappings that may be
 	// incomplete because of them. Validation would only report them again, in
 	// worse words.
@@ -30,19 +28,19 @@ type decoder struct {
 	limitedFlags []limitedFlag
 }
 
-type mistake struct {
-	line  int
-	cause string
-}
-
-func (d *decoder) add(line int, cause string) {
-	d.mistakes = append(d.mistakes, mistake{max(line, 1), cause})
-}
+func (d *decoder) add(line int, cause string) { d.mistakes.add(line, cause) }
 
 // reject reports a field's value.
 func (d *decoder) reject(f field, cause string) {
+	if d.mistakes.full() {
+		return
+	}
 	d.markUnreadable(f)
-	d.add(f.line, (&policy.FieldError{Path: []string{f.name}, Reason: cause}).Error())
+	d.add(f.line, describe(cause, f.name))
+}
+
+func describe(cause string, path ...string) string {
+	return (&policy.FieldError{Path: path, Reason: cause}).Error()
 }
 
 // markUnreadable suppresses validation errors about f, but not about its entries.
@@ -59,58 +57,64 @@ func (d *decoder) locate(root *yaml.Node, err error) {
 	if !ok {
 		return
 	}
+	d.incomplete = len(joined.Unwrap()) >= maxFindings
 	index := nodeIndex{}
 	for _, err := range joined.Unwrap() {
 		e, _ := errors.AsType[*policy.FieldError](err)
 		if d.plansUnread && len(e.Path) == 3 && e.Path[0] == "tenants" && e.Path[2] == "plan" {
 			continue
 		}
-		at := field{value: root, line: root.Line}
-		for _, step := range e.Path {
-			next, ok := index.children(at.value)[step]
-			if !ok {
-				break
-			}
-			at = next
-		}
+		at := index.find(root, e.Path)
 		if !d.unreadable[at.value] {
 			d.add(at.line, e.Error())
 		}
 	}
 }
 
-// A nodeIndex remembers the children of nodes, by key or position.
-type nodeIndex map[*yaml.Node]map[string]field
+// A nodeIndex remembers the entries of mappings, sorted by key.
+type nodeIndex map[*yaml.Node][]field
 
-func (x nodeIndex) children(n *yaml.Node) map[string]field {
-	if x[n] == nil {
-		x[n] = map[string]field{}
-		var silent decoder
-		for _, f := range silent.mapping(field{value: n}) {
-			x[n][f.name] = f
+// find follows path from root, as far as the file spells it out.
+func (x nodeIndex) find(root *yaml.Node, path []string) field {
+	at := field{value: root, line: root.Line}
+	for _, step := range path {
+		next, ok := x.child(at.value, step)
+		if !ok {
+			break
 		}
-		for i, f := range silent.list(field{value: n}) {
-			x[n][strconv.Itoa(i)] = f
-		}
+		at = next
 	}
-	return x[n]
+	return at
+}
+
+func (x nodeIndex) child(n *yaml.Node, step string) (f field, ok bool) {
+	if n.Kind == yaml.SequenceNode {
+		i, err := strconv.Atoi(step)
+		if err != nil || i < 0 || i >= len(n.Content) {
+			return field{}, false
+		}
+		return field{step, n.Content[i].Line, follow(n.Content[i])}, true
+	}
+	if x[n] == nil {
+		var silent decoder
+		entries := silent.mapping(field{value: n})
+		slices.SortFunc(entries, func(a, b field) int { return cmp.Compare(a.name, b.name) })
+		x[n] = entries
+	}
+	i, ok := slices.BinarySearchFunc(x[n], step, func(f field, name string) int { return cmp.Compare(f.name, name) })
+	if !ok {
+		return field{}, false
+	}
+	return x[n][i], true
 }
 
 func (d *decoder) err(name string) error {
 	if len(d.mistakes) == 0 {
 		return nil
 	}
-	slices.SortFunc(d.mistakes, func(a, b mistake) int {
-		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.cause, b.cause))
-	})
-	// An alias repeats its anchor's mistakes.
-	mistakes := slices.Compact(d.mistakes)
-	var lines []string
-	for _, m := range mistakes[:min(len(mistakes), maxMistakes)] {
-		lines = append(lines, fmt.Sprintf("%s:%d: %s", name, m.line, m.cause))
-	}
-	if more := len(mistakes) - maxMistakes; more > 0 {
-		lines = append(lines, fmt.Sprintf("%s: and %d more mistakes", name, more))
+	lines := d.mistakes.lines(name, "")
+	if d.incomplete || d.mistakes.full() {
+		lines = append(lines, name+": there may be more mistakes: checking stops at 1,000")
 	}
 	return errors.New(strings.Join(lines, "\n"))
 }

@@ -190,5 +190,5 @@ func TestEveryMistakeIsReportedAtOnce(t *testing.T) {
 func TestAnErrorListsAThousandMistakesAtMost(t *testing.T) {
 	got := mistakes(t, base+"exempt:\n"+strings.Repeat("- x\n", 1005))
 	require.Len(t, got, 1001)
-	assert.Equal(t, "f: and 5 more mistakes", got[1000])
+	assert.Equal(t, "f: there may be more mistakes: checking stops at 1,000", got[1000])
 }

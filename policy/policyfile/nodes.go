@@ -2,7 +2,9 @@ package policyfile
 
 import (
 	"fmt"
+	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,9 +40,10 @@ func (d *decoder) mapping(f field) []field {
 	content := f.value.Content
 	entries, lines := make([]field, 0, len(content)/2), make(map[string]int, len(content)/2)
 	var merged []field
-	for i := 0; i+1 < len(content); i += 2 {
+	for i := 0; i+1 < len(content) && !d.mistakes.full(); i += 2 {
 		key := follow(content[i])
 		entry := field{key.Value, content[i].Line, follow(content[i+1])}
+		d.warnOfSyntax(entry, key)
 		switch first, repeated := lines[entry.name]; {
 		case key.Kind != yaml.ScalarNode:
 			d.add(entry.line, "a key must be text: quote it if it starts with a bracket")
@@ -63,12 +66,13 @@ func (d *decoder) mapping(f field) []field {
 }
 
 func (d *decoder) list(f field) []field {
-	if !d.expect(f, yaml.SequenceNode, "must be a list, such as [a, b]") {
+	if !d.expect(f, yaml.SequenceNode, "must be a list, such as [a, b]") || d.mistakes.full() {
 		return nil
 	}
 	items := make([]field, len(f.value.Content))
 	for i, item := range f.value.Content {
 		items[i] = field{f.name, item.Line, follow(item)}
+		d.warnOfTag(items[i], items[i].value)
 	}
 	return items
 }
@@ -95,14 +99,16 @@ func (d *decoder) text(f field) (s string, ok bool) {
 	case f.value.Value == "":
 		d.reject(f, "has no value")
 	default:
+		d.warnOfNull(f, f.value)
 		return f.value.Value, true
 	}
 	return "", false
 }
 
 func (d *decoder) texts(f field) []string {
-	var all []string
-	for _, item := range d.oneOrList(f) {
+	items := d.oneOrList(f)
+	all := slices.Grow([]string(nil), len(items))
+	for _, item := range items {
 		s, _ := d.text(item)
 		all = append(all, s)
 	}
@@ -120,16 +126,33 @@ const invalidPlan = "\xff"
 // YAML 1.1, and 1.000 is a thousand in much of the world.
 var wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9]*(_[0-9]+)*)$`)
 
+// Helm and other tools that hold numbers as floats write a million as 1e+06. The
+// lengths are bounded so that expanding a number is cheap.
+var exponentNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9]{0,29})(\.[0-9]{1,30})?[eE][-+]?[0-9]{1,3}$`)
+
+// expandExponent returns s in plain digits, if it is a whole number with an
+// exponent. It is exact, where a float would round a small fraction away.
+func expandExponent(s string) string {
+	if !exponentNumber.MatchString(s) {
+		return s
+	}
+	if n, ok := new(big.Rat).SetString(s); ok && n.IsInt() {
+		return n.Num().String()
+	}
+	return s
+}
+
 func (d *decoder) number(f field) int64 {
 	s, ok := d.text(f)
 	if !ok {
 		return invalid
 	}
-	if !wholeNumber.MatchString(s) {
+	digits := expandExponent(s)
+	if !wholeNumber.MatchString(digits) {
 		d.reject(f, fmt.Sprintf("%.40q is not a whole number: write it like 6000 or 6_000, with no leading zero", s))
 		return invalid
 	}
-	n, err := strconv.ParseInt(strings.ReplaceAll(s, "_", ""), 10, 64)
+	n, err := strconv.ParseInt(strings.ReplaceAll(digits, "_", ""), 10, 64)
 	if err != nil {
 		d.reject(f, fmt.Sprintf("%.40s is out of range: numbers run up to 10^12", s))
 		return invalid

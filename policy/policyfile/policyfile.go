@@ -8,49 +8,79 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-const maxSize = 32 << 20
-
 // Load reads and checks a policy file. See [Parse].
 func Load(path string) (policy.Config, error) {
-	data, err := read(path)
-	if err != nil {
-		return policy.Config{}, err
-	}
-	return Parse(path, data)
+	c, _, err := Check(path)
+	return c, err
 }
 
-// Parse reads and checks a policy. The error has a line for every mistake, in
-// the form "name:line: cause".
+// Check is [Load] with options. It also returns warnings about what loads but is
+// unlikely to mean what it says, in the form "path:line: warning: cause".
+func Check(path string, opts ...Option) (c policy.Config, warnings []string, err error) {
+	o := newOptions(opts)
+	data, err := read(path, o.maxSize)
+	if err != nil {
+		return policy.Config{}, nil, err
+	}
+	return parse(path, data, o.maxSize)
+}
+
+// Parse reads and checks a policy. The error has a line for each mistake, up to
+// 1,000, in the form "name:line: cause".
 func Parse(name string, data []byte) (policy.Config, error) {
-	if len(data) > maxSize {
-		return policy.Config{}, fmt.Errorf("%s: the file is over the limit of 32 MB", name)
+	c, _, err := parse(name, data, defaultMaxSize)
+	return c, err
+}
+
+func parse(name string, data []byte, maxSize int) (c policy.Config, warnings []string, err error) {
+	if err := checkSize(data, maxSize); err != nil {
+		return policy.Config{}, nil, fmt.Errorf("%s: %w", name, err)
 	}
 	var d decoder
-	var c policy.Config
-	if root := d.document(data); root != nil && d.checkAliases(root) {
+	root := d.document(withoutVersion12(data))
+	if root != nil && d.checkAliases(root) {
 		c = d.config(root)
-		d.locate(root, c.Validate())
+		if !d.mistakes.full() {
+			d.locate(root, c.Validate())
+		}
 	}
 	if err := d.err(name); err != nil {
-		return policy.Config{}, err
+		return policy.Config{}, nil, err
 	}
-	return c, nil
+	d.warnOfMeaning(root, c)
+	return c, d.warnings.lines(name, "warning: "), nil
 }
 
-// read stops just past maxSize, which is enough for Parse to refuse the file.
-func read(path string) ([]byte, error) {
+// read stops just past maxSize, which is enough for parse to refuse the file.
+func read(path string, maxSize int) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, maxSize+1))
+	return io.ReadAll(io.LimitReader(f, int64(maxSize)+1))
+}
+
+// version12 matches up to the last digit of a %YAML 1.2 directive, which only
+// comments and other directives may come before.
+var version12 = regexp.MustCompile(`^\x{FEFF}?(?:[ \t]*(?:[#%][^\r\n]*)?[\r\n])*?%YAML[ \t]+1\.2\b`)
+
+// withoutVersion12 turns a %YAML 1.2 directive into the only one that the parser
+// takes. The versions differ in how they type values, and the decoder reads text.
+func withoutVersion12(data []byte) []byte {
+	end := len(version12.Find(data))
+	if end == 0 {
+		return data
+	}
+	return slices.Concat(data[:end-1], []byte("1"), data[end:])
 }
 
 // document returns the top node of the one document in data.
@@ -110,6 +140,8 @@ func advice(data []byte, e *yaml.LoadError) string {
 		}
 	}
 	switch e.Message {
+	case "found incompatible YAML document":
+		return ": remove the %YAML line"
 	case "found character that cannot start any token":
 		return ": indent with spaces, not tabs, and quote text that starts with @ or %"
 	case "did not find expected alphabetic or numeric character":

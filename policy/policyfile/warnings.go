@@ -1,0 +1,151 @@
+package policyfile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+// This file finds what loads, but is unlikely to mean what it says. A warning
+// never changes the policy.
+
+// warnOfSyntax looks at one entry of a mapping.
+func (d *decoder) warnOfSyntax(entry field, key *yaml.Node) {
+	d.warnOfNull(entry, key)
+	d.warnOfTag(entry, key)
+	d.warnOfTag(entry, entry.value)
+}
+
+func (d *decoder) warnOfNull(f field, n *yaml.Node) {
+	if isNull(n) && !d.warnings.full() {
+		d.warnings.add(f.line, describe(fmt.Sprintf("%.40q is read as text, not as a missing value: quote it if that is meant", n.Value), f.name))
+	}
+}
+
+// warnOfTag is for tags such as !include and !env, which other tools act on.
+func (d *decoder) warnOfTag(f field, n *yaml.Node) {
+	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") && !d.warnings.full() {
+		d.warnings.add(f.line, describe(fmt.Sprintf("the tag %.40q is ignored", n.Tag), f.name))
+	}
+}
+
+// A reviewer looks through a valid Config.
+type reviewer struct {
+	config   policy.Config
+	exempt   map[string]bool
+	root     *yaml.Node
+	index    nodeIndex
+	warnings *findings
+}
+
+func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config) {
+	r := reviewer{config: c, exempt: map[string]bool{}, root: root, index: nodeIndex{}, warnings: &d.warnings}
+	for _, pattern := range c.Exempt {
+		r.exempt[compiled.Key(pattern)] = true
+	}
+	r.exempt[compiled.Key("/grpc.health.v1.Health/*")] = true
+
+	r.reviewRules(c.Default, "default")
+	r.reviewLayer(c.Anonymous, "anonymous")
+	for name, p := range c.Plans {
+		// A plan named default or anonymous is fine, since tenants can name it.
+		r.warn(doubtAboutName(name), "plans", name)
+		r.reviewLayer(p, "plans", name)
+	}
+	for id, p := range c.Tenants {
+		r.warn(cmp.Or(doubtAboutName(id), doubtAboutTenant(id)), "tenants", id)
+		r.reviewLayer(p, "tenants", id)
+	}
+	for pattern := range c.Costs {
+		if r.isExempt(pattern) {
+			r.warn("is exempt, so its cost is never charged", "costs", pattern)
+		}
+	}
+}
+
+// warn does nothing if there is no cause.
+func (r *reviewer) warn(cause string, path ...string) {
+	if cause != "" && !r.warnings.full() {
+		r.warnings.add(r.index.find(r.root, path).line, describe(cause, slices.Clone(path)...))
+	}
+}
+
+func (r *reviewer) isExempt(pattern string) bool {
+	key := compiled.Key(pattern)
+	return r.exempt[key] || r.exempt[compiled.Service(key)]
+}
+
+// reviewLayer looks at a layer that inherits from the default.
+func (r *reviewer) reviewLayer(p policy.Policy, path ...string) {
+	r.reviewRules(p, path...)
+	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && r.inheritsShadow(p) {
+		r.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
+	}
+}
+
+func (r *reviewer) inheritsShadow(p policy.Policy) bool {
+	plan := r.config.Plans[p.Plan]
+	shadow := plan.Shadow
+	if shadow == nil && !plan.Budget.IsUnlimited() {
+		shadow = r.config.Default.Shadow
+	}
+	return shadow != nil && *shadow
+}
+
+func (r *reviewer) reviewRules(p policy.Policy, path ...string) {
+	for i, rule := range p.Rules {
+		for j, pattern := range rule.Methods {
+			if r.isExempt(pattern) {
+				at := append(path, "rules", strconv.Itoa(i), "methods", strconv.Itoa(j))
+				r.warn(fmt.Sprintf("%.80q is exempt, so the rule never applies to it", pattern), at...)
+			}
+		}
+	}
+}
+
+// doubtAboutName says why no call is likely to have this tenant id or plan name,
+// or returns "".
+func doubtAboutName(name string) string {
+	switch {
+	case strings.Contains(name, "${") || strings.Contains(name, "{{") || name == "<no value>" || name == "<nil>":
+		return "looks like a template that was not filled in, and is matched as typed"
+	case strings.Contains(name, "*") || strings.HasPrefix(name, "^"):
+		return "looks like a pattern, but is matched as typed"
+	case strings.Contains(name, ",") && !strings.Contains(name, "="):
+		// The distinguished name in a certificate has both commas and equals signs.
+		return "looks like a list, but is one name: give each its own entry"
+	case strings.TrimSpace(name) != name || strings.ContainsFunc(name, isInvisible):
+		return "has a space at one end or an invisible character, which a call must have too"
+	case strings.HasPrefix(name, "“") || strings.HasPrefix(name, "‘"):
+		return "has curly quotes, which are part of the name: use straight ones"
+	case strings.Contains(strings.ToLower(name), "e+") && exponentNumber.MatchString(name):
+		return "looks like a number that a tool rewrote, and is matched as typed: quote it at its source"
+	case slices.Contains(misplacedKeys, name):
+		return "is read as a name, not as a setting: check its indentation"
+	}
+	return ""
+}
+
+// misplacedKeys are the keys that still load among tenants or plans, since their
+// values can pass for a layer.
+var misplacedKeys = []string{"messages", "rules", "plans", "tenants", "costs", "exempt"}
+
+func isInvisible(r rune) bool { return !unicode.IsPrint(r) }
+
+func doubtAboutTenant(id string) string {
+	switch {
+	case id == "default" || id == "anonymous":
+		return "governs only a tenant with this id: the section of that name goes at the top level"
+	case strings.HasPrefix(id, "/") && strings.Count(id, "/") == 2 && strings.Contains(id, "."):
+		return "looks like a method, but is read as a tenant id: limit methods with rules"
+	}
+	return ""
+}
