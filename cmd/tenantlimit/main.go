@@ -15,7 +15,7 @@ import (
 const help = `Usage: tenantlimit COMMAND [ARGUMENTS] [--json]
 
 On a policy file:
-  check FILE                    report every mistake, and exit 1 if there is one
+  check FILE                    report mistakes and warnings; exit 1 on a mistake
   explain FILE TENANT [METHOD]  show the budgets that apply [--plan NAME]
 
 On a running server:

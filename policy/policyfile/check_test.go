@@ -105,6 +105,11 @@ func TestWithMaxSizeLowersTheLimit(t *testing.T) {
 			require.ErrorContains(t, err, "is out of range")
 		}
 
+		dense := filepath.Join(t.TempDir(), "dense.yaml")
+		write(t, dense, "["+strings.Repeat("a,", 200_000)+"]")
+		_, _, err = policyfile.Check(dense, policyfile.WithMaxSize(1<<20))
+		require.ErrorContains(t, err, "over 131072 keys and list items")
+
 		set, err := policyfile.Watch(t.Context(), path, policyfile.WithMaxSize(len(base)))
 		require.NoError(t, err)
 		write(t, path, base+"\n")

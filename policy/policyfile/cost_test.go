@@ -2,6 +2,7 @@ package policyfile_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 )
@@ -108,5 +110,15 @@ func TestAChangeToALargeFileIsSeen(t *testing.T) {
 				assert.EqualValues(t, 1, w.set.Health().Failures)
 			})
 		})
+	}
+}
+
+func TestJSONTakesNoMoreMemoryThanYAML(t *testing.T) {
+	patterns := strings.Repeat(`"/a.B/C",`, 20_000) + `"/a.B/C"`
+	yaml := allocated(func() { harness.Parse(t, base+"exempt: ["+patterns+"]") })
+	for _, start := range []string{"", "\ufeff", "# limits\r\n---\r\n  "} {
+		json := start + `{"default": {"limit": 600, "window": "1m"}, "exempt": [` + patterns + "]}"
+		assert.Less(t, allocated(func() { harness.Parse(t, json) }), yaml*3/2, start)
+		assert.Contains(t, mistakes(t, start+"{\n\"limt\": 5}")[0], fmt.Sprintf("f:%d: limt", strings.Count(start, "\n")+2))
 	}
 }

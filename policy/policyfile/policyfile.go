@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
-	"slices"
 
 	"go.yaml.in/yaml/v4"
 
@@ -45,7 +43,7 @@ func parse(name string, data []byte, maxSize int) (c policy.Config, warnings []s
 		return policy.Config{}, nil, fmt.Errorf("%s: %w", name, err)
 	}
 	var d decoder
-	root := d.document(withoutVersion12(data))
+	root := d.document(markFlowDocument(withoutVersion12(data)))
 	if root != nil && d.checkAliases(root) {
 		c = d.config(root)
 		if !d.mistakes.full() {
@@ -67,20 +65,6 @@ func read(path string, maxSize int) ([]byte, error) {
 	}
 	defer f.Close()
 	return io.ReadAll(io.LimitReader(f, int64(maxSize)+1))
-}
-
-// version12 matches up to the last digit of a %YAML 1.2 directive, which only
-// comments and other directives may come before.
-var version12 = regexp.MustCompile(`^\x{FEFF}?(?:[ \t]*(?:[#%][^\r\n]*)?[\r\n])*?%YAML[ \t]+1\.2\b`)
-
-// withoutVersion12 turns a %YAML 1.2 directive into the only one that the parser
-// takes. The versions differ in how they type values, and the decoder reads text.
-func withoutVersion12(data []byte) []byte {
-	end := len(version12.Find(data))
-	if end == 0 {
-		return data
-	}
-	return slices.Concat(data[:end-1], []byte("1"), data[end:])
 }
 
 // document returns the top node of the one document in data.

@@ -1,18 +1,19 @@
 package policyfile
 
-import (
-	"errors"
-	"fmt"
-)
+import "fmt"
 
 const defaultMaxSize = 32 << 20
 
-// maxEntries bounds the parser's memory. The parser builds the whole tree before
-// any of it can be checked, at 170 bytes a node, and a node can be a single byte
-// of the file. The bound is one entry for every 8 bytes of the largest file.
-const maxEntries = defaultMaxSize / 8
+// The parser builds the whole tree before any of it can be checked, at 170 bytes
+// a node, and a node can be a single byte of the file. So the size limit also
+// allows only one entry for each bytesPerEntry, or minEntries if that is more.
+const (
+	bytesPerEntry = 8
+	minEntries    = 100_000
+)
 
 func checkSize(data []byte, maxSize int) error {
+	maxEntries := max(maxSize/bytesPerEntry, minEntries)
 	switch {
 	case maxSize < 1 || maxSize > defaultMaxSize:
 		return fmt.Errorf("WithMaxSize(%d) is out of range: the limit runs from 1 byte to 32 MB", maxSize)
@@ -21,7 +22,7 @@ func checkSize(data []byte, maxSize int) error {
 	case len(data) > maxSize:
 		return fmt.Errorf("the file is over the limit of %d bytes", maxSize)
 	case countEntries(data) > maxEntries:
-		return errors.New("the file has over 4 million keys and list items, which would take too much memory to load")
+		return fmt.Errorf("the file has over %d keys and list items, which would take too much memory to load", maxEntries)
 	}
 	return nil
 }
