@@ -106,9 +106,11 @@ func TestWithMaxSizeLowersTheLimit(t *testing.T) {
 		}
 
 		dense := filepath.Join(t.TempDir(), "dense.yaml")
-		write(t, dense, "["+strings.Repeat("a,", 200_000)+"]")
-		_, _, err = policyfile.Check(dense, policyfile.WithMaxSize(1<<20))
-		require.ErrorContains(t, err, "over 131072 keys and list items")
+		for _, unit := range []string{"a,", "[],", "- a\n", "a:\n", "? ", `" #",`} {
+			write(t, dense, strings.Repeat(unit, 140_000))
+			_, _, err = policyfile.Check(dense, policyfile.WithMaxSize(1<<20))
+			require.ErrorContains(t, err, "over 131072 keys and list items", unit)
+		}
 
 		set, err := policyfile.Watch(t.Context(), path, policyfile.WithMaxSize(len(base)))
 		require.NoError(t, err)

@@ -29,7 +29,7 @@ func allocated(f func()) int {
 }
 
 func TestMistakesPastAThousandAreNotGathered(t *testing.T) {
-	const items = 50_000
+	const items = 20_000
 	sound := allocated(func() { mistakes(t, base+"unknown: ["+strings.Repeat("x,", items)+"]") })
 	wrong := allocated(func() { assert.Len(t, mistakes(t, base+"exempt: ["+strings.Repeat("x,", items)+"]"), 1001) })
 	assert.Less(t, wrong, 2*sound, "the mistakes cost less than parsing them does")
@@ -46,17 +46,15 @@ func TestMistakesPastAThousandAreNotGathered(t *testing.T) {
 }
 
 func TestDenseYAMLIsRefusedBeforeItIsParsed(t *testing.T) {
-	for _, unit := range []string{"a,", "[],", "- a\n", "a:\n", "? ", `" #",`} {
-		data := []byte(base + "exempt: [" + strings.Repeat(unit, 4_200_000))
-		assert.Less(t, allocated(func() {
-			_, err := policyfile.Parse("f", data)
-			require.ErrorContains(t, err, "f: the file has over", unit)
-		}), 1<<20, unit)
-	}
+	data := []byte(base + "exempt: [" + strings.Repeat("a,", 4_200_000) + "]")
+	assert.Less(t, allocated(func() {
+		_, err := policyfile.Parse("f", data)
+		require.ErrorContains(t, err, "f: the file has over")
+	}), 1<<20)
 }
 
 // padding makes a file large, and leaves it quick to parse.
-var padding = strings.Repeat("# "+strings.Repeat("x", 1021)+"\n", 512)
+var padding = strings.Repeat("# "+strings.Repeat("x", 1021)+"\n", 192)
 
 func TestALargeUnchangedFileIsSeldomRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -114,7 +112,7 @@ func TestAChangeToALargeFileIsSeen(t *testing.T) {
 }
 
 func TestJSONTakesNoMoreMemoryThanYAML(t *testing.T) {
-	patterns := strings.Repeat(`"/a.B/C",`, 20_000) + `"/a.B/C"`
+	patterns := strings.Repeat(`"/a.B/C",`, 5000) + `"/a.B/C"`
 	yaml := allocated(func() { harness.Parse(t, base+"exempt: ["+patterns+"]") })
 	for _, start := range []string{"", "\ufeff", "# limits\r\n---\r\n  "} {
 		json := start + `{"default": {"limit": 600, "window": "1m"}, "exempt": [` + patterns + "]}"

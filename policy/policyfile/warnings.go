@@ -104,7 +104,7 @@ func (r *reviewer) reviewRules(p policy.Policy, path ...string) {
 	for i, rule := range p.Rules {
 		for j, pattern := range rule.Methods {
 			if r.isExempt(pattern) {
-				at := append(path, "rules", strconv.Itoa(i), "methods", strconv.Itoa(j))
+				at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "methods", strconv.Itoa(j)})
 				r.warn(fmt.Sprintf("%.80q is exempt, so the rule never applies to it", pattern), at...)
 			}
 		}
