@@ -35,6 +35,7 @@ type activity struct {
 	byTenant  *xsync.Map[string, *counts]
 	tracked   atomic.Int64
 	untracked counts
+	quotas    quotaActivity
 	bucket    atomic.Uint32
 	stop      func()
 }
@@ -47,8 +48,9 @@ type counts struct {
 }
 
 func watch(limiter *tenantlimit.Limiter) *activity {
-	a := &activity{byTenant: xsync.NewMap[string, *counts]()}
+	a := &activity{byTenant: xsync.NewMap[string, *counts](), quotas: quotaActivity{byName: map[string]*counts{}}}
 	stopObserving := limiter.Observe(a.record)
+	stopObservingQuotas := limiter.ObserveQuotas(func(d tenantlimit.Decision) { a.quotas.record(a.bucket.Load(), d) })
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -63,6 +65,7 @@ func watch(limiter *tenantlimit.Limiter) *activity {
 	})
 	a.stop = func() {
 		stopObserving()
+		stopObservingQuotas()
 		cancel()
 		running.Wait()
 	}
@@ -74,7 +77,7 @@ func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
 	if !ok {
 		c = a.add(call.Tenant, d.Allowed)
 	}
-	c.byOutcome[a.bucket.Load()][d.Outcome-1].Add(1)
+	c.add(a.bucket.Load(), d.Outcome)
 	if c.lastPlan() != call.Plan && len(call.Plan) <= maxTrackedID {
 		c.plan.Store(new(strings.Clone(call.Plan)))
 	}
@@ -96,6 +99,7 @@ func (a *activity) add(tenant string, allowed bool) *counts {
 func (a *activity) rotate() {
 	next := (a.bucket.Load() + 1) % buckets
 	a.untracked.empty(next)
+	a.quotas.empty(next)
 	a.walk(func(tenant string, c *counts) {
 		c.empty(next)
 		if c.sum().Calls == 0 {
@@ -173,6 +177,8 @@ func (c *counts) lastPlan() string {
 	}
 	return ""
 }
+
+func (c *counts) add(bucket uint32, o tenantlimit.Outcome) { c.byOutcome[bucket][o-1].Add(1) }
 
 func (c *counts) empty(bucket uint32) {
 	for i := range c.byOutcome[bucket] {

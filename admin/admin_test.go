@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
+	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/tenantlimittest"
 )
 
@@ -253,4 +255,58 @@ func TestSharedOverrides(t *testing.T) {
 	assert.Contains(t, reply[adminapi.Failure](c, 503, "PUT /override?tenant=globex", raise).Message, "not confirmed")
 	assert.Len(t, l.Set.Overrides(), 1)
 	redistest.Await(t, "health shows it", func() bool { return !reply[adminapi.Health](c, 200, "GET /health", "").Overrides.Healthy })
+}
+
+func TestAPlanThatOnlyACallCanTellIsUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t, harness.New(t, "default: {limit: 3, window: 1m}\nplans: {pro: {limit: 10}}\ntenants: {listed: {plan: pro}, tuned: {limit: 5}}"))
+		unknown := func(query string) bool { return reply[adminapi.Tenant](c, 200, "GET /tenant?"+query, "").PlanUnknown }
+		assert.True(t, unknown("tenant=acme"))
+		assert.True(t, unknown("tenant=tuned"), "an entry with no plan takes the call's")
+		assert.Contains(t, c.do("GET /?tenant=acme", "").Body.String(), "The plan is unknown here")
+		assert.False(t, unknown("tenant=acme&plan=pro"))
+		assert.False(t, unknown("tenant=listed"))
+		assert.False(t, unknown("anonymous=true"))
+
+		c.Decide(tenantlimit.Call{Tenant: "acme", Plan: "pro"})
+		c.Decide(tenantlimit.Call{Tenant: "tuned"})
+		assert.False(t, unknown("tenant=acme"))
+		assert.False(t, unknown("tenant=tuned"), "its call named none")
+		assert.NotContains(t, c.do("GET /?tenant=acme", "").Body.String(), "unknown")
+
+		time.Sleep(71 * time.Second)
+		assert.True(t, unknown("tenant=acme"))
+	})
+}
+
+// A distantStore takes a round trip to report usage.
+type distantStore struct{ store.Store }
+
+const roundTrip = 30 * time.Millisecond
+
+func (s distantStore) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	time.Sleep(roundTrip)
+	return s.Store.Peek(ctx, group, counters, results)
+}
+
+func TestTopTakesOneRoundTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory, err := store.NewMemory()
+		require.NoError(t, err)
+		defer memory.Close()
+		c := open(t, harness.New(t, limits, tenantlimit.WithStore(distantStore{memory})))
+		for i := range 200 {
+			c.Decide(tenantlimit.Call{Tenant: fmt.Sprintf("%03d", i)})
+		}
+
+		start := time.Now()
+		top := reply[adminapi.Top](c, 200, "GET /top?n=200", "")
+		assert.Equal(t, roundTrip, time.Since(start))
+		require.Len(t, top.Tenants, 200)
+		for i, tenant := range top.Tenants {
+			assert.Equal(t, fmt.Sprintf("%03d", i), tenant.Tenant)
+			require.Empty(t, tenant.StoreError)
+			assert.EqualValues(t, 1, tenant.Budgets[0].Usage.Used)
+		}
+	})
 }

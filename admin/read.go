@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit"
@@ -56,7 +57,7 @@ func (h *Handler) getTenant(w http.ResponseWriter, r *request) error {
 func (h *Handler) health() adminapi.Health {
 	policies, status := h.limiter.Policies(), h.limiter.StoreStatus()
 	reloading := policies.Health()
-	health := adminapi.Health{Node: h.node, Recent: h.activity.total()}
+	health := adminapi.Health{Node: h.node, Recent: h.activity.total(), Quotas: h.activity.quotas.sum()}
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
@@ -96,13 +97,17 @@ func (h *Handler) top(r *request) (adminapi.Top, error) {
 
 	ctx, cancel := context.WithTimeout(r.Context(), topPatience)
 	defer cancel()
-	top := adminapi.Top{Node: h.node, By: by, Active: int(h.activity.tracked.Load()), Tenants: []adminapi.Tenant{}}
-	overrides := h.overrides()
-	for _, ranked := range h.activity.top(n, rankings[by]) {
-		t := h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides)
-		t.Recent = &ranked.recent
-		top.Tenants = append(top.Tenants, t)
+	first, overrides := h.activity.top(n, rankings[by]), h.overrides()
+	top := adminapi.Top{Node: h.node, By: by, Active: int(h.activity.tracked.Load()), Tenants: make([]adminapi.Tenant, len(first))}
+	// Asked in turn, a distant store would cost a round trip for each tenant.
+	var asking sync.WaitGroup
+	for i, ranked := range first {
+		asking.Go(func() {
+			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides)
+			top.Tenants[i].Recent = &ranked.recent
+		})
 	}
+	asking.Wait()
 	return top, nil
 }
 
@@ -114,6 +119,9 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides admi
 
 	t := adminapi.TenantOf(c, usage)
 	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
+	// Unless the policy or the request gives the plan, only a call can tell of it.
+	// Anonymous calls have none.
+	t.PlanUnknown = c.Tenant != "" && usage.Plan == "" && t.Recent.Calls == 0
 	for _, o := range overrides.Overrides {
 		if o.ID() == c.Tenant {
 			t.Override = &o

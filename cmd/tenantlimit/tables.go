@@ -17,15 +17,31 @@ func (in *invocation) printHealth(h adminapi.Health) {
 	}
 	in.printf("On node %s alone: %s\n\n", h.Node, h.Verdict())
 	in.printTable([][]string{
-		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.Recent.FailedOpen)},
+		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.FailedOpen())},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
 		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))},
 	})
+	in.printQuotas(h.Quotas)
 	for _, c := range []adminapi.Check{h.Store.Check, h.Policy.Check, h.Overrides.Check} {
 		if !c.Healthy {
 			in.printf("\n%s\n", c.Error)
 		}
 	}
+}
+
+func (in *invocation) printQuotas(quotas adminapi.Quotas) {
+	if quotas.Recent.Refused == 0 {
+		return
+	}
+	rows := [][]string{{"QUOTA", "REFUSED"}}
+	for _, q := range quotas.Refusing {
+		rows = append(rows, []string{q.Label(), fmt.Sprint(q.Refused)})
+	}
+	if quotas.OtherRefused > 0 {
+		rows = append(rows, []string{"(other quotas)", fmt.Sprint(quotas.OtherRefused)})
+	}
+	in.printf("\n")
+	in.printTable(rows)
 }
 
 func scopePhrase(s adminapi.Scope) string { return strings.Replace(s.Label(), "whole", "the whole", 1) }
@@ -69,6 +85,7 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 	}
 	r, live := recent(t), t.UsageScope != ""
 	fact(t.Plan != "", "Plan", text.Printable(t.Plan))
+	fact(t.PlanUnknown, "Plan", "unknown here: the policy gives none, and this node has no recent call to tell by")
 	fact(t.Exempt, "Method", "exempt: neither limited nor counted")
 	fact(t.Cost > 0, "Cost", fmt.Sprint(t.Cost))
 	if o := t.Override; o != nil {
@@ -93,6 +110,9 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 		rows = append(rows, row(b.Rule, b.Size(), b.Source, used(b), b.Wait(), b.Notes()))
 	}
 	in.printf("\n")
+	if t.PlanUnknown {
+		in.printf("These budgets hold only if the tenant's calls name no plan. If they do, give it with --plan.\n")
+	}
 	in.printTable(rows)
 }
 

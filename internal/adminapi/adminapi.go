@@ -80,6 +80,29 @@ type Recent struct {
 	FailedOpen   int64 `json:"failed_open"`
 }
 
+// Quotas counts this node's decisions of Limiter.Take in about the last minute.
+type Quotas struct {
+	Recent Recent `json:"recent"`
+	// Refusing has the quotas that refused, with the most refusals first.
+	Refusing []Quota `json:"refusing,omitempty"`
+	// OtherRefused counts the refusals by quotas that did not fit in Refusing.
+	OtherRefused int64 `json:"other_refused,omitempty"`
+}
+
+// A Quota is one that has refused.
+type Quota struct {
+	Name    string `json:"name"`
+	Refused int64  `json:"refused"`
+}
+
+// Label is for people, and has no control character.
+func (q Quota) Label() string {
+	if q.Name == "" {
+		return "(no name)"
+	}
+	return text.Printable(q.Name)
+}
+
 // Top is the reply of the route top.
 type Top struct {
 	Node    string   `json:"node"`
@@ -91,8 +114,11 @@ type Top struct {
 // Tenant is the reply of the route tenant.
 type Tenant struct {
 	Who
-	Plan   string `json:"plan,omitempty"`
-	Exempt bool   `json:"exempt,omitempty"`
+	Plan string `json:"plan,omitempty"`
+	// PlanUnknown says that the tenant's calls may name a plan that this node has
+	// not heard of. Budgets are then those of a call that names none.
+	PlanUnknown bool `json:"plan_unknown,omitempty"`
+	Exempt      bool `json:"exempt,omitempty"`
 	// Cost is set only when a method is named.
 	Cost       int64     `json:"cost,omitempty"`
 	Budgets    []Budget  `json:"budgets"`
@@ -143,6 +169,7 @@ type Health struct {
 	Node    string `json:"node"`
 	Healthy bool   `json:"healthy"`
 	Recent  Recent `json:"recent"`
+	Quotas  Quotas `json:"quotas"`
 	Policy  struct {
 		Check
 		Reloads     int64     `json:"reloads"`
