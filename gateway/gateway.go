@@ -24,13 +24,16 @@ import (
 )
 
 // ServeMuxOption lets a connection made with [DialOptions] reach the headers of
-// each HTTP response.
+// each HTTP response. It also sees that the server gets the client's address in
+// x-forwarded-for, however the request carried it.
 func ServeMuxOption() runtime.ServeMuxOption {
 	return runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
 			resp := &response{header: w.Header()}
 			defer resp.finish()
-			next(w, r.WithContext(context.WithValue(r.Context(), responseKey{}, resp)), params)
+			r = r.WithContext(context.WithValue(r.Context(), responseKey{}, resp))
+			exposeAddress(r)
+			next(w, r, params)
 		}
 	})
 }

@@ -182,3 +182,26 @@ func TestAClientCannotChooseItsAddress(t *testing.T) {
 	post(t, url, "hi", "Real", "192.0.2.1", "Grpc-Metadata-X-Forwarded-For", "3.3.3.3").expect(t, http.StatusTooManyRequests, "1", "0")
 	post(t, url, "hi", "Real", "192.0.2.2").expect(t, http.StatusOK, "1", "0")
 }
+
+func TestAnotherServicesRefusalKeepsTheCallersHeaders(t *testing.T) {
+	upstream := harness.Serve(t, harness.New(t, `default: {limit: 0, window: 1h}`).Limiter).Client()
+	passOn := func(ctx context.Context, _ string) error {
+		_, err := upstream.Unary(ctx, &testpb.Note{})
+		return err
+	}
+	l := harness.New(t, `default: {limit: 9, window: 1h}`)
+	server := harness.Serve(t, l.Limiter)
+	server.Before = passOn
+	handleErrors := runtime.WithErrorHandler(gateway.ErrorHandler(l.Limiter, runtime.DefaultHTTPErrorHandler))
+
+	for tenant, url := range map[string]string{
+		"dialing":    front(t, server, handleErrors),
+		"in-process": inProcess(t, &harness.Echo{Before: passOn}, gateway.InProcess(l.Limiter), handleErrors),
+	} {
+		r := post(t, url+"Unary", "hi", "Authorization", tenant)
+		assert.Equal(t, http.StatusTooManyRequests, r.code, tenant)
+		assert.Equal(t, "9", r.header.Get("X-RateLimit-Limit"), tenant)
+		assert.Equal(t, "8", r.header.Get("X-RateLimit-Remaining"), tenant)
+		assert.Empty(t, r.header.Get("Retry-After"), tenant)
+	}
+}

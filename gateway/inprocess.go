@@ -3,14 +3,9 @@ package gateway
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
-	"net/netip"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit"
@@ -32,6 +27,10 @@ func WithMethodFunc(f func(*http.Request) string) Option {
 // RegisterXxxHandlerServer, which skips every interceptor. Authenticate in an
 // HTTP middleware that runs before it and calls [tenantlimit.ContextWithTenant].
 //
+// The routes of [runtime.WithHealthzEndpoint] and [runtime.WithHealthEndpointAt]
+// are not limited. Give InProcess after any [runtime.WithMiddlewares], since a
+// later middleware hides from it which routes those are.
+//
 // Do not use it on a mux that dials a limited server: each call would be
 // charged twice.
 func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOption {
@@ -40,7 +39,7 @@ func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOpt
 		for _, opt := range opts {
 			opt(p)
 		}
-		runtime.WithMiddlewares(p.limit)(mux)
+		runtime.WithMiddlewares(exceptHealth(p.limit))(mux)
 	}
 }
 
@@ -81,17 +80,4 @@ func ErrorHandler(limiter *tenantlimit.Limiter, next runtime.ErrorHandlerFunc) r
 		}
 		next(ctx, mux, m, w, r, err)
 	}
-}
-
-// asRPC returns r's context with what a gRPC server would know of the caller.
-func asRPC(r *http.Request) context.Context {
-	caller := new(peer.Peer)
-	if address, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		caller.Addr = net.TCPAddrFromAddrPort(address)
-	}
-	if r.TLS != nil {
-		caller.AuthInfo = credentials.TLSInfo{State: *r.TLS}
-	}
-	forwarded := metadata.MD{"x-forwarded-for": r.Header.Values("X-Forwarded-For")}
-	return metadata.NewIncomingContext(peer.NewContext(r.Context(), caller), forwarded)
 }
