@@ -77,8 +77,8 @@ func namesInUse(t require.TestingT) (names []string) {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		for _, n := range name.FindAllString(string(text), -1) {
-			// The memory store is not timed.
-			if !strings.Contains(n, ":") && n != "ratelimit_store_duration_seconds_bucket" {
+			// The memory store is not timed, and the server's limiter has no name.
+			if !strings.Contains(n, ":") && n != "ratelimit_store_duration_seconds_bucket" && n != "ratelimit_limiter" {
 				names = append(names, n)
 			}
 		}
@@ -106,6 +106,9 @@ func startCollector(t *testing.T) collector {
 	return c
 }
 
+// scopeLabel matches the labels that name the instrumentation scope, which no query uses.
+var scopeLabel = regexp.MustCompile(`,otel_scope_\w+="[^"]*"`)
+
 // await scrapes the collector until one node's series pass check.
 func (c collector) await(t *testing.T, node string, check func(t *assert.CollectT, lines []string)) {
 	t.Helper()
@@ -117,7 +120,7 @@ func (c collector) await(t *testing.T, node string, check func(t *assert.Collect
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
 		require.NoError(collect, err)
-		check(collect, containing(strings.Split(string(body), "\n"), fmt.Sprintf("instance=%q", node)))
+		check(collect, containing(strings.Split(scopeLabel.ReplaceAllString(string(body), ""), "\n"), fmt.Sprintf("instance=%q", node)))
 	}, processTimeout, 50*time.Millisecond)
 }
 

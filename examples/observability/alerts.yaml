@@ -2,21 +2,43 @@
 
 groups:
   - name: tenantlimit
+    # The first two rules count on being evaluated once a minute.
+    interval: 1m
     rules:
-      # Decisions in the last five minutes. A series appears with its first count, which increase() would miss. So
-      # this subtracts the last count from before the five minutes, and takes the whole count if the series is new or
-      # has started again. Looking back an hour keeps a series from seeming new after missed scrapes.
+      # Decisions in the last minute. A series appears with its first count, which increase() would miss. So this
+      # subtracts the last count from before the minute, and looks back an hour for it in case scrapes were missed.
+      # It takes the whole count of a series that is new or has started again. The signs of that are, in order:
+      # a sample below the earlier count, a drop within the minute, a new process, and a gap while the node was seen.
+      # A start time is worked out from the clock, so it must move by more than a few seconds to count.
+      - record: tenant:ratelimit_decisions:increase1m
+        expr: |
+          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome) (
+            (
+              ratelimit_decisions_total - last_over_time(ratelimit_decisions_total[1h] offset 1m) >= 0
+              unless min_over_time(ratelimit_decisions_total[1m]) < last_over_time(ratelimit_decisions_total[1h] offset 1m)
+              unless resets(ratelimit_decisions_total[1m]) > 0
+              unless on (job, instance)
+                process_start_time_seconds - last_over_time(process_start_time_seconds[1h] offset 1m) > 5
+              unless (
+                (ratelimit_decisions_total unless ratelimit_decisions_total offset 1m)
+                and on (job, instance) ratelimit_store_healthy offset 1m
+              )
+            )
+            or ratelimit_decisions_total
+          )
+
+      # Adding up the minutes keeps what a series counted before it restarted or ended. The range holds five samples
+      # whether or not Prometheus includes its start, which differs between versions 2 and 3.
       - record: tenant:ratelimit_decisions:increase5m
         expr: |
-          sum by (job, tenant_kind, tenant_id, ratelimit_outcome) (
-            (ratelimit_decisions_total - last_over_time(ratelimit_decisions_total[1h] offset 5m) >= 0)
-            or ratelimit_decisions_total
+          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome) (
+            sum_over_time(tenant:ratelimit_decisions:increase1m[4m30s])
           )
 
       - alert: RateLimitFailingOpen
         expr: |
-          sum by (job) (tenant:ratelimit_decisions:increase5m{ratelimit_outcome="failed_open"})
-            / sum by (job) (tenant:ratelimit_decisions:increase5m) > 0.01
+          sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{ratelimit_outcome="failed_open"})
+            / sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m) > 0.01
         for: 1m
         labels:
           severity: critical
@@ -26,7 +48,7 @@ groups:
 
       # This counter starts at zero, so increase() will do.
       - alert: RateLimitStoreDegraded
-        expr: sum by (job) (increase(ratelimit_store_degraded_total[5m])) > 0
+        expr: sum by (job, ratelimit_limiter) (increase(ratelimit_store_degraded_total[5m])) > 0
         for: 1m
         labels:
           severity: warning
@@ -35,7 +57,7 @@ groups:
           runbook: docs/runbook.md#redis-is-down
 
       - alert: RateLimitPolicyReloadFailing
-        expr: min by (job, instance) (ratelimit_policy_healthy) == 0
+        expr: min by (job, instance, ratelimit_limiter) (ratelimit_policy_healthy) == 0
         for: 5m
         labels:
           severity: warning
@@ -45,10 +67,12 @@ groups:
 
       - alert: RateLimitTenantThrottled
         expr: |
-          (sum by (job, tenant_id) (
+          (sum by (job, ratelimit_limiter, tenant_id) (
             tenant:ratelimit_decisions:increase5m{tenant_kind="named", ratelimit_outcome="denied"}
           ) >= 10)
-            / sum by (job, tenant_id) (tenant:ratelimit_decisions:increase5m{tenant_kind="named"}) > 0.1
+            / sum by (job, ratelimit_limiter, tenant_id) (
+              tenant:ratelimit_decisions:increase5m{tenant_kind="named"}
+            ) > 0.1
         for: 2m
         labels:
           severity: info
@@ -59,8 +83,8 @@ groups:
       # Direct keys have no tenant to lose, so they are left out.
       - alert: RateLimitTrafficAnonymous
         expr: |
-          (sum by (job) (tenant:ratelimit_decisions:increase5m{tenant_kind="anonymous"}) >= 100)
-            / sum by (job) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.95
+          (sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind="anonymous"}) >= 100)
+            / sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.95
         for: 5m
         labels:
           severity: warning

@@ -44,6 +44,131 @@ tests:
         eval_time: 31m
         exp_samples: [{value: 3}]
 
+  - name: a restart that one scrape saw is counted whole once it passes its old value
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 2 105x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 105}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 16m
+        exp_samples: [{value: 0}]
+
+  - name: so is one that was seen only between evaluations
+    interval: 30s
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x18 2 105x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 10m
+        exp_samples: [{value: 105}]
+
+  - name: so is one that was seen only as a drop between evaluations
+    interval: 20s
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 0x27 50 2 105x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 10m
+        exp_samples: [{value: 105}]
+
+  - name: a restart that no scrape saw is told by the start time
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 105x10
+      - series: process_start_time_seconds{job="shop", instance="a"}
+        values: 1000x9 1590x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 105}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 15m
+        exp_samples: [{value: 0}]
+
+  - name: a start time that wobbles is no restart
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 105x10
+      - series: process_start_time_seconds{job="shop", instance="a"}
+        values: 1000x9 1001x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 5}]
+
+  - name: the limit is that a restart with no sign at all looks like growth
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 105x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 5}]
+
+  - name: what came before a restart is kept
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 1000 7x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 907}]
+
+  - name: a series that ends keeps its last counts, and comes back from zero
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 70x8 100 stale _x9 105x10
+      - series: ratelimit_store_healthy{job="shop", instance="a"}
+        values: 1x30
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 12m
+        exp_samples: [{value: 30}]
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 21m
+        exp_samples: [{value: 105}]
+
+  - name: a node that was not scraped has not started again
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 100x9 stale _x9 105x10
+      - series: ratelimit_store_healthy{job="shop", instance="a"}
+        values: 1x9 stale _x9 1x10
+      - series: process_start_time_seconds{job="shop", instance="a"}
+        values: 1000x9 stale _x9 1000x10
+    promql_expr_test:
+      - expr: sum(tenant:ratelimit_decisions:increase5m)
+        eval_time: 21m
+        exp_samples: [{value: 5}]
+
+  - name: a quiet limiter does not hide one that throttles
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", ratelimit_limiter="edge", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+1000x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", ratelimit_limiter="exports", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied"}
+        values: 0+10x20
+    alert_rule_test:
+      - alertname: RateLimitTenantThrottled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: info, job: shop, ratelimit_limiter: exports, tenant_id: acme}
+            exp_annotations:
+              summary: shop refuses 100% of calls from acme.
+              runbook: docs/runbook.md#is-it-throttling-or-an-outage
+
   - name: one burst of failing open fires, and then clears
     interval: 1m
     input_series:

@@ -10,11 +10,9 @@ receivers:
         endpoint: ${env:COLLECTOR_OTLP_HTTP:-127.0.0.1:4318}
 
 exporters:
+  # The defaults give the names that alerts.yaml and dashboard.json use. A collector rejects a key that is newer than it.
   prometheus:
     endpoint: ${env:COLLECTOR_PROMETHEUS:-127.0.0.1:8889}
-    # The names that alerts.yaml and dashboard.json use.
-    translation_strategy: UnderscoreEscapingWithSuffixes
-    without_scope_info: true
 
 service:
   pipelines:

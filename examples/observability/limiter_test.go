@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/require"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
@@ -29,6 +30,7 @@ func scrapeEveryState(t *testing.T) string {
 	ctx, silent := t.Context(), slog.New(slog.DiscardHandler)
 
 	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 	require.NoError(t, err)
 	policies, err := policy.NewSet(policy.Config{
@@ -43,7 +45,7 @@ func scrapeEveryState(t *testing.T) string {
 	limiter, err := tenantlimit.New(policies,
 		tenantlimit.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))),
 		tenantlimit.WithStore(flaky), tenantlimit.WithStoreTimeout(time.Minute),
-		tenantlimit.WithMaxSeries(maxSeries), tenantlimit.WithLogger(silent))
+		tenantlimit.WithName("edge"), tenantlimit.WithMaxSeries(maxSeries), tenantlimit.WithLogger(silent))
 	require.NoError(t, err)
 	defer limiter.Close()
 

@@ -115,7 +115,7 @@ func (c catalog) lacks(q query) (missing []string) {
 // record adds the metric that r makes, which keeps the labels that r groups by.
 func (c catalog) record(r rule) {
 	source, kept := c[selectors(r.Expr)[0][1]], labels{}
-	for _, label := range groupedBy(r.Expr) {
+	for _, label := range groupedBy(grouping.FindString(r.Expr)) {
 		kept[label] = source[label]
 	}
 	c[r.Record] = kept
