@@ -55,7 +55,8 @@ func WithCallFunc(f func(ctx context.Context, req any, c *Call)) Option {
 
 // WithTrustedProxies names the peers, such as your gateway, whose
 // x-forwarded-for is believed. A call's address is then the last one there that
-// is not itself a trusted proxy. By default it is always the peer's.
+// is not itself a trusted proxy. Without that header, forwarded or else x-real-ip
+// is read. By default the address is always the peer's.
 func WithTrustedProxies(proxies ...netip.Prefix) Option {
 	return func(o *options) { o.trustedProxies = slices.Clone(proxies) }
 }

@@ -17,11 +17,12 @@ import (
 type Usage struct {
 	_ struct{}
 
-	Plan     string // "" if it has none
-	Exempt   bool   // the method is, and so there are no budgets
-	Cost     int64  // of the call
-	Budgets  []BudgetUsage
-	Degraded bool // the figures are this node's alone, as in [Decision]
+	Plan         string // "" if it has none
+	PlanFromCall bool   // the policy leaves the tenant's plan to [Call.Plan]
+	Exempt       bool   // the method is, and so there are no budgets
+	Cost         int64  // of the call
+	Budgets      []BudgetUsage
+	Degraded     bool // the figures are this node's alone, as in [Decision]
 }
 
 // BudgetUsage is the state of one budget.
@@ -112,7 +113,7 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 	table := l.table.Load()
 	method := table.Methods.Find(c.Method)
 	profile, _ := table.Profile(c.Tenant, c.Plan)
-	usage = Usage{Plan: profile.Plan, Exempt: method.Exempt, Cost: costOf(c, method)}
+	usage = Usage{Plan: profile.Plan, PlanFromCall: table.TakesCallPlan(c.Tenant), Exempt: method.Exempt, Cost: costOf(c, method)}
 	if method.Exempt {
 		return usage, nil
 	}

@@ -120,8 +120,7 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides admi
 	t := adminapi.TenantOf(c, usage)
 	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
 	// Unless the policy or the request gives the plan, only a call can tell of it.
-	// Anonymous calls have none.
-	t.PlanUnknown = c.Tenant != "" && usage.Plan == "" && t.Recent.Calls == 0
+	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0
 	for _, o := range overrides.Overrides {
 		if o.ID() == c.Tenant {
 			t.Override = &o

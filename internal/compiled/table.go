@@ -33,6 +33,12 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 	return p, known
 }
 
+// TakesCallPlan reports whether the plan that a call names could apply to tenant.
+func (t *Table) TakesCallPlan(tenant string) bool {
+	entry := t.Tenants[tenant]
+	return tenant != "" && len(t.Plans) > 0 && (entry == nil || entry.Entry != nil)
+}
+
 // onPlan is for a tenant that has no entry, or one that names no plan.
 func (t *Table) onPlan(entry *Profile, plan string) (p *Profile, known bool) {
 	switch base := t.Plans[plan]; {
