@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -43,10 +42,7 @@ type Store struct {
 	owned    bool
 	timeout  time.Duration // It is zero if the store bounds its own calls.
 	stalled  atomic.Int64
-
-	refunds   atomic.Int64
-	closing   sync.RWMutex // It guards the pointer below.
-	refunding *sync.WaitGroup
+	refunds  refundCounter
 
 	logger    *slog.Logger
 	lastFault atomic.Pointer[fault]
@@ -59,7 +55,7 @@ type fault struct {
 
 // New guards inner. If that is nil, it makes a memory store, which Close closes.
 func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store, error) {
-	s := &Store{store: inner, owned: inner == nil, logger: logger, refunding: new(sync.WaitGroup)}
+	s := &Store{store: inner, owned: inner == nil, logger: logger}
 	if s.owned {
 		memory, err := store.NewMemory()
 		if err != nil {
@@ -80,7 +76,7 @@ func (s *Store) InMemory() bool { return s.memory != nil }
 
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
-	s.awaitRefunds()
+	s.refunds.wait(refundTimeout)
 	if s.owned {
 		return s.memory.Close()
 	}

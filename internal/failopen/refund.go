@@ -31,20 +31,15 @@ func (s *Store) Refund(group string, counters []store.Counter, results []store.R
 		s.sendRefund(context.Background(), group, owed, receipts)
 		return
 	}
-	if s.refunds.Add(1) > maxRefunds {
-		s.refunds.Add(-1)
+	if !s.refunds.start() {
 		return
 	}
-	s.closing.RLock()
-	defer s.closing.RUnlock()
-	s.refunding.Add(1)
-	go func(running *sync.WaitGroup) {
-		defer running.Done()
-		defer s.refunds.Add(-1)
+	go func() {
+		defer s.refunds.finish()
 		ctx, cancel := context.WithTimeout(context.Background(), max(refundTimeout, s.timeout))
 		defer cancel()
 		s.sendRefund(ctx, group, owed, receipts)
-	}(s.refunding)
+	}()
 }
 
 func (s *Store) sendRefund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) {
@@ -57,20 +52,47 @@ func (s *Store) sendRefund(ctx context.Context, group string, counters []store.C
 	}
 }
 
-// awaitRefunds waits for those that are under way, but not for a store that has stalled.
-func (s *Store) awaitRefunds() {
-	s.closing.Lock()
-	running := s.refunding
-	s.refunding = new(sync.WaitGroup)
-	s.closing.Unlock()
+// A refundCounter counts the refunds under way. Unlike a sync.WaitGroup, it lets
+// one start during a wait, as happens when calls go on after Close.
+type refundCounter struct {
+	mu      sync.Mutex
+	running int
+	idle    chan struct{} // It is closed when running falls to zero.
+}
 
-	done := make(chan struct{})
-	go func() {
-		running.Wait()
-		close(done)
-	}()
+// start reports whether there is room for another refund, which must then finish.
+func (c *refundCounter) start() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running >= maxRefunds {
+		return false
+	}
+	if c.running == 0 {
+		c.idle = make(chan struct{})
+	}
+	c.running++
+	return true
+}
+
+func (c *refundCounter) finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.running--
+	if c.running == 0 {
+		close(c.idle)
+	}
+}
+
+// wait returns when none is under way, or after timeout if the store has stalled.
+func (c *refundCounter) wait(timeout time.Duration) {
+	c.mu.Lock()
+	running, idle := c.running, c.idle
+	c.mu.Unlock()
+	if running == 0 {
+		return
+	}
 	select {
-	case <-done:
-	case <-time.After(refundTimeout):
+	case <-idle:
+	case <-time.After(timeout):
 	}
 }

@@ -69,36 +69,51 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 	if s.stalled.Load() >= maxStalled {
 		return errStalled
 	}
-	caller := ctx
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	deadline := time.Now().Add(s.timeout)
+	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errStalled)
 	defer cancel()
-	done := make(chan error, 1)
-	// Whichever of the store and the caller finishes first sets this.
-	var oneFinished atomic.Bool
-	var callerLeft bool
+
+	// Whichever comes first sets this: the store's answer, or markStalled.
+	var settled atomic.Bool
+	markStalled := func() {
+		if !settled.Swap(true) {
+			s.stalled.Add(1)
+		}
+	}
+	// With no buffer, the answer is either received or known to be unwanted.
+	answer := make(chan error)
 	go func() {
 		err := s.run(ctx, r)
-		done <- err
-		if !oneFinished.Swap(true) {
-			return
+		if settled.Swap(true) {
+			s.stalled.Add(-1)
 		}
-		s.stalled.Add(-1)
-		if r.op == Take && answered(err) && callerLeft {
-			s.Refund(r.group, r.counters, r.results)
+		select {
+		case answer <- err:
+		case <-ctx.Done():
+			// A call that timed out was let through, so its charge stays.
+			if r.op == Take && answered(err) && !timedOut(ctx) {
+				s.Refund(r.group, r.counters, r.results)
+			}
 		}
 	}()
+
 	select {
-	case err := <-done:
+	case err := <-answer:
 		return err
 	case <-ctx.Done():
-		callerLeft = caller.Err() != nil
-		if oneFinished.Swap(true) {
-			return <-done
-		}
-		s.stalled.Add(1)
-		return errStalled
 	}
+	if timedOut(ctx) {
+		markStalled()
+	} else {
+		// The store gets its whole time. Otherwise callers that leave early could
+		// use up maxStalled, and make a healthy store fail open.
+		time.AfterFunc(time.Until(deadline), markStalled)
+	}
+	return errStalled
 }
+
+// timedOut tells the store's timeout from the caller's leaving.
+func timedOut(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errStalled) }
 
 func (s *Store) run(ctx context.Context, r *request) (err error) {
 	defer recoverInto(&err)
