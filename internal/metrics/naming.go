@@ -86,17 +86,13 @@ func (reg *registry) collect(readerID string) (points []point) {
 	reg.dropSeenLocked(reg.noteReaderLocked(readerID, now))
 
 	reg.rankLocked(now)
-	var rows []*row
-	room := reg.maxSeries.Load() - 1 // The SDK keeps one series for itself.
+	var fixed []*row
 	for _, d := range reg.byName {
-		rows = append(rows, d.fixedRows()...)
-		room -= fixedSeries
+		fixed = append(fixed, d.fixedRows()...)
 	}
+	room := reg.maxSeries.Load() - 1 - int64(len(reg.byName))*seriesPerName // The SDK keeps one series for itself.
 	room -= room / 4
-	for _, r := range rows {
-		r.updateLocked(now)
-		room -= reg.grantLocked(r, room) - fixedSeries/3
-	}
+	room -= reg.grantFixedLocked(fixed, room/2, now)
 	crowded := reg.crowded.Swap(false)
 	for _, r := range reg.rows {
 		switch wanted := r.wantedLocked(); {
@@ -113,10 +109,21 @@ func (reg *registry) collect(readerID string) (points []point) {
 	reg.rows = slices.DeleteFunc(reg.rows, func(r *row) bool { return r.closed })
 	reg.size.Store(int64(len(reg.rows)))
 
-	for _, r := range slices.Concat(rows, reg.rows, reg.leaving) {
+	for _, r := range slices.Concat(fixed, reg.rows, reg.leaving) {
 		points = r.appendPointsLocked(points)
 	}
 	return points
+}
+
+// grantFixedLocked names the fixed rows' series for each rule, until they have
+// limit in all, and returns how many they have. Such a name is never taken back,
+// so without the limit many quotas would leave no room for tenants.
+func (reg *registry) grantFixedLocked(fixed []*row, limit int64, now time.Time) int64 {
+	for _, r := range fixed {
+		r.updateLocked(now)
+		reg.namedFixed += reg.grantLocked(r, limit-reg.namedFixed)
+	}
+	return reg.namedFixed
 }
 
 // noteReaderLocked records a collection. It returns the latest collection that
@@ -201,21 +208,20 @@ func (r *row) wantedLocked() (n int64) {
 }
 
 // grantLocked names up to n more of r's series, if the cap has room now, and
-// returns how many have names. The counts of the rest go to their fallbacks.
+// returns how many it named. The counts of the rest go to their fallbacks.
 func (reg *registry) grantLocked(r *row, n int64) (named int64) {
 	_, barred := reg.barred[rowID{r.owner, r.tenant}]
 	// A row's refusals come first.
 	for _, s := range slices.Backward(r.series()) {
-		if s.name == nil && s.used && !barred && n > 0 && reg.named < reg.maxSeries.Load()-1 {
+		switch {
+		case s.name != nil:
+		case s.used && !barred && named < n && reg.named < reg.maxSeries.Load()-1:
 			reg.nameLocked(r, s)
-			n--
-		}
-		if s.name != nil {
 			named++
-			continue
+		default:
+			r.fallback(s.outcome).count.Add(s.count.Swap(0))
+			s.collected = 0
 		}
-		r.fallback(s.outcome).count.Add(s.count.Swap(0))
-		s.collected = 0
 	}
 	return named
 }

@@ -20,9 +20,12 @@ const (
 	// MinSeries is the lowest cap that leaves room for tenants.
 	MinSeries = 32
 
-	// fixedSeries is each outcome of the three rows that always exist.
-	fixedSeries = 3 * 4
-	never       = math.MaxInt64
+	// seriesPerName is each outcome of the three rows that always exist.
+	seriesPerName = 3 * 4
+	// minTenantSeries is the least that the limiters' names must leave of the cap.
+	minTenantSeries = 8
+
+	never = math.MaxInt64
 )
 
 // A registry holds the series of ratelimit.decisions for one MeterProvider. The
@@ -46,6 +49,8 @@ type registry struct {
 	// barred has the tenants that may not be named yet, and the first collection without them.
 	barred map[rowID]int64
 	named  int64 // So many series are reported.
+	// namedFixed is how many of those belong to fixed rows and have a rule.
+	namedFixed int64
 
 	collection int64
 	readers    map[string]reader
@@ -127,17 +132,21 @@ func Join(provider metric.MeterProvider, name string, maxSeries int) (*Member, e
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	reg.maxSeries.Store(max(reg.maxSeries.Load(), int64(maxSeries)))
+	if reg.byName[name] == nil {
+		needed := int64(len(reg.byName)+1)*seriesPerName + minTenantSeries
+		if needed > reg.maxSeries.Load() {
+			return nil, fmt.Errorf("%d limiter names on one MeterProvider need a series cap of at least %d, not %d",
+				len(reg.byName)+1, needed, reg.maxSeries.Load())
+		}
+		reg.byName[name] = newDecisions(reg, nameAttributes(name))
+	}
 
-	m := &Member{Attributes: nameAttributes(name), gaugeName: name}
+	m := &Member{Decisions: reg.byName[name], Attributes: nameAttributes(name), gaugeName: name}
 	for n := 2; reg.members[m.gaugeName]; n++ {
 		m.gaugeName = name + "#" + strconv.Itoa(n)
 	}
 	reg.members[m.gaugeName] = true
 	m.GaugeAttributes = nameAttributes(m.gaugeName)
-	if reg.byName[name] == nil {
-		reg.byName[name] = newDecisions(reg, m.Attributes)
-	}
-	m.Decisions = reg.byName[name]
 	return m, nil
 }
 
