@@ -2,6 +2,7 @@ package tenantlimit
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -160,7 +161,7 @@ func (m *messageLimiter) take(ctx context.Context) (d Decision) {
 // takeInTurn is take, repeated in the tenant's line for as long as the message must wait.
 func (m *messageLimiter) takeInTurn(ctx context.Context) (d Decision) {
 	ticket := m.limiter.pacing.Join(m.call.Tenant)
-	defer func() { ticket.Leave(d.Remaining) }()
+	defer func() { ticket.Leave(roomAfter(&d)) }()
 	for first := false; first || ticket.Wait(ctx) == nil; {
 		d = m.take(ctx)
 		if !m.mustWait(&d) {
@@ -177,6 +178,15 @@ func (m *messageLimiter) takeInTurn(ctx context.Context) (d Decision) {
 		}
 	}
 	return Decision{}
+}
+
+// roomAfter returns how many waiting streams may ask after d. While the store is
+// failing, all may: in single file each would wait out the others' timeouts.
+func roomAfter(d *Decision) int64 {
+	if d.Outcome == OutcomeFailedOpen {
+		return math.MaxInt64
+	}
+	return d.Remaining
 }
 
 // paces reports whether the policy could make this stream wait.
