@@ -19,6 +19,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 func capped(n int) string {
@@ -97,7 +98,7 @@ func TestAPlaceIsGivenBackOnEveryWayOut(t *testing.T) {
 	})
 }
 
-func TestACallWaitsForThePendingOneAheadOfIt(t *testing.T) {
+func TestACallThatFailedOpenHoldsAPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, capped(1), withFault(t, func() error {
 			time.Sleep(10 * time.Millisecond)
@@ -114,7 +115,7 @@ func TestACallWaitsForThePendingOneAheadOfIt(t *testing.T) {
 	})
 }
 
-func TestACapDoesNotQueueCallsBehindAStalledStore(t *testing.T) {
+func TestCappedCallsFailOpenInTimeOnAStalledStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, capped(2), withFault(t, func() error {
 			<-t.Context().Done()
@@ -159,4 +160,150 @@ func TestTheCapHoldsWhileIdleTenantsAreForgotten(t *testing.T) {
 	callers.Wait()
 	assert.Equal(t, map[string]int64{"main": 1_000_000 - admitted.Load(), "concurrency": 2}, remaining(t, l, acme))
 	assert.Positive(t, admitted.Load())
+}
+
+// storeDelay is how long a slowStore takes to answer.
+const storeDelay = 10 * time.Millisecond
+
+// A slowStore is a user's own store. It ignores its context, and is no Adjuster.
+type slowStore struct {
+	store.Store
+	takes atomic.Int64
+}
+
+func (s *slowStore) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	s.takes.Add(1)
+	defer time.Sleep(storeDelay)
+	return s.Store.Take(context.WithoutCancel(ctx), group, counters, results)
+}
+
+// A slowAdjuster is a slowStore that also refunds, as slowly.
+type slowAdjuster struct {
+	slowStore
+	store.Adjuster
+	refunds atomic.Int64
+}
+
+func newSlowAdjuster(t *testing.T) *slowAdjuster {
+	memory := newMemory(t)
+	return &slowAdjuster{slowStore: slowStore{Store: memory}, Adjuster: memory}
+}
+
+func (s *slowAdjuster) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
+	time.Sleep(storeDelay)
+	s.refunds.Add(1)
+	return s.Adjuster.Refund(ctx, group, counters, receipts)
+}
+
+// admitAtOnce makes n calls together, and leaves those that are allowed in flight.
+func admitAtOnce(ctx context.Context, l *harness.Limiter, n int) map[tenantlimit.Outcome]int {
+	outcomes := make(chan tenantlimit.Outcome)
+	for range n {
+		go func() {
+			d, _, _ := l.Admit(ctx, acme)
+			outcomes <- d.Outcome
+		}()
+	}
+	counts := map[tenantlimit.Outcome]int{}
+	for range n {
+		counts[<-outcomes]++
+	}
+	return counts
+}
+
+func TestACallThatLosesTheLastPlaceIsRefundedInMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The store reads its clock after the call has seen a free place, and before it takes one.
+		var l *harness.Limiter
+		var overtake atomic.Bool
+		memory := newMemory(t, store.WithClock(func() time.Time {
+			if overtake.Swap(false) {
+				hold(t, l, call("acme", "/a.B/Free"))
+			}
+			return time.Now()
+		}))
+		l = harness.New(t, `
+default:
+  limit: 9
+  window: 1h
+  concurrency: 1
+  rules: [{name: free, methods: [/a.B/Free], standalone: true, unlimited: true}]`, tenantlimit.WithStore(memory))
+		l.Offer(2, acme)
+
+		overtake.Store(true)
+		assert.Equal(t, tenantlimit.ReasonConcurrency, l.Decide(acme).Reason)
+		assert.EqualValues(t, 7, remaining(t, l, acme)["main"])
+	})
+}
+
+func TestCallsPastTheCapAreRefundedOnceAfterTheReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := newSlowAdjuster(t)
+		l, start := harness.New(t, capped(5), tenantlimit.WithStore(slow)), time.Now()
+		want := map[tenantlimit.Outcome]int{tenantlimit.OutcomeAllowed: 5, tenantlimit.OutcomeDenied: 295}
+		assert.Equal(t, want, admitAtOnce(t.Context(), l, 300))
+		assert.Equal(t, storeDelay, time.Since(start), "no call waits for another, or for its refund")
+
+		assert.Equal(t, tenantlimit.ReasonConcurrency, l.Decide(acme).Reason)
+		assert.EqualValues(t, 300, slow.takes.Load(), "a cap that is already full saves the charge")
+
+		require.NoError(t, l.Close())
+		assert.EqualValues(t, 295, slow.refunds.Load(), "Close waits for refunds")
+		assert.EqualValues(t, 1_000_000-5, remaining(t, l, acme)["main"])
+		assert.Zero(t, l.Metric("ratelimit.store.faults")[""])
+	})
+}
+
+func TestCallersThatLeaveAreRefundedOnceAndAreNoFault(t *testing.T) {
+	// The second deadline falls at the very moment of the answer.
+	for _, patience := range []time.Duration{storeDelay / 5, storeDelay} {
+		synctest.Test(t, func(t *testing.T) {
+			slow := newSlowAdjuster(t)
+			l, start := harness.New(t, `default: {limit: 5000, window: 1h}`, tenantlimit.WithStore(slow)), time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			served := admitAtOnce(ctx, l, 2000)[tenantlimit.OutcomeAllowed]
+			assert.Equal(t, patience, time.Since(start))
+			assert.Equal(t, tenantlimit.OutcomeAllowed, l.Decide(globex).Outcome, "they do not make the store look stalled")
+
+			time.Sleep(time.Second)
+			assert.EqualValues(t, 2000-served, slow.refunds.Load())
+			assert.EqualValues(t, 5000-served, remaining(t, l, acme)["main"])
+			assert.Zero(t, l.Metric("ratelimit.store.faults")[""])
+		})
+	}
+}
+
+func TestACallThatFailedOpenKeepsItsLateCharge(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, capped(5), tenantlimit.WithStore(newSlowAdjuster(t)), tenantlimit.WithStoreTimeout(storeDelay/2))
+		ctx, cancel := context.WithCancel(t.Context())
+		assert.Equal(t, 1, admitAtOnce(ctx, l, 1)[tenantlimit.OutcomeFailedOpen])
+		cancel()
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 1_000_000-1, remaining(t, l, acme)["main"])
+	})
+}
+
+func TestTheChargeStaysInAStoreThatCannotRefund(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, capped(5), tenantlimit.WithStore(&slowStore{Store: newMemory(t)}))
+		ctx, cancel := context.WithTimeout(t.Context(), storeDelay/5)
+		defer cancel()
+		assert.Equal(t, map[tenantlimit.Outcome]int{0: 10}, admitAtOnce(ctx, l, 10))
+		assert.Equal(t, 5, admitAtOnce(t.Context(), l, 20)[tenantlimit.OutcomeAllowed])
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 1_000_000-30, remaining(t, l, acme)["main"])
+	})
+}
+
+func TestASpentBudgetAndAFullCapGiveTheLongerWait(t *testing.T) {
+	for window, want := range map[string]string{"24h": "main 24h0m0s", "100ms": "concurrency 1s"} {
+		synctest.Test(t, func(t *testing.T) {
+			l := harness.New(t, "default: {limit: 1, concurrency: 1, window: "+window+"}")
+			hold(t, l, acme)
+			d := l.Decide(acme)
+			assert.Equal(t, want, fmt.Sprint(d.Rule, " ", d.RetryAfter))
+		})
+	}
 }

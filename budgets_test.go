@@ -21,6 +21,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 func call(tenant, method string) tenantlimit.Call {
@@ -334,4 +335,50 @@ func TestCallFunc(t *testing.T) {
 	assert.Equal(t, map[string]int64{"": 1}, l.Metric("ratelimit.policy.unknown_plans"))
 	assert.Equal(t, map[string]int64{"": 1}, l.Metric("ratelimit.callback.panics"))
 	assert.Len(t, l.Log.Lines("plan=nonesuch"), 1)
+}
+
+func TestACostAboveTheLimitReportsWhatRemains(t *testing.T) {
+	l, huge := harness.New(t, `default: {limit: 600, window: 1h}`), tenantlimit.Call{Tenant: "acme", Cost: 601}
+	d := l.Decide(huge)
+	assert.Equal(t, tenantlimit.ReasonCostTooLarge, d.Reason)
+	assert.EqualValues(t, 600, d.Remaining)
+
+	l.Offer(10, acme)
+	assert.EqualValues(t, 590, l.Decide(huge).Remaining)
+}
+
+// newWithSmallStore has room for 2,000 counters, and so for 200 keys under one of a tenant's rules.
+func newWithSmallStore(t *testing.T, yaml string) *harness.Limiter {
+	return harness.New(t, yaml, tenantlimit.WithStore(newMemory(t, store.WithMaxKeys(2000))))
+}
+
+func TestInventedKeysShareACounterPastTheBound(t *testing.T) {
+	for per, invent := range map[string]func(tenant string, i int) tenantlimit.Call{
+		"method": func(tenant string, i int) tenantlimit.Call { return call(tenant, fmt.Sprint("/a.B/M", i)) },
+		"address": func(tenant string, i int) tenantlimit.Call {
+			return tenantlimit.Call{Tenant: tenant, Address: netip.MustParseAddr(fmt.Sprintf("2001:db8:0:%x::1", i))}
+		},
+	} {
+		for _, inventor := range []string{"acme", ""} {
+			synctest.Test(t, func(t *testing.T) {
+				l := newWithSmallStore(t, "default: {limit: 100000, window: 1m, rules: [{name: each, limit: 3, window: 1m, per: "+per+"}]}")
+				allowed := 0
+				for i := range 5000 {
+					allowed += l.Offer(1, invent(inventor, i)) // Offer fails the test on a fault.
+				}
+				assert.Equal(t, 200+3, allowed, per)
+				assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.keys.shared"), per)
+				assert.Len(t, l.Log.Lines("too many keys"), 1, per)
+				assert.Zero(t, remaining(t, l, invent(inventor, 5000))["each"], "Usage reads the shared counter")
+
+				assert.Equal(t, 2, l.Offer(9, invent(inventor, 0)), "an early key keeps its own counter")
+				assert.Equal(t, 3, l.Offer(9, invent("globex", 1)), "a new tenant is limited")
+				assert.Equal(t, 3, l.Offer(9, invent("globex", 2)), "and has a bound of its own")
+				assert.Equal(t, 3, takeEach(t.Context(), t, l, 9, func(int) string { return "ann" }), "so is a quota")
+
+				time.Sleep(2 * time.Minute)
+				assert.Equal(t, 6, l.Offer(9, invent(inventor, 6000))+l.Offer(9, invent(inventor, 6001)), "old keys make way")
+			})
+		}
+	}
 }

@@ -126,7 +126,7 @@ func TestAStockClientIsToldWhenNotToRetry(t *testing.T) {
 }
 
 func TestAHandlersErrorStaysRetryable(t *testing.T) {
-	for name, call := range map[string]func(context.Context, testpb.EchoClient, string) reply{"unary": unary, "stream": download} {
+	for name, call := range rpcs {
 		t.Run(name, func(t *testing.T) {
 			server := harness.Serve(t, harness.New(t, `default: {limit: 10, window: 1h}`).Limiter)
 			r := call(harness.As(t, "acme"), server.Client(stockRetries), "fail")
@@ -201,4 +201,63 @@ func TestFromError(t *testing.T) {
 		assert.Equal(t, l.Decide(anonymous), d)
 		assert.Equal(t, 90*time.Second, d.RetryAfter)
 	})
+}
+
+var rpcs = map[string]func(context.Context, testpb.EchoClient, string) reply{"unary": unary, "stream": download}
+
+func TestChainedLimitersSendTheTighterBudgetOnce(t *testing.T) {
+	const tight, loose, none = `default: {limit: 3, window: 1h}`, `default: {limit: 9, window: 1m}`, "default: {unlimited: true}\nanonymous: {unlimited: true}"
+	for name, rpc := range rpcs {
+		for _, chain := range [][2]string{{tight, loose}, {loose, tight}, {none, tight}, {tight, none}} {
+			synctest.Test(t, func(t *testing.T) {
+				outer, inner := harness.New(t, chain[0]), harness.New(t, chain[1])
+				client := harness.ServeInBubble(t, inner.Limiter,
+					grpc.UnaryInterceptor(outer.UnaryServerInterceptor()), grpc.StreamInterceptor(outer.StreamServerInterceptor())).Client()
+				want := map[string]string{"limit": "3", "remaining": "2", "reset": unixIn(time.Hour)}
+				r := rpc(t.Context(), client, "a b")
+				assert.Equal(t, want, limiterKeys(r.header), "%s %q", name, chain)
+				assert.Empty(t, limiterKeys(r.trailer), "%s %q", name, chain)
+
+				want["remaining"] = "1"
+				r = rpc(t.Context(), client, "fail")
+				assert.Equal(t, want, limiterKeys(r.header, r.trailer), "%s %q", name, chain)
+
+				rpc(t.Context(), client, "hi")
+				want["remaining"], want["retry-after"], want["grpc-retry-pushback-ms"] = "0", "3600", "-1"
+				r = rpc(t.Context(), client, "hi")
+				assert.Equal(t, want, limiterKeys(r.header, r.trailer), "%s %q", name, chain)
+			})
+		}
+	}
+}
+
+func TestAnotherServicesRefusalKeepsTheCallersOwnBudget(t *testing.T) {
+	for name, rpc := range rpcs {
+		synctest.Test(t, func(t *testing.T) {
+			upstream := harness.ServeInBubble(t, harness.New(t, `default: {limit: 0, window: 5s}`).Limiter).Client()
+			for _, passedOn := range []error{foreignRefusal(t), unary(t.Context(), upstream, "hi").err} {
+				server := harness.ServeInBubble(t, harness.New(t, `default: {limit: 9, window: 1h}`).Limiter)
+				server.Before = func(context.Context, string) error { return passedOn }
+				r := rpc(t.Context(), server.Client(), "hi")
+				require.ErrorIs(t, r.err, passedOn, name)
+				assert.Equal(t, map[string]string{"limit": "9", "remaining": "8", "reset": unixIn(time.Hour)}, limiterKeys(r.header, r.trailer), name)
+			}
+		})
+	}
+}
+
+func TestAHandlersOwnRefusalGetsItsTrailers(t *testing.T) {
+	for name, rpc := range rpcs {
+		synctest.Test(t, func(t *testing.T) {
+			l := harness.New(t, `default: {limit: 9, window: 1h}`)
+			takeEach(t.Context(), t, l, 3, func(int) string { return "ann" })
+			server := harness.ServeInBubble(t, l.Limiter)
+			server.Before = func(ctx context.Context, _ string) error {
+				d, _ := l.Take(ctx, "ann", 1, mails)
+				return fmt.Errorf("sending: %w", d.Err())
+			}
+			keys := limiterKeys(rpc(t.Context(), server.Client(), "hi").trailer)
+			assert.Equal(t, []string{"3", "3600"}, []string{keys["limit"], keys["retry-after"]}, name)
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package tenantlimit_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -85,4 +86,46 @@ func TestAMistakenTakeDoesNotAllow(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, d.Remaining)
 	require.Error(t, l.Reset(t.Context(), "", mails))
+}
+
+// takeEach takes one mail for each of n keys, none of which may meet a fault.
+func takeEach(ctx context.Context, t *testing.T, l *harness.Limiter, n int, key func(i int) string) (allowed int) {
+	t.Helper()
+	for i := range n {
+		d, err := l.Take(ctx, key(i), 1, mails)
+		require.NoError(t, err)
+		if d.Allowed {
+			allowed++
+		}
+	}
+	return allowed
+}
+
+func numbered(prefix string) func(int) string {
+	return func(i int) string { return fmt.Sprint(prefix, i) }
+}
+
+func TestATenantsKeysShareACounterPastTheBound(t *testing.T) {
+	l := harness.New(t, oneAnHour, tenantlimit.WithMaxKeysPerRule(10))
+	asAcme, asGlobex := tenantlimit.ContextWithTenant(t.Context(), "acme"), tenantlimit.ContextWithTenant(t.Context(), "globex")
+	assert.Equal(t, 10+3, takeEach(asAcme, t, l, 100, numbered("a")))
+	assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.keys.shared"))
+
+	d, err := l.Peek(asAcme, "new", mails)
+	require.NoError(t, err)
+	assert.False(t, d.Allowed, "Peek agrees with Take")
+	d, err = l.Take(asAcme, "new", 1, tenantlimit.Quota{Name: "other", Budget: policy.PerHour(1)})
+	require.NoError(t, err)
+	assert.True(t, d.Allowed, "each quota has its own bound")
+
+	assert.Equal(t, 2, takeEach(asAcme, t, l, 9, func(int) string { return "a0" }), "an early key keeps its own counter")
+	assert.Equal(t, 10+3, takeEach(asGlobex, t, l, 100, numbered("g")))
+	assert.Equal(t, 1, l.Offer(3, acme), "the tenant's own budget is untouched")
+}
+
+func TestKeysWithNoTenantGetAQuarterOfTheStore(t *testing.T) {
+	l := newWithSmallStore(t, oneAnHour)
+	assert.Equal(t, 500+3, takeEach(t.Context(), t, l, 5000, numbered("k")))
+	asAcme := tenantlimit.ContextWithTenant(t.Context(), "acme")
+	assert.Equal(t, 3, takeEach(asAcme, t, l, 9, func(int) string { return "ann" }))
 }

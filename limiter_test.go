@@ -207,3 +207,22 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")
 	assert.Contains(t, deps("./gateway"), "errdetails", "or a 429 fails to marshal and becomes a 500")
 }
+
+func TestObserveQuotas(t *testing.T) {
+	l := harness.New(t, oneAnHour)
+	var seen []string
+	stop := l.ObserveQuotas(func(d tenantlimit.Decision) { seen = append(seen, d.Outcome.String()+" "+d.Rule) })
+	l.ObserveQuotas(func(tenantlimit.Decision) { panic("boom") })
+	l.Observe(func(c tenantlimit.Call, _ tenantlimit.Decision) { assert.Equal(t, acme, c) })
+	ann := func(int) string { return "ann" }
+
+	takeEach(t.Context(), t, l, 4, ann)
+	l.Decide(acme)
+	_, err := l.Peek(t.Context(), "ann", mails)
+	require.NoError(t, err)
+	stop()
+	takeEach(t.Context(), t, l, 1, ann)
+
+	assert.Equal(t, []string{"allowed mails", "allowed mails", "allowed mails", "denied mails"}, seen)
+	assert.Equal(t, map[string]int64{"": 5}, l.Metric("ratelimit.callback.panics"))
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +20,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 func download(ctx context.Context, client testpb.EchoClient, text string) reply {
@@ -192,4 +195,104 @@ func TestMessagesFailOpen(t *testing.T) {
 	l := harness.New(t, messages("{limit: 1, window: 1h}"), withFault(t, func() error { return assert.AnError }))
 	require.NoError(t, upload(t.Context(), harness.Serve(t, l.Limiter).Client(), 3).err)
 	assert.Equal(t, map[string]int64{"failed_open anonymous": 4}, l.Metric("ratelimit.decisions"))
+}
+
+// greedyStreams opens n streams that each send their next message as soon as the
+// last is answered. It returns a function that says how many each has had answered.
+func greedyStreams(t *testing.T, l *harness.Limiter, n int) (answered func() []int64) {
+	client, counts := harness.ServeInBubble(t, l.Limiter).Client(), make([]atomic.Int64, n)
+	for i := range counts {
+		stream, err := client.Chat(t.Context())
+		require.NoError(t, err)
+		go func() {
+			for stream.Send(new(testpb.Note)) == nil && stream.RecvMsg(new(testpb.Note)) == nil {
+				counts[i].Add(1)
+			}
+		}()
+	}
+	// The store's last answers come after the streams have ended.
+	t.Cleanup(func() { time.Sleep(time.Second) })
+	return func() (each []int64) {
+		synctest.Wait()
+		for i := range counts {
+			each = append(each, counts[i].Load())
+		}
+		return each
+	}
+}
+
+func total(counts []int64) (n int64) {
+	for _, count := range counts {
+		n += count
+	}
+	return n
+}
+
+func pacedAt(budget string) string {
+	return "default: {limit: 10000, window: 1h, messages: " + budget + "}"
+}
+
+func TestWaitingStreamsDoNotAskTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := &slowStore{Store: newMemory(t)}
+		answered := greedyStreams(t, harness.New(t, pacedAt("{limit: 100, window: 1m}"), tenantlimit.WithStore(slow)), 5000)
+		time.Sleep(time.Second)
+		before := slow.takes.Load()
+		time.Sleep(10 * time.Second)
+		assert.LessOrEqual(t, slow.takes.Load()-before, int64(40), "only the first in line asks, four times a second")
+
+		before = slow.takes.Load()
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 200, total(answered()))
+		assert.LessOrEqual(t, slow.takes.Load()-before, int64(240+3*100), "new room wakes about as many as fit")
+	})
+}
+
+func TestGreedyStreamsTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		answered := greedyStreams(t, harness.New(t, pacedAt("{limit: 10, window: 1s}")), 20)
+		time.Sleep(time.Second / 2)
+		before := answered()
+		time.Sleep(40 * time.Second)
+		after := answered()
+		assert.EqualValues(t, 400, total(after)-total(before))
+		for i := range after {
+			assert.InDelta(t, 20, after[i]-before[i], 5, "stream %d", i)
+		}
+	})
+}
+
+func TestALargeBudgetIsDeliveredInFullByASlowStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// One at a time, this store would pass 100 messages a second.
+		l := harness.New(t, pacedAt("{limit: 2000, window: 1s}"), tenantlimit.WithStore(&slowStore{Store: newMemory(t)}))
+		answered := greedyStreams(t, l, 100)
+		time.Sleep(4*time.Second - storeDelay)
+		assert.EqualValues(t, 4*2000, total(answered()))
+	})
+}
+
+func TestALineOfStreamsFailsOpenTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stalling := &stallingStore{Store: newMemory(t)}
+		answered := greedyStreams(t, harness.New(t, pacedAt("{limit: 1, window: 1h}"), tenantlimit.WithStore(stalling)), 100)
+		time.Sleep(time.Second)
+		stalling.stalled.Store(true)
+		time.Sleep(time.Second)
+		assert.Positive(t, slices.Min(answered()))
+	})
+}
+
+// A stallingStore stops answering once it is told to.
+type stallingStore struct {
+	store.Store
+	stalled atomic.Bool
+}
+
+func (s *stallingStore) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	if s.stalled.Load() {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return s.Store.Take(ctx, group, counters, results)
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
@@ -162,4 +163,44 @@ func TestForwardedForCountsOnlyFromTrustedProxies(t *testing.T) {
 		require.NoError(t, unary(ctx, server.Client(), "hi").err)
 		assert.Equal(t, c.want, (<-got).String(), "%q", c.forwarded)
 	}
+}
+
+// A textAddr is a peer's address that is known only as text, as under net/http.
+type textAddr string
+
+func (textAddr) Network() string  { return "tcp" }
+func (a textAddr) String() string { return string(a) }
+
+func TestEverySpellingAndCarrierOfAnAddress(t *testing.T) {
+	l := harness.New(t, byAddress, tenantlimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("::ffff:172.16.0.0/108")))
+	identify := func(peerAddress net.Addr, pairs ...string) string {
+		ctx := metadata.NewIncomingContext(peer.NewContext(t.Context(), &peer.Peer{Addr: peerAddress}), metadata.Pairs(pairs...))
+		return l.Identify(ctx, "", nil).Address.String()
+	}
+	proxy, stranger := textAddr("10.0.0.1:443"), textAddr("198.51.100.1:443")
+	for want, spellings := range map[string][]string{
+		"192.0.2.1":   {"192.0.2.1", "192.0.2.1:443", " 192.0.2.1\t", "::ffff:192.0.2.1", "[::ffff:192.0.2.1]:443"},
+		"2001:db8::1": {"2001:db8::1", "2001:DB8:0:0:0:0:0:1", "[2001:db8::1]", "[2001:db8::1]:443", "2001:db8::1%eth0", "[2001:db8::1%eth0]:443"},
+		"invalid IP":  {"unknown", "_hidden", "example.com:443", "192.0.2"},
+	} {
+		for _, spelling := range spellings {
+			assert.Equal(t, want, identify(textAddr(spelling)), spelling)
+			for header, value := range map[string]string{
+				"x-forwarded-for": "203.0.113.6, " + spelling + ", 10.0.0.2",
+				"x-real-ip":       spelling,
+				"forwarded":       `for=203.0.113.6, proto=https; For="` + spelling + `";by=10.0.0.9, for=10.0.0.2`,
+			} {
+				assert.Equal(t, want, identify(proxy, header, value), "%s: %s", header, value)
+				assert.Equal(t, "198.51.100.1", identify(stranger, header, value), "%s: %s", header, value)
+			}
+		}
+	}
+
+	client := net.ParseIP("192.0.2.1")
+	for _, a := range []net.Addr{&net.TCPAddr{IP: client, Port: 1}, &net.UDPAddr{IP: client, Port: 1}, &net.IPAddr{IP: client}} {
+		assert.Equal(t, "192.0.2.1", identify(a), "%T", a)
+	}
+	assert.Equal(t, "192.0.2.1", identify(textAddr("172.16.0.1"), "x-real-ip", "192.0.2.1"), "a proxy's range may be written as IPv6")
+	assert.Equal(t, "192.0.2.1", identify(proxy, "x-real-ip", "203.0.113.6", "forwarded", "for=203.0.113.6", "x-forwarded-for", "192.0.2.1"),
+		"a client cannot outrank its proxy's x-forwarded-for")
 }
