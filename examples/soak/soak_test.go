@@ -34,7 +34,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
-var length = flag.Duration("length", 4*time.Minute, "how long each store is soaked: three minutes or more, for memory to level off")
+var length = flag.Duration("length", 4*time.Minute, "how long each run lasts: three minutes or more, for memory to level off")
 
 const memoryCap = 512 << 20
 

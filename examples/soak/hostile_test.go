@@ -1,0 +1,268 @@
+//go:build soak
+
+package soak
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/store/redisstore"
+)
+
+const (
+	roundTrip    = 2 * time.Millisecond
+	spentLimit   = 10_000
+	maxKeys      = 100
+	waveSize     = 4000
+	pacedStreams = 3000
+	messageRate  = 100
+	quietTenants = 5
+)
+
+// The windows of the spent tenants outlast the run, so none of their calls should pass.
+var hostilePolicy = fmt.Sprintf(`
+default: {limit: 200, window: 10s, concurrency: 8}
+tenants:
+  flood: {limit: %[1]d, window: 24h, concurrency: unlimited}
+  costs: {limit: %[1]d, window: 24h, concurrency: unlimited, algorithm: exact}
+  hasty: {limit: %[1]d, window: 24h, concurrency: unlimited}
+  methods: {limit: 1000000, concurrency: unlimited, rules: [{name: each, per: method, limit: 1, window: 24h}]}
+  addresses: {limit: 1000000, concurrency: unlimited, rules: [{name: each, per: address, limit: 1, window: 24h}]}
+  hog: {limit: 1000000, concurrency: %[2]d}
+  streams: {unlimited: true, concurrency: unlimited, messages: {limit: %[3]d, window: 1s}}
+`, spentLimit, inFlightCap, messageRate)
+
+var spentTenants = []string{"flood", "costs", "hasty", "methods", "addresses"}
+
+// A hostileRun counts what becomes of each tenant's calls, on all nodes together.
+type hostileRun struct {
+	t     *testing.T
+	nodes []*hostileNode
+	// These are by tenant, and their keys do not change once calls begin.
+	decided, handled     map[string]*atomic.Int64
+	messages, quietCalls atomic.Int64
+}
+
+// A hostileNode is one server. The quiet tenants have a connection of their own.
+type hostileNode struct {
+	*harness.Limiter
+	conn          *grpc.ClientConn
+	client, quiet testpb.EchoClient
+
+	mu             sync.Mutex
+	hogs, mostHogs int
+}
+
+func TestHostileTenants(t *testing.T) {
+	r := &hostileRun{t: t, decided: map[string]*atomic.Int64{}, handled: map[string]*atomic.Int64{}}
+	for _, tenant := range spentTenants {
+		r.decided[tenant], r.handled[tenant] = new(atomic.Int64), new(atomic.Int64)
+	}
+	server := redistest.Start(t, "maxmemory 256mb")
+	r.nodes = []*hostileNode{r.startNode(server), r.startNode(server)}
+	r.spendBudgets()
+	for _, n := range r.nodes {
+		n.Observe(func(c tenantlimit.Call, _ tenantlimit.Decision) { countFor(r.decided, c.Tenant) })
+	}
+
+	start := time.Now()
+	ctx, stop := context.WithTimeout(t.Context(), *length)
+	defer stop()
+	var running sync.WaitGroup
+	r.startHostileTraffic(ctx, &running)
+	r.startQuietTraffic(ctx, &running)
+	running.Wait()
+	r.check(time.Since(start))
+}
+
+func countFor(counts map[string]*atomic.Int64, tenant string) {
+	if count := counts[tenant]; count != nil {
+		count.Add(1)
+	}
+}
+
+func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
+	network, client := server.Proxy()
+	network.SetRoundTrip(roundTrip)
+	counters, err := redisstore.New(client)
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() { assert.NoError(r.t, counters.Close()) })
+
+	n := &hostileNode{Limiter: harness.New(r.t, hostilePolicy,
+		tenantlimit.WithStore(counters),
+		tenantlimit.WithMaxKeysPerRule(maxKeys),
+		tenantlimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.1/32")),
+		tenantlimit.WithCallFunc(costFromNote),
+	)}
+	// A server that takes any method, as a proxy does, lets its callers invent them.
+	echo := harness.Serve(r.t, n.Limiter.Limiter, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		return r.handle(stream.Context(), n)
+	}))
+	echo.Before = func(ctx context.Context, _ string) error { return r.handle(ctx, n) }
+	n.conn = echo.Dial()
+	n.client, n.quiet = testpb.NewEchoClient(n.conn), echo.Client()
+	return n
+}
+
+func costFromNote(_ context.Context, req any, c *tenantlimit.Call) {
+	if note, ok := req.(*testpb.Note); ok {
+		c.Cost, _ = strconv.ParseInt(note.GetText(), 10, 64) // Zero means the policy's cost.
+	}
+}
+
+// handle counts the work that got past the limiter.
+func (r *hostileRun) handle(ctx context.Context, n *hostileNode) error {
+	switch tenant, _ := tenantlimit.TenantFromContext(ctx); tenant {
+	case "streams":
+		r.messages.Add(1)
+	case "hog":
+		n.addHogs(1)
+		defer n.addHogs(-1)
+		time.Sleep(rand.N(50 * time.Millisecond))
+	default:
+		countFor(r.handled, tenant)
+	}
+	return nil
+}
+
+func (n *hostileNode) addHogs(delta int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.hogs += delta
+	n.mostHogs = max(n.mostHogs, n.hogs)
+}
+
+func inventMethod() string { return fmt.Sprint("/invented.Service/M", rand.Uint64()) }
+
+func inventAddress() netip.Addr {
+	return netip.MustParseAddr(fmt.Sprintf("2001:db8:%x:%x::1", rand.N(1<<16), rand.N(1<<16)))
+}
+
+// spendBudgets leaves the spent tenants with nothing. For those that invent keys,
+// that is each node's bound on keys and the counter that the rest share.
+func (r *hostileRun) spendBudgets() {
+	for _, n := range r.nodes {
+		redistest.Await(r.t, "every budget is spent", func() bool {
+			spent := true
+			for _, c := range []tenantlimit.Call{
+				{Tenant: "flood", Cost: spentLimit},
+				{Tenant: "hasty", Cost: spentLimit},
+				{Tenant: "costs", Cost: spentLimit / 100},
+				{Tenant: "methods", Method: inventMethod()},
+				{Tenant: "addresses", Address: inventAddress()},
+			} {
+				d, release, _ := n.Admit(r.t.Context(), c) // A fault allows, and so is tried again.
+				release()
+				spent = spent && !d.Allowed
+			}
+			return spent
+		})
+	}
+}
+
+// startHostileTraffic ignores the replies, since the servers count what passes.
+func (r *hostileRun) startHostileTraffic(ctx context.Context, running *sync.WaitGroup) {
+	start := func(tenant string, callers int, pause time.Duration, f func(ctx context.Context, n *hostileNode)) {
+		for caller := range callers {
+			n := r.nodes[caller%len(r.nodes)]
+			running.Go(func() { every(ctx, pause, func(int) { f(as(ctx, tenant), n) }) })
+		}
+	}
+	send := func(ctx context.Context, n *hostileNode) { _, _ = n.client.Unary(ctx, new(testpb.Note)) }
+	sendHastily := func(ctx context.Context, n *hostileNode) {
+		ctx, cancel := context.WithTimeout(ctx, roundTrip/2+rand.N(10*roundTrip))
+		defer cancel()
+		send(ctx, n)
+	}
+	inWaves := func(size int) func(context.Context, *hostileNode) {
+		return func(ctx context.Context, n *hostileNode) {
+			var wave sync.WaitGroup
+			for range size {
+				wave.Go(func() { send(ctx, n) })
+			}
+			wave.Wait()
+		}
+	}
+
+	start("flood", 16, time.Millisecond, send)
+	start("flood", 2, 3*time.Second, inWaves(waveSize))
+	start("costs", 16, 5*time.Millisecond, func(ctx context.Context, n *hostileNode) {
+		_, _ = n.client.Unary(ctx, &testpb.Note{Text: strconv.Itoa(1 + rand.N(spentLimit))})
+	})
+	start("methods", 8, 5*time.Millisecond, func(ctx context.Context, n *hostileNode) {
+		_ = n.conn.Invoke(ctx, inventMethod(), new(testpb.Note), new(testpb.Note))
+	})
+	start("addresses", 8, 5*time.Millisecond, func(ctx context.Context, n *hostileNode) {
+		send(metadata.AppendToOutgoingContext(ctx, "x-forwarded-for", inventAddress().String()), n)
+	})
+	start("hasty", 16, 5*time.Millisecond, sendHastily)
+	start("hog", 8, 5*time.Millisecond, sendHastily)
+	start("hog", 2, time.Second, inWaves(waveSize/4))
+	start("streams", pacedStreams, time.Second, func(ctx context.Context, n *hostileNode) {
+		stream, err := n.client.Chat(ctx)
+		for err == nil {
+			// A failed send shows in the reply's status.
+			_ = stream.Send(new(testpb.Note))
+			_, err = stream.Recv()
+		}
+		_, refused := tenantlimit.FromError(err)
+		assert.False(r.t, refused, "paced, not refused: %v", err)
+	})
+}
+
+// startQuietTraffic has each quiet tenant use at most half of its budget.
+func (r *hostileRun) startQuietTraffic(ctx context.Context, running *sync.WaitGroup) {
+	for tenant := range quietTenants {
+		running.Go(func() {
+			every(ctx, 100*time.Millisecond, func(i int) {
+				// The end of the run does not cut this call short.
+				ctx, cancel := context.WithTimeout(as(context.Background(), fmt.Sprint("quiet-", tenant)), time.Minute)
+				defer cancel()
+				_, err := r.nodes[i%len(r.nodes)].quiet.Unary(ctx, new(testpb.Note))
+				assert.NoError(r.t, err, "a quiet tenant is always served")
+				r.quietCalls.Add(1)
+			})
+		})
+	}
+}
+
+func (r *hostileRun) check(elapsed time.Duration) {
+	t := r.t
+	for _, tenant := range spentTenants {
+		handled, decided := r.handled[tenant].Load(), r.decided[tenant].Load()
+		t.Logf("%s: %d of %d calls passed", tenant, handled, decided)
+		assert.Less(t, 1000*handled, decided, "under 0.1%% of a spent tenant's calls pass: %s", tenant)
+	}
+	for i, n := range r.nodes {
+		n.mu.Lock()
+		most := n.mostHogs
+		n.mu.Unlock()
+		t.Logf("node %d: at most %d in flight under a cap of %d; %d store faults", i, most, inFlightCap, n.Metric("ratelimit.store.faults")[""])
+		for _, line := range n.Log.Lines("store fault") {
+			t.Log(line)
+		}
+		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
+	}
+
+	budget := messageRate * int64(elapsed/time.Second+1)
+	t.Logf("%d streams: %d messages of a budget of %d; %d quiet calls", pacedStreams, r.messages.Load(), budget, r.quietCalls.Load())
+	assert.LessOrEqual(t, r.messages.Load(), budget+budget/1000, "the streams are held to their budget")
+	assert.Greater(t, r.messages.Load(), budget/2, "the streams get most of their budget")
+	assert.Positive(t, r.quietCalls.Load())
+}
