@@ -2,7 +2,6 @@ package tenantlimit
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -180,11 +179,15 @@ func (m *messageLimiter) takeInTurn(ctx context.Context) (d Decision) {
 	return Decision{}
 }
 
-// roomAfter returns how many waiting streams may ask after d. While the store is
-// failing, all may: in single file each would wait out the others' timeouts.
+// failingTurns is how many of a tenant's waiting streams ask at once while the
+// store is failing. In single file each would wait out the others' timeouts, and
+// if all asked, one fault would bring thousands down on a store that is struggling.
+const failingTurns = 64
+
+// roomAfter returns how many waiting streams may ask after d.
 func roomAfter(d *Decision) int64 {
 	if d.Outcome == OutcomeFailedOpen {
-		return math.MaxInt64
+		return failingTurns
 	}
 	return d.Remaining
 }

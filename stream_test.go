@@ -272,7 +272,7 @@ func TestALargeBudgetIsDeliveredInFullByASlowStore(t *testing.T) {
 	})
 }
 
-func TestALineOfStreamsFailsOpenTogether(t *testing.T) {
+func TestALineOfStreamsDoesNotFailOpenInSingleFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stalling := &stallingStore{Store: newMemory(t)}
 		answered := greedyStreams(t, harness.New(t, pacedAt("{limit: 1, window: 1h}"), tenantlimit.WithStore(stalling)), 100)
