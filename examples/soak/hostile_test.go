@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -255,7 +256,7 @@ func (r *hostileRun) check(elapsed time.Duration) {
 		n.mu.Unlock()
 		t.Logf("node %d: at most %d in flight under a cap of %d; %d store faults", i, most, inFlightCap, n.Metric("ratelimit.store.faults")[""])
 		for _, line := range n.Log.Lines("store fault") {
-			t.Log(line)
+			t.Log(strings.TrimSpace(line))
 		}
 		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
 	}
