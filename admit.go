@@ -99,7 +99,7 @@ func (d *Decision) exceedCap(p *compiled.Profile) {
 	switch {
 	case p.Shadow:
 		d.shadowDeny(compiled.Concurrency, ReasonConcurrency)
-	case d.RetryAfter < concurrencyWait && !(d.Outcome == OutcomeDenied && d.Reason.permanent()):
+	case d.RetryAfter < concurrencyWait && (d.Allowed || !d.Reason.permanent()):
 		*d = Decision{
 			Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: compiled.Concurrency,
 			Limit: p.MaxInFlight, RetryAfter: concurrencyWait, ResetAfter: concurrencyWait,

@@ -152,7 +152,7 @@ const sharedPart = ":shared"
 func (l *Limiter) boundKeys(tenant string, counters []store.Counter) {
 	for i := range counters {
 		c := &counters[i]
-		if c.Untrusted && !l.ruleKeys.Fits(tenant, c.Name, c.Part, l.options.maxKeys) {
+		if c.Untrusted && !l.keys.Fits(tenant, c.Name, c.Part, l.options.maxKeys) {
 			c.Part, c.Untrusted = sharedPart, false
 		}
 	}
@@ -163,7 +163,7 @@ func (l *Limiter) recordKeys(tenant string, counters []store.Counter) {
 	for i := range counters {
 		switch c := &counters[i]; {
 		case c.Untrusted:
-			l.ruleKeys.Add(tenant, c.Name, c.Part, c.Window)
+			l.keys.Add(tenant, c.Name, c.Part, c.Window)
 		case c.Part == sharedPart:
 			l.reportSharedKey(tenant, c.Name)
 		}

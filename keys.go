@@ -71,7 +71,7 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 	}
 	tenant, _ := TenantFromContext(ctx)
 	group, limit := key, l.maxDirectKeys(tenant)
-	shared := slices.ContainsFunc(counters, func(c store.Counter) bool { return !l.directKeys.Fits(tenant, c.Name, key, limit) })
+	shared := slices.ContainsFunc(counters, func(c store.Counter) bool { return !l.keys.Fits(tenant, keyPart+c.Name, key, limit) })
 	if shared {
 		group = tenant
 		for i := range counters {
@@ -84,7 +84,7 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 		if c := &counters[i]; shared {
 			l.reportSharedKey(tenant, c.Name)
 		} else {
-			l.directKeys.Add(tenant, c.Name, key, c.Window)
+			l.keys.Add(tenant, keyPart+c.Name, key, c.Window)
 		}
 	}
 	return d, err

@@ -129,3 +129,17 @@ func TestKeysWithNoTenantGetAQuarterOfTheStore(t *testing.T) {
 	asAcme := tenantlimit.ContextWithTenant(t.Context(), "acme")
 	assert.Equal(t, 3, takeEach(asAcme, t, l, 9, func(int) string { return "ann" }))
 }
+
+func TestManyFloodsOfKeysLeaveRoomInTheStore(t *testing.T) {
+	const eachMethod = `default: {limit: 9999, window: 1h, rules: [{name: each, per: method, limit: 1, window: 1h}]}`
+	l := harness.New(t, eachMethod, tenantlimit.WithStore(newMemory(t, store.WithMaxKeys(4000))))
+	for i := range 2000 {
+		_, err := l.Take(t.Context(), fmt.Sprint(i), 1, mails, tenantlimit.Quota{Name: "daily", Budget: policy.PerDay(9)})
+		require.NoError(t, err)
+		for tenant := range 3 {
+			l.Decide(call(fmt.Sprint("noisy-", tenant), fmt.Sprint("/a.B/", i)))
+		}
+	}
+	assert.Equal(t, 1, l.Offer(3, call("acme", "/a.B/C")))
+	assert.Equal(t, 1, l.Offer(3, call("acme", "/a.B/D")))
+}

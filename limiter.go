@@ -31,11 +31,11 @@ type Limiter struct {
 	close    func() error
 
 	// These are the pipeline's mechanisms.
-	store                *failopen.Store
-	storeKeys            int // This is the store's cap on keys, or zero.
-	ruleKeys, directKeys *keyset.Sets
-	inFlight             *inflight.Counters
-	pacing               *pacing.Lines
+	store     *failopen.Store
+	storeKeys int // This is the store's cap on keys, or zero.
+	keys      *keyset.Sets
+	inFlight  *inflight.Counters
+	pacing    *pacing.Lines
 
 	// These are for metrics and logs.
 	metrics                          *metrics.Member
@@ -45,11 +45,7 @@ type Limiter struct {
 	paced                            atomic.Int64
 }
 
-const (
-	defaultMaxKeys = 100_000
-	// minMaxKeys keeps a very small store from making a tenant's few keys share.
-	minMaxKeys = 64
-)
+const defaultMaxKeys = 100_000
 
 // New returns a Limiter that follows policies. Call [Limiter.Close] when done.
 func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
@@ -77,12 +73,12 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	}
 	storeKeys := guarded.Status().MaxKeys
 	if o.maxKeys == 0 && storeKeys > 0 {
-		o.maxKeys = max(min(storeKeys/10, defaultMaxKeys), minMaxKeys)
+		o.maxKeys = max(min(storeKeys/10, defaultMaxKeys), keyset.MinKeys)
 	}
 	o.maxKeys = cmp.Or(o.maxKeys, defaultMaxKeys)
 	l := &Limiter{
 		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
-		ruleKeys: keyset.New(), directKeys: keyset.New(), inFlight: inflight.New(), pacing: pacing.New(),
+		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
 	}
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
@@ -98,8 +94,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 
 func (l *Limiter) stop() error {
 	l.metrics.Leave()
-	l.ruleKeys.Close()
-	l.directKeys.Close()
+	l.keys.Close()
 	return l.store.Close()
 }
 

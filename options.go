@@ -74,6 +74,7 @@ func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.stor
 // one rule or quota, by choosing methods, addresses or keys. Past the bound, the
 // tenant's new keys share one counter. A key counts for one to two windows after
 // its last charge. The default is 100,000, or a tenth of a smaller memory store.
+// As a memory store fills, a rule also gets no more keys than it leaves free.
 //
 // For [Limiter.Take], the tenant is the one given to [ContextWithTenant]. With
 // none, the bound is a quarter of a memory store, and on Redis there is no bound.

@@ -6,12 +6,17 @@ package keyset
 import (
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
-const sweepInterval = 10 * time.Second
+const (
+	sweepInterval = 10 * time.Second
+	// MinKeys is how many keys a budget may have however little room is left.
+	MinKeys = 64
+)
 
 // Sets holds a set of keys for each of a tenant's budgets. It is safe for
 // concurrent use.
@@ -19,6 +24,8 @@ type Sets struct {
 	byBudget *xsync.Map[uint64, *set]
 	seeds    [3]maphash.Seed
 	epoch    time.Time
+	room     int
+	total    atomic.Int64
 
 	mu      sync.Mutex
 	sweeper *time.Timer // It is nil while no sweep is due.
@@ -31,11 +38,14 @@ type set struct {
 	mu                sync.Mutex
 	current, previous map[uint64]struct{}
 	started, window   time.Duration
+	dropped           bool
 }
 
-// New returns empty Sets. Call Close when done.
-func New() *Sets {
+// New returns empty Sets that have room for so many keys in all, or with zero for
+// any number. Call Close when done.
+func New(room int) *Sets {
 	return &Sets{
+		room:     room,
 		byBudget: xsync.NewMap[uint64, *set](),
 		seeds:    [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()},
 		epoch:    time.Now(),
@@ -46,18 +56,23 @@ func (ss *Sets) hash(tenant, budget string) uint64 {
 	return maphash.String(ss.seeds[0], tenant) ^ maphash.String(ss.seeds[1], budget)
 }
 
-// Fits reports whether key is in use already, or the budget has fewer than limit that are.
+// Fits reports whether key is in use already, or the budget has fewer than limit
+// that are. A budget also gets no more keys than it leaves free of the room, so
+// that however many are flooded, there is some left for the next.
 func (ss *Sets) Fits(tenant, budget, key string, limit int) bool {
 	s, ok := ss.byBudget.Load(ss.hash(tenant, budget))
 	if !ok {
 		return true
+	}
+	if ss.room > 0 {
+		limit = min(limit, max(ss.room-int(ss.total.Load()), MinKeys))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sizeLocked() < limit {
 		return true
 	}
-	s.ageLocked(time.Since(ss.epoch))
+	ss.ageLocked(s)
 	hash := maphash.String(ss.seeds[2], key)
 	_, current := s.current[hash]
 	_, previous := s.previous[hash]
@@ -73,22 +88,33 @@ func (ss *Sets) Add(tenant, budget, key string, window time.Duration) {
 	hash := maphash.String(ss.seeds[2], key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ageLocked(time.Since(ss.epoch))
+	if s.dropped {
+		return // A sweep took the set just now, which costs the bound one key.
+	}
+	ss.ageLocked(s)
 	s.window = window
 	if s.current == nil {
 		s.current = map[uint64]struct{}{}
 	}
+	before := s.sizeLocked()
 	s.current[hash] = struct{}{}
 	delete(s.previous, hash)
+	if s.sizeLocked() > before {
+		ss.total.Add(1)
+	}
 }
 
 func (s *set) sizeLocked() int { return len(s.current) + len(s.previous) }
 
-func (s *set) ageLocked(now time.Duration) {
+// ageLocked starts a new generation in s, whose mutex is held, if one is due.
+func (ss *Sets) ageLocked(s *set) {
+	now := time.Since(ss.epoch)
 	switch age := now - s.started; {
 	case age >= 2*s.window:
+		ss.total.Add(-int64(s.sizeLocked()))
 		s.current, s.previous, s.started = nil, nil, now
 	case age >= s.window:
+		ss.total.Add(-int64(len(s.previous)))
 		s.current, s.previous, s.started = nil, s.current, s.started+s.window
 	}
 }
@@ -101,16 +127,16 @@ func (ss *Sets) scheduleSweep() {
 	}
 }
 
-// sweep drops the empty sets. A key that is added to one just then is forgotten,
-// which costs the bound one key.
+// sweep drops the empty sets.
 func (ss *Sets) sweep() {
 	ss.mu.Lock()
 	ss.sweeper = nil
 	ss.mu.Unlock()
 	for hash, s := range ss.byBudget.AllRelaxed() {
 		s.mu.Lock()
-		s.ageLocked(time.Since(ss.epoch))
+		ss.ageLocked(s)
 		if s.sizeLocked() == 0 {
+			s.dropped = true
 			ss.byBudget.Delete(hash)
 		}
 		s.mu.Unlock()
