@@ -15,15 +15,17 @@ func (m *Memory) Refund(_ context.Context, group string, counters []Counter, rec
 	}
 	for i := range counters {
 		k, p := m.keys.find(group, &counters[i])
-		if charge := (receipt{key: k, stamp: receipts[i].Stamp}); p != nil && charge.public() == receipts[i] {
-			m.refund(charge, counters[i].Cost)
+		charge := receipt{key: k, stamp: receipts[i].Stamp}
+		if p != nil && charge.public() == receipts[i] {
+			m.refund(charge, &counters[i])
 		}
 	}
 	return nil
 }
 
-// refund takes back units of a charge, if they still count.
-func (m *Memory) refund(charge receipt, units int64) {
+// refund takes back c's cost from a charge, if that still counts.
+func (m *Memory) refund(charge receipt, c *Counter) {
+	request := c.request()
 	for {
 		p := charge.key.page.Load()
 		if p == nil {
@@ -34,7 +36,7 @@ func (m *Memory) refund(charge receipt, units int64) {
 		if charge.stamp <= v.Now()-p.Window() || charge.stamp < charge.key.since.Load() {
 			return // The units have expired, and their slot may be gone.
 		}
-		next, ok := v.Refund(charge.stamp, units)
+		next, ok := v.Refund(&request, charge.stamp)
 		if ok {
 			ok = m.replace(charge.key, p, next)
 		}

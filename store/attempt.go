@@ -12,6 +12,8 @@ type attempt struct {
 	key     *key // It is nil if the counter does not exist.
 	view    window.View
 	receipt receipt
+	// since is what the key's since must be raised to before the view is saved.
+	since int64
 }
 
 // A receipt says where a charge went. The zero receipt means that there was none.
@@ -62,10 +64,10 @@ func (a *attempt) judge(k *key, p *window.Page, c *Counter, r *Result, now int64
 		return
 	}
 	request := c.request()
-	a.key = k
+	a.key, a.since = k, 0
 	a.view.Read(p, now, request.Window)
 	if request.Window < p.Window() {
-		a.view.Prorate(&request, k.since.Load())
+		a.since = a.view.Prorate(&request, k.since.Load())
 	}
 	r.set(a.view.Verdict(&request))
 }
@@ -123,7 +125,7 @@ func (m *Memory) charge(a *attempt, c *Counter) receipt {
 // commit puts in place the page that a charge may have made.
 func (m *Memory) commit(a *attempt, stamp int64, next *window.Page, ok bool) receipt {
 	if ok && next != nil {
-		ok = m.replace(a.key, a.view.Page(), next)
+		ok = m.save(a, next)
 	}
 	if !ok {
 		return receipt{}
@@ -137,13 +139,19 @@ func (m *Memory) recordWindow(a *attempt, group string, c *Counter) {
 	for a.key != nil && a.view.Page().Window() != int64(c.Window) {
 		next, ok := a.view.Resize(int64(c.Window))
 		if ok {
-			ok = m.replace(a.key, a.view.Page(), next)
+			ok = m.save(a, next)
 		}
 		if ok {
 			return
 		}
 		m.check(a, group, c, new(Result), m.now())
 	}
+}
+
+// save is replace for a page that was built from a's view.
+func (m *Memory) save(a *attempt, next *window.Page) bool {
+	raise(&a.key.since, a.since)
+	return m.replace(a.key, a.view.Page(), next)
 }
 
 // replace swaps k's frozen page for next, or removes k if next is nil. It

@@ -24,7 +24,7 @@ type key struct {
 	hash              uint64
 
 	// A receipt is good only if it has the key's generation, and a stamp of since or
-	// later. An earlier charge's slot may be gone, though a longer window covers it.
+	// later. An earlier charge's slot may be gone or prorated, though the window covers it.
 	since      atomic.Int64
 	generation uint32
 

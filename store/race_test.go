@@ -115,7 +115,7 @@ func TestRefundLeavesLaterHitsInPlace(t *testing.T) {
 		elapsed.Store(int64(20 * time.Second))
 		takeNow(t, m, c)
 
-		m.refund(e.receipt, c.Cost)
+		m.refund(e.receipt, &c)
 		c.Cost = 2 * limit / 3
 		assert.Equal(t, 40*time.Second, takeNow(t, m, c).RetryAfter)
 		c.Cost = limit
@@ -202,7 +202,7 @@ func TestRefundOfExpiredUnitsSparesLaterHits(t *testing.T) {
 	elapsed.Store(int64(time.Minute))
 	require.True(t, takeNow(t, m, c).Allowed)
 
-	m.refund(a.receipt, c.Cost)
+	m.refund(a.receipt, &c)
 	assert.False(t, takeNow(t, m, c).Allowed)
 }
 

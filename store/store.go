@@ -133,7 +133,8 @@ type Receipt struct {
 type Adjuster interface {
 	// Refund takes each counter's Cost back out of the slot that its receipt
 	// names. It does nothing for a receipt that is zero, or whose slot has expired
-	// or been reset. A receipt is used at most once, for no more than was charged.
+	// or been reset. It may do nothing if a shorter window has since cut into the
+	// slot. A receipt is used at most once, for no more than was charged.
 	Refund(ctx context.Context, group string, counters []Counter, receipts []Receipt) error
 
 	// Overdraw charges every counter whether or not it has room, at any cost up
@@ -142,7 +143,7 @@ type Adjuster interface {
 	//
 	// So that debt takes bounded space, a counter that already holds twice its
 	// limit gathers further hits into slots of a hundredth of the window, each of
-	// up to MaxLimit units. They may count for that much longer.
+	// up to twice MaxLimit units. They may count for that much longer.
 	Overdraw(ctx context.Context, group string, counters []Counter, results []Result) error
 }
 

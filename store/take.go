@@ -134,7 +134,7 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 func (m *Memory) refundAll(counters []Counter, results []Result, claims []claim) {
 	for i := range counters {
 		if charge := claims[i].receipt; charge.key != nil {
-			m.refund(charge, counters[i].Cost)
+			m.refund(charge, &counters[i])
 			results[i].Remaining += counters[i].Cost
 			results[i].Receipt = Receipt{}
 		}

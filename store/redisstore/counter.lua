@@ -33,7 +33,7 @@
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
 local TAKE, PEEK, OVERDRAW = 0, 1, 3
 local SLIDING, FIXED = 0, 2
-local MAX_LIMIT = 1e12
+local MAX_SLOT_UNITS = 2e12
 local pack, unpack_bytes, args = struct.pack, struct.unpack, ARGV[1]
 
 local function read_varint(s, at)
@@ -100,21 +100,32 @@ for i = 1, #KEYS do
 
     -- Under a shorter window, the oldest slot may have opened before the window
     -- did. It keeps the share of its units that lies within. A closed slot is taken
-    -- to have opened when the one before it ended, unless that was too long ago.
+    -- to have opened when the one before it ended, unless that implies a pause of
+    -- more than the new window or of a slot's span: it may then be one burst.
+    --
+    -- A slot that has lost units may no longer hold a charge, whose refund would
+    -- come out of others. So base moves up to it, which voids its receipts.
     if sound and window < old_window and algorithm == SLIDING and usage > 0 then
+      local span = old_window / 100
       if closed == '' then
-        local opened = closes - old_window / 100
-        if opened < cutoff and opened >= base then
-          units = math.ceil(units * (stamp - cutoff) / (stamp - opened))
-          usage = units
+        local opened = math.max(closes - span, base)
+        local kept = closes > 0 and opened < cutoff and math.ceil(units * (stamp - cutoff) / (stamp - opened))
+        if kept and kept < units then
+          base = math.min(stamp, now - 1)
+          usage, units, last = kept, kept, base
         end
-      elseif base < cutoff and gap <= old_window / 50 then
+      elseif base < cutoff and gap <= span + math.min(span, window) then
         held, at = read_varint(value, after)
-        local kept = math.ceil(held * (base + gap - cutoff) / gap)
-        closed, usage = varint(gap) .. varint(kept) .. string.sub(value, at), usage - held + kept
+        local ends = base + gap
+        local kept = math.ceil(held * (ends - cutoff) / gap)
+        if kept < held then
+          base = math.min(ends, now - 1)
+          closed, usage = varint(ends - base) .. varint(kept) .. string.sub(value, at), usage - held + kept
+        end
       end
     end
-    if window < old_window then closes = 0 end
+    -- A slot keeps to one window, so that closes also tells when it opened.
+    if window ~= old_window then closes = 0 end
 
     -- A peek writes only to save the next call from passing many expired slots.
     if op == PEEK and window ~= old_window then
@@ -144,20 +155,26 @@ for i = 1, #KEYS do
         stamps[#stamps + 1], helds[#helds + 1], last = last, read_varint(closed, at), last - gap
       end
       while kept > 0 and last >= charge_stamp do reopen() end
-      local left = 0
       for j = #stamps, 1, -1 do
         local taken = math.min(helds[j], owed)
-        helds[j], owed, usage, left = helds[j] - taken, owed - taken, usage - taken, left + helds[j] - taken
+        helds[j], owed, usage = helds[j] - taken, owed - taken, usage - taken
       end
-      -- An empty slot is dropped, or charges that are all refunded would pile up.
+      -- Refunded charges must not leave a slot each. So an empty slot is dropped, and
+      -- neighbours merge if together they hold less than a hundredth of the limit.
+      -- Both must be stamped in the same span of the clock, so that no run of merges
+      -- can move a unit by more than one span.
       if helds[1] == 0 then closes = 0 end
-      if left == 0 and kept > 0 then reopen() end
-      local parts = { string.sub(closed, 1, math.max(kept, 0)) }
+      if kept > 0 then reopen() end
+      local parts, span = { string.sub(closed, 1, math.max(kept, 0)) }, window / 100
       units = 0
       for j = #stamps, 1, -1 do
         if helds[j] > 0 then
-          if units > 0 then parts[#parts + 1], last = varint(stamp - last) .. varint(units), stamp end
-          stamp, units = stamps[j], helds[j]
+          local merges = algorithm == SLIDING and (units + helds[j]) * 100 < limit
+            and math.floor(stamp / span) == math.floor(stamps[j] / span)
+          if units > 0 and not merges then
+            parts[#parts + 1], last, units = varint(stamp - last) .. varint(units), stamp, 0
+          end
+          stamp, units = stamps[j], units + helds[j]
         end
       end
       closed, dirty = table.concat(parts), true
@@ -218,8 +235,8 @@ for i = 1, #KEYS do
     -- A lease counts from the last moment at which it may be spent.
     local spent_by = extra > 0 and now + hold or now
     if algorithm ~= FIXED and spent_by > stamp then stamp = spent_by end
-    -- A slot this full fills any budget, so further debt would change nothing.
-    if units + charged > MAX_LIMIT and op == OVERDRAW then charged = math.max(MAX_LIMIT - units, 0) end
+    -- A slot this full fills any budget even after refunds, so further debt would change nothing.
+    if units + charged > MAX_SLOT_UNITS then charged = math.max(MAX_SLOT_UNITS - units, 0) end
     units, usage, dirty = units + charged, usage + charged, true
   end
 

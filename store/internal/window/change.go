@@ -3,8 +3,9 @@ package window
 const (
 	// scratchSlots is enough to rebuild most pages on the stack.
 	scratchSlots = 128
-	// maxSlotUnits is the highest limit that a store takes.
-	maxSlotUnits = 1_000_000_000_000
+	// maxSlotUnits is twice the highest limit that a store takes. Refunds can take
+	// at most one limit out of a slot, and what is left still fills any budget.
+	maxSlotUnits = 2_000_000_000_000
 )
 
 // A placement is where a charge goes.
@@ -28,12 +29,12 @@ func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 //
 // Debt could otherwise add slots and units without end. So once the counter holds
 // twice its limit, hits join the newest slot for as long as that is young,
-// however full it is. And a slot stops at maxSlotUnits, which fills any budget.
+// however full it is. And a slot stops at maxSlotUnits.
 func (v *View) Overdraw(r *Request) (stamp int64, next *Page, ok bool) {
 	at := v.place(r)
 	if v.Usage() >= 2*r.Limit {
 		at.fills = false
-		if !at.joins && v.now < v.page.closesAt.Load() {
+		if !at.joins && v.page.window == r.Window && v.now < v.page.closesAt.Load() {
 			at.slot, at.joins = r.joined(v.newest, v.now), true
 		}
 	}
@@ -127,25 +128,33 @@ func (v *View) Resize(window int64) (next *Page, ok bool) {
 	if !v.Freeze() {
 		return nil, false
 	}
-	return v.successor(v.appendLive(nil), window), true
+	return v.successor(v.appendLive(nil), window, 0), true
 }
 
-// Refund freezes the page, and returns a successor without units that were
+// Refund freezes the page, and returns a successor without r's cost, which was
 // charged at stamp, or nil if nothing is left. The stamp must still be within
 // the window. If ok is false, the page was charged since the view.
-func (v *View) Refund(stamp, units int64) (next *Page, ok bool) {
+func (v *View) Refund(r *Request, stamp int64) (next *Page, ok bool) {
 	if !v.Freeze() {
 		return nil, false
 	}
-	return v.successor(withdraw(v.appendLive(nil), stamp, units), v.page.window), true
+	slots, newestEmptied := withdraw(v.appendLive(make([]slot, 0, scratchSlots)), stamp, r.Cost)
+	if r.Algorithm == Sliding {
+		slots = mergeSmall(slots, r.Limit, max(v.page.window/slotsPerWindow, 1))
+	}
+	closesAt := v.page.closesAt.Load()
+	if newestEmptied {
+		closesAt = 0
+	}
+	return v.successor(slots, v.page.window, closesAt), true
 }
 
-// successor returns a page of slots whose newest is closed, or nil for no slots.
-func (v *View) successor(slots []slot, window int64) *Page {
+// successor returns a page of slots, or nil if there are none.
+func (v *View) successor(slots []slot, window, closesAt int64) *Page {
 	if len(slots) == 0 {
 		return nil
 	}
-	return newPage(slots, window, v.now, 0)
+	return newPage(slots, window, v.now, closesAt)
 }
 
 // seal ends the newest slot, unless it has changed since the view.
@@ -177,8 +186,8 @@ func (v *View) appendLive(slots []slot) []slot {
 
 // withdraw takes units that were charged at stamp back out of slots. They are
 // in the first slot stamped then or later, or in a twin with the same stamp.
-func withdraw(slots []slot, stamp, units int64) []slot {
-	kept := slots[:0]
+func withdraw(slots []slot, stamp, units int64) (kept []slot, newestEmptied bool) {
+	kept = slots[:0]
 	var before, withdrawn int64
 	for _, s := range slots {
 		held := s.total - before
@@ -187,9 +196,31 @@ func withdraw(slots []slot, stamp, units int64) []slot {
 			n := min(held, units-withdrawn)
 			held, withdrawn = held-n, withdrawn+n
 		}
+		newestEmptied = held == 0
 		if held > 0 {
 			kept = append(kept, slot{stamp: s.stamp, total: s.total - withdrawn})
 		}
+	}
+	return kept, newestEmptied
+}
+
+// mergeSmall merges neighbours that together hold less than a hundredth of the
+// limit. Otherwise each large charge that is mostly refunded would leave a slot.
+// Both must be stamped in the same span of the clock, so that no run of merges
+// can move a unit by more than one span.
+func mergeSmall(slots []slot, limit, span int64) []slot {
+	kept := slots[:0]
+	var before int64 // It is the total of the slots before the last one kept.
+	for _, s := range slots {
+		if len(kept) > 0 {
+			last := &kept[len(kept)-1]
+			if (s.total-before)*slotsPerWindow < limit && s.stamp/span == last.stamp/span {
+				*last = s
+				continue
+			}
+			before = last.total
+		}
+		kept = append(kept, s)
 	}
 	return kept
 }

@@ -43,11 +43,15 @@ func (v *View) Read(p *Page, now, window int64) {
 // share of its units that lies within. No hit on the counter is older than since.
 //
 // Only the newest slot's opening is recorded. Another is taken to have opened
-// when the one before it ended, unless that was too long ago to be likely.
-func (v *View) Prorate(r *Request, since int64) {
+// when the one before it ended, unless that implies a pause of more than the new
+// window or of a slot's span. After such a pause the slot may well be one burst.
+//
+// Prorate returns the earliest stamp that can still be refunded. A slot that has
+// lost units may no longer hold a charge, whose refund would come out of others.
+func (v *View) Prorate(r *Request, since int64) (refundableFrom int64) {
 	p := v.page
 	if r.Algorithm != Sliding || v.Usage() == 0 {
-		return
+		return since
 	}
 	opened, span := since, p.window/slotsPerWindow
 	if v.head > 0 {
@@ -59,12 +63,18 @@ func (v *View) Prorate(r *Request, since int64) {
 	} else if recorded := p.closesAt.Load() - span; recorded >= opened {
 		opened = recorded
 	} else {
-		return
+		return since
 	}
 	cutoff := v.now - r.Window
-	if opened < cutoff && oldest.stamp-opened <= 2*span {
-		v.expired += int64(float64(oldest.total-v.expired) * float64(cutoff-opened) / float64(oldest.stamp-opened))
+	if opened >= cutoff || oldest.stamp-opened > span+min(span, r.Window) {
+		return since
 	}
+	lost := int64(float64(oldest.total-v.expired) * float64(cutoff-opened) / float64(oldest.stamp-opened))
+	if lost == 0 {
+		return since
+	}
+	v.expired += lost
+	return min(oldest.stamp+1, v.now)
 }
 
 // search returns the index of the first slot from head on that f holds for, or

@@ -69,12 +69,13 @@ func (r *Request) fills(held int64) bool {
 }
 
 // joins reports whether r belongs in p's newest slot, which is live and holds
-// so many units.
+// so many units. A Sliding slot keeps to one window, so that closesAt also tells
+// when it opened.
 func (r *Request) joins(p *Page, held, now int64) bool {
 	if r.Algorithm != Sliding {
 		return r.Algorithm == Fixed
 	}
-	return held*slotsPerWindow < r.Limit && now < p.closesAt.Load()
+	return held*slotsPerWindow < r.Limit && now < p.closesAt.Load() && p.window == r.Window
 }
 
 // joined returns the newest slot as it is once r has joined it.

@@ -165,7 +165,7 @@ func TestChargeFailsEverythingReadBeforeIt(t *testing.T) {
 		assert.False(t, ok)
 		_, ok = v.Resize(900)
 		assert.False(t, ok)
-		_, ok = v.Refund(0, 1)
+		_, ok = v.Refund(&Request{Cost: 1, Algorithm: Exact}, 0)
 		assert.False(t, ok)
 		assert.EqualValues(t, 3, read(p, 0).Usage())
 	})
@@ -187,7 +187,7 @@ func TestFrozenPageTakesNoCharge(t *testing.T) {
 func TestRefundSparesOlderSlots(t *testing.T) {
 	r := &Request{Limit: 10, Window: 60, Cost: 2}
 	p := charge(t, charge(t, New(r, 0), r, 10), r, 20)
-	p, ok := read(p, 20).Refund(10, 2)
+	p, ok := read(p, 20).Refund(&Request{Cost: 2, Algorithm: Exact}, 10)
 	require.True(t, ok)
 	assert.Equal(t, []slot{{stamp: 0, total: 2}, {stamp: 20, total: 4}}, read(p, 20).appendLive(nil))
 }
