@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -89,6 +90,22 @@ func TestKeyCap(t *testing.T) {
 
 	_, err := store.NewMemory(store.WithMaxKeys(0))
 	require.ErrorContains(t, err, "at least 1")
+}
+
+// A thousand keys are live at any time, so only expired ones can fill the store.
+func TestAFullStoreSweepsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, counters := newMemory(t, store.WithMaxKeys(1100)), []store.Counter{per(1, time.Second)}
+		const calls = 10_000
+		failed := 0
+		for i := range calls {
+			time.Sleep(time.Millisecond)
+			if m.Take(t.Context(), fmt.Sprint(i), counters, make([]store.Result, 1)) != nil {
+				failed++
+			}
+		}
+		assert.LessOrEqual(t, failed, calls/100, "only the call that finds the store full fails")
+	})
 }
 
 func TestSweeperFollowsTheLatestWindow(t *testing.T) {

@@ -75,3 +75,39 @@ func TestLongIDsCostBoundedMemory(t *testing.T) {
 	assert.Less(t, heapBytes()-before, int64(1<<20))
 	assert.Equal(t, 200, m.Status().Keys)
 }
+
+func TestAdjustedKeyIsSmall(t *testing.T) {
+	const keys, calls, inFlight = 50, 3000, 3
+	for name, tc := range map[string]struct{ reserve, refund, debt int64 }{
+		"whole refunds":         {reserve: 20_000, refund: 20_000},
+		"small partial refunds": {reserve: 10, refund: 9},
+		"large partial refunds": {reserve: 20_000, refund: 19_999},
+		"debt":                  {debt: store.MaxLimit},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var elapsed time.Duration
+			m := newMemory(t, store.WithClock(func() time.Time { return time.Time{}.Add(elapsed) }))
+			require.NoError(t, m.Close()) // The clock above is for one goroutine.
+			costing := func(cost int64) []store.Counter {
+				return []store.Counter{{Name: "main", Limit: 1e6, Window: time.Minute, Cost: cost, Refundable: true}}
+			}
+			before, results := heapBytes(), make([]store.Result, 1)
+			for key := range keys {
+				group := fmt.Sprint(key)
+				var receipts [inFlight]store.Receipt
+				for i := range calls {
+					elapsed += 15 * time.Millisecond
+					if tc.debt > 0 {
+						require.NoError(t, m.Overdraw(t.Context(), group, costing(tc.debt), results))
+						continue
+					}
+					oldest := receipts[i%inFlight:][:1]
+					require.NoError(t, m.Refund(t.Context(), group, costing(tc.refund), oldest))
+					oldest[0] = take(t, m, group, costing(tc.reserve)[0]).Receipt
+				}
+			}
+			assert.LessOrEqual(t, (heapBytes()-before)/keys, int64(2000))
+			assert.Equal(t, keys, m.Status().Keys)
+		})
+	}
+}

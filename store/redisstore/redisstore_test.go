@@ -100,13 +100,28 @@ func (c *clock) node(t *testing.T, opts ...redisstore.Option) *redisstore.Store 
 
 // following sets the server's clock before each call.
 type following struct {
-	store.Store
+	*redisstore.Store
 	catchUp func()
 }
 
 func (f following) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
 	f.catchUp()
 	return f.Store.Take(ctx, group, counters, results)
+}
+
+func (f following) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	f.catchUp()
+	return f.Store.Peek(ctx, group, counters, results)
+}
+
+func (f following) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
+	f.catchUp()
+	return f.Store.Refund(ctx, group, counters, receipts)
+}
+
+func (f following) Overdraw(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	f.catchUp()
+	return f.Store.Overdraw(ctx, group, counters, results)
 }
 
 func TestConformance(t *testing.T) {

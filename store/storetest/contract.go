@@ -13,10 +13,13 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-var contract = []struct {
+// A contractCase runs with every algorithm, on the store's own clock.
+type contractCase struct {
 	name string
 	run  func(*fixture)
-}{
+}
+
+var contract = []contractCase{
 	{"counts down to a refusal", func(s *fixture) {
 		c := s.counter("a", 3, time.Hour)
 		for want := int64(2); want >= 0; want-- {

@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -14,49 +15,8 @@ import (
 )
 
 // scripts is how many random scripts a run plays. Script n comes from seed n.
-const scripts = 150
-
-// A counterModel is the exact log of one counter, against which a store is checked.
-type counterModel struct {
-	store.Counter
-	hits []hit
-
-	// window is the last window that the store was given.
-	window time.Duration
-	// A slot gathered under one budget may be too coarse for the next, so the
-	// lower bound on accuracy waits until settledAt. Changes to or from Fixed
-	// move expiry by design, and are left out.
-	settledAt time.Duration
-}
-
-type hit struct {
-	at    time.Duration
-	units int64
-}
-
-// usage is the true usage: what has expired under neither window.
-func (l *counterModel) usage(now time.Duration) (units int64) {
-	for _, h := range l.hits {
-		if h.at > now-min(l.window, l.Window) {
-			units += h.units
-		}
-	}
-	return units
-}
-
-func (l *counterModel) record(now time.Duration, charged bool) {
-	l.hits = slices.DeleteFunc(l.hits, func(h hit) bool { return h.at <= now-min(l.window, l.Window) })
-	l.window = l.Window
-	if l.settledAt < 0 {
-		l.settledAt = now + l.Window
-	}
-	if charged {
-		if l.Algorithm == store.Fixed && len(l.hits) > 0 {
-			now = l.hits[0].at
-		}
-		l.hits = append(l.hits, hit{now, l.Cost})
-	}
-}
+// Those with refunds and overdrafts make more calls, so there are fewer.
+const plainScripts, adjustedScripts = 150, 60
 
 // A step is one line of a script: a pause, perhaps a new budget, then calls.
 type step struct {
@@ -114,22 +74,46 @@ var (
 	})
 )
 
-func checkPromises(t *testing.T, s store.Store, clock *clock) {
-	refusals := 0
-	for seed := range scripts {
-		p := scriptRunner{t: t, store: s, clock: clock, group: fmt.Sprint("seed ", seed)}
-		p.play(scriptsOf.Example(seed))
-		refusals += p.refusals
+// checkPromises plays the scripts. Unless adjuster is nil, it mixes in refunds and overdrafts.
+func checkPromises(t *testing.T, s store.Store, adjuster store.Adjuster, clock *clock) {
+	p := scriptRunner{t: t, store: s, adjuster: adjuster, clock: clock}
+	scripts := plainScripts
+	if adjuster != nil {
+		scripts = adjustedScripts
 	}
-	require.Greater(t, refusals, scripts, "the scripts hardly reach a limit")
+	for seed := range scripts {
+		p.group, p.reserves = fmt.Sprint("seed ", seed), nil
+		p.random = rand.New(rand.NewPCG(uint64(seed), 0))
+		p.play(scriptsOf.Example(seed))
+	}
+	require.Greater(t, p.refusals, scripts, "the scripts hardly reach a limit")
+	if adjuster != nil {
+		require.Greater(t, p.refunds, scripts, "the scripts hardly refund")
+		require.Greater(t, p.lateRefunds, scripts, "hardly a call outlives its window")
+		require.Greater(t, p.debts, scripts, "the scripts hardly run into debt")
+	}
+}
+
+// A reserve is a charge whose receipt is kept for a later refund.
+type reserve struct {
+	log     *counterModel
+	hit     *hit
+	counter store.Counter
+	receipt store.Receipt
 }
 
 type scriptRunner struct {
 	t        *testing.T
 	store    store.Store
+	adjuster store.Adjuster
 	clock    *clock
+
+	// These belong to the current script.
 	group    string
-	refusals int
+	random   *rand.Rand
+	reserves []reserve
+
+	refusals, refunds, lateRefunds, debts int
 }
 
 func (p *scriptRunner) play(s script) {
@@ -140,6 +124,7 @@ func (p *scriptRunner) play(s script) {
 	for i, b := range s.Budgets {
 		all[i] = &counterModel{Counter: store.Counter{Name: fmt.Sprint(i), Algorithm: s.Algorithms[i]}, window: b.Window}
 		all[i].set(b)
+		all[i].Refundable = p.adjuster != nil
 	}
 	all[countersPerScript-1].Shadow = s.LastShadow
 
@@ -149,6 +134,10 @@ func (p *scriptRunner) play(s script) {
 			called = append(called, all[i])
 		}
 		p.clock.advance(time.Duration(st.Pause * float64(called[0].Window)).Truncate(time.Microsecond))
+		if st.Change != nil && p.adjuster != nil {
+			// A receipt cannot tell a charge just before a change from one just after.
+			p.clock.advance(time.Microsecond)
+		}
 		if st.Change != nil {
 			called[0].set(*st.Change)
 			called[0].settledAt = -1
@@ -164,16 +153,12 @@ func (p *scriptRunner) play(s script) {
 			p.clock.advance(wait)
 			require.Zero(p.t, p.call(called), "%s: honest wait: refused again after %v", p.group, wait)
 		}
+		if p.adjuster != nil {
+			p.adjust(called)
+		}
 		if p.clock.since() > end {
 			return
 		}
-	}
-}
-
-func (l *counterModel) set(b budget) {
-	l.Limit, l.Window = b.Limit, b.Window
-	if l.Algorithm == store.Exact {
-		l.Limit = min(l.Limit, store.MaxExactLimit)
 	}
 }
 
@@ -188,10 +173,13 @@ func (p *scriptRunner) call(called []*counterModel) (wait time.Duration) {
 	now, ok := p.clock.since(), admitted(counters, results)
 	for i, l := range called {
 		r := results[i]
-		if problem := l.check(now, r, ok && r.Allowed); problem != "" {
-			require.Failf(p.t, problem, "%s at %v: %+v with true usage %d gave %+v", p.group, now, l.Counter, l.usage(now), r)
+		charged := ok && r.Allowed
+		l.expire(now)
+		p.require(l, r, l.check(now, r, l.Cost, charged))
+		if charged {
+			h := l.charge(now, l.Cost)
+			p.reserves = append(p.reserves, reserve{l, h, l.Counter, r.Receipt})
 		}
-		l.record(now, ok && r.Allowed)
 		if !l.Shadow {
 			wait = max(wait, r.RetryAfter)
 		}
@@ -202,32 +190,57 @@ func (p *scriptRunner) call(called []*counterModel) (wait time.Duration) {
 	return wait
 }
 
-// check names the promise that r breaks, if any.
-func (l *counterModel) check(now time.Duration, r store.Result, charged bool) string {
-	usage := l.usage(now)
-	free := max(l.Limit-usage, 0)
-	if charged {
-		free -= l.Cost
-	}
-	// slack is how far the store may overcount.
-	var slack int64
-	if l.Algorithm == store.Sliding {
-		slack = (l.Limit - 1) / 100
-		if l.settledAt < 0 || now < l.settledAt {
-			slack = l.Limit
+// adjust makes a few refunds and overdrafts. Reserves are picked at random, so
+// some are refunded at once, and some outlive their window or their budget.
+func (p *scriptRunner) adjust(called []*counterModel) {
+	for range p.random.IntN(6) {
+		if len(p.reserves) > 0 {
+			p.refund()
 		}
 	}
-	switch {
-	case r.Allowed && usage+l.Cost > l.Limit:
-		return "never over"
-	case !r.Allowed && usage+l.Cost+slack <= l.Limit:
-		return "never early"
-	case r.Remaining > free:
-		return "remaining is too high"
-	case r.Remaining < free-slack:
-		return "remaining is too low: was a refusal charged?"
-	case r.Allowed != (r.RetryAfter == 0), r.RetryAfter < 0, r.RetryAfter > r.ResetAfter, r.ResetAfter > l.Window:
-		return "a wait is out of range"
+	if p.random.IntN(6) == 0 {
+		for range 1 + p.random.IntN(4) {
+			p.overdraw(called)
+		}
 	}
-	return ""
+}
+
+func (p *scriptRunner) refund() {
+	i := len(p.reserves) - 1 - p.random.IntN(min(len(p.reserves), 1<<p.random.IntN(9)))
+	r := p.reserves[i]
+	p.reserves = slices.Delete(p.reserves, i, i+1)
+	r.counter.Cost = []int64{r.counter.Cost, max(r.counter.Cost-1, 1), 1 + p.random.Int64N(r.counter.Cost)}[p.random.IntN(3)]
+	require.NoError(p.t, p.adjuster.Refund(context.Background(), p.group, []store.Counter{r.counter}, []store.Receipt{r.receipt}))
+	if r.log.refund(p.clock.since(), r.hit, r.counter) {
+		p.refunds++
+	} else {
+		p.lateRefunds++
+	}
+}
+
+func (p *scriptRunner) overdraw(called []*counterModel) {
+	share := []float64{0, 0.004, 0.3, 1, 2.5, store.MaxLimit}[p.random.IntN(6)]
+	counters, results := make([]store.Counter, len(called)), make([]store.Result, len(called))
+	for i, l := range called {
+		counters[i] = withCost(l.Counter, max(1, int64(min(share*float64(l.Limit), store.MaxLimit))))
+	}
+	require.NoError(p.t, p.adjuster.Overdraw(context.Background(), p.group, counters, results))
+
+	now := p.clock.since()
+	for i, l := range called {
+		l.expire(now)
+		l.overdraw(now, counters[i].Cost)
+		// The result is that of asking for nothing more.
+		p.require(l, results[i], l.check(now, results[i], 0, false))
+		if !results[i].Allowed {
+			p.debts++
+		}
+	}
+}
+
+func (p *scriptRunner) require(l *counterModel, r store.Result, problem string) {
+	if problem != "" {
+		least, most := l.usage()
+		require.Failf(p.t, problem, "%s at %v: %+v with usage %d to %d gave %+v", p.group, p.clock.since(), l.Counter, least, most, r)
+	}
 }

@@ -2,12 +2,14 @@
 //
 // Any store can pass [Run]. A store whose clock can be replaced should also
 // pass [RunWithClock], which holds it to the limiter's promises to the
-// microsecond.
+// microsecond. Both also check refunds and overdrafts if the store is a
+// [store.Adjuster], and skip those checks if it is not.
 package storetest
 
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +22,7 @@ import (
 // Run checks what can be checked on the store's own clock, in a few seconds.
 // newStore returns an empty store and registers its cleanup with t.
 func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
-	for _, c := range contract {
+	for _, c := range slices.Concat(contract, adjusterContract) {
 		for algorithm, name := range algorithms {
 			t.Run(c.name+"/"+name, func(t *testing.T) {
 				c.run(&fixture{t: t, store: newStore(t), group: "g", algorithm: store.Algorithm(algorithm)})
@@ -33,7 +35,7 @@ func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
 // seeded property test against a log of every hit. newStore returns an empty
 // store that reads the time only from now, which moves in whole microseconds.
 func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time) store.Store) {
-	for _, c := range timed {
+	for _, c := range slices.Concat(timed, adjusterTimed) {
 		for _, algorithm := range c.algorithms {
 			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) {
 				clock := new(clock)
@@ -43,7 +45,12 @@ func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time
 	}
 	t.Run("promises", func(t *testing.T) {
 		clock := new(clock)
-		checkPromises(t, newStore(t, clock.now), clock)
+		checkPromises(t, newStore(t, clock.now), nil, clock)
+	})
+	t.Run("promises with refunds and debts", func(t *testing.T) {
+		clock := new(clock)
+		s := newStore(t, clock.now)
+		checkPromises(t, s, adjusterOrSkip(t, s), clock)
 	})
 }
 

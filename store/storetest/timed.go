@@ -14,11 +14,14 @@ var (
 	rolling = all[:2]
 )
 
-var timed = []struct {
+// A timedCase moves the store's clock itself.
+type timedCase struct {
 	name       string
 	algorithms []store.Algorithm
 	run        func(*fixture)
-}{
+}
+
+var timed = []timedCase{
 	{"the wait is the true one", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Minute)
 		for range 10 {

@@ -1,0 +1,117 @@
+package redisstore
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A bareScript runs requests on a server with no queue in between, so that a
+// test chooses what is in each batch.
+type bareScript struct {
+	t      *testing.T
+	client *redis.Client
+	source string
+}
+
+// run makes one script call at a time in seconds, and returns a result for each cost.
+func (b bareScript) run(at int, op op, group string, counters []store.Counter, costs []int64) []store.Result {
+	b.t.Helper()
+	source := strings.Replace(b.source, "redis.call('TIME')", fmt.Sprintf("{ %d, 0 }", 1_900_000_000+at), 1)
+	r := request{op: op, key: newRequestKey("test", identify(group, counters), group, counters), costs: costs}
+	cmd := r.command(b.t.Context(), newScript(source), false)
+	require.NoError(b.t, b.client.Process(b.t.Context(), cmd))
+	decoded, err := r.decode(cmd)
+	require.NoError(b.t, err)
+	results, width := make([]store.Result, len(costs)), len(counters)
+	for i := 0; i < len(costs); i += width {
+		decoded.next(op, counters, costs[i:][:width], results[i:][:width])
+	}
+	return results
+}
+
+// Waits alone differ: they allow for the whole batch, since a caller who retried
+// after its own wait would meet the later calls' charges too.
+func TestABatchOfMixedCostsIsDecidedAsIfOneAtATime(t *testing.T) {
+	b := bareScript{t, redistest.Start(t).Client(), counterLua}
+	counters := []store.Counter{
+		{Name: "a", Limit: 60, Window: time.Minute},
+		{Name: "b", Limit: 90, Window: time.Hour, Algorithm: store.Exact},
+		{Name: "c", Limit: 30, Window: time.Hour, Algorithm: store.Fixed, Shadow: true},
+	}
+	width, refused, passedLater := len(counters), 0, 0
+	for seed := range uint64(15) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		together, alone := fmt.Sprint("together", seed), fmt.Sprint("alone", seed)
+		for at, op := range []op{opTake, opPeek, opTake, opOverdraw, opTake} {
+			var costs []int64
+			for range 4 {
+				row := []int64{1 + random.Int64N(1<<random.IntN(6)), 1 + random.Int64N(15), 1 + random.Int64N(8)}
+				costs = append(costs, slices.Repeat(row, 1+random.IntN(3))...)
+			}
+			batch := b.run(at, op, together, counters, costs)
+			var singles []store.Result
+			for row := range slices.Chunk(costs, width) {
+				singles = append(singles, b.run(at, op, alone, counters, row)...)
+			}
+			afterwards := b.run(at, opPeek, alone, counters, costs)
+			for i, got := range batch {
+				want := singles[i]
+				want.ResetAfter = afterwards[i].ResetAfter
+				if want.Receipt != (store.Receipt{}) && i >= width && !batch[i-width].Allowed {
+					passedLater++
+				}
+				if !want.Allowed {
+					refused++
+					require.GreaterOrEqual(t, got.RetryAfter, want.RetryAfter)
+					want.RetryAfter = afterwards[i].RetryAfter
+					if op == opOverdraw {
+						want.RetryAfter = singles[len(singles)-width+i%width].RetryAfter
+					}
+				}
+				require.Equal(t, want, got, "seed %d, op %d, result %d of costs %v", seed, op, i, costs)
+			}
+		}
+	}
+	assert.Greater(t, refused, 100)
+	assert.Positive(t, passedLater, "no call passed after a dearer one was refused")
+}
+
+func TestTheScriptsWorkDoesNotGrowWithCost(t *testing.T) {
+	server := redistest.Start(t)
+	counters := []store.Counter{{Name: "a", Limit: store.MaxExactLimit, Window: 24 * time.Hour, Algorithm: store.Exact}}
+
+	// The time moves on by itself here, so one script can fill every slot.
+	fill := "for second = 1, 10000 do (function()\n" +
+		strings.Replace(counterLua, "redis.call('TIME')", "{ 1900000000 + second, 0 }", 1) + "\nend)() end return 1"
+	r := request{op: opTake, key: newRequestKey("test", identify("g", counters), "g", counters), costs: []int64{1}}
+	client := server.Client().WithTimeout(time.Minute)
+	require.NoError(t, client.Process(t.Context(), r.command(t.Context(), newScript(fill), false)))
+
+	// A step is one turn of any loop.
+	counting := regexp.MustCompile(`(?m)^\s*((for|while) .*? do|repeat)\b`).ReplaceAllString(counterLua, "$0 steps = steps + 1 ")
+	b := bareScript{t, client, "local steps = 0\n" + strings.Replace(counting, "return reply", "redis.call('SET', 'steps', steps) return reply", 1)}
+	stepsFor := func(cost int64) int {
+		result := b.run(10_000, opTake, "g", counters, []int64{cost})[0]
+		require.Equal(t, 24*time.Hour-time.Duration(10_000-cost)*time.Second, result.RetryAfter)
+		steps, err := client.Get(t.Context(), "steps").Int()
+		require.NoError(t, err)
+		return steps
+	}
+	cheapest := stepsFor(1)
+	assert.Positive(t, cheapest)
+	assert.Less(t, cheapest, 20)
+	assert.Equal(t, cheapest, stepsFor(5000))
+	assert.Equal(t, cheapest, stepsFor(10_000))
+}
