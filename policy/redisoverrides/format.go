@@ -1,8 +1,9 @@
 package redisoverrides
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"strings"
 	"time"
 
@@ -10,12 +11,20 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-// Format 1 is one hash. It has a record for each tenant, under tenantField and
-// the id's own bytes, and a random revision that every write changes.
+// Format 1 is one hash. Under a prefix and the id's own bytes, it has a record for
+// each tenant with an override, and a stamp for each tenant's latest change. Every
+// write changes the revision. The other fields are a log; see log.lua.
+//
+// The first release knows only records and the revision. It leaves other fields
+// alone, except that it deletes any an hour after its until_ms.
 const (
-	tenantField   = "t:"
+	recordPrefix  = "t:"
+	stampPrefix   = "s:"
 	revisionField = "revision"
 )
+
+// maxReplaced is how many earlier records a stamp names.
+const maxReplaced = 4
 
 type record struct {
 	Limit     *int64 `json:"limit,omitempty"`
@@ -61,18 +70,47 @@ func decode(tenant, value string) (policy.Override, error) {
 	return o, o.Validate()
 }
 
-// decodeAll leaves out what it cannot read, and reports one such record.
-func decodeAll(fields map[string]string) (overrides []policy.Override, unreadable error) {
-	for field, value := range fields {
-		tenant, ok := strings.CutPrefix(field, tenantField)
-		if !ok {
-			continue
-		}
-		if o, err := decode(tenant, value); err != nil {
-			unreadable = fmt.Errorf("the override for tenant %.80q is unreadable, so set or clear it: %w", tenant, err)
-		} else {
-			overrides = append(overrides, o)
-		}
+// A stamp orders one tenant's changes. With no record beside it, it is a tombstone.
+type stamp struct {
+	// Version is greater for a later change, and 0 if there is no stamp.
+	Version int64 `json:"version"`
+	// AtMs is when the stamp was made, by Redis's clock.
+	AtMs int64 `json:"at_ms"`
+	// UntilMs is the latest end of this override and of those that it replaced.
+	// After that none can come back into force, so the stamp can go.
+	UntilMs int64 `json:"until_ms"`
+	// Digest is that of the record. If the record has another, a node that
+	// writes no stamps has changed it since.
+	Digest string `json:"digest,omitempty"`
+	// Replaced has the digests of earlier records, newest first, between spaces.
+	Replaced string `json:"replaced,omitempty"`
+}
+
+func (s stamp) encode() string {
+	if s.Version == 0 {
+		return ""
 	}
-	return overrides, unreadable
+	// Marshaling cannot fail on these types.
+	value, _ := json.Marshal(s)
+	return string(value)
+}
+
+// decodeStamp takes an unreadable stamp for none, so that it gets replaced.
+func decodeStamp(value string) stamp {
+	var s stamp
+	if err := json.Unmarshal([]byte(value), &s); err != nil || s.Version <= 0 {
+		return stamp{}
+	}
+	return s
+}
+
+// digests returns those of the record and of the ones that it replaced.
+func (s stamp) digests() []string { return strings.Fields(s.Digest + " " + s.Replaced) }
+
+func digest(record string) string {
+	if record == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(record))
+	return hex.EncodeToString(sum[:8])
 }

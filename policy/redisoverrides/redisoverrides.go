@@ -1,16 +1,15 @@
 // Package redisoverrides shares a [policy.Set]'s overrides among a fleet, through
 // Redis or Valkey.
 //
-// Redis holds the truth, and each node copies it twice a second. While Redis is
-// away a node keeps what it has, and still ends each override on time by its own
-// clock. If Redis comes back empty, the nodes put the overrides back.
+// Each node reads what has changed twice a second. While Redis is away a node
+// keeps what it has, and still ends each override on time by its own clock. If
+// Redis comes back empty or out of date, the nodes put back each tenant's latest
+// change, whether that set an override or cleared one.
 package redisoverrides
 
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	_ "embed"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -29,12 +28,9 @@ const (
 	pollInterval = 500 * time.Millisecond
 	// requestTimeout bounds a request, and New's wait for the first copy.
 	requestTimeout = time.Second
+	// maxAttempts bounds a change that keeps meeting others for the same tenant.
+	maxAttempts = 20
 )
-
-//go:embed write.lua
-var writeLua string
-
-var write = redis.NewScript(writeLua)
 
 // A Store keeps a Set's overrides the same as those in Redis. Change them only
 // through the Store: what is set on the Set directly may be undone at any time.
@@ -48,10 +44,14 @@ type Store struct {
 	// old copy cannot undo a newer change. It is a channel so that a wait for it
 	// can end with its context.
 	lock chan struct{}
-	// revision is that of the latest copy, or nil if there is none.
-	revision *string
-	// unreadable reports a record that the latest copy had to leave out.
-	unreadable error
+	// replica is this node's copy of the hash, and what it remembers besides.
+	replica *replica
+	// revision is that of the copy, or noRevision.
+	revision string
+	// now is Redis's time at the latest read.
+	now time.Time
+	// plan is what the replica called for when it was last asked.
+	plan plan
 
 	err    atomic.Pointer[error]
 	faults faultlog.Log
@@ -95,7 +95,10 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies, lock: make(chan struct{}, 1), stop: stop}
+	s := &Store{
+		options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies,
+		lock: make(chan struct{}, 1), replica: newReplica(), revision: noRevision, stop: stop,
+	}
 	s.err.Store(new(errors.New("redisoverrides: Redis has not answered yet")))
 	tried := make(chan struct{})
 	s.poller.Go(func() { s.poll(ctx, sync.OnceFunc(func() { close(tried) })) })
@@ -126,11 +129,8 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 	if err := s.policies.CheckOverride(o); err != nil {
 		return err
 	}
-	return s.withLock(ctx, func(ctx context.Context) error {
-		if err := s.refreshLocked(ctx); err != nil {
-			return err
-		}
-		if _, err := s.writeLocked(ctx, "change", tenantField+o.Tenant, encode(o)); err != nil {
+	return s.withLock(ctx, func() error {
+		if _, err := s.changeLocked(ctx, o.Tenant, entryFor(o)); err != nil {
 			return err
 		}
 		return s.policies.SetOverride(o)
@@ -139,12 +139,8 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 
 // ClearOverride ends a tenant's override everywhere, and reports whether it had one.
 func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found bool, err error) {
-	err = s.withLock(ctx, func(ctx context.Context) error {
-		// With an up-to-date copy, the Set has the override to log as cleared.
-		if err := s.refreshLocked(ctx); err != nil {
-			return err
-		}
-		found, err = s.writeLocked(ctx, "change", tenantField+tenant, "")
+	err = s.withLock(ctx, func() error {
+		found, err = s.changeLocked(ctx, tenant, entry{})
 		if err != nil {
 			return err
 		}
@@ -154,38 +150,34 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found boo
 	return found, err
 }
 
-// writeLocked takes fields and values in pairs. See write.lua.
-func (s *Store) writeLocked(ctx context.Context, mode string, pairs ...string) (found bool, err error) {
-	s.revision = nil
-	n, err := write.Run(ctx, s.client, []string{s.key}, append([]string{rand.Text(), mode}, pairs...)).Int()
-	return n > 0, err
+// changeLocked makes e the tenant's latest change, and reports whether Redis had a
+// record for it. The Set is then up to date, apart from this change.
+func (s *Store) changeLocked(ctx context.Context, tenant string, e entry) (found bool, err error) {
+	for range maxAttempts {
+		if err := s.syncLocked(ctx); err != nil {
+			return false, err
+		}
+		// An attempt whose reply was lost may have removed the record already.
+		found = found || s.replica.stored[tenant].record != ""
+		change := s.replica.change(tenant, e, s.now)
+		err := s.writeLocked(ctx, []update{change})
+		if errors.Is(err, errConflict) {
+			continue
+		}
+		if err != nil {
+			return false, err
+		}
+		s.replica.remember(tenant, change.to)
+		return found, nil
+	}
+	return false, errConflict
 }
 
-// restoreLocked runs when Redis has no hash. Clearing the last override leaves
-// one, so if this node has overrides, Redis has lost them.
-func (s *Store) restoreLocked(ctx context.Context) error {
-	var pairs []string
-	for _, o := range s.policies.Overrides() {
-		pairs = append(pairs, tenantField+o.Tenant, encode(o))
-	}
-	if len(pairs) == 0 {
-		return nil
-	}
-	_, err := s.writeLocked(ctx, "restore", pairs...)
-	if err == nil {
-		faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", len(pairs)/2)
-	}
-	return err
-}
-
-// withLock runs f while holding the lock, with requestTimeout as its deadline.
-func (s *Store) withLock(ctx context.Context, f func(context.Context) error) (err error) {
+func (s *Store) withLock(ctx context.Context, f func() error) (err error) {
 	select {
 	case s.lock <- struct{}{}:
 		defer func() { <-s.lock }()
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		err = f(ctx)
+		err = f()
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
@@ -199,7 +191,10 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
-		err := s.withLock(ctx, func(ctx context.Context) error { return cmp.Or(s.refreshLocked(ctx), s.unreadable) })
+		err := s.withLock(ctx, func() error {
+			err := s.syncLocked(ctx)
+			return cmp.Or(err, s.plan.unreadable)
+		})
 		if ctx.Err() != nil {
 			return
 		}
@@ -216,28 +211,4 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 		case <-ticker.C:
 		}
 	}
-}
-
-// refreshLocked reads the whole hash only when its revision has changed.
-func (s *Store) refreshLocked(ctx context.Context) error {
-	revision, err := s.client.HGet(ctx, s.key, revisionField).Result()
-	if err != nil && !errors.Is(err, redis.Nil) {
-		return err
-	}
-	if revision == "" {
-		if err := s.restoreLocked(ctx); err != nil {
-			return err
-		}
-	}
-	if s.revision != nil && revision == *s.revision {
-		return nil
-	}
-	fields, err := s.client.HGetAll(ctx, s.key).Result()
-	if err != nil {
-		return err
-	}
-	var overrides []policy.Override
-	overrides, s.unreadable = decodeAll(fields)
-	s.revision = new(fields[revisionField])
-	return s.policies.ReplaceOverrides(overrides)
 }

@@ -127,7 +127,7 @@ func TestFormatOne(t *testing.T) {
 	found, err := n.ClearOverride(t.Context(), "broken", "ops")
 	require.NoError(t, err)
 	assert.True(t, found)
-	assert.ElementsMatch(t, []string{"revision", "t:acme"}, server.Admin.HKeys(t.Context(), key).Val())
+	assert.Equal(t, []string{"acme"}, tenants(t, server, "t:"))
 	redistest.Await(t, "the fault is over", func() bool { return n.Err() == nil })
 }
 

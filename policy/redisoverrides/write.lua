@@ -1,27 +1,31 @@
--- Changes the hash KEYS[1]. ARGV is the new revision, a mode, and pairs of field
--- and value, where an empty value deletes the field. In the mode 'restore' it
--- writes only if there is no hash. It returns how many of the fields were there.
-local key, found = KEYS[1], 0
-if ARGV[2] == 'restore' and redis.call('EXISTS', key) == 1 then return 0 end
-for i = 3, #ARGV, 2 do
-  local field, value = ARGV[i], ARGV[i + 1]
-  found = found + redis.call('HEXISTS', key, field)
+-- Changes tenants' fields, all or none, and returns 0 if one is not as the node last
+-- read it. ARGV is the node's revision, a random word, and the latest end that the
+-- node knows of. Five values follow for each tenant: its id, its record and stamp
+-- as read, and its new record and stamp. An empty value is an absent field.
+local FIRST, GRACE, LONGEST = 4, 3600 * 1000, 367 * 86400 * 1000
+
+for i = FIRST, #ARGV, 5 do
+  if get('t:' .. ARGV[i]) ~= ARGV[i + 1] or get('s:' .. ARGV[i]) ~= ARGV[i + 2] then return 0 end
+end
+
+local function put(field, value)
   if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end
 end
-redis.call('HSET', key, 'revision', ARGV[1])
 
--- Nodes end overrides by their own clocks. What has ended stays an hour more, in
--- case this server's clock is ahead of theirs.
-local GRACE = 3600 * 1000
-local now = redis.call('TIME')[1] * 1000
-local latest, fields = now, redis.call('HGETALL', key)
-for i = 1, #fields, 2 do
-  local readable, ends = pcall(function() return cjson.decode(fields[i + 1]).until_ms + 0 end)
-  if readable and ends + GRACE < now then
-    redis.call('HDEL', key, fields[i])
-  elseif readable then
-    latest = math.max(latest, ends)
-  end
+local revision, now = get('revision'), redis.call('TIME')[1] * 1000
+
+-- A change that the node has not read may end later than any that it knows of.
+local latest = now + LONGEST
+if revision == ARGV[1] then latest = math.min(latest, math.max(now, tonumber(ARGV[3]))) end
+
+for i = FIRST, #ARGV, 5 do
+  -- The record goes first, because a full Redis lets a script go on once it has deleted.
+  put('t:' .. ARGV[i], ARGV[i + 3])
+  put('s:' .. ARGV[i], ARGV[i + 4])
+  local next_revision = (count(revision) + 1) .. '-' .. ARGV[2]
+  put(log_field(revision), revision .. ' ' .. next_revision .. ' ' .. ARGV[i])
+  revision = next_revision
 end
-redis.call('PEXPIREAT', key, string.format('%.0f', math.min(latest, now + 367 * 86400 * 1000) + GRACE))
-return found
+put('revision', revision)
+redis.call('PEXPIREAT', key, string.format('%.0f', latest + GRACE))
+return 1

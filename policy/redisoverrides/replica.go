@@ -1,0 +1,239 @@
+package redisoverrides
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/policy"
+)
+
+const (
+	// grace is how long the hash keeps what has ended, in case Redis's clock is
+	// ahead of the nodes'. write.lua has the same figure.
+	grace = time.Hour
+	// maxTombstones bounds the clears that are remembered. The oldest go first.
+	maxTombstones = 10_000
+)
+
+// An entry is one change to one tenant. It has no record if it is a clear.
+type entry struct {
+	stamp
+	record   string
+	override policy.Override
+}
+
+func entryFor(o policy.Override) entry { return entry{record: encode(o), override: o} }
+
+// after returns e stamped as the change that follows previous.
+func (e entry) after(previous stamp, now time.Time) entry {
+	replaced := previous.digests()
+	e.stamp = stamp{
+		Version:  previous.Version + 1,
+		AtMs:     now.UnixMilli(),
+		UntilMs:  max(previous.UntilMs, e.override.Until.UnixMilli()),
+		Digest:   digest(e.record),
+		Replaced: strings.Join(replaced[:min(len(replaced), maxReplaced)], " "),
+	}
+	return e
+}
+
+// later returns the later of two changes, which must outlast both. Redis settles
+// a tie, so that nodes do not undo each other.
+func later(stored, known entry) entry {
+	winner := stored
+	if known.Version > stored.Version {
+		winner = known
+	}
+	winner.UntilMs = max(stored.UntilMs, known.UntilMs)
+	return winner
+}
+
+// A storedEntry is what the hash holds for a tenant.
+type storedEntry struct {
+	entry
+	rawStamp string
+	// stamped is false if the stamp is missing, or is for an earlier record.
+	stamped    bool
+	unreadable error
+}
+
+// An update replaces a tenant's fields, provided that they are still as read.
+type update struct {
+	tenant string
+	from   storedEntry
+	to     entry
+}
+
+// A replica is a copy of the hash, and the latest change that this node has seen
+// for each tenant. Where the two differ, the greater version wins. It does no I/O,
+// and every time that it is given is Redis's.
+type replica struct {
+	stored map[string]storedEntry
+	// known takes a change only once Redis has its stamp. Until then, a clear by
+	// a node that writes no stamps would leave no trace, and look like a loss.
+	known map[string]entry
+	// changed is set if either map has changed since the last plan.
+	changed bool
+}
+
+func newReplica() *replica {
+	return &replica{stored: map[string]storedEntry{}, known: map[string]entry{}}
+}
+
+// loadAll replaces the copy with the fields of the whole hash.
+func (r *replica) loadAll(fields map[string]string) {
+	for tenant := range r.stored {
+		if fields[recordPrefix+tenant] == "" && fields[stampPrefix+tenant] == "" {
+			delete(r.stored, tenant)
+		}
+	}
+	for field := range fields {
+		if strings.HasPrefix(field, recordPrefix) || strings.HasPrefix(field, stampPrefix) {
+			_, tenant, _ := strings.Cut(field, ":")
+			r.load(tenant, fields[recordPrefix+tenant], fields[stampPrefix+tenant])
+		}
+	}
+	r.changed = true
+}
+
+// load copies one tenant's fields.
+func (r *replica) load(tenant, record, rawStamp string) {
+	r.changed = true
+	if record == "" && rawStamp == "" {
+		delete(r.stored, tenant)
+		return
+	}
+	if old := r.stored[tenant]; old.record == record && old.rawStamp == rawStamp {
+		return
+	}
+	s := storedEntry{entry: entry{stamp: decodeStamp(rawStamp), record: record}, rawStamp: rawStamp}
+	s.stamped = s.Version > 0 && s.Digest == digest(record)
+	if record != "" {
+		s.override, s.unreadable = decode(tenant, record)
+	}
+	r.stored[tenant] = s
+	if s.stamped && s.unreadable == nil {
+		r.remember(tenant, s.entry)
+	}
+}
+
+// remember notes a change that Redis has held, unless a later one is known.
+func (r *replica) remember(tenant string, e entry) {
+	r.known[tenant] = later(e, r.known[tenant])
+	r.changed = true
+}
+
+// latest returns the tenant's latest change, stamped.
+func (r *replica) latest(tenant string, now time.Time) entry {
+	stored, found := r.stored[tenant]
+	known := r.known[tenant]
+	if !found {
+		return known
+	}
+	if stored.stamped {
+		return later(stored.entry, known)
+	}
+	// A node that writes no stamps has made this change, after the stamp beside
+	// it. If Redis has lost later stamps, a record that they name is one that has
+	// come back, and any other is new.
+	previous := stored.stamp
+	isNew := stored.record != "" && !slices.Contains(known.digests(), digest(stored.record))
+	if isNew && known.Version > previous.Version {
+		previous = known.stamp
+	}
+	return later(stored.after(previous, now), known)
+}
+
+// change returns the update that makes e the tenant's latest change.
+func (r *replica) change(tenant string, e entry, now time.Time) update {
+	e = e.after(r.latest(tenant, now).stamp, now)
+	// Redis may have lost an earlier change that only another node knows. The
+	// time puts this one after it, and keeps even a clear of nothing for a while.
+	e.Version = max(e.Version, now.UnixMicro())
+	e.UntilMs = max(e.UntilMs, now.UnixMilli())
+	return update{tenant: tenant, from: r.stored[tenant], to: e}
+}
+
+// A plan is what the Set and the hash should hold.
+type plan struct {
+	madeAt    time.Time
+	overrides []policy.Override
+	// updates restore what Redis has lost, add missing stamps, and delete what has ended.
+	updates []update
+	// untilMs is the latest end of anything that is kept.
+	untilMs int64
+	// unreadable reports one of the records that had to be left out.
+	unreadable error
+}
+
+// plan settles every tenant, and forgets the changes that no longer matter.
+func (r *replica) plan(now time.Time) plan {
+	p := plan{madeAt: now}
+	wanted := r.wanted(now)
+	maps.DeleteFunc(r.known, func(tenant string, _ entry) bool { return wanted[tenant].Version == 0 })
+	r.changed = false
+
+	for tenant, stored := range r.stored {
+		if _, kept := wanted[tenant]; !kept {
+			p.updates = append(p.updates, update{tenant: tenant, from: stored})
+		}
+	}
+	for tenant, e := range wanted {
+		stored := r.stored[tenant]
+		p.untilMs = max(p.untilMs, e.UntilMs)
+		if stored.unreadable != nil && e.record == stored.record {
+			p.unreadable = fmt.Errorf("the override for tenant %.80q is unreadable, so set or clear it: %w", tenant, stored.unreadable)
+			continue
+		}
+		if e.record != "" {
+			p.overrides = append(p.overrides, e.override)
+		}
+		if e.stamp != stored.stamp || e.record != stored.record {
+			p.updates = append(p.updates, update{tenant: tenant, from: stored, to: e})
+		}
+	}
+	return p
+}
+
+// wanted returns each tenant's latest change, less those that are over.
+func (r *replica) wanted(now time.Time) map[string]entry {
+	wanted := make(map[string]entry, len(r.stored))
+	for tenant := range r.stored {
+		wanted[tenant] = r.latest(tenant, now)
+	}
+	for tenant, known := range r.known {
+		if _, found := wanted[tenant]; !found {
+			wanted[tenant] = known
+		}
+	}
+
+	cutoff := now.Add(-grace)
+	var tombstones []string
+	for tenant, e := range wanted {
+		switch stored := r.stored[tenant]; {
+		case stored.unreadable != nil && e.record == stored.record:
+			// Its end is unknown, so it stays until someone sets or clears it.
+		case e.UntilMs < cutoff.UnixMilli():
+			delete(wanted, tenant)
+		case e.record == "":
+			tombstones = append(tombstones, tenant)
+		case e.override.Until.Before(cutoff):
+			// It has ended, but a longer one that it replaced must stay away.
+			wanted[tenant] = entry{}.after(e.stamp, now)
+			tombstones = append(tombstones, tenant)
+		}
+	}
+	if excess := len(tombstones) - maxTombstones; excess > 0 {
+		slices.SortFunc(tombstones, func(a, b string) int {
+			return cmp.Or(cmp.Compare(wanted[a].AtMs, wanted[b].AtMs), cmp.Compare(a, b))
+		})
+		for _, tenant := range tombstones[:excess] {
+			delete(wanted, tenant)
+		}
+	}
+	return wanted
+}
