@@ -275,6 +275,18 @@ func TestAWriteCostsTheSameAmongManyOverrides(t *testing.T) {
 	assert.Less(t, calls(t, server, "hget"), 500, "polls add a few")
 }
 
+func TestALargeHashComesBackWhole(t *testing.T) {
+	server := redistest.Start(t)
+	fill(server, 1500)
+	n := newNode(t, server.Client())
+	n.clear(t, "17")
+	server.Do("flushall")
+	redistest.Await(t, "the hash is back", func() bool { return server.Do("exists", key) == "1" })
+	assert.Len(t, tenants(t, server, "t:"), 1499)
+	assert.Len(t, tenants(t, server, "s:"), 1500)
+	redistest.Await(t, "the loss is logged", func() bool { return len(n.Log.Lines("count=1500")) == 1 })
+}
+
 func TestANodeThatFallsOffTheLogReadsEverything(t *testing.T) {
 	server := redistest.Start(t)
 	writer := newNode(t, server.Client())

@@ -12,20 +12,26 @@ local function put(field, value)
   if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end
 end
 
+local function after(revision) return (count(revision) + 1) .. '-' .. ARGV[2] end
+
 local revision, now = get('revision'), redis.call('TIME')[1] * 1000
 
 -- A change that the node has not read may end later than any that it knows of.
 local latest = now + LONGEST
 if revision == ARGV[1] then latest = math.min(latest, math.max(now, tonumber(ARGV[3]))) end
 
+-- A write that would lap the log is left out of it.
+local logged = (#ARGV - FIRST + 1) / 5 <= LOG_SIZE
 for i = FIRST, #ARGV, 5 do
   -- The record goes first, because a full Redis lets a script go on once it has deleted.
   put('t:' .. ARGV[i], ARGV[i + 3])
   put('s:' .. ARGV[i], ARGV[i + 4])
-  local next_revision = (count(revision) + 1) .. '-' .. ARGV[2]
-  put(log_field(revision), revision .. ' ' .. next_revision .. ' ' .. ARGV[i])
-  revision = next_revision
+  if logged then
+    local next_revision = after(revision)
+    put(log_field(revision), revision .. ' ' .. next_revision .. ' ' .. ARGV[i])
+    revision = next_revision
+  end
 end
-put('revision', revision)
+put('revision', logged and revision or after(revision))
 redis.call('PEXPIREAT', key, string.format('%.0f', latest + GRACE))
 return 1
