@@ -158,14 +158,21 @@ func (r *replica) change(tenant string, e entry, now time.Time) update {
 	return update{tenant: tenant, from: r.stored[tenant], to: e}
 }
 
+// latestEndMs returns the latest end of any record or stamp in the copy.
+func (r *replica) latestEndMs() int64 {
+	var latest int64
+	for _, stored := range r.stored {
+		latest = max(latest, stored.UntilMs, stored.override.Until.UnixMilli())
+	}
+	return latest
+}
+
 // A plan is what the Set and the hash should hold.
 type plan struct {
 	madeAt    time.Time
 	overrides []policy.Override
 	// updates restore what Redis has lost, add missing stamps, and delete what has ended.
 	updates []update
-	// untilMs is the latest end of anything that is kept.
-	untilMs int64
 	// unreadable reports one of the records that had to be left out.
 	unreadable error
 }
@@ -184,7 +191,6 @@ func (r *replica) plan(now time.Time) plan {
 	}
 	for tenant, e := range wanted {
 		stored := r.stored[tenant]
-		p.untilMs = max(p.untilMs, e.UntilMs)
 		if stored.unreadable != nil && e.record == stored.record {
 			p.unreadable = fmt.Errorf("the override for tenant %.80q is unreadable, so set or clear it: %w", tenant, stored.unreadable)
 			continue

@@ -39,31 +39,35 @@ var (
 
 // syncLocked brings the Set up to date, and then Redis.
 func (s *Store) syncLocked(ctx context.Context) error {
+	if err := s.refreshLocked(ctx); err != nil {
+		return err
+	}
+	if len(s.plan.updates) == 0 {
+		return nil
+	}
+	// After a conflict, another node is at the same work. The next poll does what it leaves.
+	if err := s.repairLocked(ctx); err != nil && !errors.Is(err, errConflict) {
+		return err
+	}
+	return s.refreshLocked(ctx)
+}
+
+// repairLocked makes the plan's updates.
+func (s *Store) repairLocked(ctx context.Context) error {
+	size := batchSize
+	if len(s.replica.stored) == 0 {
+		// An empty Redis is filled in one step, because a node of the first
+		// release would take a part for the whole.
+		size = len(s.plan.updates)
+	}
 	restored := 0
 	defer func() {
 		if restored > 0 {
 			faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", restored)
 		}
 	}()
-	for {
-		if err := s.refreshLocked(ctx); err != nil {
-			return err
-		}
-		batch := s.plan.updates
-		if len(batch) == 0 {
-			return nil
-		}
-		// An empty Redis is filled in one step, because a node of the first
-		// release would take a part for the whole.
-		if len(s.replica.stored) > 0 {
-			batch = batch[:min(len(batch), batchSize)]
-		}
-		err := s.writeLocked(ctx, batch)
-		if errors.Is(err, errConflict) {
-			// Another node is at the same work. The next poll does what it leaves.
-			return nil
-		}
-		if err != nil {
+	for batch := range slices.Chunk(s.plan.updates, size) {
+		if err := s.writeLocked(ctx, batch); err != nil {
 			return err
 		}
 		for _, u := range batch {
@@ -71,7 +75,12 @@ func (s *Store) syncLocked(ctx context.Context) error {
 				restored++
 			}
 		}
+		// Reading each batch back keeps this node within reach of the log.
+		if err := s.readLocked(ctx); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 // refreshLocked reads what has changed, and gives the Set the result.
@@ -126,7 +135,7 @@ func (s *Store) readLocked(ctx context.Context) error {
 
 // writeLocked makes all of the updates, or returns errConflict and makes none.
 func (s *Store) writeLocked(ctx context.Context, updates []update) error {
-	untilMs := s.plan.untilMs
+	untilMs := s.replica.latestEndMs()
 	var tenants []string
 	for _, u := range updates {
 		untilMs = max(untilMs, u.to.UntilMs)
