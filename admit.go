@@ -1,13 +1,15 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -17,19 +19,38 @@ import (
 // Admit decides a call, and charges it if it is allowed. Call release when the
 // work is done: it is never nil, and may be called more than once.
 //
+// If the policy has a capacity, Admit may wait for a place.
+//
 // A refusal is not an error. On a fault, Admit returns the error together with
 // a Decision that allows. If ctx has ended, it returns ctx's error and a
 // Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
+	var h holdings
+	err = l.admit(ctx, &c, &d, &h)
+	if h.cap == nil && !h.place.Held() {
+		return d, nothingToRelease, err
+	}
+	return d, l.releaseOnce(h), err
+}
+
+// holdings is what an admitted call keeps until it ends.
+type holdings struct {
+	cap   *inflight.Counter
+	place fairqueue.Place
+}
+
+// admit is the pipeline. It fills in d and h, which start empty.
+func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) error {
 	if err := ctx.Err(); err != nil {
-		return Decision{}, nothingToRelease, err
+		return err
 	}
 
 	// The policy says what governs the call.
 	table := l.table.Load()
 	method := table.Methods.Find(c.Method)
 	if method.Exempt {
-		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nothingToRelease, nil
+		d.Allowed, d.Outcome = true, OutcomeAllowed
+		return nil
 	}
 	profile, known := table.Profile(c.Tenant, c.Plan)
 	if !known {
@@ -38,7 +59,7 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 	counters := profile.CachedCounters(method)
 	uncached := counters == nil || c.Cost > 0
 	if uncached {
-		call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(&c, method)}
+		call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(c, method)}
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 		l.boundKeys(c.Tenant, counters)
 	}
@@ -50,25 +71,31 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 		op = failopen.Peek
 	}
 	results := resultsFor(counters, make([]store.Result, stackCounters))
-	err = l.decide(ctx, op, c.Tenant, counters, results, &d)
+	err := l.decide(ctx, op, c.Tenant, counters, results, d)
 	charged := d.Allowed && op == failopen.Take
 	if charged && uncached {
 		l.recordKeys(c.Tenant, counters)
 	}
 
 	// The call takes a place under its tenant's cap.
-	var place *inflight.Counter
 	if profile.MaxInFlight > 0 && d.Outcome != 0 {
 		if charged {
-			place = l.inFlight.Acquire(c.Tenant, profile.MaxInFlight)
+			h.cap = l.inFlight.Acquire(c.Tenant, profile.MaxInFlight)
 		}
-		if place == nil && (charged || op == failopen.Peek) {
+		if h.cap == nil && (charged || op == failopen.Peek) {
 			d.exceedCap(profile)
 		}
 	}
 
-	// A call that goes no further gets its budgets back.
+	// The call waits its turn for a place in the server's capacity.
+	if table.Capacity != nil && d.Allowed && method.TakesPlace(c.Stream) {
+		err = cmp.Or(l.takePlace(ctx, c, profile, table.Capacity, d, h), err)
+	}
+
+	// A call that goes no further gives back what it has taken.
 	if charged && !d.Allowed {
+		l.release(*h)
+		*h = holdings{}
 		l.store.Refund(c.Tenant, counters, results)
 	}
 	if d.Outcome == OutcomeDenied {
@@ -77,15 +104,30 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 
 	// Metrics and observers hear of the decision.
 	if d.Outcome != 0 {
-		l.count(c.Tenant, profile, &d)
+		l.count(c.Tenant, profile, d)
 		if list := l.observers.list.Load(); list != nil {
-			l.notify(*list, &c, &d)
+			l.notify(*list, c, d)
 		}
 	}
-	if place == nil {
-		return d, nothingToRelease, err
+	return err
+}
+
+func (l *Limiter) release(h holdings) {
+	if h.place.Held() {
+		_ = l.guardQueue(func() { l.queue.Release(h.place) })
 	}
-	return d, sync.OnceFunc(place.Release), err
+	if h.cap != nil {
+		h.cap.Release()
+	}
+}
+
+func (l *Limiter) releaseOnce(h holdings) func() {
+	var released atomic.Bool
+	return func() {
+		if !released.Swap(true) {
+			l.release(h)
+		}
+	}
 }
 
 func nothingToRelease() {}

@@ -16,6 +16,7 @@ type Call struct {
 	Plan    string     // applies unless the policy gives the tenant a plan
 	Cost    int64      // in units of budget; below 1 means the policy's cost
 	Address netip.Addr // for rules that count each address
+	Stream  bool       // it takes no place in the capacity unless the policy lists its method
 }
 
 // A Decision is the answer to a call.
@@ -35,9 +36,11 @@ type Decision struct {
 	Remaining  int64
 	RetryAfter time.Duration // until the call can pass; zero if allowed
 	ResetAfter time.Duration // until the budget is whole again
+	Queued     time.Duration // spent waiting for a place in the capacity
 
-	// Rule names the budget: "main", "burst", or a rule's or quota's name. On
-	// [OutcomeShadowDenied] it names the shadow budget that had no room.
+	// Rule names the budget: "main", "burst", "concurrency", "capacity", or a rule's
+	// or quota's name. On [OutcomeShadowDenied] it names the shadow budget that had
+	// no room.
 	Rule string
 }
 
@@ -59,15 +62,16 @@ func (o Outcome) String() string { return metrics.Outcome(o).String() }
 // A Reason is why a call was refused. The zero value means that it was not.
 type Reason uint8
 
-// The reasons. Waiting does not help with the last two.
+// The reasons. Waiting does not help with ReasonBlocked or ReasonCostTooLarge.
 const (
 	ReasonRate         Reason = iota + 1 // the budget is spent
 	ReasonConcurrency                    // too many calls are in flight
 	ReasonBlocked                        // the limit is zero
 	ReasonCostTooLarge                   // the cost is above the whole limit
+	ReasonCapacity                       // the server is full, and the tenant has had its share
 )
 
-var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large"}
+var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large", "capacity"}
 
 // String returns the reason as it appears in a refusal's ErrorInfo.
 func (r Reason) String() string {

@@ -2,6 +2,7 @@ package tenantlimit
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/keyset"
@@ -35,6 +37,7 @@ type Limiter struct {
 	storeKeys int // This is the store's cap on keys, or zero.
 	keys      *keyset.Sets
 	inFlight  *inflight.Counters
+	queue     *fairqueue.Queue
 	pacing    *pacing.Lines
 
 	// These are for metrics and logs.
@@ -42,7 +45,9 @@ type Limiter struct {
 	observers, keyObservers          observers
 	panics, unknownPlans, sharedKeys faultlog.Log
 	warnUnverified                   sync.Once
-	paced                            atomic.Int64
+	paced, crowdedOut                atomic.Int64
+	queueFaults                      faultlog.Log
+	recordQueued                     func(context.Context, time.Duration)
 }
 
 const defaultMaxKeys = 100_000
@@ -80,6 +85,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
 		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
 	}
+	l.queue = fairqueue.New(func() *fairqueue.Config { return l.table.Load().Capacity }, func(f func()) { _ = l.guardQueue(f) })
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())

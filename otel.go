@@ -37,6 +37,8 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", l.panics.Total)
 	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", l.paced.Load)
 	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", l.unknownPlans.Total)
+	m.counter("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.crowdedOut.Load)
+	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
 	for result, read := range map[string]func() int64{
 		"success": func() int64 { return l.policies.Health().Reloads },
 		"failure": func() int64 { return l.policies.Health().Failures },
@@ -45,6 +47,8 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	}
 	l.store.RecordLatency = m.histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
 		.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25)
+	l.recordQueued = m.histogram("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
+		.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
 
 	var (
 		limit        = m.gauge("ratelimit.limit", "{unit}", "The limit of a tenant's budget.")
@@ -54,6 +58,9 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		healthy      = m.gauge("ratelimit.policy.healthy", "", "1 if the latest policy reload succeeded, else 0.")
 		overrides    = m.gauge("ratelimit.policy.overrides", "{override}", "Overrides in force.")
 		lastSuccess  = m.gauge("ratelimit.policy.last_success", "s", "When the policy in force was loaded, in Unix time.")
+		places       = m.gauge("ratelimit.capacity.limit", "{place}", "The places that this node has for calls in flight.")
+		inUse        = m.gauge("ratelimit.capacity.in_use", "{place}", "The places that calls hold.")
+		waiting      = m.gauge("ratelimit.capacity.waiting", "{call}", "Calls that are waiting for a place.")
 	)
 	if m.err != nil {
 		return nil, m.err
@@ -66,6 +73,11 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(healthy, oneIfNil(health.Err), own)
 		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
+		if queue := l.queue.Status(false); queue.Config != nil {
+			o.ObserveInt64(places, int64(queue.Limit), own)
+			o.ObserveInt64(inUse, int64(queue.InUse), own)
+			o.ObserveInt64(waiting, int64(queue.Waiting), own)
+		}
 		l.observeBudgets(ctx, o, limit, remaining)
 		return nil
 	}, m.gauges...)

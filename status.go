@@ -63,6 +63,8 @@ func (d Decision) message() string {
 	switch d.Reason {
 	case ReasonConcurrency:
 		return fmt.Sprintf("too many calls in flight: the limit is %d", d.Limit)
+	case ReasonCapacity:
+		return fmt.Sprintf("the server is full: retry in %ds", d.retrySeconds())
 	case ReasonBlocked:
 		return "calls are blocked by rule " + rule
 	case ReasonCostTooLarge:

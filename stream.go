@@ -23,6 +23,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()
 		call := l.Identify(ctx, info.FullMethod, nil)
+		call.Stream = true
 		d, release, err := l.Admit(ctx, call)
 		defer release()
 		if !d.Allowed {

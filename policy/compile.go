@@ -61,6 +61,7 @@ func compile(config Config, checkOnly bool) (*compiled.Table, error) {
 			t.Tenants[id] = profile
 		}
 	}
+	t.Capacity = config.Capacity.compile(&c.problems, root.to("capacity"))
 	t.Methods = indexMethods(&c.problems, config, c.ids)
 	return t, c.problems.err()
 }
@@ -86,7 +87,7 @@ func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
 	case parent == nil:
 		c.problems.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
 		parent = &layer{unknown: true, main: budget{broken: true}, messages: budget{broken: true}}
-	case p.Budget == Budget{} && len(p.Rules) == 0 && p.Concurrency == 0 && p.Messages == Messages{} && p.Shadow == nil:
+	case p.Budget == Budget{} && len(p.Rules) == 0 && p.Concurrency == 0 && p.Messages == Messages{} && p.Shadow == nil && p.Weight == 0:
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"cmp"
+
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -11,6 +13,7 @@ const maxConcurrency = 1_000_000_000
 type layer struct {
 	main, messages budget
 	refuse, shadow bool
+	weight         int64
 
 	maxInFlight       int64
 	maxInFlightSource compiled.Source
@@ -43,7 +46,8 @@ type resolver struct {
 
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	if p.Budget.IsUnlimited() {
-		parent = new(layer)
+		// A weight is no limit, so it is not dropped with the rest.
+		parent = &layer{weight: parent.weight}
 	}
 	l := *parent
 	l.parent, l.profile = parent, nil
@@ -54,6 +58,10 @@ func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	l.rules = r.rules(p.Rules, parent, at)
 	set(&l.refuse, p.Messages.Refuse)
 	set(&l.shadow, p.Shadow)
+	l.weight = cmp.Or(p.Weight, l.weight)
+	if p.Weight < 0 || p.Weight > maxWeight {
+		r.problems.add(at.to("weight"), "%d is out of range: a weight runs from 1 to 1,000", p.Weight)
+	}
 	if p.Concurrency != 0 {
 		l.maxInFlight, l.maxInFlightSource = max(p.Concurrency, 0), r.source
 	}
@@ -103,6 +111,7 @@ func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
 		Messages:          l.messages.build(store.Counter{Name: compiled.Messages, Shadow: l.shadow}),
 		RefuseMessages:    l.refuse,
 		Shadow:            l.shadow,
+		Weight:            max(l.weight, 1),
 	}}
 }
 

@@ -26,10 +26,17 @@ func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
 func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *compiled.Methods {
 	var root *path
 	methods := map[string]compiled.Method{healthService: {Exempt: true}}
-	for i, pattern := range c.Exempt {
-		checkPattern(ps, root.to("exempt").to(strconv.Itoa(i)), pattern)
-		methods[compiled.Key(pattern)] = compiled.Method{Exempt: true}
+	mark := func(patterns []string, at *path, set func(*compiled.Method)) {
+		for i, pattern := range patterns {
+			checkPattern(ps, at.to(strconv.Itoa(i)), pattern)
+			m := methods[compiled.Key(pattern)]
+			set(&m)
+			methods[compiled.Key(pattern)] = m
+		}
 	}
+	mark(c.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
+	mark(c.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
+	mark(c.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
 	for pattern, cost := range c.Costs {
 		at := root.to("costs").to(pattern)
 		checkPattern(ps, at, pattern)
@@ -52,6 +59,8 @@ func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *co
 		if key != service {
 			m.Exact = ids[key]
 			m.Exempt = m.Exempt || methods[service].Exempt
+			m.QueuedStream = m.QueuedStream || methods[service].QueuedStream
+			m.Unqueued = m.Unqueued || methods[service].Unqueued
 			m.Cost = cmp.Or(m.Cost, methods[service].Cost)
 		}
 		if _, ok := classes[m]; !ok {

@@ -92,7 +92,7 @@ func mainCounter(p *compiled.Profile) store.Counter {
 // window alone does nothing.
 func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	if o.Budget.IsUnlimited() {
-		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Main: compiled.Budget{Source: compiled.FromOverride}.AsMain()}}
+		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Weight: base.Weight, Main: compiled.Budget{Source: compiled.FromOverride}.AsMain()}}
 	}
 	c := mainCounter(base)
 	if o.Budget.has(hasLimit) {

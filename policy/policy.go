@@ -27,6 +27,8 @@ type Config struct {
 	// Exempt lists methods that are neither limited nor counted. gRPC health
 	// always is.
 	Exempt []string
+	// Capacity shares each node among the tenants when it is overloaded.
+	Capacity Capacity
 }
 
 // A Policy is what a tenant may do.
@@ -47,6 +49,9 @@ type Policy struct {
 	Messages Messages
 	// Shadow has every budget counted and reported, but not enforced.
 	Shadow *bool
+	// Weight is the tenant's share of [Config.Capacity] against the others', from 1
+	// to 1,000. The default is 1.
+	Weight int64
 }
 
 // NoCap is the [Policy.Concurrency] that allows any number of calls in flight.

@@ -64,6 +64,7 @@ func TestGoodFilesPassSchemaAndLoader(t *testing.T) {
 		readText(t, "../limits.yaml"),
 		readText(t, "../server/limits.yaml"),
 		"default: {limit: 0}",
+		"default: {limit: 0, weight: 2}\ncapacity: {concurrency: auto, max: 500, wait: 0s, streams: /a.B/*, except: [/a.B/C], shadow: true}",
 		"default: {unlimited: true}\nanonymous: {limit: '6_000', window: 1d1.5h}",
 		"default: {limit: 1000000000000, window: 366d, concurrency: 1000000000}",
 		soundDefault+"anonymous:\nplans:\ncosts:\nexempt:\ntenants: {a: , b: {rules: , messages: }}",
@@ -98,6 +99,14 @@ func TestBadFilesFailSchemaAndLoader(t *testing.T) {
 		soundDefault + "costs: {/a.B/C: 0}",
 		soundDefault + "costs: {Query: 5}",
 		soundDefault + "exempt: [/a.B/Get*]",
+		soundDefault + "capacity: {concurrency: 0}",
+		soundDefault + "capacity: {concurrency: 1000001}",
+		soundDefault + "capacity: {wait: 1s}",
+		soundDefault + "capacity: {concurrency: 8, max: 9}",
+		soundDefault + "capacity: {concurrency: 8, wait: -1s}",
+		soundDefault + "capacity: {concurrency: 8, except: [Await]}",
+		tenant("weight: 0"),
+		tenant("weight: 1001"),
 		tenant("limit: -1"),
 		tenant("limit: 1.5"),
 		tenant("limit: 1000000000001"),
@@ -172,5 +181,5 @@ func TestSchemaAndLoaderHaveTheSameKeys(t *testing.T) {
 			assert.NotContains(t, fmt.Sprint(checkLoader(fmt.Sprintf(place, "{"+key+": 1}"))), "unknown key", place)
 		}
 	})
-	assert.Equal(t, 1+4*3, places, "the top level, and four layers with their rules and messages")
+	assert.Equal(t, 2+4*3, places, "the top level, the capacity, and four layers with their rules and messages")
 }

@@ -10,11 +10,17 @@ import (
 // A Method is what the policy says about an RPC, whoever calls it.
 type Method struct {
 	Exempt bool
-	Class  int32 // This small number is the same only for Methods that are equal.
-	Cost   int64 // It is zero if the policy gives none.
+	// These say whether the capacity lists the method under streams, and under except.
+	QueuedStream, Unqueued bool
+
+	Class int32 // This small number is the same only for Methods that are equal.
+	Cost  int64 // It is zero if the policy gives none.
 	// Exact and Service are the patterns by which rules may name the method.
 	Exact, Service PatternID
 }
+
+// TakesPlace reports whether a call to m needs a place in the server's capacity.
+func (m *Method) TakesPlace(stream bool) bool { return !m.Unqueued && (!stream || m.QueuedStream) }
 
 // A PatternID stands for a pattern that some rule names. Zero is none.
 type PatternID int32

@@ -11,7 +11,8 @@ import (
 // Settings is all that governs one tenant, with nothing left to inherit. It is
 // a plain value, so a copy has every field.
 type Settings struct {
-	Plan string
+	Plan   string
+	Weight int64
 
 	Main  Rule
 	Rules *Rules // It is nil if there are none.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sync/atomic"
+
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // A Table is one version of the policy.
@@ -11,6 +13,7 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	Methods            *Methods
+	Capacity           *fairqueue.Config // It is nil if there is none.
 	Overrides          map[string]*Layer // They are by tenant, and nil if there are none.
 }
 

@@ -51,12 +51,12 @@ type estimator struct {
 
 	round round
 	// shift moves every class's usual latency, when the work has changed as a whole.
-	shift     float64
+	shift float64
 	// inflation is the mean over the calm rounds at this limit, which had so many calls.
 	inflation float64
 	calmCalls int
-	best float64 // This is the lowest such mean since the last cut.
-	latest float64 // This is the inflation at the latest review.
+	best      float64 // This is the lowest such mean since the last cut.
+	latest    float64 // This is the inflation at the latest review.
 
 	// before is the round that led to the present cut, or that showed the lag.
 	before      round
@@ -66,7 +66,7 @@ type estimator struct {
 	ceiling, safe int
 	// verified says that in this overload, a cut has already failed to beat the usual latency.
 	verified bool
-	probes  int // So many tries at more places have gone well in a row.
+	probes   int // So many tries at more places have gone well in a row.
 
 	usualUse      float64 // So many calls are in flight on a calm server.
 	peak, oldPeak int
@@ -225,7 +225,7 @@ func (e *estimator) onCalm(now time.Duration, r reading) {
 	case now-e.lastChange >= e.probeDelay():
 		e.best = min(e.best, e.inflation)
 		// Well past the ceiling, the server has evidently grown, and the steps double.
-		if e.limit > e.ceiling+e.ceiling/16 {
+		if e.limit > e.ceiling+e.ceiling/8 {
 			e.probes = min(e.probes+1, 3)
 		}
 		e.change(now, e.limit+max(e.limit<<e.probes/32, 1))
@@ -238,9 +238,9 @@ func (e *estimator) onCalm(now time.Duration, r reading) {
 func (e *estimator) probeDelay() time.Duration {
 	switch {
 	case e.inflation > e.best+tolerance/4:
-		return 5 * probeInterval
+		return 8 * probeInterval
 	case e.limit >= e.ceiling*7/8 && e.limit <= e.ceiling:
-		return 2 * probeInterval
+		return 3 * probeInterval
 	case e.probes > 0:
 		return probeInterval / 2
 	default:

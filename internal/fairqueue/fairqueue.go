@@ -60,6 +60,7 @@ func (p Place) Held() bool { return p.tenant != nil }
 // is never handed to nobody and no waiter sleeps while it could run.
 type Queue struct {
 	current func() *Config
+	guard   func(func())
 	epoch   time.Time
 
 	mu     sync.Mutex
@@ -75,9 +76,10 @@ type Queue struct {
 }
 
 // New returns a Queue that follows the Config that current returns. While that
-// is nil, there is no limit.
-func New(current func() *Config) *Queue {
-	return &Queue{current: current, epoch: time.Now(), tenants: newTenants()}
+// is nil, there is no limit. The Queue runs its timer's work through guard, which
+// should keep a panic from ending the process.
+func New(current func() *Config, guard func(func())) *Queue {
+	return &Queue{current: current, guard: guard, epoch: time.Now(), tenants: newTenants()}
 }
 
 // now is never zero.
@@ -135,7 +137,7 @@ func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
 	q.tenants.push(w)
 	q.waiting++
 	if q.ticker == nil {
-		q.ticker = time.AfterFunc(tick, q.onTick)
+		q.ticker = time.AfterFunc(tick, func() { q.guard(q.onTick) })
 	}
 	return Place{}, w
 }

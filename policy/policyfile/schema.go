@@ -32,8 +32,10 @@ func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 			c.Costs = byName(d, f, d.number)
 		case "exempt":
 			c.Exempt = d.texts(f)
+		case "capacity":
+			c.Capacity = d.capacity(f)
 		default:
-			d.unknown(file, f, "version, default, anonymous, plans, tenants, costs or exempt")
+			d.unknown(file, f, "version, default, anonymous, plans, tenants, costs, exempt or capacity")
 		}
 	}
 	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
@@ -50,7 +52,7 @@ func byName[T policy.Policy | int64](d *decoder, of field, read func(field) T) m
 	return values
 }
 
-const layerKeys = "limit, window, burst, algorithm, unlimited, rules, concurrency, messages or shadow"
+const layerKeys = "limit, window, burst, algorithm, unlimited, rules, concurrency, messages, weight or shadow"
 
 // layer reads the default, anonymous or a plan.
 func (d *decoder) layer(of field) policy.Policy { return d.policy(of, layerKeys) }
@@ -75,6 +77,8 @@ func (d *decoder) policy(of field, known string) (p policy.Policy) {
 			p.Concurrency = d.concurrency(f)
 		case "messages":
 			p.Messages = d.messages(f, &p)
+		case "weight":
+			p.Weight = d.positive(f)
 		case "shadow":
 			p.Shadow = new(d.boolean(f))
 		default:
@@ -127,6 +131,41 @@ func (d *decoder) messages(of field, owner *policy.Policy) (m policy.Messages) {
 	})
 	d.noteLimitedFlag(m.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: messagesBudget, optional: true})
 	return m
+}
+
+func (d *decoder) capacity(of field) (c policy.Capacity) {
+	for _, f := range d.mapping(of) {
+		switch f.name {
+		case "concurrency":
+			c.Concurrency = policy.Auto
+			if !strings.EqualFold(f.value.Value, "auto") {
+				c.Concurrency = d.positive(f)
+			}
+		case "max":
+			c.Max = d.positive(f)
+		case "wait":
+			c.Wait = new(d.duration(f))
+		case "streams":
+			c.Streams = d.texts(f)
+		case "except":
+			c.Except = d.texts(f)
+		case "shadow":
+			c.Shadow = d.boolean(f)
+		default:
+			d.unknown(of, f, "concurrency, max, wait, streams, except or shadow")
+		}
+	}
+	return c
+}
+
+// positive reads a number for which a Config takes zero or less to mean something else.
+func (d *decoder) positive(f field) int64 {
+	n := d.number(f)
+	if n < 1 && !d.unreadable[f.value] {
+		d.reject(f, "must be at least 1")
+		return invalid
+	}
+	return n
 }
 
 func (d *decoder) limit(f field) int64 {

@@ -136,7 +136,7 @@ func doubtAboutName(name string) string {
 
 // misplacedKeys are the keys that still load among tenants or plans, since their
 // values can pass for a layer.
-var misplacedKeys = []string{"messages", "rules", "plans", "tenants", "costs", "exempt"}
+var misplacedKeys = []string{"messages", "rules", "plans", "tenants", "costs", "exempt", "capacity"}
 
 func isInvisible(r rune) bool { return !unicode.IsPrint(r) }
 

@@ -1,0 +1,94 @@
+package tenantlimit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+)
+
+// capacityRule is the Rule of a refusal for capacity. A policy may have a rule of
+// this name too, so it is the Reason that tells them apart.
+const capacityRule = "capacity"
+
+// takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
+func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, capacity *fairqueue.Config, d *Decision, h *holdings) error {
+	var queued time.Duration
+	err := l.guardQueue(func() {
+		h.place, queued = l.queue.Acquire(ctx, fairqueue.Call{Tenant: c.Tenant, Method: c.Method, Weight: p.Weight})
+	})
+	if queued > 0 {
+		l.recordQueued(ctx, queued)
+	}
+	switch {
+	case h.place.Held():
+	case err != nil:
+		*d = Decision{Allowed: true, Outcome: OutcomeFailedOpen}
+	case ctx.Err() != nil:
+		*d = Decision{}
+		return ctx.Err()
+	case capacity.Shadow:
+		l.crowdedOut.Add(1)
+		d.shadowDeny(capacityRule, ReasonCapacity)
+	default:
+		l.crowdedOut.Add(1)
+		wait := fairqueue.RetryAfter()
+		*d = Decision{
+			Outcome: OutcomeDenied, Reason: ReasonCapacity, Rule: capacityRule,
+			Limit: int64(l.queue.Status(false).Limit), RetryAfter: wait, ResetAfter: wait,
+		}
+	}
+	d.Queued = queued
+	return err
+}
+
+// guardQueue runs some of the queue's work, and returns its panic as a fault.
+func (l *Limiter) guardQueue(work func()) error {
+	err := failopen.Catch(work)
+	if err == nil {
+		return nil
+	}
+	l.queueFaults.Warn(l.options.logger, "tenantlimit: fault in the fair queue; calls are let through", func() []slog.Attr { return failopen.Attrs(err) })
+	return fmt.Errorf("tenantlimit: %w", err)
+}
+
+// CapacityStatus is how this node's capacity is being used.
+type CapacityStatus struct {
+	_ struct{}
+
+	Places         int // zero if the policy sets no capacity; with Auto, the present estimate
+	InUse, Waiting int
+	Auto, Shadow   bool
+	Holders        []Holder // the tenants that hold places or wait, those that hold most first
+}
+
+// A Holder is one tenant's part in a [CapacityStatus].
+type Holder struct {
+	_ struct{}
+
+	Tenant         string
+	Weight         int64
+	InUse, Waiting int
+}
+
+// CapacityStatus reports who holds this node's places now.
+func (l *Limiter) CapacityStatus() CapacityStatus {
+	queue := l.queue.Status(true)
+	if queue.Config == nil {
+		return CapacityStatus{}
+	}
+	s := CapacityStatus{Places: queue.Limit, InUse: queue.InUse, Waiting: queue.Waiting, Auto: queue.Config.Auto, Shadow: queue.Config.Shadow}
+	for _, h := range queue.Holders {
+		s.Holders = append(s.Holders, Holder{Tenant: h.Tenant, Weight: h.Weight, InUse: h.Held, Waiting: h.Waiting})
+	}
+	slices.SortFunc(s.Holders, func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(b.InUse, a.InUse), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return s
+}
