@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +16,10 @@ const keepAlive = 400 * time.Millisecond
 // charge could not be sent again. The pool hands out the connection that was used
 // last, so if n pipelines were lately in flight at once, the first n are sound.
 // The shard keeps to that many, and tries further ones with harmless pings.
+//
+// This is only an estimate, since pings may share a connection or take one that
+// a pipeline was about to use. The pool notices by itself that a plain connection
+// has been closed. Under TLS, only its ConnMaxIdleTime makes that certain.
 type connections struct {
 	limit int
 	ready int // So many are known to work.
@@ -38,36 +41,55 @@ func (sh *shard) openConnectionsLocked() {
 	c.opening, c.openedAt = true, time.Now()
 	ping := &request{op: opPing, key: probeKey(sh.lastKey)}
 	sh.store.spawn(func() {
-		var opened atomic.Int64
+		opened := 0
 		var pings sync.WaitGroup
 		for range wanted {
 			pings.Go(func() {
-				if _, err := sh.store.execOne(ping); err == nil {
-					opened.Add(1)
+				if _, err := sh.store.execOne(ping); err != nil {
+					return
 				}
+				sh.mu.Lock()
+				defer sh.mu.Unlock()
+				opened++
+				sh.lastReply = time.Now()
 			})
 		}
 		pings.Wait()
 
 		sh.mu.Lock()
 		defer sh.mu.Unlock()
-		c.ready = min(c.ready+int(opened.Load()), c.limit)
+		c.ready = min(c.ready+opened, c.limit)
 		c.peak = max(c.peak, c.ready)
 		c.opening = false
-		if opened.Load() > 0 {
+		if opened > 0 {
 			sh.dispatchLocked()
 		}
 	})
 }
 
-// reviewConnections stops relying on those that have gone unused, and keeps the
-// last one from going idle.
-func (sh *shard) reviewConnections() {
+// keepConnectionsAlive pings each server that has gone unused since the last
+// time. It forgets one that has lost its keys, as after a failover, or else
+// shards would pile up with every address that the client has ever had.
+func (s *Store) keepConnectionsAlive() {
+	for sh := range s.allShards() {
+		key, idle := sh.reviewConnections()
+		switch {
+		case !idle:
+		case s.shardForKey(key) == sh:
+			sh.submit(request{op: opPing, key: probeKey(key)})
+		default:
+			s.shards.Delete(sh.addr)
+		}
+	}
+}
+
+// reviewConnections stops relying on those that have gone unused. If all have,
+// it reports that, with a key to ping.
+func (sh *shard) reviewConnections() (key string, idle bool) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	c := &sh.connections
-	if c.peak == 0 && sh.lastKey != "" {
-		sh.submitLocked(request{op: opPing, key: probeKey(sh.lastKey)})
-	}
+	idle = c.peak == 0 && sh.lastKey != ""
 	c.ready, c.peak = max(min(c.ready, c.peak), 1), len(sh.inFlight)
+	return sh.lastKey, idle
 }

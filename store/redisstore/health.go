@@ -63,9 +63,10 @@ func (sh *shard) expire(lastLook time.Time, lost time.Duration) (pause time.Dura
 	pause = watchTick
 	for _, p := range slices.Clone(sh.inFlight) {
 		p.deadline = p.deadline.Add(lost)
-		answering := sh.lastReply.After(p.start) && now.Sub(sh.lastReply) < max(timeout/2, 2*sh.roundTrip)
+		overtaken := sh.lastReply.After(p.start)
+		answering := overtaken && now.Sub(sh.lastReply) < max(timeout/2, 2*sh.roundTrip)
 		left := p.deadline.Sub(now)
-		if answering && p.start.Sub(sh.connections.openedAt) < handshakeTrips*sh.roundTrip {
+		if overtaken && p.start.Sub(sh.connections.openedAt) < handshakeTrips*sh.roundTrip {
 			// A ping may have taken this pipeline's connection, and left it a new one.
 			left += handshakeTrips * sh.roundTrip
 		}

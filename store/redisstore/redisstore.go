@@ -1,5 +1,5 @@
 // Package redisstore counts usage in Redis or Valkey, so that a fleet of servers
-// shares each budget. It works with a single server, Sentinel and Cluster.
+// shares each budget. It works with a single server, Sentinel, Cluster and Ring.
 //
 // One script decides all of a call's counters, on Redis's clock. Calls that wait
 // at the same time share a round trip, and tenants take turns. A node refuses by
@@ -107,8 +107,13 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	poolSize := maxPipelines
 	switch client := client.(type) {
 	case *redis.Client:
-		// This copy shares the client's connections, and gives up on a dead one sooner.
-		s.client, poolSize = client.WithTimeout(s.ioTimeout()), client.Options().PoolSize
+		poolSize = client.Options().PoolSize
+		// A client that gives up early would fail calls on a busy node, and one that
+		// gives up late would sit on dead connections. Only those are replaced by a
+		// copy, because before go-redis 9.24 a copy lacks the client's hooks.
+		if wait := client.Options().ReadTimeout; wait < time.Second || wait > 5*time.Second {
+			s.client = client.WithTimeout(s.ioTimeout())
+		}
 	case *redis.ClusterClient:
 		s.cluster = client
 	case *redis.Ring:
@@ -121,7 +126,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		}
 		s.fallback = fallback
 	}
-	s.main = newShard(s, poolSize)
+	s.main = newShard(s, "", poolSize)
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
 
@@ -177,16 +182,14 @@ func (s *Store) maintain() {
 				s.shardForKey(r.key.redisKeys[0]).submit(*r)
 			}
 		case <-connections:
-			for sh := range s.allShards() {
-				sh.reviewConnections()
-			}
+			s.keepConnectionsAlive()
 		case <-refusals:
 			s.refusals.sweep(s.now())
 		}
 	}
 }
 
-// ioTimeout is how long a round trip may go on after its callers have left.
+// ioTimeout is the longest that a call waits for a reply, however busy this node is.
 func (s *Store) ioTimeout() time.Duration { return max(time.Second, s.timeout) }
 
 func (s *Store) now() time.Duration { return s.since(s.epoch) }

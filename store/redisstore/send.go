@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,8 @@ func (sh *shard) finish(p *pipeline, outcomes []outcome) (again bool) {
 	defer sh.mu.Unlock()
 	inTime, now := sh.retireLocked(p), time.Now()
 	if inTime && outcomes[0].err == nil {
-		sh.roundTrip += (now.Sub(p.start) - sh.roundTrip) / 4
+		took := now.Sub(p.start)
+		sh.roundTrip = (3*cmp.Or(sh.roundTrip, took) + took) / 4
 	}
 	// Until this flusher knows whether it goes on, no other should be woken.
 	wasStarting := sh.starting
@@ -97,7 +99,7 @@ func (sh *shard) finish(p *pipeline, outcomes []outcome) (again bool) {
 			}
 		case errors.Is(o.err, errCorruptSlots):
 			sh.submitLocked(request{op: opReset, key: j.key})
-		case inTime && affectsServer(o.err):
+		case inTime && sh.store.affectsServer(o.err):
 			sh.goDownLocked(j.key.redisKeys[0], o.err)
 		}
 	}
@@ -184,9 +186,12 @@ var setUpHints = []struct{ symptom, hint string }{
 	{"unknown command", "the server does not run scripts: if it is a Sentinel, use redis.NewFailoverClient"},
 	{"NOAUTH", "the client has no password"},
 	{"NOPERM", "the ACL user lacks a command or the store's keys"},
+	{"user executing the script", "the ACL user lacks a command that the script calls"},
+	{"are unreachable: redis: nil", "no Sentinel knows a primary by the client's MasterName"},
 	{"READONLY", "the client is connected to a replica"},
-	{"EOF", "the server closed the connection, as it does if it requires TLS"},
-	{"connection reset", "the server closed the connection, as it does if it requires TLS"},
+	{"EOF", "the server closed the connection, as it does if it requires TLS or has timed it out"},
+	{"connection reset", "the server closed the connection, as it does if it requires TLS or has timed it out"},
+	{"context deadline exceeded", "the server is silent, as it is if it has stalled or if only the client uses TLS"},
 }
 
 // explain wraps an error from Redis, which may be nil.
@@ -206,8 +211,10 @@ func (s *Store) explain(err error) error {
 }
 
 // affectsServer tells a fault that other keys would meet too from one of a key's own.
-func affectsServer(err error) bool {
-	return !errors.Is(err, errCorrupt) && !slices.ContainsFunc([]string{"TRYAGAIN", "ASK ", "MOVED "}, func(prefix string) bool {
-		return redis.HasErrorPrefix(err, prefix)
-	})
+func (s *Store) affectsServer(err error) bool {
+	if redis.HasErrorPrefix(err, "MOVED ") {
+		// Only a Cluster's client will learn where the key has gone.
+		return s.cluster == nil
+	}
+	return !errors.Is(err, errCorrupt) && !redis.HasErrorPrefix(err, "TRYAGAIN") && !redis.HasErrorPrefix(err, "ASK ")
 }

@@ -30,6 +30,7 @@ const (
 // what is queued, in pipelines. So a caller can always leave on time.
 type shard struct {
 	store *Store
+	addr  string                // The main shard has none.
 	down  atomic.Pointer[error] // It is set while calls fail at once.
 	// wake hands the next pipeline to a flusher that is idle.
 	wake chan struct{}
@@ -53,8 +54,8 @@ type pipeline struct {
 	start, deadline time.Time
 }
 
-func newShard(s *Store, poolSize int) *shard {
-	sh := &shard{store: s, wake: make(chan struct{}), queue: newQueue()}
+func newShard(s *Store, addr string, poolSize int) *shard {
+	sh := &shard{store: s, addr: addr, wake: make(chan struct{}), queue: newQueue()}
 	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
 	sh.pacer = time.AfterFunc(time.Hour, func() {
 		sh.mu.Lock()
