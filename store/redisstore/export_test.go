@@ -20,3 +20,6 @@ func WithClockKey(key string) Option {
 func WithLocalClock(elapsed func() time.Duration) Option {
 	return func(o *options) { o.since = func(time.Time) time.Duration { return elapsed() } }
 }
+
+// Servers returns how many servers of a Cluster or a Ring the Store keeps track of.
+func (s *Store) Servers() int { return s.shards.Size() }

@@ -331,3 +331,16 @@ func TestAFrozenShardLeavesTheOthersEnforcing(t *testing.T) {
 	nodes[0].Thaw()
 	r.expectRecovery()
 }
+
+func TestCloseReturnsWithAClientThatNeverGivesUp(t *testing.T) {
+	server := redistest.Start(t)
+	s := newStore(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})))
+	awaitUp(t, s)
+	server.Freeze()
+	defer server.Thaw()
+	_, err := try(s, "g", per(1, time.Hour))
+	require.Error(t, err)
+	closed := make(chan error, 1)
+	go func() { closed <- s.Close() }()
+	redistest.Await(t, "Close returns", func() bool { return len(closed) > 0 })
+}
