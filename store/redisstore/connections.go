@@ -45,7 +45,7 @@ func (sh *shard) openConnectionsLocked() {
 		var pings sync.WaitGroup
 		for range wanted {
 			pings.Go(func() {
-				if _, err := sh.store.execOne(ping); err != nil {
+				if err := sh.store.execOne(ping); err != nil {
 					return
 				}
 				sh.mu.Lock()

@@ -128,9 +128,9 @@ func (sh *shard) refundGoneLocked(j *job, results []store.Result) {
 	}
 }
 
-func (s *Store) execOne(r *request) (reply, error) {
-	decoded, err := r.decode(s.exec([]*request{r})[0])
-	return decoded, s.explain(err)
+func (s *Store) execOne(r *request) error {
+	_, err := r.decode(s.exec([]*request{r})[0])
+	return s.explain(err)
 }
 
 // exec sends each request once, or twice if Redis said that it lacks the script
