@@ -40,9 +40,38 @@ type activity struct {
 	stop      func()
 }
 
+// Each decision is counted once, under one of these kinds.
+const (
+	kindAllowed = iota
+	kindRefused
+	kindRefusedForCapacity
+	kindShadowDenied
+	kindShadowDeniedForCapacity
+	kindFailedOpen
+	kinds
+)
+
+// kindOf goes by the Reason, since a policy may have a rule named capacity.
+func kindOf(d *tenantlimit.Decision) int {
+	full := d.Reason == tenantlimit.ReasonCapacity
+	switch {
+	case d.Outcome == tenantlimit.OutcomeAllowed:
+		return kindAllowed
+	case d.Outcome == tenantlimit.OutcomeFailedOpen:
+		return kindFailedOpen
+	case d.Allowed && full:
+		return kindShadowDeniedForCapacity
+	case d.Allowed:
+		return kindShadowDenied
+	case full:
+		return kindRefusedForCapacity
+	default:
+		return kindRefused
+	}
+}
+
 type counts struct {
-	// Outcomes start at 1, so the index is the outcome minus one.
-	byOutcome [buckets][tenantlimit.OutcomeFailedOpen]atomic.Uint32
+	byKind [buckets][kinds]atomic.Uint32
 	// plan is the plan that the latest call named.
 	plan atomic.Pointer[string]
 }
@@ -77,7 +106,7 @@ func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
 	if !ok {
 		c = a.add(call.Tenant, d.Allowed)
 	}
-	c.add(a.bucket.Load(), d.Outcome)
+	c.add(a.bucket.Load(), &d)
 	if c.lastPlan() != call.Plan && len(call.Plan) <= maxTrackedID {
 		c.plan.Store(new(strings.Clone(call.Plan)))
 	}
@@ -171,6 +200,16 @@ func (a *activity) top(n int, by ranking) []ranked {
 	return first
 }
 
+// holders returns the n tenants that hold the most places.
+func (a *activity) holders(n int, capacity tenantlimit.CapacityStatus) []ranked {
+	first := make([]ranked, min(n, len(capacity.Holders)))
+	for i := range first {
+		tenant := capacity.Holders[i].Tenant
+		first[i] = ranked{tenant, a.of(tenant).sum()}
+	}
+	return first
+}
+
 func (c *counts) lastPlan() string {
 	if plan := c.plan.Load(); plan != nil {
 		return *plan
@@ -178,11 +217,11 @@ func (c *counts) lastPlan() string {
 	return ""
 }
 
-func (c *counts) add(bucket uint32, o tenantlimit.Outcome) { c.byOutcome[bucket][o-1].Add(1) }
+func (c *counts) add(bucket uint32, d *tenantlimit.Decision) { c.byKind[bucket][kindOf(d)].Add(1) }
 
 func (c *counts) empty(bucket uint32) {
-	for i := range c.byOutcome[bucket] {
-		c.byOutcome[bucket][i].Store(0)
+	for i := range c.byKind[bucket] {
+		c.byKind[bucket][i].Store(0)
 	}
 }
 
@@ -192,10 +231,18 @@ func (c *counts) sum() (r adminapi.Recent) {
 }
 
 func (c *counts) addTo(r *adminapi.Recent) {
-	for i := range c.byOutcome {
-		count := func(o tenantlimit.Outcome) int64 { return int64(c.byOutcome[i][o-1].Load()) }
-		refused, shadowDenied, failedOpen := count(tenantlimit.OutcomeDenied), count(tenantlimit.OutcomeShadowDenied), count(tenantlimit.OutcomeFailedOpen)
-		r.Calls += count(tenantlimit.OutcomeAllowed) + refused + shadowDenied + failedOpen
-		r.Refused, r.ShadowDenied, r.FailedOpen = r.Refused+refused, r.ShadowDenied+shadowDenied, r.FailedOpen+failedOpen
+	var n [kinds]int64
+	for bucket := range buckets {
+		for kind := range kinds {
+			n[kind] += int64(c.byKind[bucket][kind].Load())
+		}
 	}
+	for _, count := range n {
+		r.Calls += count
+	}
+	r.Refused += n[kindRefused] + n[kindRefusedForCapacity]
+	r.RefusedForCapacity += n[kindRefusedForCapacity]
+	r.ShadowDenied += n[kindShadowDenied] + n[kindShadowDeniedForCapacity]
+	r.ShadowDeniedForCapacity += n[kindShadowDeniedForCapacity]
+	r.FailedOpen += n[kindFailedOpen]
 }

@@ -46,7 +46,7 @@ func (h *Handler) page(w http.ResponseWriter, r *request) error {
 		if err != nil {
 			return err
 		}
-		v.Tenant = new(h.tenant(r.Context(), c, v.Overrides))
+		v.Tenant = new(h.tenant(r.Context(), c, v.Overrides, h.limiter.CapacityStatus()))
 	} else {
 		top, err := h.top(r)
 		if err != nil {

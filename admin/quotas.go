@@ -25,7 +25,7 @@ type quotaActivity struct {
 }
 
 func (q *quotaActivity) record(bucket uint32, d tenantlimit.Decision) {
-	q.total.add(bucket, d.Outcome)
+	q.total.add(bucket, &d)
 	if d.Allowed {
 		return
 	}
@@ -35,7 +35,7 @@ func (q *quotaActivity) record(bucket uint32, d tenantlimit.Decision) {
 	if q.byName[name] == nil && len(q.byName) < maxQuotaNames {
 		q.byName[strings.Clone(name)] = new(counts)
 	}
-	cmp.Or(q.byName[name], &q.others).add(bucket, d.Outcome)
+	cmp.Or(q.byName[name], &q.others).add(bucket, &d)
 }
 
 // empty clears a bucket, and forgets the names that then have no refusal.

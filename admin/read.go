@@ -17,6 +17,9 @@ const (
 	defaultTop, maxTop = 20, 200
 	// topPatience bounds the time spent asking a slow store about them all.
 	topPatience = 2 * time.Second
+
+	// byPlaces orders tenants by what they hold at this moment, not by their counts.
+	byPlaces = "places"
 )
 
 func (h *Handler) getHealth(w http.ResponseWriter, r *request) error {
@@ -49,7 +52,7 @@ func (h *Handler) getTop(w http.ResponseWriter, r *request) error {
 func (h *Handler) getTenant(w http.ResponseWriter, r *request) error {
 	c, err := r.call("method", "plan", "address")
 	if err == nil {
-		writeJSON(w, http.StatusOK, h.tenant(r.Context(), c, h.overrides()))
+		writeJSON(w, http.StatusOK, h.tenant(r.Context(), c, h.overrides(), h.limiter.CapacityStatus()))
 	}
 	return err
 }
@@ -58,6 +61,7 @@ func (h *Handler) health() adminapi.Health {
 	policies, status := h.limiter.Policies(), h.limiter.StoreStatus()
 	reloading := policies.Health()
 	health := adminapi.Health{Node: h.node, Recent: h.activity.total(), Quotas: h.activity.quotas.sum()}
+	health.Capacity = adminapi.CapacityOf(h.limiter.CapacityStatus())
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
@@ -89,21 +93,28 @@ func (h *Handler) top(r *request) (adminapi.Top, error) {
 	by := cmp.Or(r.query.Get("by"), "refused")
 	n, err := strconv.Atoi(cmp.Or(r.query.Get("n"), strconv.Itoa(defaultTop)))
 	switch {
-	case rankings[by] == nil:
-		return adminapi.Top{}, badField("by", "must be refused or calls")
+	case rankings[by] == nil && by != byPlaces:
+		return adminapi.Top{}, badField("by", "must be refused, calls or places")
 	case err != nil || n < 1 || n > maxTop:
 		return adminapi.Top{}, badField("n", fmt.Sprintf("must be a number from 1 to %d", maxTop))
 	}
 
 	ctx, cancel := context.WithTimeout(r.Context(), topPatience)
 	defer cancel()
-	first, overrides := h.activity.top(n, rankings[by]), h.overrides()
+	capacity, overrides := h.limiter.CapacityStatus(), h.overrides()
+	var first []ranked
+	if by == byPlaces {
+		first = h.activity.holders(n, capacity)
+	} else {
+		first = h.activity.top(n, rankings[by])
+	}
 	top := adminapi.Top{Node: h.node, By: by, Active: int(h.activity.tracked.Load()), Tenants: make([]adminapi.Tenant, len(first))}
+	top.Capacity = adminapi.CapacityOf(capacity)
 	// Asked in turn, a distant store would cost a round trip for each tenant.
 	var asking sync.WaitGroup
 	for i, ranked := range first {
 		asking.Go(func() {
-			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides)
+			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides, capacity)
 			top.Tenants[i].Recent = &ranked.recent
 		})
 	}
@@ -112,12 +123,13 @@ func (h *Handler) top(r *request) (adminapi.Top, error) {
 }
 
 // tenant reports a store's fault beside the budgets, which are known without it.
-func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides adminapi.Overrides) adminapi.Tenant {
+func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides adminapi.Overrides, capacity tenantlimit.CapacityStatus) adminapi.Tenant {
 	seen := h.activity.of(c.Tenant)
 	c.Plan = cmp.Or(c.Plan, seen.lastPlan())
 	usage, err := h.limiter.Usage(ctx, c)
 
 	t := adminapi.TenantOf(c, usage)
+	t.Places = adminapi.PlacesOf(capacity, c.Tenant)
 	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
 	// Unless the policy or the request gives the plan, only a call can tell of it.
 	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0

@@ -62,9 +62,12 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 
 // overrideWarnings says why an override that is in force may not do what was meant.
 func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (warnings string) {
-	t := h.tenant(ctx, c, adminapi.Overrides{})
+	t := h.tenant(ctx, c, adminapi.Overrides{}, tenantlimit.CapacityStatus{})
 	if t.Recent.Calls == 0 {
 		warnings += " This node has had no call from that tenant in the last minute: check the id."
+	}
+	if t.Recent.RefusedForCapacity > 0 {
+		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
 		if b.Rule != adminapi.MainRule && b.Wait() != "" {

@@ -19,8 +19,8 @@ On a policy file:
   explain FILE TENANT [METHOD]  show the budgets that apply [--plan NAME]
 
 On a running server:
-  health                        is it throttling or failing? Exits 1 if a part is failing
-  top                           the most refused tenants [--by calls] [-n 20]
+  health                        is it throttling, full or failing? Exits 1 if a part is failing
+  top                           the most refused tenants [--by calls|places] [-n 20]
   get TENANT                    budgets and usage [--method M] [--address IP] [--plan NAME]
   set TENANT --for 2h --reason TEXT
                                 override with --limit N, --window 1m, --block or --unlimited

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
@@ -16,16 +17,47 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		return "FAILING"
 	}
 	in.printf("On node %s alone: %s\n\n", h.Node, h.Verdict())
-	in.printTable([][]string{
+	parts := [][]string{
 		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.FailedOpen())},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
 		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))},
-	})
+	}
+	if h.Capacity != nil {
+		parts = append(parts, []string{"capacity", capacityState(h), h.Capacity.Summary()})
+	}
+	in.printTable(parts)
+	in.printHolders(h.Capacity)
 	in.printQuotas(h.Quotas)
 	for _, c := range []adminapi.Check{h.Store.Check, h.Policy.Check, h.Overrides.Check} {
 		if !c.Healthy {
 			in.printf("\n%s\n", c.Error)
 		}
+	}
+}
+
+func capacityState(h adminapi.Health) string {
+	switch {
+	case h.Full():
+		return "FULL"
+	case h.Capacity.Waiting > 0 || h.Recent.ShadowDeniedForCapacity > 0:
+		return "busy"
+	default:
+		return "has room"
+	}
+}
+
+func (in *invocation) printHolders(c *adminapi.Capacity) {
+	if c == nil || len(c.Holders) == 0 {
+		return
+	}
+	rows := [][]string{{"HOLDER", "PLACES", "WAITING", "WEIGHT"}}
+	for _, h := range c.Holders {
+		rows = append(rows, []string{h.Name(), fmt.Sprint(h.InUse), fmt.Sprint(h.Waiting), fmt.Sprint(h.Weight)})
+	}
+	in.printf("\n")
+	in.printTable(rows)
+	if c.OtherHolders > 0 {
+		in.printf("and %d more: see `tenantlimit top --by places`.\n", c.OtherHolders)
 	}
 }
 
@@ -47,18 +79,38 @@ func (in *invocation) printQuotas(quotas adminapi.Quotas) {
 func scopePhrase(s adminapi.Scope) string { return strings.Replace(s.Label(), "whole", "the whole", 1) }
 
 func (in *invocation) printTop(top adminapi.Top) {
-	if len(top.Tenants) == 0 {
+	byPlaces := top.By == "places"
+	switch {
+	case byPlaces && top.Capacity == nil:
+		in.printf("The policy on node %s sets no capacity.\n", top.Node)
+		return
+	case byPlaces && len(top.Tenants) == 0:
+		in.printf("No tenant holds a place on node %s.\n", top.Node)
+		return
+	case len(top.Tenants) == 0:
 		in.printf("No tenant has called node %s in the last minute.\n", top.Node)
 		return
 	}
 	rows := [][]string{{"TENANT", "CALLS", "REFUSED", "SHADOW", "TIGHTEST", "BUDGET", "FROM", "USED", "WAIT"}}
+	// The capacity's columns follow REFUSED, of which FULL is a part.
+	const afterRefused = 3
+	if top.Capacity != nil {
+		rows[0] = slices.Insert(rows[0], afterRefused, "FULL", "PLACES", "WAITING")
+	}
 	for _, t := range top.Tenants {
 		b, r := t.Tightest(), recent(t)
-		rows = append(rows, []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait()})
+		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait()}
+		if p := t.Places; p != nil {
+			row = slices.Insert(row, afterRefused, fmt.Sprint(r.RefusedForCapacity), fmt.Sprint(p.InUse), fmt.Sprint(p.Waiting))
+		}
+		rows = append(rows, row)
 	}
 	in.printTable(rows)
 	in.printf("\n%d of %d active tenants. Counts are for node %s in the last minute. Usage is for %s.\n",
-		len(top.Tenants), top.Active, top.Node, scopePhrase(top.Tenants[0].UsageScope))
+		len(top.Tenants), max(top.Active, len(top.Tenants)), top.Node, scopePhrase(top.Tenants[0].UsageScope))
+	if top.Capacity != nil {
+		in.printf("%s. FULL is the part of REFUSED that found the server full; the rest was over a budget.\n", top.Capacity.Summary())
+	}
 }
 
 func recent(t adminapi.Tenant) adminapi.Recent {
@@ -92,6 +144,10 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 		fact(true, "Override", fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason))
 	}
 	fact(live, "Last minute", fmt.Sprintf("%d calls on this node: %d refused, %d shadow-denied, %d failed open", r.Calls, r.Refused, r.ShadowDenied, r.FailedOpen))
+	fact(r.RefusedForCapacity > 0, "Capacity", fmt.Sprintf("%d of the refusals were because the server was full; a higher limit would not have helped those", r.RefusedForCapacity))
+	if p := t.Places; p != nil {
+		fact(true, "Places", fmt.Sprintf("%d held, %d waiting, on this node", p.InUse, p.Waiting))
+	}
 	fact(live && t.StoreError == "", "Usage", "for "+scopePhrase(t.UsageScope))
 	fact(t.StoreError != "", "Usage", "unknown: "+t.StoreError)
 	in.printTable(facts)

@@ -31,3 +31,23 @@ func TestGetSaysWhenThePlanIsUnknown(t *testing.T) {
 	l.Decide(tenantlimit.Call{Tenant: "acme", Plan: "pro"})
 	assert.Regexp(t, `Plan +pro\n`, sh.run(0, "get", "acme"))
 }
+
+func TestAFullServerShowsWhoHoldsIt(t *testing.T) {
+	sh, l := connect(t)
+	assert.Contains(t, sh.run(0, "top", "--by", "places"), "sets no capacity")
+	l.Replace("capacity: {concurrency: 2, wait: 0s}\ndefault: {limit: 9, window: 1h}\ntenants: {big: {weight: 4}}")
+	assert.Contains(t, sh.run(0, "top", "--by", "places"), "No tenant holds a place")
+
+	for range 2 {
+		_, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "big"})
+		require.NoError(t, err)
+		defer release()
+	}
+	l.Offer(3, tenantlimit.Call{Tenant: "acme"})
+	assert.Regexp(t, `(?s)The server is full: 3 of 5 .*\ncapacity +FULL +2 of 2 places in use, 0 waiting\n.*HOLDER +PLACES +WAITING +WEIGHT\nbig +2 +0 +4\n`,
+		sh.run(0, "health"))
+	assert.Regexp(t, `^TENANT +CALLS +REFUSED +FULL +PLACES +WAITING +SHADOW .*\nacme +3 +3 +3 +0 +0 +0 .*\nbig +2 +0 +0 +2 +0 +0 `, sh.run(0, "top"))
+	assert.Regexp(t, `^TENANT.*\nbig .*\n\n`, sh.run(0, "top", "--by", "places"))
+	assert.Regexp(t, `Capacity +3 of the refusals were because the server was full`, sh.run(0, "get", "acme"))
+	assert.Regexp(t, `Places +2 held, 0 waiting`, sh.run(0, "get", "big"))
+}

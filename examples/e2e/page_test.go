@@ -30,7 +30,7 @@ var screenshot = flag.String("screenshot", "", "save a picture of the status pag
 func newBrowser(t *testing.T) context.Context {
 	opts := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(programs.Find(t, "chromium", "chromium", "chromium-browser", "google-chrome")),
-		chromedp.DisableGPU, chromedp.WindowSize(1150, 640), chromedp.WSURLReadTimeout(time.Minute),
+		chromedp.DisableGPU, chromedp.WindowSize(1280, 640), chromedp.WSURLReadTimeout(time.Minute),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, stop := context.WithTimeout(context.Background(), 2*time.Minute)
@@ -49,7 +49,7 @@ func TestTheStatusPageInABrowser(t *testing.T) {
 	defer counters.Close()
 	yaml, err := os.ReadFile("../limits.yaml")
 	require.NoError(t, err)
-	l := harness.New(t, string(yaml), tenantlimit.WithStore(counters))
+	l := harness.New(t, string(yaml)+"\ncapacity: {concurrency: 8}\n", tenantlimit.WithStore(counters))
 	authorize, err := admin.BearerTokens(admin.Token{Name: "ops", Secret: secret, Access: admin.Read})
 	require.NoError(t, err)
 	handler, err := admin.New(l.Limiter, authorize, admin.WithLogger(slog.New(slog.DiscardHandler)))
@@ -87,14 +87,34 @@ func TestTheStatusPageInABrowser(t *testing.T) {
 	tenants.Wait()
 	run(chromedp.Reload())
 	assert.Contains(t, text("#verdict"), "Throttling: 315 of 2967 calls")
-	assert.Regexp(t, `(?s)this node.*whole fleet.*initech\s+340\s+240\s+0\s+100 per 1m.*spammer.*blocked`, text("#tenants"))
+	assert.Regexp(t, `(?s)this node.*whole fleet.*initech\s+340\s+240\s+0\s+0\s+0\s+0\s+100 per 1m.*spammer.*blocked`, text("#tenants"))
 	assert.Equal(t, 4, count(`document.querySelectorAll("meter")`))
 	assert.Zero(t, count(`performance.getEntriesByType("resource").filter(r => !r.name.endsWith("favicon.ico"))`), "outside assets")
+	assert.Contains(t, text("#capacity"), "has room")
+
+	// One tenant's long calls take all the places that it may have, and its next calls wait in vain.
+	for range 7 {
+		d, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "hooli", Method: "/shop.v1.Cart/Add"})
+		require.NoError(t, err)
+		require.True(t, d.Allowed)
+		defer release()
+	}
+	for range 60 {
+		tenants.Go(func() { l.Decide(tenantlimit.Call{Tenant: "hooli", Method: "/shop.v1.Cart/Add"}) })
+	}
+	tenants.Wait()
+	run(chromedp.Reload())
+	assert.Regexp(t, `The server is full: 60 of 3034 calls .* Throttling: 315 of 3034 calls were over a budget`, text("#verdict"))
+	assert.Regexp(t, `(?s)full.*7 of 8 places in use, 0 waiting.*hooli holds 7`, text("#capacity"))
+	assert.Regexp(t, `hooli\s+967\s+0\s+60\s+7\s+0\s+0\s+2000 per 1m`, text("#tenants"))
+	assert.Zero(t, count(`[...document.querySelectorAll(".scroll")].filter(e => e.scrollWidth > e.clientWidth)`), "tables that do not fit")
 	if *screenshot != "" {
 		png, err := chromedp.Run(browser, chromedp.FullScreenshot(100))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(*screenshot, png, 0o600))
 	}
+	run(chromedp.Click(chromedp.CSS(`a[href="?by=places"]`)), chromedp.WaitVisible(chromedp.CSS(`a[href="?by=refused"]`)))
+	assert.Equal(t, 1, count(`document.querySelectorAll("#tenants a")`))
 
 	const markup = `<img src=x onerror="document.title='run'"></title><b>&tenant=x#`
 	override(markup, markup)

@@ -78,7 +78,13 @@ type Recent struct {
 	Refused      int64 `json:"refused"`
 	ShadowDenied int64 `json:"shadow_denied"`
 	FailedOpen   int64 `json:"failed_open"`
+	// These are the parts of Refused and ShadowDenied that found the server full.
+	RefusedForCapacity      int64 `json:"refused_for_capacity,omitempty"`
+	ShadowDeniedForCapacity int64 `json:"shadow_denied_for_capacity,omitempty"`
 }
+
+// OverBudget counts the refusals that were not for capacity.
+func (r Recent) OverBudget() int64 { return r.Refused - r.RefusedForCapacity }
 
 // Quotas counts this node's decisions of Limiter.Take in about the last minute.
 type Quotas struct {
@@ -109,6 +115,8 @@ type Top struct {
 	By      string   `json:"by"`
 	Active  int      `json:"active_tenants"`
 	Tenants []Tenant `json:"tenants"`
+	// Capacity is nil if the policy sets none.
+	Capacity *Capacity `json:"capacity,omitempty"`
 }
 
 // Tenant is the reply of the route tenant.
@@ -126,6 +134,8 @@ type Tenant struct {
 	StoreError string    `json:"store_error,omitempty"`
 	Override   *Override `json:"override,omitempty"`
 	Recent     *Recent   `json:"recent,omitempty"`
+	// Places is nil if the policy sets no capacity.
+	Places *Places `json:"places,omitempty"`
 }
 
 // Override is one that is in force.
@@ -186,6 +196,8 @@ type Health struct {
 		Scope Scope `json:"scope"`
 		Count int   `json:"count"`
 	} `json:"overrides"`
+	// Capacity is nil if the policy sets none.
+	Capacity *Capacity `json:"capacity,omitempty"`
 }
 
 // A Check is the health of one part.

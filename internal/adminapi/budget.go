@@ -161,27 +161,3 @@ func (o Override) Ends() string {
 
 // Timestamp is for people.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
-
-// Verdict says in a sentence whether the limiter is throttling, failing or neither.
-func (h Health) Verdict() string {
-	switch r, q := h.Recent, h.Quotas.Recent; {
-	case !h.Store.Healthy:
-		return "The store is failing, so limits are not fully enforced. The fault itself refuses no call."
-	case r.Refused > 0 && q.Refused > 0:
-		return fmt.Sprintf("Throttling: %d of %d calls were refused in the last minute, and so were %d of %d uses of quotas.",
-			r.Refused, r.Calls, q.Refused, q.Calls)
-	case q.Refused > 0:
-		return fmt.Sprintf("Throttling: %d of %d uses of quotas were refused in the last minute.", q.Refused, q.Calls)
-	case r.Refused > 0:
-		return fmt.Sprintf("Throttling: %d of %d calls were refused in the last minute.", r.Refused, r.Calls)
-	case r.Calls == 0 && q.Calls > 0:
-		return fmt.Sprintf("Not throttling: none of %d uses of quotas was refused in the last minute, and no other call reached the limiter.", q.Calls)
-	case r.Calls == 0:
-		return "No call has reached the limiter in the last minute."
-	default:
-		return fmt.Sprintf("Not throttling: none of %d calls was refused in the last minute.", r.Calls)
-	}
-}
-
-// FailedOpen counts the calls and the uses of quotas that failed open.
-func (h Health) FailedOpen() int64 { return h.Recent.FailedOpen + h.Quotas.Recent.FailedOpen }
