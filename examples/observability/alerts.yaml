@@ -12,7 +12,7 @@ groups:
       # A start time is worked out from the clock, so it must move by more than a few seconds to count.
       - record: tenant:ratelimit_decisions:increase1m
         expr: |
-          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome) (
+          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome, ratelimit_rule) (
             (
               ratelimit_decisions_total - last_over_time(ratelimit_decisions_total[1h] offset 1m) >= 0
               unless min_over_time(ratelimit_decisions_total[1m]) < last_over_time(ratelimit_decisions_total[1h] offset 1m)
@@ -65,10 +65,31 @@ groups:
           summary: "{{ $labels.job }} on {{ $labels.instance }} cannot reload its policy, and keeps the last good one."
           runbook: docs/runbook.md#the-policy-file-is-broken
 
+      # The count of calls that got no place includes those in shadow, so some must also have been denied.
+      - alert: RateLimitServerFull
+        expr: |
+          (sum by (job, ratelimit_limiter) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
+            / sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.01
+          and sum by (job, ratelimit_limiter) (
+            sum_over_time(tenant:ratelimit_decisions:increase1m{ratelimit_outcome="denied", ratelimit_rule="capacity"}[4m30s])
+          ) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} is full, and refuses {{ $value | humanizePercentage }} of calls for capacity."
+          runbook: docs/runbook.md#the-server-is-full
+
+      # Refusals for capacity are left out. A policy may have its own rule named capacity, which counts as a budget
+      # while none of the job's processes has ever run out of places.
       - alert: RateLimitTenantThrottled
         expr: |
           (sum by (job, ratelimit_limiter, tenant_id) (
-            tenant:ratelimit_decisions:increase5m{tenant_kind="named", ratelimit_outcome="denied"}
+            sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind="named", ratelimit_outcome="denied", ratelimit_rule!="capacity"}[4m30s])
+            or (
+              sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind="named", ratelimit_outcome="denied", ratelimit_rule="capacity"}[4m30s])
+              unless on (job, ratelimit_limiter) max_over_time(ratelimit_capacity_refused_total[10m]) > 0
+            )
           ) >= 10)
             / sum by (job, ratelimit_limiter, tenant_id) (
               tenant:ratelimit_decisions:increase5m{tenant_kind="named"}

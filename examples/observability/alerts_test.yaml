@@ -318,3 +318,105 @@ tests:
         values: 0+10x20
     alert_rule_test:
       - {alertname: RateLimitTrafficAnonymous, eval_time: 15m, exp_alerts: []}
+
+  - name: a full server fires, blames no budget, and then clears
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+300x30
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+100x15 1500x15
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x15 1500x15
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop is full, and refuses 25% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
+      - {alertname: RateLimitTenantThrottled, eval_time: 19m, exp_alerts: []}
+      - {alertname: RateLimitServerFull, eval_time: 21m, exp_alerts: []}
+
+  - name: a spent budget still fires on a full server, with its own share
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+200x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="main"}
+        values: 0+80x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+120x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+120x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop is full, and refuses 30% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - alertname: RateLimitTenantThrottled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, job: shop, tenant_id: acme}
+            exp_annotations:
+              summary: shop refuses 20% of calls from acme.
+              runbook: docs/runbook.md#is-it-throttling-or-an-outage
+
+  - name: a rule named capacity is a budget
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+300x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+      - alertname: RateLimitTenantThrottled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, job: shop, tenant_id: acme}
+            exp_annotations:
+              summary: shop refuses 25% of calls from acme.
+              runbook: docs/runbook.md#is-it-throttling-or-an-outage
+
+  - name: the limit is that such a rule is not told apart once the server has been full
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 7x20
+    alert_rule_test:
+      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
+
+  - name: a capacity in shadow is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+300x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="shadow_denied", ratelimit_rule="capacity"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x20
+    alert_rule_test:
+      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+
+  - name: a small share refused for capacity is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+5000x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+20x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+20x20
+    alert_rule_test:
+      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}

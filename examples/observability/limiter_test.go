@@ -34,8 +34,9 @@ func scrapeEveryState(t *testing.T) string {
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 	require.NoError(t, err)
 	policies, err := policy.NewSet(policy.Config{
-		Default: policy.Policy{Budget: policy.PerHour(1)},
-		Tenants: map[string]policy.Policy{"trial": {Shadow: new(true)}},
+		Default:  policy.Policy{Budget: policy.PerHour(1)},
+		Tenants:  map[string]policy.Policy{"trial": {Shadow: new(true)}},
+		Capacity: policy.Capacity{Concurrency: 1, Wait: new(time.Millisecond)},
 	}, policy.WithLogger(silent))
 	require.NoError(t, err)
 	memory, err := store.NewMemory()
@@ -63,6 +64,11 @@ func scrapeEveryState(t *testing.T) string {
 	call("trial", tenantlimit.OutcomeShadowDenied)
 	_, err = limiter.Take(ctx, "key", 1, tenantlimit.Quota{Name: "direct", Budget: policy.PerHour(1)})
 	require.NoError(t, err)
+
+	_, release, err := limiter.Admit(ctx, tenantlimit.Call{Tenant: "holder"})
+	require.NoError(t, err)
+	call("waiter", tenantlimit.OutcomeDenied)
+	release()
 
 	flaky.err = store.ErrDegraded
 	call("acme", tenantlimit.OutcomeDenied)
