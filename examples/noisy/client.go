@@ -14,17 +14,14 @@ import (
 	shopv1 "github.com/tenantlimit/tenantlimit/examples/shop/v1"
 )
 
-// callTimeout is far above the longest wait in the queue. It only keeps the
-// run from hanging.
-const callTimeout = 5 * time.Second
-
 // A client is one tenant, with a connection of its own to each node.
 type client struct {
 	tenant tenant
 	// The nodes are called in turn.
 	nodes []shopv1.SearchClient
-	// seed makes both phases send at the same moments.
-	seed uint64
+	// seed makes every phase send at the same moments.
+	seed    uint64
+	timeout time.Duration
 }
 
 func dial(addr net.Addr, opts []grpc.DialOption) (*grpc.ClientConn, error) {
@@ -50,7 +47,7 @@ func (c client) send(ctx context.Context, duration time.Duration, board *scorebo
 			return
 		}
 		calls.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			ctx, cancel := context.WithTimeout(ctx, c.timeout)
 			defer cancel()
 			_, err := c.nodes[int(i)%len(c.nodes)].Query(ctx, &shopv1.QueryRequest{})
 			board.record(c.tenant.name, time.Since(due), err)

@@ -13,13 +13,18 @@ import (
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
-// playLimited is play with a limiter and a store on each node. They count in
-// memory if redisClient is nil.
+// playLimited is playPolicy with the scenario's budget for every tenant.
 func (s scenario) playLimited(ctx context.Context, progress io.Writer, redisClient *redis.Client) (results, error) {
+	return s.playPolicy(ctx, progress, redisClient, policy.Config{Default: policy.Policy{Budget: policy.PerSecond(int64(s.budget))}})
+}
+
+// playPolicy is play with a limiter and a store on each node. They count in
+// memory if redisClient is nil.
+func (s scenario) playPolicy(ctx context.Context, progress io.Writer, redisClient *redis.Client, config policy.Config) (results, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 
-	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerSecond(int64(s.budget))}})
+	policies, err := policy.NewSet(config)
 	if err != nil {
 		return nil, err
 	}

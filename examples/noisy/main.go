@@ -3,12 +3,15 @@
 //
 //	go run ./examples/noisy
 //
-// It starts a gRPC server with a finite capacity on loopback. One tenant sends
-// ten times its budget while three stay within theirs: first without the
-// limiter, then with it. The run takes about 15 seconds.
+// It starts a gRPC server with a finite capacity on loopback, and overloads it in
+// three ways: a flood, a backfill of slow calls, and many tenants that all use what
+// they were sold. Each is played with no limiter, with budgets alone and with fair
+// share. The run takes about 32 seconds.
 //
-// With -nodes, several servers share that capacity. Each gives a tenant a whole
-// budget, unless they count together in Redis:
+// With -nodes or -redis, it shows how budgets are counted across servers instead.
+// One tenant sends ten times its budget while three stay within theirs: first
+// without the limiter, then with it. That takes about 15 seconds. Each server
+// gives a tenant a whole budget, unless they count together in Redis:
 //
 //	go run ./examples/noisy -nodes 4
 //	go run ./examples/noisy -nodes 4 -redis localhost:6379
@@ -26,7 +29,7 @@ import (
 
 func main() {
 	s := newScenario()
-	flag.DurationVar(&s.duration, "duration", s.duration, "how long the tenants send in each of the two phases")
+	duration := flag.Duration("duration", overloadDuration, fmt.Sprintf("how long the tenants send in each phase; %v with -nodes or -redis", s.duration))
 	flag.IntVar(&s.nodes, "nodes", s.nodes, fmt.Sprintf("how many servers share the load, from 1 to %d", maxNodes))
 	s.redis.Register(flag.CommandLine)
 	flag.Parse()
@@ -35,16 +38,27 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	fleet := given["nodes"] || given["redis"] || given["leases"]
+	if given["duration"] || !fleet {
+		s.duration = *duration
+	}
+	show := runOverloads
+	if fleet {
+		show = run
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// Restoring the default handler lets a second signal kill the process.
 	context.AfterFunc(ctx, stop)
-	if err := run(ctx, s, os.Stdout); err != nil {
+	if err := show(ctx, s, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "noisy:", err)
 		os.Exit(1)
 	}
 }
 
+// run shows a flood against budgets that the nodes count alone or together.
 func run(ctx context.Context, s scenario, out io.Writer) error {
 	if err := s.validate(); err != nil {
 		return err

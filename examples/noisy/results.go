@@ -15,6 +15,8 @@ type result struct {
 	latencies []time.Duration
 	// refused counts the calls that the limiter refused.
 	refused int
+	// full counts those of them that it refused for capacity.
+	full int
 	// failed counts all other errors, which here come from overload.
 	failed int
 }
@@ -24,7 +26,7 @@ func (r result) served() int { return len(r.latencies) }
 func (r result) sent() int { return r.served() + r.refused + r.failed }
 
 func (r result) plus(other result) result {
-	return result{slices.Concat(r.latencies, other.latencies), r.refused + other.refused, r.failed + other.failed}
+	return result{slices.Concat(r.latencies, other.latencies), r.refused + other.refused, r.full + other.full, r.failed + other.failed}
 }
 
 // percentile is by nearest rank. It is zero if nothing was served.
@@ -39,6 +41,14 @@ func (r result) percentile(p int) time.Duration {
 // results are by tenant name.
 type results map[string]result
 
+// of adds up the results of some tenants.
+func (all results) of(tenants []tenant) (sum result) {
+	for _, t := range tenants {
+		sum = sum.plus(all[t.name])
+	}
+	return sum
+}
+
 // A scoreboard gathers results. It is safe for concurrent use.
 type scoreboard struct {
 	mu sync.Mutex
@@ -49,7 +59,7 @@ type scoreboard struct {
 func newScoreboard() *scoreboard { return &scoreboard{results: results{}} }
 
 func (b *scoreboard) record(tenant string, latency time.Duration, err error) {
-	_, refused := tenantlimit.FromError(err)
+	refusal, refused := tenantlimit.FromError(err)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -59,6 +69,9 @@ func (b *scoreboard) record(tenant string, latency time.Duration, err error) {
 		r.latencies = append(r.latencies, latency)
 	case refused:
 		r.refused++
+		if refusal.Reason == tenantlimit.ReasonCapacity {
+			r.full++
+		}
 	default:
 		r.failed++
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,6 +18,8 @@ import (
 // A scenario is some servers and the load on them.
 type scenario struct {
 	capacity capacity
+	// patience is how long a caller waits, beyond the time that its call's work takes.
+	patience time.Duration
 	// budget is the calls a second that each tenant is allowed.
 	budget  int
 	tenants []tenant
@@ -33,6 +36,8 @@ type tenant struct {
 	name string
 	// rate is the calls a second that the tenant sends.
 	rate int
+	// serviceTime is how long each of its calls takes. Zero means the server's usual.
+	serviceTime time.Duration
 }
 
 func (t tenant) token() string { return t.name + "-token" }
@@ -45,7 +50,9 @@ func newScenario() scenario {
 	return scenario{
 		capacity: capacity{workers: 8, serviceTime: 25 * time.Millisecond, queue: 200},
 		budget:   budget,
-		tenants:  []tenant{{"noisy", 10 * budget}, {"acme", 25}, {"globex", 20}, {"initech", 15}},
+		tenants:  []tenant{{name: "noisy", rate: 10 * budget}, {name: "acme", rate: 25}, {name: "globex", rate: 20}, {name: "initech", rate: 15}},
+		// This is far above the longest wait in the queue. It only keeps the run from hanging.
+		patience: 5 * time.Second,
 		duration: 7 * time.Second,
 		nodes:    1,
 		listen: func(ctx context.Context) (net.Listener, error) {
@@ -61,7 +68,7 @@ const maxNodes = 64
 func (s scenario) validate() error {
 	switch {
 	case s.duration < time.Second:
-		return fmt.Errorf("-duration must be at least the budget's window of 1s, not %v", s.duration)
+		return fmt.Errorf("-duration must be at least 1s, not %v", s.duration)
 	case s.nodes < 1 || s.nodes > maxNodes:
 		return fmt.Errorf("-nodes must be from 1 to %d, not %d", maxNodes, s.nodes)
 	}
@@ -73,7 +80,7 @@ func (s scenario) validate() error {
 func (s scenario) play(ctx context.Context, progress io.Writer, limiters ...grpc.UnaryServerInterceptor) (results, error) {
 	clients := make([]client, len(s.tenants))
 	for i, t := range s.tenants {
-		clients[i] = client{tenant: t, seed: uint64(i)}
+		clients[i] = client{tenant: t, seed: uint64(i), timeout: s.patience + cmp.Or(t.serviceTime, s.capacity.serviceTime)}
 	}
 
 	backend := newSearch(s.capacity)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -34,6 +35,9 @@ func newServer(backend *search, tenants []tenant, interceptors ...grpc.UnaryServ
 	return s
 }
 
+// serviceTimeKey is the context key of the caller's own service time.
+type serviceTimeKey struct{}
+
 func authenticator(tenants []tenant) auth.AuthFunc {
 	return func(ctx context.Context) (context.Context, error) {
 		token, err := auth.AuthFromMD(ctx, "bearer")
@@ -42,6 +46,7 @@ func authenticator(tenants []tenant) auth.AuthFunc {
 		}
 		for _, t := range tenants {
 			if t.token() == token {
+				ctx = context.WithValue(ctx, serviceTimeKey{}, t.serviceTime)
 				return tenantlimit.ContextWithTenant(ctx, t.name), nil
 			}
 		}
@@ -79,7 +84,8 @@ func (s *search) Query(ctx context.Context, _ *shopv1.QueryRequest) (*shopv1.Que
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
-	if err := sleepUntil(ctx, time.Now().Add(s.serviceTime)); err != nil {
+	own, _ := ctx.Value(serviceTimeKey{}).(time.Duration)
+	if err := sleepUntil(ctx, time.Now().Add(cmp.Or(own, s.serviceTime))); err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
 	return &shopv1.QueryResponse{}, nil
