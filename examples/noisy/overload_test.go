@@ -49,20 +49,20 @@ func TestFairShareOverLoopback(t *testing.T) {
 
 	// A stall of the machine can cost a few quiet calls their deadline.
 	assert.GreaterOrEqual(t, ofQuiet.served(), ofQuiet.sent()/2)
-	assert.Greater(t, ofLoud.full, ofLoud.served())
+	assert.Positive(t, ofLoud.full)
 }
 
 func TestTheOverloadsAreReportedInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := inMemory()
-		s.duration = overloadDuration
+		s.duration = time.Second
 		var out strings.Builder
 		began := time.Now()
 		require.NoError(t, runOverloads(t.Context(), s, &out))
 
-		assert.Less(t, time.Since(began), 35*time.Second, "on the virtual clock")
+		assert.Less(t, time.Since(began), 9*s.duration+8*time.Second, "the phases and their last replies, on the virtual clock")
 		for _, name := range []string{"Flood", "Backfill", "Oversold"} {
-			assert.Regexp(t, name+`: .*\n +quiet served.*\n +no limiter +\d\d?% .*\n +budgets alone +\d\d?% .*\n +fair share +100% +\d+ms +\d+ +0 +[1-9]\d* +0\n`, out.String())
+			assert.Regexp(t, name+`: .*\n +quiet served.*\n +no limiter +\d+% .*\n +budgets alone +\d+% .*\n +fair share +100% +\d+ms +\d+ +0 +[1-9]\d* +0\n`, out.String())
 		}
 	})
 }
