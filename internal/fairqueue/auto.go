@@ -13,6 +13,8 @@ const (
 	minSamples, maxSamples = 4, 512
 	// maxRound is when a round that has shown nothing for sure gives way to a new one.
 	maxRound = 2 * time.Second
+	// maxLag is the longest wait for the calls that showed a lag, since some may never end.
+	maxLag = 10 * time.Second
 
 	// minOpenLimit is the least that the limit comes down to for want of use.
 	minOpenLimit = 16
@@ -80,7 +82,13 @@ func newEstimator(most, inUse int, now time.Duration) *estimator {
 	return &estimator{limit: min(max(2*inUse, minOpenLimit), most), max: most, round: round{began: now}, lastCalm: now}
 }
 
-func (e *estimator) setMax(most int) { e.max, e.limit = most, min(e.limit, most) }
+func (e *estimator) setMax(most int) {
+	if e.phase == open && !e.cpu.bound {
+		// The old ceiling may have been all that held the limit so low.
+		e.limit = max(e.limit, minOpenLimit)
+	}
+	e.max, e.limit = most, min(e.limit, most)
+}
 
 // congested reports whether there is reason to refuse calls.
 func (e *estimator) congested() bool {
@@ -106,7 +114,7 @@ func (e *estimator) admit(inUse int) bool {
 
 func (e *estimator) sample(c *class, now time.Duration, inUse int) *sample {
 	s := &sample{class: c, began: now, concurrent: inUse}
-	if c.known() && len(e.round.samples) < maxSamples {
+	if c.known && len(e.round.samples) < maxSamples {
 		e.round.samples = append(e.round.samples, s)
 	}
 	return s
@@ -119,9 +127,9 @@ func (e *estimator) finish(s *sample, took time.Duration) {
 	now := s.began + took
 	switch {
 	case e.phase == open && e.latest < tolerance/2:
-		s.class.learn(s.latency-e.shift, now)
-	case !s.class.known():
-		s.class.learn(s.latency-e.shift-max(e.latest, 0), now)
+		s.class.learn(s.latency-e.shift, e.shift, now)
+	case !s.class.known:
+		s.class.learn(s.latency-e.shift-max(e.latest, 0), e.shift, now)
 	case e.phase == open:
 		s.class.drift(s.latency-e.shift, now)
 	}
@@ -134,6 +142,10 @@ func (e *estimator) review(now time.Duration, inUse int, draining bool) {
 		e.phase, e.ceiling = open, 0
 		e.change(now, e.cpu.places())
 		return
+	}
+	if e.phase == cutting && now-max(e.lastDemand, e.lastChange) > demandMemory {
+		e.phase, e.ceiling = open, 0
+		e.change(now, e.limitBefore)
 	}
 	if draining && e.phase == cutting {
 		e.round = round{began: now}
@@ -252,7 +264,7 @@ func (e *estimator) probeDelay() time.Duration {
 func (e *estimator) reviewLag(now time.Duration) {
 	r := e.before.read(now, e.shift)
 	e.limit = min(max(e.limit, int(2*(e.usualUse+1)*math.Exp(r.inflation))), e.max)
-	if r.ended >= r.count*7/8 || r.inflation > maxInflation-tolerance {
+	if r.ended >= r.count*7/8 || r.inflation > maxInflation-tolerance || now-e.lastChange > maxLag {
 		// The earlier calls in the round may have been from before the lag.
 		late := round{samples: slices.Clip(e.before.samples[len(e.before.samples)/2:])}
 		e.shift += max(r.inflation, late.read(now, e.shift).inflation)
@@ -262,11 +274,6 @@ func (e *estimator) reviewLag(now time.Duration) {
 }
 
 func (e *estimator) reviewCut(now time.Duration, r reading) {
-	if now-e.lastDemand > demandMemory && now-e.lastChange > demandMemory {
-		e.phase, e.ceiling = open, 0
-		e.change(now, e.limitBefore)
-		return
-	}
 	if r.count < minSamples {
 		return
 	}

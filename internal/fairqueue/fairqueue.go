@@ -72,7 +72,7 @@ type Queue struct {
 	tenants  tenants
 	waiting  int
 	arrivals uint64
-	ticker   *time.Timer // It is nil while no tick is due.
+	tickDue  bool
 }
 
 // New returns a Queue that follows the Config that current returns. While that
@@ -133,13 +133,25 @@ func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
 		return q.stretchLocked(t, c.Method), nil
 	}
 	q.arrivals++
-	w := &waiter{tenant: t, method: c.Method, number: q.arrivals, arrived: now, patience: q.config.Wait, done: make(chan struct{})}
+	w := &waiter{tenant: t, method: c.Method, number: q.arrivals, arrived: now, patience: q.patienceLocked(ctx), done: make(chan struct{})}
 	q.tenants.push(w)
 	q.waiting++
-	if q.ticker == nil {
-		q.ticker = time.AfterFunc(tick, func() { q.guard(q.onTick) })
-	}
+	q.scheduleTickLocked()
+	// The call may have changed whose turn it is, by its claim or by a new weight.
+	q.dispatchLocked()
 	return Place{}, w
+}
+
+// patienceLocked returns how long a call may wait. An automatic limit that would
+// stretch for it in the end does so while the call still has time to run.
+func (q *Queue) patienceLocked(ctx context.Context) time.Duration {
+	if q.auto == nil || q.auto.congested() {
+		return q.config.Wait
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(q.config.Wait, time.Until(deadline)/2)
+	}
+	return q.config.Wait
 }
 
 func (q *Queue) fitsLocked(t *tenant) bool {
@@ -281,7 +293,7 @@ func (q *Queue) followConfigLocked() {
 		q.limit = q.auto.limit
 	default:
 		q.auto.setMax(c.Places)
-		q.limit = q.auto.limit
+		q.limit = min(max(q.limit, q.auto.limit), c.Places)
 	}
 	q.dispatchLocked()
 }
@@ -301,17 +313,22 @@ func (q *Queue) reviewLocked(now time.Duration) {
 	}
 }
 
+func (q *Queue) scheduleTickLocked() {
+	if q.waiting > 0 && !q.tickDue {
+		q.tickDue = true
+		time.AfterFunc(tick, func() { q.guard(q.onTick) })
+	}
+}
+
 func (q *Queue) onTick() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	// The next tick is set first, so that a panic in this one does not end them for good.
+	q.tickDue = false
+	q.scheduleTickLocked()
 	q.followConfigLocked()
 	q.reviewLocked(q.now())
 	q.dispatchLocked()
-	if q.waiting > 0 {
-		q.ticker.Reset(tick)
-	} else {
-		q.ticker = nil
-	}
 }
 
 // RetryAfter returns a wait to suggest with a refusal. Nobody knows when there

@@ -31,20 +31,19 @@ type class struct {
 	usual, variance float64
 	count           int
 	first, last     time.Duration // These are when the calls that it learned from ended.
+	// known says that the class has been seen for long enough to judge by. The
+	// first calls to end are the quickest, so a count alone would not do.
+	known bool
 }
 
-// known reports whether the class has been seen for long enough to judge by. The
-// first calls to end are the quickest, so a count alone would not do.
-func (c *class) known() bool {
-	return c.count >= 8 && float64(c.last-c.first) >= 5*math.Exp(c.usual)
-}
-
-func (c *class) learn(latency float64, now time.Duration) {
+// learn takes in a latency from which shift has been taken away.
+func (c *class) learn(latency, shift float64, now time.Duration) {
 	if c.count == 0 {
 		c.first, c.usual = now, latency
 	}
 	c.count++
 	c.update(latency, now, 1/float64(c.count))
+	c.known = c.known || c.count >= 8 && float64(now-c.first) >= 5*math.Exp(c.usual+shift)
 }
 
 // drift is learn at its slowest, however little the class has learned so far.

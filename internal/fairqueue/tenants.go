@@ -94,9 +94,10 @@ type tenants struct {
 	byBacklog byBacklog
 
 	waitingWeight float64
-	callTime time.Duration // This is the moving average over all tenants.
+	callTime      time.Duration // This is the moving average over all tenants.
 	// clock is the service of the latest tenant to be served from the queue. A tenant
-	// that starts to wait moves up to it, so being idle banks nothing.
+	// that starts to wait moves up to it, so being idle banks nothing. While nobody
+	// waits it keeps up with every tenant, so using a calm server runs up no debt.
 	clock float64
 	// heaviest is the latest tenant that took a place while it held the most.
 	heaviest *tenant
@@ -164,6 +165,9 @@ func (ts *tenants) release(t *tenant, took time.Duration) {
 	t.held--
 	if took > 0 {
 		t.service = max(t.service, ts.clock-took.Seconds()) + took.Seconds()/t.weight
+		if len(ts.byTurn) == 0 {
+			ts.clock = max(ts.clock, t.service)
+		}
 		if !t.timed {
 			t.callTime, t.timed = took, true
 		}
