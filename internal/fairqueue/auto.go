@@ -73,6 +73,7 @@ type estimator struct {
 	usualUse      float64 // So many calls are in flight on a calm server.
 	peak, oldPeak int
 	cpu           cpuWatch
+	start         coldStart
 	untimed       int
 
 	lastReview, lastDemand, lastChange, lastCalm, peakSince time.Duration
@@ -113,7 +114,7 @@ func (e *estimator) admit(inUse int) bool {
 }
 
 func (e *estimator) sample(c *class, now time.Duration, inUse int) *sample {
-	s := &sample{class: c, began: now, concurrent: inUse}
+	s := &sample{class: c, began: now, concurrent: inUse, cold: e.start.active(now)}
 	if c.known && len(e.round.samples) < maxSamples {
 		e.round.samples = append(e.round.samples, s)
 	}
@@ -125,7 +126,10 @@ func (e *estimator) sample(c *class, now time.Duration, inUse int) *sample {
 func (e *estimator) finish(s *sample, took time.Duration) {
 	s.ended, s.latency = true, logLatency(took)
 	now := s.began + took
+	expired := s.cold && e.start.record(s, took)
 	switch {
+	case expired:
+		// Its latency is that of its deadline, which says nothing about the work.
 	case e.phase == open && e.latest < tolerance/2:
 		s.class.learn(s.latency-e.shift, e.shift, now)
 	case !s.class.known:
@@ -223,6 +227,7 @@ func (e *estimator) cut(now time.Duration, factor float64) {
 func (e *estimator) onCalm(now time.Duration, r reading) {
 	e.usualUse += min(float64(now-e.lastCalm)/float64(useMemory), 1) * (r.concurrent - e.usualUse)
 	e.lastCalm = now
+	e.start.sawCalm(now)
 	e.calmCalls = min(e.calmCalls+r.count, maxSamples)
 	e.inflation += (r.inflation - e.inflation) * float64(r.count) / float64(e.calmCalls)
 

@@ -89,9 +89,19 @@ func (q *Queue) now() time.Duration { return time.Since(q.epoch) + 1 }
 // if none came in time, or if ctx ended first.
 func (q *Queue) Acquire(ctx context.Context, c Call) (p Place, waited time.Duration) {
 	p, w := q.enter(ctx, c)
-	if w == nil {
-		return p, 0
+	if w != nil {
+		p, waited = q.await(ctx, w)
 	}
+	// Only this call's Release reads the deadline, so it needs no lock.
+	if p.sample != nil && p.sample.cold {
+		if deadline, ok := ctx.Deadline(); ok {
+			p.sample.timeLeft = deadline.Sub(q.epoch) - p.since
+		}
+	}
+	return p, waited
+}
+
+func (q *Queue) await(ctx context.Context, w *waiter) (p Place, waited time.Duration) {
 	timeout := time.NewTimer(w.patience)
 	defer timeout.Stop()
 	select {
@@ -114,6 +124,13 @@ func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.followConfigLocked()
+	p, w := q.enterLocked(ctx, c)
+	// The call may have moved an automatic limit, or changed whose turn it is.
+	q.dispatchLocked()
+	return p, w
+}
+
+func (q *Queue) enterLocked(ctx context.Context, c Call) (Place, *waiter) {
 	t := q.tenants.find(c.Tenant, c.Weight)
 	if q.fitsLocked(t) && (q.waiting == 0 || t.waiting.Len() == 0 && t.before(q.tenants.next())) {
 		return q.grantLocked(t, c.Method), nil
@@ -137,8 +154,6 @@ func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
 	q.tenants.push(w)
 	q.waiting++
 	q.scheduleTickLocked()
-	// The call may have changed whose turn it is, by its claim or by a new weight.
-	q.dispatchLocked()
 	return Place{}, w
 }
 
@@ -298,14 +313,19 @@ func (q *Queue) followConfigLocked() {
 	q.dispatchLocked()
 }
 
-// reviewLocked lets an automatic limit move, at most once a tick. Waiters that it
-// makes room for go at the next release or tick.
+// reviewLocked lets an automatic limit move, at most once a tick. It lets no
+// waiter in, so it is safe in the middle of a dispatch.
 func (q *Queue) reviewLocked(now time.Duration) {
 	if q.auto == nil || now-q.auto.lastReview < tick {
 		return
 	}
 	if q.waiting > 0 {
 		q.auto.lastDemand = now
+	}
+	if q.auto.start.swamped {
+		q.tenants.forgetClasses()
+		q.auto.restart(now)
+		q.limit = q.auto.limit
 	}
 	q.auto.review(now, q.inUse, q.limit > q.auto.limit)
 	if q.auto.limit > q.limit || q.inUse+q.inUse/headroom < q.auto.limit {

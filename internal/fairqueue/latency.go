@@ -62,6 +62,9 @@ type sample struct {
 	class      *class
 	began      time.Duration
 	concurrent int // So many calls were in flight when it began.
+	// If cold is set, timeLeft is how far off its deadline was, or zero for none.
+	cold     bool
+	timeLeft time.Duration
 
 	ended   bool
 	latency float64

@@ -139,6 +139,12 @@ func (ts *tenants) forgetIdle() {
 	}
 }
 
+func (ts *tenants) forgetClasses() {
+	for _, t := range ts.byID {
+		t.classes = nil
+	}
+}
+
 // next returns the waiting tenant whose turn it is.
 func (ts *tenants) next() *tenant { return ts.byTurn[0].tenant }
 
