@@ -1,0 +1,238 @@
+package fairqueue
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
+)
+
+const (
+	ms = time.Millisecond
+	// noMax is the Places of an automatic limit that has no ceiling of its own.
+	noMax = 1_000_000
+)
+
+func TestMain(m *testing.M) {
+	// The real scheduler's queue says nothing about a server in virtual time.
+	readScheduler = func() (cpus, running, runnable int) { return 2, 1, 0 }
+	os.Exit(m.Run())
+}
+
+func newQueue(c Config) *Queue {
+	return New(func() *Config { return &c }, func(f func()) { f() })
+}
+
+// run makes a call that takes so long, and reports whether it got a place.
+func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool {
+	p, _ := q.Acquire(ctx, Call{Tenant: tenant, Weight: 1})
+	if p.Held() {
+		time.Sleep(work)
+		q.Release(p)
+	}
+	return p.Held()
+}
+
+func TestNoPlaceIsLostOrGivenTwice(t *testing.T) {
+	for seed := range uint64(24) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { newChaos(t, seed).play() })
+		})
+	}
+}
+
+// A chaos is a queue under random calls and changes of Config. Everything happens
+// on whole milliseconds, so that releases, timeouts and cancellations race.
+type chaos struct {
+	t      *testing.T
+	random *rand.Rand
+	queue  *Queue
+	config atomic.Pointer[Config]
+	// most is the most places that any Config has. Zero has some Configs set no bound.
+	most int
+
+	calls                    sync.WaitGroup
+	running, served, refused atomic.Int64
+}
+
+func newChaos(t *testing.T, seed uint64) *chaos {
+	c := &chaos{t: t, random: rand.New(rand.NewPCG(seed, 0)), most: []int{1, 6, 40, 0}[seed%4]}
+	c.queue = New(c.config.Load, func(f func()) { f() })
+	return c
+}
+
+func (c *chaos) millis(below int) time.Duration { return time.Duration(c.random.IntN(below)) * ms }
+
+func (c *chaos) play() {
+	defer c.calls.Wait()
+	for step := range 1000 {
+		if step%50 == 0 {
+			c.changeConfig()
+		}
+		for range c.random.IntN(5) {
+			c.startCall()
+		}
+		time.Sleep(ms)
+		synctest.Wait()
+		c.check()
+	}
+	c.calls.Wait()
+	time.Sleep(2 * tick)
+	c.check()
+
+	s := c.queue.Status(true)
+	assert.Zero(c.t, s.InUse)
+	assert.Empty(c.t, s.Holders)
+	assert.False(c.t, c.queue.tickDue, "an idle queue has no timer")
+	assert.Positive(c.t, c.served.Load())
+	assert.Positive(c.t, c.refused.Load())
+}
+
+func (c *chaos) changeConfig() {
+	config := &Config{Places: c.most - c.random.IntN(max(c.most/2, 1)), Auto: c.random.IntN(2) == 0, Wait: 20 * c.millis(4)}
+	if c.most == 0 {
+		config.Places, config.Shadow = 1+c.random.IntN(30), c.random.IntN(4) == 0
+		if c.random.IntN(4) == 0 {
+			config = nil
+		}
+	}
+	c.config.Store(config)
+	// Like any other use of the queue, this has it follow the change.
+	c.queue.Status(false)
+}
+
+func (c *chaos) startCall() {
+	call := Call{Tenant: fmt.Sprint(c.random.IntN(1 + c.random.IntN(12))), Method: fmt.Sprint(c.random.IntN(2)), Weight: 1 + c.random.Int64N(3)}
+	work, panics := c.millis(60), c.random.IntN(10) == 0
+	ctx, cancel := context.WithTimeout(c.t.Context(), c.millis(200))
+	time.AfterFunc(c.millis(200), cancel)
+	c.calls.Go(func() {
+		p, waited := c.queue.Acquire(ctx, call)
+		assert.LessOrEqual(c.t, waited, 60*ms)
+		if !p.Held() {
+			c.refused.Add(1)
+			return
+		}
+		c.served.Add(1)
+		_ = failopen.Catch(func() {
+			defer c.queue.Release(p)
+			defer c.running.Add(-1)
+			if n := c.running.Add(1); c.most > 0 {
+				assert.LessOrEqual(c.t, int(n), c.most, "more calls than places")
+			}
+			time.Sleep(work)
+			if panics {
+				panic("boom")
+			}
+		})
+	})
+}
+
+// check compares the queue with the calls, once they are all blocked.
+func (c *chaos) check() {
+	q := c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var held, waiting, lines int
+	var weight float64
+	for _, t := range q.tenants.byID {
+		held, waiting = held+t.held, waiting+t.waiting.Len()
+		if t.waiting.Len() > 0 {
+			lines, weight = lines+1, weight+t.weight
+			require.GreaterOrEqual(c.t, t.level(), q.tenants.next().level())
+			require.LessOrEqual(c.t, t.backlog(), q.tenants.longest().backlog())
+		}
+	}
+	require.Equal(c.t, [...]int{held, held, waiting, lines, lines, int(weight)},
+		[...]int{int(c.running.Load()), q.inUse, q.waiting, len(q.tenants.byTurn), len(q.tenants.byBacklog), int(q.tenants.waitingWeight)})
+	if waiting > 0 {
+		require.False(c.t, q.fitsLocked(q.tenants.next()) || q.config.Shadow, "a waiter sleeps while it could run")
+		require.True(c.t, q.tickDue)
+	}
+}
+
+func TestIdleTenantsAndMethodsAreBounded(t *testing.T) {
+	q := newQueue(Config{Places: noMax, Auto: true})
+	held, _ := q.Acquire(t.Context(), Call{Tenant: "busy", Weight: 1})
+	for i := range 2 * maxTenants {
+		require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
+	}
+	assert.LessOrEqual(t, len(q.tenants.byID), maxTenants)
+	assert.Equal(t, []Holder{{Tenant: "busy", Weight: 1, Held: 1}}, q.Status(true).Holders)
+
+	for i := range 1000 {
+		held.tenant.class(fmt.Sprint(i))
+	}
+	assert.LessOrEqual(t, len(held.tenant.classes), maxClasses+1)
+}
+
+func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(Config{Places: 1, Wait: time.Second})
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		for range 3 {
+			calls.Go(func() { run(t.Context(), q, "acme", 100*ms) })
+		}
+		calls.Wait()
+
+		for range 50 {
+			calls.Go(func() { run(t.Context(), q, "acme", 100*ms) })
+		}
+		synctest.Wait()
+		assert.InDelta(t, 10, q.Status(false).Waiting, 2, "ten calls fit in the wait")
+	})
+}
+
+func TestUsingACalmServerRunsUpNoDebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(Config{Places: 1, Auto: true, Wait: time.Second})
+		require.True(t, run(t.Context(), q, "regular", time.Hour))
+		for range 100 {
+			require.True(t, run(t.Context(), q, "regular", 10*ms))
+		}
+
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		for i := range 8 {
+			calls.Go(func() {
+				for range 50 {
+					run(t.Context(), q, fmt.Sprint(i), 10*ms)
+				}
+			})
+		}
+		time.Sleep(100 * ms)
+		assert.True(t, run(t.Context(), q, "regular", 10*ms))
+	})
+}
+
+func TestTicksOutliveAPanic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var config atomic.Pointer[Config]
+		var broken atomic.Bool
+		config.Store(&Config{Places: 1, Wait: time.Minute})
+		q := New(func() *Config {
+			if broken.Swap(false) {
+				panic("boom")
+			}
+			return config.Load()
+		}, func(f func()) { _ = failopen.Catch(f) })
+		q.Acquire(t.Context(), Call{Weight: 1})
+		time.AfterFunc(15*ms, func() { broken.Store(true) })
+		time.AfterFunc(95*ms, func() { config.Store(nil) })
+
+		p, waited := q.Acquire(t.Context(), Call{Weight: 1})
+		assert.True(t, p.Held())
+		assert.Equal(t, 100*ms, waited)
+	})
+}
