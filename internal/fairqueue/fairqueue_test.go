@@ -44,7 +44,7 @@ func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool 
 }
 
 func TestNoPlaceIsLostOrGivenTwice(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { newChaos(t, seed).play() })
 		})

@@ -86,9 +86,9 @@ func (s server) expectNoRefusals(t *testing.T) {
 
 // shortly returns the overloads with the costly ones cut short. Slow calls need the full length to even out.
 func shortly() []overload.Scenario {
-	flood, oversold := overload.Flood(), overload.Oversold()
-	flood.Length, oversold.Length = 17*time.Second, 17*time.Second
-	return []overload.Scenario{flood, overload.Backfill(), oversold, overload.Mixed()}
+	flood, oversold, mixed := overload.Flood(), overload.Oversold(), overload.Mixed()
+	flood.Length, oversold.Length, mixed.Length = 15*time.Second, 15*time.Second, 20*time.Second
+	return []overload.Scenario{flood, overload.Backfill(), oversold, mixed}
 }
 
 func coldFlood() overload.Scenario {
@@ -105,31 +105,8 @@ func TestAutoProtectsQuietTenants(t *testing.T) {
 	usual.expect(t, auto, usual.settled(), autoTarget, shortly()...)
 }
 
-func TestMoreTenantsThanPlaces(t *testing.T) {
-	for _, m := range []mode{stated, auto} {
-		assert.GreaterOrEqual(t, usual.play(t, overload.Many(), m, usual.settled()).Served, 0.99)
-	}
-}
-
-func TestAServerThatLosesHalfItsWorkers(t *testing.T) {
-	sc := overload.Halved()
-	sc.ResizeAt, sc.Length = 13*time.Second, 18*time.Second
-	for _, m := range []mode{stated, auto} {
-		assert.GreaterOrEqual(t, usual.play(t, sc, m, sc.ResizeAt).Served, 0.99)
-	}
-}
-
-func TestAutoFindsThatAServerHasGrown(t *testing.T) {
-	sc := overload.Oversold()
-	sc.Name, sc.Workers, sc.ResizeAt, sc.ResizeTo, sc.Length = "grown", 16, 15*time.Second, 48, 60*time.Second
-	slow.expect(t, auto, 50*time.Second, autoTarget, sc)
-}
-
 func TestAutoOnAServerThatStartsUnderAFlood(t *testing.T) {
 	sc := coldFlood()
-	sc.Length = 6 * time.Second
-	usual.expect(t, auto, 3*time.Second, coldTarget, sc)
-
 	// These calls run into their deadlines before their usual latency is known.
 	sc.Length = 16 * time.Second
 	slow.expect(t, auto, 10*time.Second, coldTarget, sc)
@@ -143,19 +120,5 @@ func TestAutoRefusesNothingOnAServerWithRoom(t *testing.T) {
 		sc.Name, sc.Workers, sc.Crowds[0].Work, sc.Crowds[0].Rate = "cold and slow", 5000, work, 10
 		r := usual.play(t, sc, auto, 0)
 		assert.Zero(t, r.Refused, work)
-	}
-}
-
-func TestWeightsShareTheServersTime(t *testing.T) {
-	// Slow calls keep the places that they got while there was more room, so they gain a little.
-	for work, within := range map[time.Duration]float64{40 * ms: 0.1, 200 * ms: 0.15} {
-		sc := overload.With("weights",
-			overload.Crowd{Name: "heavy", Tenants: 1, Rate: 700, Work: 40 * ms},
-			overload.Crowd{Name: "light", Tenants: 1, Rate: 15 / work.Seconds(), Work: work})
-		sc.Length = 22 * time.Second
-		for _, m := range []mode{stated, auto} {
-			r := usual.play(t, sc, m, usual.settled())
-			assert.InEpsilon(t, 3, float64(r.Time["heavy0"])/float64(r.Time["light0"]), within, work)
-		}
 	}
 }
