@@ -13,6 +13,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/internal/units"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -22,12 +23,12 @@ import (
 // If the policy has a capacity, Admit may wait for a place.
 //
 // A refusal is not an error. On a fault, Admit returns the error together with
-// a Decision that allows. If ctx has ended, it returns ctx's error and a
-// Decision that does not.
+// a Decision that allows. If ctx has ended or c has a reserve that is out of
+// range, it returns an error and a Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
 	var h holdings
 	err = l.admit(ctx, &c, &d, &h)
-	if h.cap == nil && !h.place.Held() {
+	if h.empty() {
 		return d, nothingToRelease, err
 	}
 	return d, l.releaseOnce(h), err
@@ -35,9 +36,12 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 
 // holdings is what an admitted call keeps until it ends.
 type holdings struct {
-	cap   *inflight.Counter
-	place fairqueue.Place
+	cap     *inflight.Counter
+	place   fairqueue.Place
+	account *units.Account
 }
+
+func (h *holdings) empty() bool { return h.cap == nil && !h.place.Held() && h.account == nil }
 
 // admit is the pipeline. It fills in d and h, which start empty.
 func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) error {
@@ -57,9 +61,12 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 		l.reportUnknownPlan(c.Plan)
 	}
 	counters := profile.CachedCounters(method)
-	uncached := counters == nil || c.Cost > 0
+	uncached := counters == nil || c.Cost > 0 || c.extras != nil
 	if uncached {
-		call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: costOf(c, method)}
+		if err := c.validate(); err != nil {
+			return err
+		}
+		call := c.resolve(method)
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 		l.boundKeys(c.Tenant, counters)
 	}
@@ -92,6 +99,11 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 		err = cmp.Or(l.takePlace(ctx, c, profile, table.Capacity, d, h), err)
 	}
 
+	// An admitted call keeps its reserves, for its handler to draw on.
+	if d.Allowed && profile.Rules.HasUnits() {
+		h.account = l.openAccount(c.Tenant, profile.Budgets(make([]*compiled.Rule, 0, 8), method), counters, results, d)
+	}
+
 	// A call that goes no further gives back what it has taken.
 	if charged && !d.Allowed {
 		l.release(*h)
@@ -118,6 +130,9 @@ func (l *Limiter) release(h holdings) {
 	}
 	if h.cap != nil {
 		h.cap.Release()
+	}
+	if h.account != nil {
+		h.account.Settle()
 	}
 }
 
@@ -151,13 +166,6 @@ func (d *Decision) exceedCap(p *compiled.Profile) {
 
 func (l *Limiter) count(tenant string, p *compiled.Profile, d *Decision) {
 	l.metrics.Count(tenant, p.Plan, metrics.Outcome(d.Outcome), d.Rule)
-}
-
-func costOf(c *Call, m *compiled.Method) int64 {
-	if c.Cost > 0 {
-		return c.Cost
-	}
-	return max(m.Cost, 1)
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

@@ -27,7 +27,7 @@ func resultsFor(counters []store.Counter, scratch []store.Result) []store.Result
 // start empty. Every verb of the Limiter comes through here.
 func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, counters []store.Counter, results []store.Result, d *Decision) error {
 	for i := range counters {
-		if impossible(&counters[i]) {
+		if impossible(op, &counters[i]) {
 			return l.decideImpossible(ctx, op, group, counters, results, d)
 		}
 	}
@@ -53,7 +53,9 @@ func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, coun
 	return nil
 }
 
-func impossible(c *store.Counter) bool { return c.Cost > c.Limit }
+func impossible(op failopen.Op, c *store.Counter) bool {
+	return c.Cost > c.Limit && (op != failopen.Overdraw || c.Limit == 0)
+}
 
 // decideImpossible deals with the counters that could never hold their cost,
 // which a store does not take. If all are in shadow, decide gets the others.
@@ -67,7 +69,7 @@ func (l *Limiter) decideImpossible(ctx context.Context, op failopen.Op, group st
 			reason = ReasonBlocked
 		}
 		switch {
-		case !impossible(&c):
+		case !impossible(op, &c):
 			possible = append(possible, c)
 		case c.Shadow:
 			d.shadowDeny(c.Name, reason)
@@ -86,7 +88,7 @@ func (l *Limiter) decideImpossible(ctx context.Context, op failopen.Op, group st
 	answers := make([]store.Result, len(possible))
 	err := l.decide(ctx, op, group, possible, answers, d)
 	for i := range counters {
-		if !impossible(&counters[i]) {
+		if !impossible(op, &counters[i]) {
 			results[i], answers = answers[0], answers[1:]
 		}
 	}

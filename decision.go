@@ -1,10 +1,13 @@
 package tenantlimit
 
 import (
+	"fmt"
 	"net/netip"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A Call is a request for admission.
@@ -17,13 +20,42 @@ type Call struct {
 	Cost    int64      // in units of budget; below 1 means the policy's cost
 	Address netip.Addr // for rules that count each address
 	Stream  bool       // it takes no place in the capacity unless the policy lists its method
+
+	extras *compiled.Extras
+}
+
+// SetKey gives the call a key, such as its user, for the rules that have "per: key"
+// and this name. The value is any bytes, and never reaches metrics or logs. Calls
+// that lack the key, or whose value is empty, share one budget.
+func (c *Call) SetKey(name, value string) { c.extras = c.extras.WithKey(name, value) }
+
+// Reserve replaces the reserve of the rules with this unit, as when a request says
+// how many tokens it may use. A call reserves at least 1. With a reserve below 0 or
+// above 10^12, it is not admitted and gets an error.
+func (c *Call) Reserve(unit string, n int64) { c.extras = c.extras.WithReserve(unit, n) }
+
+// resolve returns as much of c as chooses its counters.
+func (c *Call) resolve(m *compiled.Method) compiled.Call {
+	cost := c.Cost
+	if cost < 1 {
+		cost = max(m.Cost, 1)
+	}
+	return compiled.Call{Method: m, Name: c.Method, Address: c.Address, Cost: cost, Extras: c.extras}
+}
+
+func (c *Call) validate() error {
+	if unit, n, found := c.extras.OutOfRange(store.MaxLimit); found {
+		return fmt.Errorf("tenantlimit: a reserve runs from 0 to 10^12, and this one is %d of %.80q", n, unit)
+	}
+	return nil
 }
 
 // A Decision is the answer to a call.
 //
 // Its numbers all come from one budget: the one with the least remaining if the
 // call is allowed, and the one with the longest wait if it is refused. They are
-// zero if no budget was enforced, as for an unlimited tenant.
+// zero if no budget was enforced, as for an unlimited tenant. For an allowed call,
+// they never come from a rule with a unit.
 type Decision struct {
 	_ struct{}
 

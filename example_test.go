@@ -139,3 +139,111 @@ func ExampleLimiter_Usage() {
 	// main 600 of 600 per 1m0s
 	// burst 50 of 50 per 5s
 }
+
+// A completion's cost in tokens is known only as it is generated.
+func ExampleCharge() {
+	limiter := newLimiter(policy.Policy{
+		Budget: policy.PerMinute(600),
+		Rules:  []policy.Rule{{Name: "tokens", Unit: "tokens", Budget: policy.PerMinute(1000), Reserve: 100}},
+	})
+	defer limiter.Close()
+
+	complete := func(ctx context.Context, _ any) (any, error) {
+		for chunk := 1; ; chunk++ {
+			if d, _ := tenantlimit.Charge(ctx, "tokens", 400); !d.Allowed {
+				fmt.Println("overdrawn by chunk", chunk)
+				return nil, d.Err()
+			}
+		}
+	}
+	ctx := tenantlimit.ContextWithTenant(context.Background(), "acme")
+	_, err := limiter.UnaryServerInterceptor()(ctx, nil, &grpc.UnaryServerInfo{FullMethod: "/llm.v1.Model/Complete"}, complete)
+	fmt.Println(status.Code(err))
+	// Output:
+	// overdrawn by chunk 3
+	// ResourceExhausted
+}
+
+// Only failed logins count: one that succeeds gives its reserve back. Guesses
+// made at the same time each hold a reserve, so they cannot get round the limit.
+func ExampleLimiter_Acquire() {
+	limiter := newLimiter(policy.Policy{
+		Budget: policy.PerMinute(600),
+		Rules:  []policy.Rule{{Name: "failed-logins", Unit: "failures", Per: policy.ByKey, Key: "account", Budget: policy.PerHour(2)}},
+	})
+	defer limiter.Close()
+
+	login := func(ctx context.Context, account, password string) string {
+		var call tenantlimit.Call
+		call.SetKey("account", account)
+		permit, _ := limiter.Acquire(ctx, call)
+		defer permit.Release()
+		switch {
+		case !permit.Decision().Allowed:
+			return "locked"
+		case password != "right":
+			return "wrong"
+		}
+		_, _ = permit.Charge(ctx, "failures", 0)
+		return "welcome"
+	}
+	for _, password := range []string{"right", "right", "guess", "right", "guess", "right"} {
+		fmt.Print(login(context.Background(), "ann", password), " ")
+	}
+	// Output: welcome welcome wrong welcome wrong locked
+}
+
+// A handler shows a tenant its own budgets. Identify gives the plan and keys that
+// its calls have, and rules on trial are left out.
+func ExampleLimiter_Usage_forCustomers() {
+	policies, err := policy.NewSet(policy.Config{
+		Default: policy.Policy{Budget: policy.PerMinute(60)},
+		Plans: map[string]policy.Policy{"pro": {Budget: policy.PerMinute(6000), Rules: []policy.Rule{
+			{Name: "each-user", Per: policy.ByKey, Key: "user", Budget: policy.PerMinute(100)},
+			{Name: "trial", Budget: policy.PerMinute(10), Shadow: new(true)},
+		}}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := tenantlimit.New(policies, tenantlimit.WithCallFunc(func(_ context.Context, _ any, c *tenantlimit.Call) {
+		c.Plan = "pro"
+		c.SetKey("user", "ann")
+	}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
+	ctx := tenantlimit.ContextWithTenant(context.Background(), "acme")
+	usage, _ := limiter.Usage(ctx, limiter.Identify(ctx, "", nil))
+	for _, b := range usage.Budgets {
+		if !b.Shadow && b.Measured {
+			fmt.Printf("%s: %d of %d left\n", b.Rule, b.Remaining, b.Limit)
+		}
+	}
+	// Output:
+	// main: 6000 of 6000 left
+	// each-user: 100 of 100 left
+}
+
+func ExampleLimiter_CapacityStatus() {
+	policies, err := policy.NewSet(policy.Config{
+		Default:  policy.Policy{Budget: policy.PerMinute(600)},
+		Capacity: policy.Capacity{Concurrency: 64},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := tenantlimit.New(policies)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
+	_, release, _ := limiter.Admit(context.Background(), tenantlimit.Call{Tenant: "acme"})
+	defer release()
+	status := limiter.CapacityStatus()
+	fmt.Println(status.Holders[0].Tenant, "holds", status.InUse, "of", status.Places)
+	// Output: acme holds 1 of 64
+}

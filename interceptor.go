@@ -17,19 +17,18 @@ import (
 // UnaryServerInterceptor limits unary calls. Chain it after authentication.
 func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		d, release, err := l.Admit(ctx, l.Identify(ctx, info.FullMethod, req))
-		defer release()
-		if !d.Allowed {
-			trailer, err := l.refuse(ctx, d, err, true)
+		call, err := l.intercept(ctx, info, l.Identify(ctx, info.FullMethod, req))
+		defer call.permit.Release()
+		if !call.permit.decision.Allowed {
+			trailer, err := l.refuse(ctx, call.permit.decision, err, true)
 			_ = grpc.SetTrailer(ctx, trailer) // This fails only if the call has ended.
 			return nil, err
 		}
 
-		call := l.newCallContext(ctx, info, &d)
 		resp, err := handler(call, req)
 		md := call.metadata()
 		if err != nil {
-			md = l.trailerFor(ctx, err, md, true)
+			md = l.trailerFor(call, err, md, true)
 		}
 		if md != nil && (err != nil || grpc.SetHeader(ctx, md) != nil) {
 			_ = grpc.SetTrailer(ctx, md)
@@ -38,64 +37,47 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	}
 }
 
-// A callContext is the context of a call that an interceptor has let through.
-//
-// Metadata appends, so if several limiters are chained, only the outermost may
-// write it. The others give it their budget if that is the tighter one.
-type callContext struct {
-	context.Context
-	// rpc is the interceptor's info, which all the interceptors of one RPC share.
-	rpc    any
-	budget budgetHeaders
-}
-
-type callContextKey struct{}
-
-func (c *callContext) Value(key any) any {
-	if key == (callContextKey{}) {
-		return c
-	}
-	return c.Context.Value(key)
-}
-
-func (l *Limiter) newCallContext(ctx context.Context, rpc any, d *Decision) *callContext {
-	c := &callContext{Context: ctx, rpc: rpc}
-	writer := c
+// intercept admits an RPC, and returns the context for its handler.
+func (l *Limiter) intercept(ctx context.Context, rpc any, c Call) (*callContext, error) {
+	// One allocation holds both.
+	both := new(struct {
+		call   callContext
+		permit Permit
+	})
+	call, d := &both.call, &both.permit.decision
+	call.Context, call.permit, call.rpc = ctx, &both.permit, rpc
+	err := call.permit.acquire(ctx, l, &c)
+	writer := call
 	for outer := callContextOf(ctx); outer != nil && outer.rpc == rpc; outer = callContextOf(outer.Context) {
-		writer = outer
+		writer, call.nested = outer, true
 	}
-	if l.hasHeaders(d) && (!writer.budget.set || d.Remaining < writer.budget.remaining) {
+	if d.Allowed && l.hasHeaders(d) && (!writer.budget.set || d.Remaining < writer.budget.remaining) {
 		writer.budget.fill(d)
 	}
-	return c
-}
-
-func callContextOf(ctx context.Context) *callContext {
-	c, _ := ctx.Value(callContextKey{}).(*callContext)
-	return c
+	return call, err
 }
 
 // metadata returns the x-ratelimit-* values that this interceptor is to write, or nil.
 func (c *callContext) metadata() metadata.MD { return c.budget.metadata() }
 
 // refuse returns how to end a call that was not allowed.
-func (l *Limiter) refuse(ctx context.Context, d Decision, ctxErr error, replayable bool) (metadata.MD, error) {
+func (l *Limiter) refuse(ctx context.Context, d Decision, cause error, replayable bool) (metadata.MD, error) {
 	if d.Outcome != OutcomeDenied {
-		return nil, status.FromContextError(ctxErr).Err()
+		return nil, wire.Undecided(cause)
 	}
 	return l.refusalTrailer(ctx, d, replayable), &wire.Refusal{Status: status.Convert(d.Err()), Announced: true}
 }
 
 // trailerFor returns the trailer for a handler's error: md, unless the error is
 // itself a refusal made in this process, whose values then take its place.
-func (l *Limiter) trailerFor(ctx context.Context, err error, md metadata.MD, replayable bool) metadata.MD {
+func (l *Limiter) trailerFor(call *callContext, err error, md metadata.MD, replayable bool) metadata.MD {
 	refusal, ok := errors.AsType[*wire.Refusal](err)
 	switch {
 	case !ok:
 		return md
-	case refusal.Announced:
+	case refusal.Announced, call.nested:
 		return nil
 	}
 	d, _ := FromError(refusal)
-	return l.refusalTrailer(ctx, d, replayable)
+	return l.refusalTrailer(call, d, replayable)
 }

@@ -50,6 +50,22 @@ func (l *Limiter) countKey(d Decision) {
 	}
 }
 
+// Charge is [Limiter.Take] for work that is already done. It charges whether or
+// not there is room, and even if ctx has ended. The Decision does not allow if that
+// leaves a quota past its limit. A cost of 0 charges nothing, and is a Peek.
+func (l *Limiter) Charge(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
+	ctx = context.WithoutCancel(ctx)
+	switch {
+	case cost < 0 || cost > store.MaxLimit:
+		return Decision{}, fmt.Errorf("tenantlimit: a charge runs from 0 to 10^12, and this one is %d", cost)
+	case cost == 0:
+		return l.Peek(ctx, key, q...)
+	}
+	d, err := l.decideKey(ctx, failopen.Overdraw, key, cost, q)
+	l.countCharge(&d)
+	return d, err
+}
+
 // Peek reports whether [Limiter.Take] would allow a cost of 1, and spends nothing.
 func (l *Limiter) Peek(ctx context.Context, key string, q ...Quota) (Decision, error) {
 	return l.decideKey(ctx, failopen.Peek, key, 1, q)
@@ -69,7 +85,7 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return Decision{}, err
 	}
-	tenant, _ := TenantFromContext(ctx)
+	tenant := tenantOfCall(ctx)
 	group, limit := key, l.maxDirectKeys(tenant)
 	shared := slices.ContainsFunc(counters, func(c store.Counter) bool { return !l.keys.Fits(tenant, keyPart+c.Name, key, limit) })
 	if shared {
@@ -80,14 +96,27 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 	}
 
 	err = l.decide(ctx, op, group, counters, resultsFor(counters, make([]store.Result, stackCounters)), &d)
-	for i := 0; i < len(counters) && d.Allowed && op != failopen.Peek && limit < math.MaxInt; i++ {
-		if c := &counters[i]; shared {
+	charged := op == failopen.Overdraw || op == failopen.Take && d.Allowed
+	if !charged || limit == math.MaxInt {
+		return d, err
+	}
+	for _, c := range counters {
+		if shared {
 			l.reportSharedKey(tenant, c.Name)
 		} else {
 			l.keys.Add(tenant, keyPart+c.Name, key, c.Window)
 		}
 	}
 	return d, err
+}
+
+// tenantOfCall returns the tenant of the call that ctx belongs to, or "".
+func tenantOfCall(ctx context.Context) string {
+	if call := callContextOf(ctx); call != nil {
+		return call.permit.tenant
+	}
+	tenant, _ := TenantFromContext(ctx)
+	return tenant
 }
 
 // maxDirectKeys returns how many keys a tenant may have under one quota. Calls

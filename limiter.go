@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
@@ -45,8 +46,9 @@ type Limiter struct {
 	observers, keyObservers          observers
 	panics, unknownPlans, sharedKeys faultlog.Log
 	warnUnverified                   sync.Once
-	paced, crowdedOut                atomic.Int64
+	paced, crowdedOut, overdrawn     atomic.Int64
 	queueFaults                      faultlog.Log
+	unknownUnits                     *xsync.Map[string, struct{}]
 	recordQueued                     func(context.Context, time.Duration)
 }
 
@@ -84,6 +86,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	l := &Limiter{
 		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
 		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
+		unknownUnits: xsync.NewMap[string, struct{}](),
 	}
 	l.queue = fairqueue.New(func() *fairqueue.Config { return l.table.Load().Capacity }, func(f func()) { _ = l.guardQueue(f) })
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)

@@ -47,8 +47,8 @@ func WithCertificateFunc(f func(leaf *x509.Certificate) (id string, ok bool)) Op
 	return func(o *options) { o.certificateFunc = f }
 }
 
-// WithCallFunc lets f set a call's plan or cost, from the authenticated context
-// or the request. req is nil on streams. If f panics, the call stays as it was.
+// WithCallFunc lets f set a call's plan, cost, keys or reserves, from the
+// authenticated context or the request. req is nil on streams. If f panics, the call stays as it was.
 func WithCallFunc(f func(ctx context.Context, req any, c *Call)) Option {
 	return func(o *options) { o.callFunc = f }
 }
@@ -76,8 +76,8 @@ func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.stor
 // its last charge. The default is 100,000, or a tenth of a smaller memory store.
 // As a memory store fills, a rule also gets no more keys than it leaves free.
 //
-// For [Limiter.Take], the tenant is the one given to [ContextWithTenant]. With
-// none, the bound is a quarter of a memory store, and on Redis there is no bound.
+// For [Limiter.Take], the tenant is that of the call that its context belongs to.
+// With none, the bound is a quarter of a memory store, and on Redis there is no bound.
 func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n } }
 
 // WithName tells this Limiter from others in the process. It is the value of the

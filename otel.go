@@ -39,6 +39,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", l.unknownPlans.Total)
 	m.counter("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.crowdedOut.Load)
 	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
+	m.counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", l.overdrawn.Load)
 	for result, read := range map[string]func() int64{
 		"success": func() int64 { return l.policies.Health().Reloads },
 		"failure": func() int64 { return l.policies.Health().Failures },
@@ -57,6 +58,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		storeHealthy = m.gauge("ratelimit.store.healthy", "", "1 if the store is working, else 0.")
 		healthy      = m.gauge("ratelimit.policy.healthy", "", "1 if the latest policy reload succeeded, else 0.")
 		overrides    = m.gauge("ratelimit.policy.overrides", "{override}", "Overrides in force.")
+		fallbacks    = m.gauge("ratelimit.policy.fallbacks", "{tenant}", "Tenants set from code that do not fit the policy, and fall back to default.")
 		lastSuccess  = m.gauge("ratelimit.policy.last_success", "s", "When the policy in force was loaded, in Unix time.")
 		places       = m.gauge("ratelimit.capacity.limit", "{place}", "The places that this node has for calls in flight.")
 		inUse        = m.gauge("ratelimit.capacity.in_use", "{place}", "The places that calls hold.")
@@ -72,6 +74,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(storeHealthy, oneIfNil(status.Err), own)
 		o.ObserveInt64(healthy, oneIfNil(health.Err), own)
 		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)), own)
+		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
 		if queue := l.queue.Status(false); queue.Config != nil {
 			o.ObserveInt64(places, int64(queue.Limit), own)

@@ -22,19 +22,19 @@ import (
 func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()
-		call := l.Identify(ctx, info.FullMethod, nil)
-		call.Stream = true
-		d, release, err := l.Admit(ctx, call)
-		defer release()
-		if !d.Allowed {
-			trailer, err := l.refuse(ctx, d, err, true)
+		c := l.Identify(ctx, info.FullMethod, nil)
+		c.Stream = true
+		call, err := l.intercept(ctx, info, c)
+		defer call.permit.Release()
+		if !call.permit.decision.Allowed {
+			trailer, err := l.refuse(ctx, call.permit.decision, err, true)
 			ss.SetTrailer(trailer)
 			return err
 		}
 
-		s := &stream{ServerStream: ss, call: l.newCallContext(ctx, info, &d)}
+		s := &stream{ServerStream: ss, call: call}
 		if info.IsClientStream {
-			s.messages = &messageLimiter{limiter: l, call: call}
+			s.messages = &messageLimiter{limiter: l, call: c}
 		}
 		err = handler(srv, s)
 		if d := s.refusal.Load(); d != nil {
@@ -46,7 +46,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		if err == nil {
 			s.offerHeader()
 		}
-		ss.SetTrailer(l.trailerFor(ctx, err, s.unsent(), !info.IsClientStream))
+		ss.SetTrailer(l.trailerFor(call, err, s.unsent(), !info.IsClientStream))
 		return err
 	}
 }
@@ -117,7 +117,8 @@ type messageLimiter struct {
 	limiter *Limiter
 	call    Call
 
-	table    *compiled.Table // The fields below were worked out from this version.
+	// The counters were worked out from this method and profile.
+	method   *compiled.Method
 	profile  *compiled.Profile
 	counters []store.Counter
 }
@@ -204,15 +205,15 @@ func (m *messageLimiter) mustWait(d *Decision) bool {
 
 func (m *messageLimiter) followPolicy() {
 	table := m.limiter.table.Load()
-	if table == m.table {
+	method := table.Methods.Find(m.call.Method)
+	profile, _ := table.Profile(m.call.Tenant, m.call.Plan)
+	if method == m.method && profile == m.profile {
 		return
 	}
-	m.table, m.counters = table, nil
-	method := table.Methods.Find(m.call.Method)
+	m.method, m.profile, m.counters = method, profile, nil
 	if method.Exempt {
 		return
 	}
-	m.profile, _ = table.Profile(m.call.Tenant, m.call.Plan)
 
 	// A stream that would now be blocked from opening ends at its next message.
 	opening := m.profile.AppendCounters(nil, &compiled.Call{Method: method, Cost: 1})

@@ -31,7 +31,8 @@ type BudgetUsage struct {
 
 	// Rule is a rule's name, or "main", "burst", "messages" or "concurrency".
 	Rule string
-	// Source is what set it last: "default", "anonymous", "plan", "tenant" or "override".
+	// Source is what set it last: "default", "anonymous", "plan", "tenant", "override",
+	// or "code" for [policy.Set.SetTenant].
 	Source string
 
 	Unlimited bool
@@ -41,10 +42,14 @@ type BudgetUsage struct {
 
 	Methods            []string // none for every method
 	Per                policy.Split
+	Key                string // the key's name, if it is split by one
 	Standalone, Shadow bool
 
+	Unit    string // "" unless it counts something other than calls
+	Reserve int64  // what the call would take of it
+
 	// Measured says that the fields below are known. They are not if the store
-	// failed, or if the budget is split by a method or address that was not given.
+	// failed, or if the budget is split by a method, address or key that was not given.
 	Measured   bool
 	Remaining  int64
 	RetryAfter time.Duration // until one unit is free
@@ -88,10 +93,14 @@ func (l *Limiter) measure(ctx context.Context, tenant string, usage *Usage, coun
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
 // measure, and of those that a rule keeps for each method that it names in full.
+// If c has a key, it forgets only that key's usage, and not the tenant's own.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 	usage, counters := l.describe(&c)
 	var forgotten []store.Counter
 	for i, u := range usage.Budgets {
+		if c.extras.HasKey() && u.Per != policy.ByKey {
+			continue
+		}
 		if counters[i].Name != "" {
 			forgotten = append(forgotten, counters[i])
 			continue
@@ -105,7 +114,7 @@ func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 	return l.store.Do(ctx, failopen.Reset, c.Tenant, forgotten, nil)
 }
 
-var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress}
+var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress, compiled.ByKey: policy.ByKey}
 
 // describe returns a Usage that the store has yet to fill in, and a counter for
 // each of its budgets. The counter is zero where there is none to ask about.
@@ -113,7 +122,8 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 	table := l.table.Load()
 	method := table.Methods.Find(c.Method)
 	profile, _ := table.Profile(c.Tenant, c.Plan)
-	usage = Usage{Plan: profile.Plan, PlanFromCall: table.TakesCallPlan(c.Tenant), Exempt: method.Exempt, Cost: costOf(c, method)}
+	call := c.resolve(method)
+	usage = Usage{Plan: profile.Plan, PlanFromCall: table.TakesCallPlan(c.Tenant), Exempt: method.Exempt, Cost: call.Cost}
 	if method.Exempt {
 		return usage, nil
 	}
@@ -121,11 +131,13 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 		usage.Budgets, counters = append(usage.Budgets, u), append(counters, counter)
 	}
 
-	call := compiled.Call{Method: method, Name: c.Method, Address: c.Address, Cost: 1}
 	for _, r := range reportedRules(profile, &call) {
 		u := BudgetUsage{
 			Rule: r.Name, Source: r.Source.String(), Unlimited: len(r.Counters) == 0,
-			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Standalone: r.Standalone,
+			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Unit: r.Unit,
+		}
+		if r.Unit != "" {
+			u.Reserve = call.Extras.Reserve(r)
 		}
 		if u.Unlimited {
 			add(u, store.Counter{})
@@ -135,6 +147,7 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 			u.Rule, u.Limit, u.Window, u.Shadow = counter.Name, counter.Limit, counter.Window, counter.Shadow
 			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
 			u.Measured = counter.Limit == 0
+			counter.Cost = 1
 			if !r.Identifies(&call) {
 				counter = store.Counter{}
 			}

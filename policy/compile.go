@@ -10,41 +10,55 @@ import (
 )
 
 // A compiler checks a Config and resolves it into the form that calls read. It
-// goes on past mistakes, so as to report them all. Once done, it is only read.
+// goes on past mistakes, so as to report them all. Once its table is in force it
+// is only read.
 type compiler struct {
-	problems problems
-	// ids is keyed by compiled.Key.
-	ids      map[string]compiled.PatternID
 	defaults *layer
 	plans    map[string]*layer
-	// inAPlan holds the names of the plans' rules.
-	inAPlan map[string]bool
+	// inAPlan holds the names of the plans' rules, and units the units of any rule.
+	inAPlan, units map[string]bool
+
+	// methods is the Config with only what it says about methods.
+	methods Config
+	// ids is keyed by compiled.Key. A class keeps its number when the index of
+	// methods is made again, since profiles cache their counters by it.
+	ids     map[string]compiled.PatternID
+	classes map[compiled.Method]int32
+
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
 	checkOnly bool
 }
 
-func compile(config Config, checkOnly bool) (*compiled.Table, error) {
-	c := &compiler{ids: map[string]compiled.PatternID{}, plans: map[string]*layer{}, inAPlan: map[string]bool{}, checkOnly: checkOnly}
+func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) {
+	c := &compiler{
+		plans: map[string]*layer{}, inAPlan: map[string]bool{}, units: map[string]bool{},
+		ids: map[string]compiled.PatternID{}, classes: map[compiled.Method]int32{{}: 0}, checkOnly: checkOnly,
+		methods: Config{
+			Costs: maps.Clone(config.Costs), Exempt: slices.Clone(config.Exempt),
+			Capacity: Capacity{Streams: slices.Clone(config.Capacity.Streams), Except: slices.Clone(config.Capacity.Except)},
+		},
+	}
 	t := &compiled.Table{Plans: make(map[string]*compiled.Profile, len(config.Plans))}
 	if !checkOnly {
 		t.Tenants = make(map[string]*compiled.Profile, len(config.Tenants))
 	}
+	ps := new(problems)
 	var root *path
 
-	c.defaults = c.layer(config.Default, new(layer), compiled.FromDefault, root.to("default"))
+	c.defaults = c.layer(ps, config.Default, new(layer), compiled.FromDefault, root.to("default"))
 	t.Default = c.defaults.profile
 
 	if config.Default.Budget == Unlimited() && config.Anonymous.Budget == (Budget{}) {
-		c.problems.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
+		ps.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
 	}
-	t.Anonymous = c.layer(config.Anonymous, c.defaults, compiled.FromAnonymous, root.to("anonymous")).profile
+	t.Anonymous = c.layer(ps, config.Anonymous, c.defaults, compiled.FromAnonymous, root.to("anonymous")).profile
 
 	for name, p := range config.Plans {
 		at := root.to("plans").to(name)
 		if name == "" {
-			c.problems.add(at, "a plan's name cannot be empty")
+			ps.add(at, "a plan's name cannot be empty")
 		}
-		c.plans[name] = c.layer(p, c.defaults, compiled.FromPlan, at)
+		c.plans[name] = c.layer(ps, p, c.defaults, compiled.FromPlan, at)
 		t.Plans[name] = c.plans[name].profile
 		t.Plans[name].Plan = name
 		for _, r := range p.Rules {
@@ -52,40 +66,40 @@ func compile(config Config, checkOnly bool) (*compiled.Table, error) {
 		}
 	}
 	for id, p := range config.Tenants {
-		at := root.to("tenants").to(id)
-		if id == "" {
-			c.problems.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
-		}
-		profile := c.tenant(p, at)
+		profile := c.tenant(ps, id, p, compiled.FromTenant)
 		if !checkOnly {
 			t.Tenants[id] = profile
 		}
 	}
-	t.Capacity = config.Capacity.compile(&c.problems, root.to("capacity"))
-	t.Methods = indexMethods(&c.problems, config, c.ids)
-	return t, c.problems.err()
+	t.Capacity = config.Capacity.compile(ps, root.to("capacity"))
+	c.index(t, ps)
+	return c, t, ps.err()
 }
 
 // layer resolves the default, anonymous or a plan.
-func (c *compiler) layer(p Policy, parent *layer, source compiled.Source, at *path) *layer {
+func (c *compiler) layer(ps *problems, p Policy, parent *layer, source compiled.Source, at *path) *layer {
 	if p.Plan != "" {
-		c.problems.add(at.to("plan"), "only a tenant can have a plan")
+		ps.add(at.to("plan"), "only a tenant can have a plan")
 	}
-	c.checkRules(p.Rules, at)
-	l := resolver{problems: &c.problems, source: source}.resolve(&p, parent, at)
+	c.checkRules(ps, p.Rules, at)
+	l := resolver{problems: ps, source: source}.resolve(&p, parent, at)
 	l.profile = l.build(c.ids)
 	l.profile.Share()
 	return &l
 }
 
-func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
-	c.checkRules(p.Rules, at)
-	r, parent := resolver{problems: &c.problems, source: compiled.FromTenant}, c.plans[p.Plan]
+func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Source) *compiled.Profile {
+	at := (*path)(nil).to("tenants").to(id)
+	if id == "" {
+		ps.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
+	}
+	c.checkRules(ps, p.Rules, at)
+	r, parent := resolver{problems: ps, source: source}, c.plans[p.Plan]
 	switch {
 	case p.Plan == "":
 		parent, r.mayInherit = c.defaults, c.inAPlan
 	case parent == nil:
-		c.problems.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
+		ps.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
 		parent = &layer{unknown: true, main: budget{broken: true}, messages: budget{broken: true}}
 	case p.Budget == Budget{} && len(p.Rules) == 0 && p.Concurrency == 0 && p.Messages == Messages{} && p.Shadow == nil && p.Weight == 0:
 		return parent.profile
@@ -98,7 +112,7 @@ func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
 	profile.Plan = p.Plan
 	if p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()
-		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan) }}
+		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan, source) }}
 	}
 	return profile
 }
@@ -107,8 +121,8 @@ func (c *compiler) tenant(p Policy, at *path) *compiled.Profile {
 // was checked only against the default, so a budget may not fit the plan, as with
 // a burst above its limit. Such a budget comes whole from whichever of the two
 // has the last word on the limit.
-func (c *compiler) onPlan(entry *Policy, plan string) *compiled.Profile {
-	r, base := resolver{problems: new(problems), source: compiled.FromTenant}, c.plans[plan]
+func (c *compiler) onPlan(entry *Policy, plan string, source compiled.Source) *compiled.Profile {
+	r, base := resolver{problems: new(problems), source: source}, c.plans[plan]
 	l, plain := r.resolve(entry, base, nil), r.resolve(entry, c.defaults, nil)
 	refit := func(b *budget, own Budget, plans, plain budget) {
 		switch {

@@ -78,3 +78,20 @@ func ExampleConfig_Validate() {
 	// tenants.acme.plan: "pro" is unknown: define it under plans
 	// tenants.globex.limit: -1 is out of range: limits run from 0 to 10^12
 }
+
+// Limits that were negotiated come from a database. One bad row is one error.
+func ExampleSet_SetTenant() {
+	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerMinute(600)}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, row := range []struct {
+		tenant    string
+		perMinute int64
+	}{{"acme", 9000}, {"globex", -1}, {"initech", 1200}} {
+		if err := policies.SetTenant(row.tenant, policy.Policy{Budget: policy.PerMinute(row.perMinute)}); err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output: tenants.globex.limit: -1 is out of range: limits run from 0 to 10^12
+}

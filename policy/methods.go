@@ -21,9 +21,8 @@ func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
 	return ok
 }
 
-// indexMethods gathers all that c says about each method. ids has the patterns
-// that rules name.
-func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *compiled.Methods {
+// index gives t all that the policy says about each method, and its units.
+func (c *compiler) index(t *compiled.Table, ps *problems) {
 	var root *path
 	methods := map[string]compiled.Method{healthService: {Exempt: true}}
 	mark := func(patterns []string, at *path, set func(*compiled.Method)) {
@@ -34,10 +33,10 @@ func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *co
 			methods[compiled.Key(pattern)] = m
 		}
 	}
-	mark(c.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
-	mark(c.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
-	mark(c.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
-	for pattern, cost := range c.Costs {
+	mark(c.methods.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
+	mark(c.methods.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
+	mark(c.methods.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
+	for pattern, cost := range c.methods.Costs {
 		at := root.to("costs").to(pattern)
 		checkPattern(ps, at, pattern)
 		if cost < 1 || cost > store.MaxLimit {
@@ -47,27 +46,26 @@ func indexMethods(ps *problems, c Config, ids map[string]compiled.PatternID) *co
 		m.Cost = cost
 		methods[compiled.Key(pattern)] = m
 	}
-	for key := range ids {
+	for key := range c.ids {
 		if _, ok := methods[key]; !ok {
 			methods[key] = compiled.Method{}
 		}
 	}
-	classes := map[compiled.Method]int32{{}: 0}
 	for key, m := range methods {
 		service := compiled.Service(key)
-		m.Service = ids[service]
+		m.Service = c.ids[service]
 		if key != service {
-			m.Exact = ids[key]
+			m.Exact = c.ids[key]
 			m.Exempt = m.Exempt || methods[service].Exempt
 			m.QueuedStream = m.QueuedStream || methods[service].QueuedStream
 			m.Unqueued = m.Unqueued || methods[service].Unqueued
 			m.Cost = cmp.Or(m.Cost, methods[service].Cost)
 		}
-		if _, ok := classes[m]; !ok {
-			classes[m] = int32(len(classes))
+		if _, ok := c.classes[m]; !ok {
+			c.classes[m] = int32(len(c.classes))
 		}
-		m.Class = classes[m]
+		m.Class = c.classes[m]
 		methods[key] = m
 	}
-	return compiled.NewMethods(methods)
+	t.Methods, t.Units = compiled.NewMethods(methods), c.units
 }

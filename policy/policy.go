@@ -69,6 +69,16 @@ type Rule struct {
 	Methods []string
 	Budget  Budget
 	Per     Split
+	// Key names the key, as given to Call.SetKey, for a rule that is split [ByKey].
+	Key string
+
+	// Unit makes the budget one of tokens, bytes or whatever it names, which
+	// handlers report with tenantlimit.Charge. Such a rule ignores costs. Units and
+	// keys are named as rules are.
+	Unit string
+	// Reserve is how many units a call needs room for, and takes, when it is
+	// admitted. The default is 1.
+	Reserve int64
 
 	// Standalone makes matching calls skip the main budget.
 	Standalone *bool
@@ -88,6 +98,9 @@ const (
 	ByMethod Split = "method"
 	// ByAddress gives the tenant a budget for each IPv4 address and IPv6 /64.
 	ByAddress Split = "address"
+	// ByKey gives the tenant a budget for each value of [Rule.Key], such as each
+	// user. Calls that lack the key share one.
+	ByKey Split = "key"
 )
 
 // Messages is a budget for the messages received on all of a tenant's streams.
@@ -101,6 +114,6 @@ type Messages struct {
 
 // Validate reports the mistakes in c, up to 1,000. See [FieldError].
 func (c Config) Validate() error {
-	_, err := compile(c, true)
+	_, _, err := compile(c, true)
 	return err
 }

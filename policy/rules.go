@@ -14,43 +14,56 @@ import (
 var (
 	ruleName      = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}$`)
 	reservedNames = []string{compiled.Main, compiled.Burst, compiled.Concurrency, compiled.Messages, "default"}
-	splits        = map[Split]compiled.Split{"": compiled.Whole, ByTenant: compiled.Whole, ByMethod: compiled.ByMethod, ByAddress: compiled.ByAddress}
+	splits        = map[Split]compiled.Split{"": compiled.Whole, ByTenant: compiled.Whole, ByMethod: compiled.ByMethod, ByAddress: compiled.ByAddress, ByKey: compiled.ByKey}
 )
 
 // checkRules checks what rules say apart from their budgets, and gives their
 // patterns ids.
-func (c *compiler) checkRules(rules []Rule, of *path) {
+func (c *compiler) checkRules(ps *problems, rules []Rule, of *path) {
 	seen := map[string]bool{}
 	for i, r := range rules {
 		at := of.to("rules").to(strconv.Itoa(i))
 		switch {
 		case r.Name == "":
-			c.problems.add(at.to("name"), "is missing: every rule needs one")
+			ps.add(at.to("name"), "is missing: every rule needs one")
 		case !ruleName.MatchString(r.Name):
-			c.problems.add(at.to("name"), "%.80q is not a rule name: use up to 63 letters, digits, dots, dashes and underscores", r.Name)
+			ps.add(at.to("name"), "%.80q is not a rule name: use up to 63 letters, digits, dots, dashes and underscores", r.Name)
 		case slices.Contains(reservedNames, r.Name):
-			c.problems.add(at.to("name"), "%q is reserved, as are all of %s", r.Name, strings.Join(reservedNames, ", "))
+			ps.add(at.to("name"), "%q is reserved, as are all of %s", r.Name, strings.Join(reservedNames, ", "))
 		case seen[r.Name]:
-			c.problems.add(at.to("name"), "%q is repeated: each rule in a list needs its own name", r.Name)
+			ps.add(at.to("name"), "%q is repeated: each rule in a list needs its own name", r.Name)
 		}
 		seen[r.Name] = true
 		if _, known := splits[r.Per]; !known {
-			c.problems.add(at.to("per"), "%.40q is unknown: use tenant, method or address", r.Per)
+			ps.add(at.to("per"), "%.40q is unknown: use tenant, method, address or key", r.Per)
+		}
+		checkName(ps, at, "key", r.Key)
+		checkName(ps, at, "unit", r.Unit)
+		if r.Unit != "" && !c.units[r.Unit] {
+			c.units[r.Unit] = true
 		}
 		for j, pattern := range r.Methods {
-			if checkPattern(&c.problems, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[compiled.Key(pattern)] == 0 {
+			if checkPattern(ps, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[compiled.Key(pattern)] == 0 {
 				c.ids[compiled.Key(pattern)] = compiled.PatternID(len(c.ids) + 1)
 			}
 		}
 	}
 }
 
+func checkName(ps *problems, of *path, field, name string) {
+	if name != "" && !ruleName.MatchString(name) {
+		ps.add(of.to(field), "%.80q is not a %s name: use up to 63 letters, digits, dots, dashes and underscores", name, field)
+	}
+}
+
 // A rule is a Rule with all that it inherits filled in.
 type rule struct {
-	budget  budget
-	methods []string
-	per     Split
-	source  compiled.Source
+	budget    budget
+	methods   []string
+	per       Split
+	key, unit string
+	reserve   int64
+	source    compiled.Source
 
 	standalone, shadow, disabled bool
 }
@@ -84,6 +97,10 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	if len(own.Methods) > 0 {
 		merged.methods = slices.Clone(own.Methods)
 	}
+	if own.Per != "" && own.Per != ByKey {
+		merged.key = ""
+	}
+	merged.key, merged.unit, merged.reserve = cmp.Or(own.Key, merged.key), cmp.Or(own.Unit, merged.unit), cmp.Or(own.Reserve, merged.reserve)
 	set(&merged.standalone, own.Standalone)
 	set(&merged.shadow, own.Shadow)
 	set(&merged.disabled, own.Disabled)
@@ -99,12 +116,43 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 		merged.budget.broken = true
 	}
 	merged.budget = r.budget(own.Budget, merged.budget, at)
+	r.checkMerged(own, &merged, at)
 	return &merged
 }
+
+// checkMerged checks a rule's key and reserve against what it inherits. A mistake
+// that is wholly inherited has been reported where it was made.
+func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
+	switch {
+	case own.Reserve < 0 || own.Reserve > store.MaxLimit:
+		r.problems.add(at.to("reserve"), "%d is out of range: a reserve runs from 1 to the limit", own.Reserve)
+	case merged.budget.broken:
+		return
+	case own.Reserve != 0 && merged.unit == "":
+		r.problems.add(at.to("reserve"), "is only for a rule with a unit")
+	case (own.Reserve != 0 || own.Budget != Budget{}) && merged.reserve > merged.mostReserve():
+		r.problems.add(at.to("reserve"), "%d is above the rule's limit or burst of %d, so no call could pass", merged.reserve, merged.mostReserve())
+	}
+	switch {
+	case own.Per == ByKey && merged.key == "":
+		r.problems.add(at.to("per"), `is key, but the rule names none: add one, as in "key: user"`)
+	case own.Key != "" && merged.per != ByKey:
+		r.problems.add(at.to("key"), `is only for a rule with "per: key"`)
+	}
+}
+
+// mostReserve returns the largest reserve that the rule's budget could admit. One
+// that blocks, or is unlimited, suits any.
+func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limit, store.MaxLimit) }
 
 func (r *rule) build(name string) *compiled.Rule {
 	split := splits[r.per]
 	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split != compiled.Whole})
 	b.Source = r.source
-	return &compiled.Rule{Budget: b, Name: name, Methods: r.methods, Split: split, Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled}
+	return &compiled.Rule{
+		Budget: b, Name: name, Methods: r.methods, Split: split, Key: r.key,
+		// A tenant's entry may lie on a plan that it was not checked against.
+		Unit: r.unit, Reserve: min(max(r.reserve, 1), r.mostReserve()),
+		Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled,
+	}
 }

@@ -24,6 +24,12 @@ type Set struct {
 	file      *compiled.Table
 	overrides map[string]Override
 	expiry    *time.Timer
+
+	// compiler made file. It also compiles the entries from SetTenant, of which
+	// those in fallbacks do not fit it.
+	compiler  *compiler
+	entries   map[string]*Policy
+	fallbacks map[string]bool
 }
 
 type currentTable = compiled.Current //nolint:unused // embedding it by this name keeps it private
@@ -47,15 +53,18 @@ type Health struct {
 	LastSuccess time.Time
 	// Err is why the latest reload failed, or nil if it did not.
 	Err error
+
+	// Fallbacks is how many entries from [Set.SetTenant] do not fit the policy in force.
+	Fallbacks int
 }
 
 // NewSet returns a Set that holds c.
 func NewSet(c Config, opts ...Option) (*Set, error) {
-	table, err := compile(c, false)
+	compiler, table, err := compile(c, false)
 	if err != nil {
 		return nil, err
 	}
-	s := &Set{file: table, overrides: map[string]Override{}}
+	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]Override{}}
 	for _, opt := range opts {
 		opt(&s.options)
 	}
@@ -68,17 +77,17 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 // counted. If c has a mistake, the policy stays as it was and the failure shows
 // in [Set.Health]. The Set keeps no reference to c.
 func (s *Set) Replace(c Config) error {
-	table, err := compile(c, false)
+	compiler, table, err := compile(c, false)
 	if err != nil {
 		s.ReportFailure(err)
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.file = table
+	s.compiler, s.file = s.carryEntriesLocked(compiler, table), table
 	s.publishLocked()
 	h := s.Health()
-	h.Reloads, h.LastSuccess, h.Err = h.Reloads+1, time.Now(), nil
+	h.Reloads, h.LastSuccess, h.Err, h.Fallbacks = h.Reloads+1, time.Now(), nil, len(s.fallbacks)
 	s.health.Store(&h)
 	faultlog.OrDefault(s.logger).Info("tenantlimit: policy replaced", "tenants", len(c.Tenants))
 	return nil

@@ -58,6 +58,22 @@ func Unlimited(tb testing.TB, opts ...tenantlimit.Option) *tenantlimit.Limiter {
 	return New(tb, policy.Config{Default: p, Anonymous: p}, append([]tenantlimit.Option{tenantlimit.WithStore(stub{})}, opts...)...).Limiter
 }
 
+// Handle runs a handler as the interceptors would for c, so that its charges count.
+// It returns the refusal if c is refused, and otherwise the handler's error.
+func Handle(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.Call, handler func(context.Context) error) error {
+	tb.Helper()
+	ctx := tenantlimit.ContextWithTenant(tb.Context(), c.Tenant)
+	permit, err := l.Acquire(ctx, c)
+	defer permit.Release()
+	switch d := permit.Decision(); {
+	case d.Outcome == 0:
+		return err
+	case !d.Allowed:
+		return d.Err()
+	}
+	return handler(tenantlimit.ContextWithPermit(ctx, permit))
+}
+
 // FailingStore returns a store that answers every call with err, or with an
 // error of its own if err is nil. Give it to [tenantlimit.WithStore].
 func FailingStore(err error) store.Store {
@@ -84,8 +100,15 @@ func (s stub) Peek(_ context.Context, _ string, counters []store.Counter, result
 func (s stub) Reset(context.Context, string, []store.Counter) error { return s.err }
 
 // AssertRemaining checks what is left of the tightest enforced rate budget that
-// c would meet, and spends nothing. It reports whether the check held.
+// c would meet, apart from those with a unit, and spends nothing. It reports
+// whether the check held.
 func AssertRemaining(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.Call, want int64) bool {
+	tb.Helper()
+	return AssertUnitsRemaining(tb, l, c, "", want)
+}
+
+// AssertUnitsRemaining is [AssertRemaining] for the budgets with a unit, such as tokens.
+func AssertUnitsRemaining(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.Call, unit string, want int64) bool {
 	tb.Helper()
 	usage, err := l.Usage(context.Background(), c)
 	if err != nil {
@@ -95,7 +118,7 @@ func AssertRemaining(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.Call, 
 	var tightest *tenantlimit.BudgetUsage
 	for _, u := range usage.Budgets {
 		charged := u.Rule != "concurrency" && u.Rule != "messages" && (c.Method != "" || len(u.Methods) == 0)
-		if charged && u.Measured && !u.Shadow && (tightest == nil || u.Remaining < tightest.Remaining) {
+		if charged && u.Unit == unit && u.Measured && !u.Shadow && (tightest == nil || u.Remaining < tightest.Remaining) {
 			tightest = &u
 		}
 	}

@@ -1,6 +1,7 @@
 package tenantlimittest_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"testing"
@@ -74,4 +75,24 @@ func TestAssertionsCanFail(t *testing.T) {
 	assert.False(t, tenantlimittest.AssertNotThrottled(r, tenantlimit.Decision{Outcome: tenantlimit.OutcomeDenied}.Err()))
 	require.Len(t, r.failures, 4)
 	assert.Equal(t, `tenant "acme" has 2 remaining under rule main, want 1`, r.failures[0])
+}
+
+func TestHandleChargesTokensForEachUser(t *testing.T) {
+	c := twoAnHour
+	c.Default.Rules = []policy.Rule{{Name: "tokens", Unit: "tokens", Per: policy.ByKey, Key: "user", Budget: policy.PerHour(100), Reserve: 10}}
+	l, ann, bob := tenantlimittest.New(t, c), acme, acme
+	ann.SetKey("user", "ann")
+	bob.SetKey("user", "bob")
+	complete := func(ctx context.Context) error {
+		_, err := tenantlimit.Charge(ctx, "tokens", 95)
+		return err
+	}
+	require.NoError(t, tenantlimittest.Handle(t, l.Limiter, ann, complete))
+	tenantlimittest.AssertThrottled(t, tenantlimittest.Handle(t, l.Limiter, ann, complete))
+	tenantlimittest.AssertUnitsRemaining(t, l.Limiter, ann, "tokens", 5)
+	tenantlimittest.AssertUnitsRemaining(t, l.Limiter, bob, "tokens", 100)
+	tenantlimittest.AssertRemaining(t, l.Limiter, ann, 1)
+
+	l.Advance(time.Hour)
+	tenantlimittest.AssertUnitsRemaining(t, l.Limiter, ann, "tokens", 100)
 }

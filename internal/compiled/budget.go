@@ -25,12 +25,13 @@ const (
 	FromDefault Source = iota
 	FromAnonymous
 	FromPlan
+	FromCode
 	FromTenant
 	FromOverride
 )
 
 func (s Source) String() string {
-	return [...]string{"default", "anonymous", "plan", "tenant", "override"}[s]
+	return [...]string{"default", "anonymous", "plan", "code", "tenant", "override"}[s]
 }
 
 // A Budget is ready to give to a store, for a cost of one. It has no counter if

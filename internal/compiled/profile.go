@@ -56,7 +56,7 @@ const (
 func (p *Profile) Share() { p.cache.Store(new(make([]atomic.Pointer[cachedCounters], sharedClasses))) }
 
 // CachedCounters returns what AppendCounters gives for a call at its method's
-// own cost, or nil if that is not cached. The caller must not change them.
+// own cost and with no extras, or nil if that is not cached. The caller must not change them.
 func (p *Profile) CachedCounters(m *Method) []store.Counter {
 	if p.Rules == nil && m.Cost <= 1 {
 		return p.Main.Counters
@@ -91,6 +91,7 @@ type Call struct {
 	Name    string // This is the method's full name.
 	Address netip.Addr
 	Cost    int64
+	Extras  *Extras
 }
 
 // Budgets returns the rules that a call to m is charged to, in the memory of
@@ -120,12 +121,15 @@ func (p *Profile) AppendCounters(counters []store.Counter, c *Call) []store.Coun
 
 // AppendRuleCounters appends the counters that c is charged to under one rule.
 func (p *Profile) AppendRuleCounters(counters []store.Counter, r *Rule, c *Call) []store.Counter {
-	part := r.Part(c)
+	part, cost := r.Part(c), c.Cost
+	if r.Unit != "" {
+		cost = c.Extras.Reserve(r)
+	}
 	shadow := p.Shadow && r.Source != FromOverride
 	for i := range r.Counters {
 		counters = append(counters, r.Counters[i])
 		added := &counters[len(counters)-1]
-		added.Part, added.Cost, added.Shadow = part, c.Cost, added.Shadow || shadow
+		added.Part, added.Cost, added.Shadow = part, cost, added.Shadow || shadow
 	}
 	return counters
 }

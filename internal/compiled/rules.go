@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
+
+	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 // A Split says how a rule's counter is divided.
@@ -14,6 +17,7 @@ const (
 	Whole Split = iota
 	ByMethod
 	ByAddress
+	ByKey
 )
 
 // A Rule is a budget for some of a tenant's calls.
@@ -22,17 +26,31 @@ type Rule struct {
 	Name    string
 	Methods []string // These are patterns. With none, the rule matches every method.
 	Split   Split
+	Key     string // This names the call's key, for ByKey.
+
+	// A rule with a Unit takes Reserve from its budget in place of the call's cost.
+	Unit    string
+	Reserve int64
 
 	Standalone, Shadow, Disabled bool
 }
 
 // Part returns which of r's counters a call is charged to.
+//
+// A key's part is a colon, the key's name, an equals sign and its value. It cannot
+// collide with the limiter's own parts, which have no equals sign, nor with an
+// address, nor with a method, which is given a second colon if it starts with one.
 func (r *Rule) Part(c *Call) string {
 	switch r.Split {
 	case ByMethod:
+		if strings.HasPrefix(c.Name, ":") {
+			return ":" + c.Name
+		}
 		return c.Name
 	case ByAddress:
 		return network(c.Address)
+	case ByKey:
+		return ":" + r.Key + "=" + text.Bound(c.Extras.Key(r.Key))
 	default:
 		return ""
 	}
@@ -45,6 +63,8 @@ func (r *Rule) Identifies(c *Call) bool {
 		return c.Name != ""
 	case ByAddress:
 		return c.Address.IsValid()
+	case ByKey:
+		return c.Extras.Key(r.Key) != ""
 	default:
 		return true
 	}
@@ -70,6 +90,7 @@ type Rules struct {
 	parent    *Rules
 	byName    map[string]*Rule
 	byPattern map[PatternID][]*Rule
+	hasUnits  bool    // This layer or one beneath has a rule with a unit.
 	every     []*Rule // the rules that name no method
 }
 
@@ -79,6 +100,7 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 		return parent
 	}
 	rs := &Rules{parent: parent, byName: make(map[string]*Rule, len(rules))}
+	rs.hasUnits = parent.HasUnits() || slices.ContainsFunc(rules, func(r *Rule) bool { return r.Unit != "" })
 	for _, r := range sorted(rules) {
 		rs.byName[r.Name] = r
 		switch {
@@ -91,6 +113,9 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 	}
 	return rs
 }
+
+// HasUnits reports whether any call could meet a rule with a unit.
+func (rs *Rules) HasUnits() bool { return rs != nil && rs.hasUnits }
 
 // index files r so that no method finds it twice.
 func (rs *Rules) index(r *Rule, ids map[string]PatternID) {

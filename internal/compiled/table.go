@@ -1,6 +1,8 @@
 package compiled
 
 import (
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"cmp"
 	"slices"
 	"sync/atomic"
@@ -12,9 +14,13 @@ import (
 type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
-	Methods            *Methods
-	Capacity           *fairqueue.Config // It is nil if there is none.
-	Overrides          map[string]*Layer // They are by tenant, and nil if there are none.
+	// Entries are the tenants that were set from code, or nil. Unlike the rest of a
+	// Table, they change while it is in force.
+	Entries   *xsync.Map[string, *Profile]
+	Units     map[string]bool // These are the units that any rule has.
+	Methods   *Methods
+	Capacity  *fairqueue.Config // It is nil if there is none.
+	Overrides map[string]*Layer // They are by tenant, and nil if there are none.
 }
 
 // Profile returns what governs a tenant whose call names plan. If that plan was
@@ -23,7 +29,7 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 	p, known = t.Default, true
 	if tenant == "" {
 		p = t.Anonymous
-	} else if entry := t.Tenants[tenant]; plan != "" && (entry == nil || entry.Entry != nil) {
+	} else if entry := t.entry(tenant); plan != "" && (entry == nil || entry.Entry != nil) {
 		p, known = t.onPlan(entry, plan)
 	} else if entry != nil {
 		p = entry
@@ -36,9 +42,18 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 	return p, known
 }
 
+// entry returns a tenant's own profile, or nil.
+func (t *Table) entry(tenant string) *Profile {
+	p := t.Tenants[tenant]
+	if p == nil && t.Entries != nil {
+		p, _ = t.Entries.Load(tenant)
+	}
+	return p
+}
+
 // TakesCallPlan reports whether the plan that a call names could apply to tenant.
 func (t *Table) TakesCallPlan(tenant string) bool {
-	entry := t.Tenants[tenant]
+	entry := t.entry(tenant)
 	return tenant != "" && len(t.Plans) > 0 && (entry == nil || entry.Entry != nil)
 }
 

@@ -24,6 +24,8 @@ const (
 	Take Op = iota
 	Peek
 	Reset
+	// Overdraw charges what there is room for, in a store that is not a [store.Adjuster].
+	Overdraw
 )
 
 // faultMemory is how long after a fault the store is reported as failing.

@@ -32,12 +32,12 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 	r.results = append(r.results[:0], make([]store.Result, len(counters))...)
 
 	err := s.send(ctx, r)
-	if r.op == Take && answered(err) && ctx.Err() != nil {
+	if r.op == Take && Answered(err) && ctx.Err() != nil {
 		// The caller left while the store was deciding.
 		s.Refund(group, r.counters, r.results)
 		return ctx.Err()
 	}
-	if answered(err) {
+	if Answered(err) {
 		// After any other error, the store may still be using the request.
 		copy(results, r.results)
 		r.group = ""
@@ -49,7 +49,8 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 	return err
 }
 
-func answered(err error) bool { return err == nil || errors.Is(err, store.ErrDegraded) }
+// Answered reports whether an operation that returned err has valid results.
+func Answered(err error) bool { return err == nil || errors.Is(err, store.ErrDegraded) }
 
 func (s *Store) send(ctx context.Context, r *request) error {
 	if s.memory != nil {
@@ -91,7 +92,7 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 		case answer <- err:
 		case <-ctx.Done():
 			// A call that timed out was let through, so its charge stays.
-			if r.op == Take && answered(err) && !timedOut(ctx) {
+			if r.op == Take && Answered(err) && !timedOut(ctx) {
 				s.Refund(r.group, r.counters, r.results)
 			}
 		}
@@ -122,7 +123,37 @@ func (s *Store) run(ctx context.Context, r *request) (err error) {
 		return s.store.Take(ctx, r.group, r.counters, r.results)
 	case Peek:
 		return s.store.Peek(ctx, r.group, r.counters, r.results)
+	case Overdraw:
+		if s.adjuster == nil {
+			return s.takeWhatFits(ctx, r)
+		}
+		return s.adjuster.Overdraw(ctx, r.group, r.counters, r.results)
 	default:
 		return s.store.Reset(ctx, r.group, r.counters)
 	}
+}
+
+// takeWhatFits is the nearest to an overdraft that any store allows. A counter
+// that the cost does not fit is left full, and the rest of the cost is lost.
+func (s *Store) takeWhatFits(ctx context.Context, r *request) error {
+	for i, c := range r.counters {
+		cost, result := c.Cost, r.results[i:i+1]
+		ask := func(op func(context.Context, string, []store.Counter, []store.Result) error, units int64) error {
+			c.Cost = units
+			return op(ctx, r.group, []store.Counter{c}, result)
+		}
+		err := ask(s.store.Peek, 1)
+		room := result[0].Remaining
+		if err == nil && room > 0 {
+			err = ask(s.store.Take, min(cost, room))
+		}
+		if err == nil && room < cost {
+			err = ask(s.store.Peek, 1)
+			result[0].Allowed, result[0].RetryAfter = false, max(result[0].RetryAfter, 1)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,7 +1,10 @@
 // Package wire holds what the interceptors write and the gateway reads.
 package wire
 
-import "google.golang.org/grpc/status"
+import (
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
 
 // The metadata keys.
 const (
@@ -29,3 +32,12 @@ func (r *Refusal) GRPCStatus() *status.Status { return r.Status }
 
 // Unwrap returns the plain error for the status, so that errors.Is works as it does on those.
 func (r *Refusal) Unwrap() error { return r.Status.Err() }
+
+// Undecided returns the status for a call that the limiter made no decision on.
+// Either its caller has gone, or it asked for a reserve that is out of range.
+func Undecided(cause error) error {
+	if s := status.FromContextError(cause); s.Code() != codes.Unknown {
+		return s.Err()
+	}
+	return status.Error(codes.InvalidArgument, cause.Error())
+}

@@ -65,7 +65,7 @@ var singleMistakes = []struct{ name, yaml, want string }{
 	{"burst in messages", inTenant("messages:", "  limit: 10", "  burst: 11", "  window: 1s"),
 		"f:6: tenants.acme.messages.burst: 11 is above the limit of 10"},
 	{"messages with no window", inTenant("messages: {limit: 10}"), "f:4: tenants.acme.messages: has no window"},
-	{"per", inWholeRule("per: ip"), `f:6: tenants.acme.rules.0.per: "ip" is unknown: use tenant, method or address`},
+	{"per", inWholeRule("per: ip"), `f:6: tenants.acme.rules.0.per: "ip" is unknown: use tenant, method, address or key`},
 	{"algorithm", inTenant("algorithm: gcra"), `f:4: tenants.acme.algorithm: "gcra" is unknown: use sliding, exact or fixed`},
 	{"exact above 10,000", inTenant("algorithm: exact", "limit: 10001"), "f:5: tenants.acme.limit: 10001 is too high for the exact algorithm"},
 	{"exact with an inherited limit", "default: {limit: 10001, window: 1m}\nanonymous: {algorithm: exact}",

@@ -103,6 +103,12 @@ func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
 		case "per":
 			per, _ := d.text(f)
 			r.Per = policy.Split(strings.ToLower(per))
+		case "key":
+			r.Key = d.name(f)
+		case "unit":
+			r.Unit = d.name(f)
+		case "reserve":
+			r.Reserve = d.positive(f)
 		case "standalone":
 			r.Standalone = new(d.boolean(f))
 		case "shadow":
@@ -113,7 +119,7 @@ func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
 				d.markUnreadable(of)
 			}
 		default:
-			d.unknown(of, f, "name, methods, per, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
+			d.unknown(of, f, "name, methods, per, key, unit, reserve, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
 		}
 	})
 	d.noteLimitedFlag(r.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: ruleBudget(r.Name)})
@@ -156,6 +162,16 @@ func (d *decoder) capacity(of field) (c policy.Capacity) {
 		}
 	}
 	return c
+}
+
+// name reads the name of a key or a unit. One that cannot be read is still there,
+// so that nothing else is blamed for its absence.
+func (d *decoder) name(f field) string {
+	name, ok := d.text(f)
+	if !ok {
+		return "unreadable"
+	}
+	return name
 }
 
 // positive reads a number for which a Config takes zero or less to mean something else.

@@ -1,0 +1,63 @@
+package compiled
+
+// Extras is a call's keys and reserves, the latest first. It is never changed, so
+// copies of a call can share it. Nil is none.
+type Extras struct {
+	next *Extras
+	name string
+
+	isReserve bool
+	value     string
+	reserve   int64
+}
+
+// WithKey returns e with one more key.
+func (e *Extras) WithKey(name, value string) *Extras {
+	return &Extras{next: e, name: name, value: value}
+}
+
+// WithReserve returns e with one more reserve.
+func (e *Extras) WithReserve(unit string, n int64) *Extras {
+	return &Extras{next: e, name: unit, isReserve: true, reserve: n}
+}
+
+func (e *Extras) find(name string, isReserve bool) *Extras {
+	for e != nil && (e.name != name || e.isReserve != isReserve) {
+		e = e.next
+	}
+	return e
+}
+
+// Key returns the value of a key, or "" if the call lacks it.
+func (e *Extras) Key(name string) string {
+	if found := e.find(name, false); found != nil {
+		return found.value
+	}
+	return ""
+}
+
+// Reserve returns what the call reserves under r, which has a unit.
+func (e *Extras) Reserve(r *Rule) int64 {
+	if found := e.find(r.Unit, true); found != nil {
+		return max(found.reserve, 1)
+	}
+	return r.Reserve
+}
+
+// OutOfRange returns a reserve that is below zero or above most, if there is one.
+func (e *Extras) OutOfRange(most int64) (unit string, n int64, found bool) {
+	for at := e; at != nil; at = at.next {
+		if at.isReserve && (at.reserve < 0 || at.reserve > most) && e.find(at.name, true) == at {
+			return at.name, at.reserve, true
+		}
+	}
+	return "", 0, false
+}
+
+// HasKey reports whether the call was given any key.
+func (e *Extras) HasKey() bool {
+	for e != nil && e.isReserve {
+		e = e.next
+	}
+	return e != nil
+}

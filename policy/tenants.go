@@ -1,0 +1,121 @@
+package policy
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
+
+// SetTenant gives one tenant an entry, as in [Config.Tenants], from the next call.
+// It is for limits that are kept in a database, and its cost does not grow with
+// their number. A mistake in p is a [FieldError], and changes nothing.
+//
+// The entry survives [Set.Replace]. It has no effect while the Config lists the
+// same tenant, and an override sits above either. If a later Config lacks its
+// plan, it inherits from the default instead; if it does not fit there, the
+// default governs the tenant. See [Health.Fallbacks].
+func (s *Set) SetTenant(id string, p Policy) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id, entry := strings.Clone(id), p.clone()
+	next, profile, err := s.compiler.entry(id, entry)
+	if err != nil {
+		return err
+	}
+	if next != s.compiler || s.file.Entries == nil {
+		// The table goes first, so that no call finds a rule whose methods are not indexed.
+		table := *s.file
+		if table.Entries == nil {
+			table.Entries = xsync.NewMap[string, *compiled.Profile]()
+		}
+		next.index(&table, new(problems))
+		s.compiler, s.file = next, &table
+		s.publishLocked()
+	}
+	s.file.Entries.Store(id, profile)
+	s.entries[id] = entry
+	s.clearFallbackLocked(id)
+	return nil
+}
+
+// DeleteTenant removes the entry that [Set.SetTenant] made, if there is one.
+func (s *Set) DeleteTenant(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.entries[id] != nil {
+		s.file.Entries.Delete(id)
+		delete(s.entries, id)
+		s.clearFallbackLocked(id)
+	}
+}
+
+func (s *Set) clearFallbackLocked(id string) {
+	if s.fallbacks[id] {
+		delete(s.fallbacks, id)
+		h := s.Health()
+		h.Fallbacks = len(s.fallbacks)
+		s.health.Store(&h)
+	}
+}
+
+// carryEntriesLocked compiles the entries again, into a table that is not yet in force.
+func (s *Set) carryEntriesLocked(c *compiler, table *compiled.Table) *compiler {
+	s.fallbacks = map[string]bool{}
+	if len(s.entries) == 0 {
+		return c
+	}
+	table.Entries = xsync.NewMap[string, *compiled.Profile](xsync.WithPresize(len(s.entries)))
+	var example error
+	for id, entry := range s.entries {
+		next, profile, err := c.entry(id, entry)
+		if err != nil {
+			s.fallbacks[id], example = true, err
+			next, profile = c.fallback(id, *entry)
+		}
+		c = next
+		table.Entries.Store(id, profile)
+	}
+	c.index(table, new(problems))
+	if example != nil {
+		faultlog.OrDefault(s.logger).Warn("tenantlimit: tenants that were set from code do not fit the new policy, and fall back to default",
+			slog.Int("tenants", len(s.fallbacks)), slog.String("example", text.Printable(example.Error())))
+	}
+	return c
+}
+
+// entry compiles a tenant's entry from code. Calls may be reading c, so if the
+// entry names a new pattern or unit, the compiler that it returns is a copy.
+func (c *compiler) entry(id string, p *Policy) (*compiler, *compiled.Profile, error) {
+	next := c
+	if slices.ContainsFunc(p.Rules, c.lacks) {
+		next = new(*c)
+		next.ids, next.units, next.classes = maps.Clone(c.ids), maps.Clone(c.units), maps.Clone(c.classes)
+	}
+	var ps problems
+	profile := next.tenant(&ps, id, *p, compiled.FromCode)
+	return next, profile, ps.err()
+}
+
+func (c *compiler) lacks(r Rule) bool {
+	return r.Unit != "" && !c.units[r.Unit] ||
+		slices.ContainsFunc(r.Methods, func(pattern string) bool { return c.ids[compiled.Key(pattern)] == 0 })
+}
+
+// fallback compiles an entry that no longer fits as it is.
+func (c *compiler) fallback(id string, p Policy) (*compiler, *compiled.Profile) {
+	p.Plan = ""
+	next, profile, err := c.entry(id, &p)
+	if err != nil {
+		return c, c.defaults.profile
+	}
+	// The entry named its own plan, so a call's does not apply.
+	profile.Entry = nil
+	return next, profile
+}
