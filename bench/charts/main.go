@@ -1,9 +1,10 @@
-// Charts draws the pictures in docs/performance.md from benchmark results.
+// Charts draws the pictures in docs from benchmark results.
 //
-//	charts RESULTS DIRECTORY
+//	charts [-overload] RESULTS DIRECTORY
 package main
 
 import (
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -24,12 +25,25 @@ type panel struct {
 	scale     float64
 }
 
-var charts = map[string][]panel{
-	"accuracy.svg": {
+// A chart has a bar in each panel for each limiter.
+type chart struct {
+	file     string
+	limiters []string
+	// ours is how many of the first limiters are this project's.
+	ours int
+	// labelWidth is the room for the limiters' names, in pixels.
+	labelWidth int
+	panels     []panel
+}
+
+var rateLimiters = []string{"tenantlimit", "go-limiter", "x-time-rate", "ulule", "throttled", "httprate"}
+
+var benchCharts = []chart{
+	{file: "accuracy.svg", limiters: rateLimiters, ours: 1, labelWidth: 90, panels: []panel{
 		{"Fullest window, edge burst", "Accuracy/case=edge-burst/limiter=%s", "%.2f× the limit", 1},
 		{"Fullest window, 10× flood", "Accuracy/case=10x-flood/limiter=%s", "%.2f× the limit", 1},
-	},
-	"store.svg": {
+	}},
+	{file: "store.svg", limiters: rateLimiters, ours: 1, labelWidth: 90, panels: []panel{
 		{"Hot key, 1 CPU", "Store/case=hot/limiter=%s", "%.0f ns", 1e9},
 		{"Hot key, 2 CPUs", "Store/case=hot/limiter=%s-2", "%.0f ns", 1e9},
 		{"Refused key, 1 CPU", "Store/case=refused/limiter=%s", "%.0f ns", 1e9},
@@ -38,23 +52,42 @@ var charts = map[string][]panel{
 		{"10,000 keys, 2 CPUs", "Store/case=10000-keys/limiter=%s-2", "%.0f ns", 1e9},
 		{"Limit of 100, 1 CPU", "Store/case=limit-100/limiter=%s", "%.0f ns", 1e9},
 		{"Limit of 100, 2 CPUs", "Store/case=limit-100/limiter=%s-2", "%.0f ns", 1e9},
-	},
+	}},
 }
 
-var limiters = []string{"tenantlimit", "go-limiter", "x-time-rate", "ulule", "throttled", "httprate"}
+func overloadChart() chart {
+	c := chart{
+		file:     "overload.svg",
+		limiters: []string{"tenantlimit", "tenantlimit-auto", "budgets-alone", "apf-hand-1", "apf-hand-6", "gcl", "failsafe"},
+		ours:     2, labelWidth: 120,
+	}
+	for _, scenario := range []string{"Flood", "Backfill", "Oversold", "Mixed", "Many"} {
+		name := "/case=" + strings.ToLower(scenario) + "/limiter=%s"
+		c.panels = append(c.panels,
+			panel{scenario + ": quiet calls served", "Served" + name, "%.1f%%", 100},
+			panel{scenario + ": their p99 latency", "P99" + name, "%.0f ms", 1e3})
+	}
+	return c
+}
 
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: charts RESULTS DIRECTORY")
+	overload := flag.Bool("overload", false, "the results are those of bench/overload")
+	flag.Parse()
+	if flag.NArg() != 2 {
+		log.Fatal("usage: charts [-overload] RESULTS DIRECTORY")
 	}
-	results, err := read(os.Args[1])
+	results, err := read(flag.Arg(0))
 	if err != nil {
 		log.Fatal(err)
 	}
-	for name, panels := range charts {
-		svg, err := draw(panels, results)
+	charts := benchCharts
+	if *overload {
+		charts = []chart{overloadChart()}
+	}
+	for _, c := range charts {
+		svg, err := draw(c, results)
 		if err == nil {
-			err = os.WriteFile(filepath.Join(os.Args[2], name), []byte(svg), 0o644)
+			err = os.WriteFile(filepath.Join(flag.Arg(1), c.file), []byte(svg), 0o644)
 		}
 		if err != nil {
 			log.Fatal(err)
@@ -73,15 +106,16 @@ func read(path string) (map[string][]float64, error) {
 	return results, files.Err()
 }
 
-func draw(panels []panel, results map[string][]float64) (string, error) {
-	const width, height, row, labels, longestBar = 400, 160, 20, 90, 200
+func draw(c chart, results map[string][]float64) (string, error) {
+	const row, longestBar = 20, 200
+	width, height := c.labelWidth+longestBar+110, (len(c.limiters)+2)*row
 	var svg strings.Builder
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">`+"\n",
-		2*width, (len(panels)+1)/2*height)
+		2*width, (len(c.panels)+1)/2*height)
 	svg.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
-	for i, p := range panels {
+	for i, p := range c.panels {
 		var medians []float64
-		for _, limiter := range limiters {
+		for _, limiter := range c.limiters {
 			name := fmt.Sprintf(p.benchmark, limiter)
 			if len(results[name]) == 0 {
 				return "", fmt.Errorf("there is no result for %s", name)
@@ -94,11 +128,11 @@ func draw(panels []panel, results map[string][]float64) (string, error) {
 		for j, median := range medians {
 			color, bar := "#afb8c1", int(longestBar*median/slices.Max(medians))
 			y += row
-			if j == 0 {
+			if j < c.ours {
 				color = "#0969da"
 			}
 			fmt.Fprintf(&svg, `<text x="%d" y="%d">%s</text><rect x="%d" y="%d" width="%d" height="14" fill="%s"/><text x="%d" y="%[2]d">%[9]s</text>`+"\n",
-				x, y, limiters[j], x+labels, y-12, bar, color, x+labels+bar+6, fmt.Sprintf(p.format, median))
+				x, y, c.limiters[j], x+c.labelWidth, y-12, bar, color, x+c.labelWidth+bar+6, fmt.Sprintf(p.format, median))
 		}
 	}
 	return svg.String() + "</svg>\n", nil
