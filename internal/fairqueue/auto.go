@@ -80,7 +80,8 @@ type estimator struct {
 }
 
 func newEstimator(most, inUse int, now time.Duration) *estimator {
-	return &estimator{limit: min(max(2*inUse, minOpenLimit), most), max: most, round: round{began: now}, lastCalm: now}
+	cpu := cpuWatch{readScheduler: readScheduler}
+	return &estimator{limit: min(max(2*inUse, minOpenLimit), most), max: most, round: round{began: now}, lastCalm: now, cpu: cpu}
 }
 
 func (e *estimator) setMax(most int) {
@@ -142,7 +143,8 @@ func (e *estimator) finish(s *sample, took time.Duration) {
 // review moves the limit. While the queue is draining down to it, calls say nothing about it.
 func (e *estimator) review(now time.Duration, inUse int, draining bool) {
 	e.lastReview = now
-	if e.cpu.review(inUse, now-e.lastDemand) {
+	wasBound := e.cpu.bound
+	if e.cpu.review(now, inUse) {
 		e.phase, e.ceiling = open, 0
 		e.change(now, e.cpu.places())
 		return
@@ -150,6 +152,9 @@ func (e *estimator) review(now time.Duration, inUse int, draining bool) {
 	if e.phase == cutting && now-max(e.lastDemand, e.lastChange) > demandMemory {
 		e.phase, e.ceiling = open, 0
 		e.change(now, e.limitBefore)
+	}
+	if wasBound {
+		e.change(now, max(2*inUse, minOpenLimit))
 	}
 	if draining && e.phase == cutting {
 		e.round = round{began: now}

@@ -347,6 +347,9 @@ func (q *Queue) onTick() {
 	q.tickDue = false
 	q.scheduleTickLocked()
 	q.followConfigLocked()
+	if q.auto != nil {
+		q.auto.cpu.check(q.now(), q.inUse)
+	}
 	q.reviewLocked(q.now())
 	q.dispatchLocked()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,12 +21,6 @@ const (
 	// noMax is the Places of an automatic limit that has no ceiling of its own.
 	noMax = 1_000_000
 )
-
-func TestMain(m *testing.M) {
-	// The real scheduler's queue says nothing about a server in virtual time.
-	readScheduler = func() (cpus, running, runnable int) { return 2, 1, 0 }
-	os.Exit(m.Run())
-}
 
 func newQueue(c Config) *Queue {
 	return New(func() *Config { return &c }, func(f func()) { f() })
