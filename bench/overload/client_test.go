@@ -25,7 +25,7 @@ import (
 const (
 	tenantHeader = "x-tenant"
 	// The flood is about three times what the servers can do, and ends before it has spent its budget.
-	quietTenants, quietRate, loudRate = 10, 10, 2500
+	quietTenants, quietRate, loudRate = 10, 5, 2500
 	floodOnset, floodLength           = 2 * time.Second, 10 * time.Second
 	// Calls are measured from this long after the onset.
 	floodSettling = 3 * time.Second

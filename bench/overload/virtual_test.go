@@ -51,7 +51,7 @@ func TestOverloads(t *testing.T) {
 	alone := overload.Play(t, overload.Idle(), overload.Onset, budgetsAlone).P99
 	scenarios := append(overload.Overloads(), overload.Many(), overload.Halved())
 	var table, results strings.Builder
-	fmt.Fprintf(&table, "Quiet calls served, their p99 (%d ms alone), the server's useful work, and the Jain index of the loud:\n\n|", alone.Milliseconds())
+	fmt.Fprintf(&table, "Quiet calls served, their p99 (%.0f ms alone), the server's useful work, and the Jain index of the loud:\n\n|", 1e3*alone.Seconds())
 	for _, sc := range scenarios {
 		fmt.Fprintf(&table, " | %s", sc.Name)
 	}
@@ -62,7 +62,7 @@ func TestOverloads(t *testing.T) {
 			fmt.Fprintf(&table, "| %s", e.name)
 			for _, sc := range scenarios {
 				r := overload.Play(t, sc, e.from, e.open)
-				fmt.Fprintf(&table, " | %.1f%%, %d ms, %.0f%%, %.2f", 100*r.Served, r.P99.Milliseconds(), 100*r.Useful, r.Jain)
+				fmt.Fprintf(&table, " | %.1f%%, %.0f ms, %.0f%%, %.2f", 100*r.Served, 1e3*r.P99.Seconds(), 100*r.Useful, r.Jain)
 				fmt.Fprintf(&results, "BenchmarkServed/case=%s/limiter=%s 1 %f share\n", sc.Name, e.name, r.Served)
 				fmt.Fprintf(&results, "BenchmarkP99/case=%s/limiter=%s 1 %f sec\n", sc.Name, e.name, r.P99.Seconds())
 				if e.target != nil {
