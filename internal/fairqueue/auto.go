@@ -296,6 +296,9 @@ func (e *estimator) reviewCut(now time.Duration, r reading) {
 	sure := r.count >= 8*minSamples && gain > 2.5*margin || gain > 5*margin || e.exhausted(now, r) && gain > margin
 	helped := e.limit < e.limitBefore && gain > tolerance/2 && sure && settled
 	switch {
+	case helped && e.verified && (gain < expected/2 || gain > 1.5*expected+2*margin):
+		// The gain is out of proportion to the cut, so what ended was a passing delay.
+		e.settle(now, e.limitBefore)
 	case helped && e.verified && r.inflation+r.margin < tolerance/2:
 		e.ceiling = e.limitBefore
 		e.settle(now, e.limit)
