@@ -12,6 +12,9 @@ const (
 	// latencyFloor is added to every latency, so that a delay which nobody would
 	// notice does not look like a large share of a very quick call.
 	latencyFloor = time.Millisecond
+	// jitter is the latency up to which calls count as equally quick. On a busy
+	// machine, timers and the scheduler alone can delay a call that long.
+	jitter = 5 * time.Millisecond
 	// maxInflation bounds what one call can say, either way.
 	maxInflation = 2.5
 	// maturity is how many times its usual latency ago a call must have begun to be
@@ -23,7 +26,7 @@ const (
 	driftTime = 10 * time.Second
 )
 
-func logLatency(d time.Duration) float64 { return math.Log(float64(d + latencyFloor)) }
+func logLatency(d time.Duration) float64 { return math.Log(float64(max(d, jitter) + latencyFloor)) }
 
 // A class is one tenant's calls to one method. Each is compared with its own
 // usual latency, so that slow work does not look like congestion.
