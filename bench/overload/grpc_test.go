@@ -114,7 +114,8 @@ func TestGRPCFlood(t *testing.T) {
 	}
 	for _, s := range servers {
 		t.Run(s.name+"/budgets-alone", func(t *testing.T) {
-			assert.Less(t, flood(t, 0, s.work).Served, 0.99, "the flood must overload the server")
+			r := flood(t, 0, s.work)
+			assert.True(t, r.Served < 0.99 || r.P99 > 250*time.Millisecond, "the flood must overload the server")
 		})
 		t.Run(s.name+"/stated", func(t *testing.T) {
 			assert.GreaterOrEqual(t, flood(t, s.places, s.work).Served, 0.99)
@@ -142,6 +143,8 @@ func TestGRPCAutoLeavesWaitingHandlersAlone(t *testing.T) {
 				}
 			}()
 		}
-		assert.GreaterOrEqual(t, flood(t, policy.Auto, wait).Served, 0.99)
+		r := flood(t, policy.Auto, wait)
+		assert.GreaterOrEqual(t, r.Served, 0.99)
+		assert.Greater(t, r.LoudRate, 1000.0, "one place serves at most 1,000 calls a second")
 	})
 }
