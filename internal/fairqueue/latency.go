@@ -14,7 +14,7 @@ const (
 	latencyFloor = time.Millisecond
 	// jitter is the latency up to which calls count as equally quick. On a busy
 	// machine, timers and the scheduler alone can delay a call that long.
-	jitter = 5 * time.Millisecond
+	jitter = 4 * time.Millisecond
 	// maxInflation bounds what one call can say, either way.
 	maxInflation = 2.5
 	// maturity is how many times its usual latency ago a call must have begun to be
