@@ -11,7 +11,6 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
-	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/internal/units"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -51,7 +50,7 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 
 	// The policy says what governs the call.
 	table := l.table.Load()
-	method := table.Methods.Find(c.Method)
+	method := c.findMethod(table)
 	if method.Exempt {
 		d.Allowed, d.Outcome = true, OutcomeAllowed
 		return nil
@@ -60,8 +59,11 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 	if !known {
 		l.reportUnknownPlan(c.Plan)
 	}
-	counters := profile.CachedCounters(method)
-	uncached := counters == nil || c.Cost > 0 || c.extras != nil
+	var counters []store.Counter
+	if c.Cost < 1 && c.extras == nil {
+		counters = profile.CachedCounters(method)
+	}
+	uncached := counters == nil
 	if uncached {
 		if err := c.validate(); err != nil {
 			return err
@@ -114,9 +116,9 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 		err = nil
 	}
 
-	// Metrics and observers hear of the decision.
+	// Metrics, traces and observers hear of the decision.
 	if d.Outcome != 0 {
-		l.count(c.Tenant, profile, d)
+		l.report(ctx, c, profile, d)
 		if list := l.observers.list.Load(); list != nil {
 			l.notify(*list, c, d)
 		}
@@ -162,10 +164,6 @@ func (d *Decision) exceedCap(p *compiled.Profile) {
 			Limit: p.MaxInFlight, RetryAfter: concurrencyWait, ResetAfter: concurrencyWait,
 		}
 	}
-}
-
-func (l *Limiter) count(tenant string, p *compiled.Profile, d *Decision) {
-	l.metrics.Count(tenant, p.Plan, metrics.Outcome(d.Outcome), d.Rule)
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

@@ -6,6 +6,7 @@ go 1.26.0
 // about a year, unless its comment says why not. The newest releases are pinned in examples/go.mod.
 require (
 	github.com/anishathalye/porcupine v1.1.0
+	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.3
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.27.3
 	// This is the first release with Map.AllRelaxed, which lets the sweeper walk the keys without locking them.
 	github.com/puzpuzpuz/xsync/v4 v4.4.0
@@ -15,6 +16,7 @@ require (
 	go.opentelemetry.io/otel v1.38.0
 	go.opentelemetry.io/otel/metric v1.38.0
 	go.opentelemetry.io/otel/sdk/metric v1.38.0
+	go.opentelemetry.io/otel/trace v1.38.0
 	// This is the first stable release. Only release candidates came before it.
 	go.yaml.in/yaml/v4 v4.0.0
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20251022142026-3a174f9686a8
@@ -22,6 +24,8 @@ require (
 	google.golang.org/protobuf v1.36.10
 	pgregory.net/rapid v1.2.0
 )
+
+require go.opentelemetry.io/otel/sdk v1.38.0
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
@@ -31,8 +35,6 @@ require (
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.1 // indirect
-	go.opentelemetry.io/otel/sdk v1.38.0 // indirect
-	go.opentelemetry.io/otel/trace v1.38.0 // indirect
 	go.uber.org/atomic v1.11.0 // indirect
 	golang.org/x/net v0.46.1-0.20251013234738-63d1a5100f82 // indirect
 	golang.org/x/sys v0.37.0 // indirect

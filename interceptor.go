@@ -47,6 +47,7 @@ func (l *Limiter) intercept(ctx context.Context, rpc any, c Call) (*callContext,
 	call, d := &both.call, &both.permit.decision
 	call.Context, call.permit, call.rpc = ctx, &both.permit, rpc
 	err := call.permit.acquire(ctx, l, &c)
+	l.addLogFields(ctx, c.Tenant, d)
 	writer := call
 	for outer := callContextOf(ctx); outer != nil && outer.rpc == rpc; outer = callContextOf(outer.Context) {
 		writer, call.nested = outer, true
@@ -79,5 +80,6 @@ func (l *Limiter) trailerFor(call *callContext, err error, md metadata.MD, repla
 		return nil
 	}
 	d, _ := FromError(refusal)
+	l.addLogFields(call, call.permit.tenant, &d)
 	return l.refusalTrailer(call, d, replayable)
 }

@@ -4,11 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/selector"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -259,5 +265,54 @@ func TestAHandlersOwnRefusalGetsItsTrailers(t *testing.T) {
 			keys := limiterKeys(rpc(t.Context(), server.Client(), "hi").trailer)
 			assert.Equal(t, []string{"3", "3600"}, []string{keys["limit"], keys["retry-after"]}, name)
 		})
+	}
+}
+
+func TestAChainOfGoGRPCMiddleware(t *testing.T) {
+	l := harness.New(t, `
+default: {limit: 2, window: 1h}
+tenants: {trial: {limit: 0, shadow: true}}`)
+	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, msg string, fields ...any) {
+		l.Log.Logger().Log(ctx, slog.Level(level), msg, fields...)
+	})
+	authenticate := func(ctx context.Context) (context.Context, error) {
+		token, err := auth.AuthFromMD(ctx, "bearer")
+		return tenantlimit.ContextWithTenant(ctx, token), err
+	}
+	notHealth := selector.MatchFunc(func(_ context.Context, c interceptors.CallMeta) bool {
+		return c.Service != grpc_health_v1.Health_ServiceDesc.ServiceName
+	})
+	onFinish := logging.WithLogOnEvents(logging.FinishCall)
+	server := harness.ServeChain(t,
+		grpc.ChainUnaryInterceptor(
+			logging.UnaryServerInterceptor(logger, onFinish), recovery.UnaryServerInterceptor(),
+			selector.UnaryServerInterceptor(auth.UnaryServerInterceptor(authenticate), notHealth), l.UnaryServerInterceptor()),
+		grpc.ChainStreamInterceptor(
+			logging.StreamServerInterceptor(logger, onFinish), recovery.StreamServerInterceptor(),
+			selector.StreamServerInterceptor(auth.StreamServerInterceptor(authenticate), notHealth), l.StreamServerInterceptor()))
+	server.Before = func(_ context.Context, text string) error {
+		if text == "panic" {
+			panic("boom")
+		}
+		return nil
+	}
+	client := server.Client()
+	lastLine := func() string {
+		lines := l.Log.Lines("finished call")
+		return lines[len(lines)-1]
+	}
+
+	assert.Equal(t, codes.Unauthenticated, status.Code(unary(t.Context(), client, "hi").err))
+	_, err := grpc_health_v1.NewHealthClient(server.Dial()).Check(t.Context(), nil)
+	require.NoError(t, err)
+	require.ErrorContains(t, unary(harness.As(t, "bearer acme"), client, "panic").err, "boom")
+	require.NoError(t, unary(harness.As(t, "bearer acme"), client, "hi").err)
+	assert.Empty(t, l.Log.Lines("ratelimit."), "an admission adds nothing")
+
+	for _, rpc := range []func(context.Context, testpb.EchoClient, string) reply{unary, download} {
+		assert.Equal(t, codes.ResourceExhausted, status.Code(rpc(harness.As(t, "bearer acme"), client, "hi").err))
+		assert.Contains(t, lastLine(), "tenant.id=acme ratelimit.outcome=denied ratelimit.rule=main ratelimit.reason=rate")
+		require.NoError(t, rpc(harness.As(t, "bearer trial"), client, "hi").err)
+		assert.Contains(t, lastLine(), "tenant.id=trial ratelimit.outcome=shadow_denied ratelimit.rule=main ratelimit.reason=blocked")
 	}
 }

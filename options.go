@@ -20,6 +20,7 @@ type options struct {
 	tenantFunc      func(context.Context) (string, bool)
 	certificateFunc func(*x509.Certificate) (string, bool)
 	callFunc        func(context.Context, any, *Call)
+	decisionFunc    func(context.Context, Call, Decision)
 	trustedProxies  []netip.Prefix
 	store           store.Store
 	storeTimeout    time.Duration
@@ -48,9 +49,18 @@ func WithCertificateFunc(f func(leaf *x509.Certificate) (id string, ok bool)) Op
 }
 
 // WithCallFunc lets f set a call's plan, cost, keys or reserves, from the
-// authenticated context or the request. req is nil on streams. If f panics, the call stays as it was.
+// authenticated context or the request. req is nil on streams, and the
+// *http.Request in package httplimit. If f panics, the call stays as it was.
 func WithCallFunc(f func(ctx context.Context, req any, c *Call)) Option {
 	return func(o *options) { o.callFunc = f }
+}
+
+// WithDecisionFunc has f called with each decision on a call, and with each on a
+// stream's message that is not a plain admission. It is for logs and audits of your
+// own. f runs on the call's goroutine, so it must be quick and safe for concurrent
+// use. A panic in it is counted, and goes no further.
+func WithDecisionFunc(f func(ctx context.Context, c Call, d Decision)) Option {
+	return func(o *options) { o.decisionFunc = f }
 }
 
 // WithTrustedProxies names the peers, such as your gateway, whose

@@ -20,7 +20,8 @@ type Permit struct {
 	tenant   string
 	decision Decision
 	holdings holdings
-	released atomic.Bool
+
+	released, placeReleased atomic.Bool
 }
 
 // Acquire is [Limiter.Admit] with a handle, for a transport whose work is charged
@@ -42,7 +43,16 @@ func (p *Permit) Decision() Decision { return p.decision }
 // It may be called more than once.
 func (p *Permit) Release() {
 	if !p.holdings.empty() && !p.released.Swap(true) {
-		p.limiter.release(p.holdings)
+		p.ReleasePlace()
+		p.limiter.release(holdings{cap: p.holdings.cap, account: p.holdings.account})
+	}
+}
+
+// ReleasePlace gives back only the call's place in the capacity. It is for a call
+// that goes on without keeping the server busy, such as an upgraded connection.
+func (p *Permit) ReleasePlace() {
+	if !p.placeReleased.Swap(true) {
+		p.limiter.release(holdings{place: p.holdings.place})
 	}
 }
 

@@ -3,6 +3,7 @@ package tenantlimit
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -134,6 +135,18 @@ func (l *Limiter) Metadata(d Decision) metadata.MD {
 	return md
 }
 
+// SetHeaders sets the values of [Limiter.Metadata] in an HTTP response's header.
+func (l *Limiter) SetHeaders(header http.Header, d Decision) {
+	if l.hasHeaders(&d) {
+		budget := new(budgetHeaders)
+		budget.fill(&d)
+		header[wire.HTTPLimit], header[wire.HTTPRemaining], header[wire.HTTPReset] = budget.format()
+	}
+	if d.Outcome == OutcomeDenied {
+		header[wire.HTTPRetryAfter] = []string{strconv.FormatInt(d.retrySeconds(), 10)}
+	}
+}
+
 func (l *Limiter) hasHeaders(d *Decision) bool {
 	return !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed)
 }
@@ -153,18 +166,23 @@ func (h *budgetHeaders) fill(d *Decision) {
 	h.reset = time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
 }
 
-// metadata returns nil if h was never filled. Call it only once: nothing may
-// write to the digits after they have become strings.
+// metadata returns nil if h was never filled.
 func (h *budgetHeaders) metadata() metadata.MD {
 	if !h.set {
 		return nil
 	}
+	limit, remaining, reset := h.format()
+	return metadata.MD{wire.Limit: limit, wire.Remaining: remaining, wire.Reset: reset}
+}
+
+// format may be called only once: nothing may write to the digits after they have become strings.
+func (h *budgetHeaders) format() (limit, remaining, reset []string) {
 	free := h.digits[:0]
 	for i, n := range [...]int64{h.limit, h.remaining, h.reset} {
 		digits := strconv.AppendInt(free, n, 10)
 		h.values[i], free = unsafe.String(&digits[0], len(digits)), digits[len(digits):]
 	}
-	return metadata.MD{wire.Limit: h.values[0:1:1], wire.Remaining: h.values[1:2:2], wire.Reset: h.values[2:3:3]}
+	return h.values[0:1:1], h.values[1:2:2], h.values[2:3:3]
 }
 
 // refusalTrailer adds the pushback that drives a stock client's retries. It

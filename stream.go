@@ -39,6 +39,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		err = handler(srv, s)
 		if d := s.refusal.Load(); d != nil {
 			// A refused message ends the stream, whatever the handler made of it.
+			l.addLogFields(ctx, c.Tenant, d)
 			trailer, err := l.refuse(ctx, *d, nil, false)
 			ss.SetTrailer(trailer)
 			return err
@@ -143,7 +144,7 @@ func (m *messageLimiter) admit(ctx context.Context) (refusal *Decision, err erro
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 	if d.Outcome != OutcomeAllowed {
-		m.limiter.count(m.call.Tenant, m.profile, &d)
+		m.limiter.report(ctx, &m.call, m.profile, &d)
 	}
 	if !d.Allowed {
 		return new(d), d.Err()

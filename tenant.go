@@ -5,6 +5,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
+	"net/http"
+	"net/url"
+	"path"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -28,13 +31,26 @@ func TenantFromContext(ctx context.Context) (id string, ok bool) {
 	return id, ok
 }
 
-// Identify returns the Call that the interceptors would admit for an RPC.
+// Identify returns the Call that the interceptors would admit for an RPC. If req
+// is an *http.Request, the caller's address and certificate come from that.
 func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
-	p, _ := peer.FromContext(ctx)
-	c := Call{Method: method, Address: address.OfCaller(ctx, p, l.options.trustedProxies)}
+	c := Call{Method: method}
+	var p *peer.Peer
+	r, overHTTP := req.(*http.Request)
+	if overHTTP {
+		c.Address = address.OfRequest(r, l.options.trustedProxies)
+		c.noteSpelling(r.URL)
+	} else {
+		p, _ = peer.FromContext(ctx)
+		c.Address = address.OfCaller(ctx, p, l.options.trustedProxies)
+	}
+
 	if id, ok := TenantFromContext(ctx); ok {
 		c.Tenant = id
 	} else {
+		if overHTTP && r.TLS != nil {
+			p = &peer.Peer{AuthInfo: credentials.TLSInfo{State: *r.TLS}}
+		}
 		l.guard(func() { c.Tenant = l.findTenant(ctx, p) })
 	}
 	if f := l.options.callFunc; f != nil {
@@ -45,6 +61,17 @@ func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 		})
 	}
 	return c
+}
+
+// noteSpelling records a path that is not written in its plainest way.
+func (c *Call) noteSpelling(u *url.URL) {
+	switch {
+	case u.RawPath != "":
+		// Decoding has hidden the oddity, so this puts back one that changes nothing else.
+		c.extras = c.extras.WithSpelling(u.Path + "/.")
+	case u.Path != path.Clean(u.Path):
+		c.extras = c.extras.WithSpelling(u.Path)
+	}
 }
 
 func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {

@@ -3,16 +3,20 @@ package bench
 import (
 	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/go-chi/httprate"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/ratelimit"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/httplimit"
 )
 
 // Limit is the same job for go-grpc-middleware's interceptor: find the tenant,
@@ -73,6 +77,43 @@ func BenchmarkInterceptor(b *testing.B) {
 					stream.header = nil
 					if _, err := c.intercept(calls[i%len(calls)], nil, info, handler); err != nil || len(stream.header) != 3 {
 						b.Errorf("got %v and headers %v", err, stream.header)
+					}
+				}
+			})
+		})
+	}
+}
+
+// discard is a ResponseWriter that keeps only its headers.
+type discard struct{ header http.Header }
+
+func (d *discard) Header() http.Header         { return d.header }
+func (d *discard) Write(p []byte) (int, error) { return len(p), nil }
+func (d *discard) WriteHeader(int)             {}
+
+func BenchmarkHTTP(b *testing.B) {
+	byTenant := httprate.WithKeyFuncs(func(r *http.Request) (string, error) {
+		tenant, _ := tenantlimit.TenantFromContext(r.Context())
+		return tenant, nil
+	})
+	for name, middleware := range map[string]func(http.Handler) http.Handler{
+		"tenantlimit": httplimit.Middleware(newLimiter(b, oneBudget)),
+		"httprate":    httprate.NewRateLimiter(roomy, time.Minute, byTenant).Handler,
+	} {
+		b.Run("limiter="+name, func(b *testing.B) {
+			handler := middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+			b.ReportAllocs()
+			b.RunParallel(func(pb *testing.PB) {
+				var requests []*http.Request
+				for _, tenant := range names(100) {
+					requests = append(requests, httptest.NewRequestWithContext(tenantlimit.ContextWithTenant(ctx, tenant), http.MethodGet, "/v1/search", nil))
+				}
+				w := &discard{http.Header{}}
+				for i := 0; pb.Next(); i++ {
+					clear(w.header)
+					handler.ServeHTTP(w, requests[i%len(requests)])
+					if len(w.header) != 3 {
+						b.Errorf("got headers %v", w.header)
 					}
 				}
 			})

@@ -54,27 +54,19 @@ func exposeAddress(r *http.Request) {
 // otherHops returns the addresses in Forwarded, or else in X-Real-IP. An entry
 // that cannot be read keeps its place, so that the one before it gains no trust.
 func otherHops(header http.Header) (hops []string) {
-	values, parse := header.Values("Forwarded"), parseForwarded
-	if len(values) == 0 {
-		values, parse = header.Values("X-Real-IP"), address.Parse
-	}
-	for _, value := range values {
-		for entry := range strings.SplitSeq(value, ",") {
-			hop := "unknown"
-			if a := parse(entry); a.IsValid() {
-				hop = a.String()
+	for _, name := range address.Headers[1:] {
+		for _, value := range header.Values(name) {
+			for entry := range strings.SplitSeq(value, ",") {
+				hop := "unknown"
+				if a := address.ParseHop(name, entry); a.IsValid() {
+					hop = a.String()
+				}
+				hops = append(hops, hop)
 			}
-			hops = append(hops, hop)
+		}
+		if len(hops) > 0 {
+			break
 		}
 	}
 	return hops
-}
-
-func parseForwarded(entry string) netip.Addr {
-	for pair := range strings.SplitSeq(entry, ";") {
-		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
-			return address.Parse(value)
-		}
-	}
-	return netip.Addr{}
 }

@@ -6,9 +6,9 @@ import (
 	"net/http"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/httplimit"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -50,22 +50,21 @@ type inProcess struct {
 }
 
 func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
+	limit := httplimit.Middleware(p.limiter,
+		httplimit.WithMethodFunc(p.method), httplimit.WithIdentifyFunc(p.identify), httplimit.WithRefusalFunc(p.refuse))
 	return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
-		ctx := r.Context()
-		d, release, err := p.limiter.Admit(ctx, p.limiter.Identify(asRPC(r), p.method(r), nil))
-		defer release()
-		setHeaders(w.Header(), p.limiter.Metadata(d))
-		if d.Allowed {
-			next(w, r, params)
-			return
-		}
-		refusal := d.Err()
-		if err != nil {
-			refusal = status.FromContextError(err).Err()
-		}
-		_, marshaler := runtime.MarshalerForRequest(p.mux, r)
-		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{}), p.mux, marshaler, w, r, refusal)
+		limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next(w, r, params) })).ServeHTTP(w, r)
 	}
+}
+
+// identify shows the limiter's callbacks what they would see of an RPC.
+func (p *inProcess) identify(r *http.Request, method string) tenantlimit.Call {
+	return p.limiter.Identify(asRPC(r), method, nil)
+}
+
+func (p *inProcess) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	_, marshaler := runtime.MarshalerForRequest(p.mux, r)
+	runtime.HTTPError(runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{}), p.mux, marshaler, w, r, err)
 }
 
 // ErrorHandler gives the limiter's headers to a refusal that a handler returns,
@@ -76,7 +75,7 @@ func ErrorHandler(limiter *tenantlimit.Limiter, next runtime.ErrorHandlerFunc) r
 	return func(ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
 		if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 			d, _ := tenantlimit.FromError(refusal)
-			setHeaders(w.Header(), limiter.Metadata(d))
+			limiter.SetHeaders(w.Header(), d)
 		}
 		next(ctx, mux, m, w, r, err)
 	}

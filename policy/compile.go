@@ -20,10 +20,10 @@ type compiler struct {
 
 	// methods is the Config with only what it says about methods.
 	methods Config
-	// ids is keyed by compiled.Key. A class keeps its number when the index of
+	// ids is keyed by pattern. A class keeps its number when the index of
 	// methods is made again, since profiles cache their counters by it.
 	ids     map[string]compiled.PatternID
-	classes map[compiled.Method]int32
+	classes map[string]int32
 
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
 	checkOnly bool
@@ -32,7 +32,7 @@ type compiler struct {
 func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) {
 	c := &compiler{
 		plans: map[string]*layer{}, inAPlan: map[string]bool{}, units: map[string]bool{},
-		ids: map[string]compiled.PatternID{}, classes: map[compiled.Method]int32{{}: 0}, checkOnly: checkOnly,
+		ids: map[string]compiled.PatternID{}, classes: map[string]int32{}, checkOnly: checkOnly,
 		methods: Config{
 			Costs: maps.Clone(config.Costs), Exempt: slices.Clone(config.Exempt),
 			Capacity: Capacity{Streams: slices.Clone(config.Capacity.Streams), Except: slices.Clone(config.Capacity.Except)},

@@ -1,71 +1,89 @@
 package policy
 
 import (
-	"cmp"
+	"fmt"
+	gopath "path"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-const healthService = "/grpc.health.v1.Health/"
+const healthService = "/grpc.health.v1.Health/*"
 
-var methodPattern = regexp.MustCompile(`^/[\w-]+(\.[\w-]+)*/([\w-]+|\*)$`)
+var (
+	// A segment has no wildcard, placeholder, query or escape in it, since none would
+	// ever match. Nor has it a space at either end, or anything invisible.
+	patternSegment = `[^/*?#%{}\pC\pZ]+( +[^/*?#%{}\pC\pZ]+)*`
+	pathPattern    = regexp.MustCompile(`^(/|(/` + patternSegment + `)+|(/` + patternSegment + `)*/\*)$`)
+	// serviceAlone is a gRPC service whose method has been left out.
+	serviceAlone = regexp.MustCompile(`^/(\w+\.)+[A-Z]\w*$`)
+)
 
 func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
-	ok = methodPattern.MatchString(pattern)
+	ok = pathPattern.MatchString(pattern) && gopath.Clean(pattern) == pattern && !serviceAlone.MatchString(pattern)
 	if !ok {
-		ps.add(at, "%.80q is not a method pattern: write /package.Service/Method or /package.Service/*", pattern)
+		ps.add(at, "%.80q is not a method pattern: write /package.Service/Method or /package.Service/*, "+
+			"or a clean, decoded path like /v1/files or /v1/*", pattern)
 	}
 	return ok
 }
 
 // index gives t all that the policy says about each method, and its units.
 func (c *compiler) index(t *compiled.Table, ps *problems) {
-	var root *path
-	methods := map[string]compiled.Method{healthService: {Exempt: true}}
+	own := c.gatherMethods(ps)
+	methods := make(map[string]*compiled.Method, len(own))
+	for pattern, stated := range own {
+		m := *stated
+		for root := range compiled.Roots(strings.TrimSuffix(pattern, "/*")) {
+			if wider := own[root+"/*"]; wider != nil && wider != stated {
+				m.Inherit(wider)
+			}
+		}
+		// Only its cost and its rules choose a method's counters.
+		class := fmt.Sprint(m.Cost, m.Patterns)
+		if _, ok := c.classes[class]; !ok {
+			c.classes[class] = int32(len(c.classes) + 1)
+		}
+		m.Class = c.classes[class]
+		methods[pattern] = &m
+	}
+	t.Methods, t.Units = compiled.NewMethods(methods), c.units
+}
+
+// gatherMethods returns what is said of each pattern itself.
+func (c *compiler) gatherMethods(ps *problems) map[string]*compiled.Method {
+	methods := map[string]*compiled.Method{healthService: {Exempt: true}}
+	find := func(pattern string) *compiled.Method {
+		if methods[pattern] == nil {
+			methods[pattern] = new(compiled.Method)
+		}
+		return methods[pattern]
+	}
 	mark := func(patterns []string, at *path, set func(*compiled.Method)) {
 		for i, pattern := range patterns {
-			checkPattern(ps, at.to(strconv.Itoa(i)), pattern)
-			m := methods[compiled.Key(pattern)]
-			set(&m)
-			methods[compiled.Key(pattern)] = m
+			if checkPattern(ps, at.to(strconv.Itoa(i)), pattern) {
+				set(find(pattern))
+			}
 		}
 	}
+	var root *path
 	mark(c.methods.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
 	mark(c.methods.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
 	mark(c.methods.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
 	for pattern, cost := range c.methods.Costs {
 		at := root.to("costs").to(pattern)
-		checkPattern(ps, at, pattern)
+		if checkPattern(ps, at, pattern) {
+			find(pattern).Cost = cost
+		}
 		if cost < 1 || cost > store.MaxLimit {
 			ps.add(at, "%d is out of range: costs run from 1 to 10^12, and free methods go under exempt", cost)
 		}
-		m := methods[compiled.Key(pattern)]
-		m.Cost = cost
-		methods[compiled.Key(pattern)] = m
 	}
-	for key := range c.ids {
-		if _, ok := methods[key]; !ok {
-			methods[key] = compiled.Method{}
-		}
+	for pattern, id := range c.ids {
+		find(pattern).Patterns = []compiled.PatternID{id}
 	}
-	for key, m := range methods {
-		service := compiled.Service(key)
-		m.Service = c.ids[service]
-		if key != service {
-			m.Exact = c.ids[key]
-			m.Exempt = m.Exempt || methods[service].Exempt
-			m.QueuedStream = m.QueuedStream || methods[service].QueuedStream
-			m.Unqueued = m.Unqueued || methods[service].Unqueued
-			m.Cost = cmp.Or(m.Cost, methods[service].Cost)
-		}
-		if _, ok := c.classes[m]; !ok {
-			c.classes[m] = int32(len(c.classes))
-		}
-		m.Class = c.classes[m]
-		methods[key] = m
-	}
-	t.Methods, t.Units = compiled.NewMethods(methods), c.units
+	return methods
 }

@@ -43,8 +43,8 @@ func (c *compiler) checkRules(ps *problems, rules []Rule, of *path) {
 			c.units[r.Unit] = true
 		}
 		for j, pattern := range r.Methods {
-			if checkPattern(ps, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[compiled.Key(pattern)] == 0 {
-				c.ids[compiled.Key(pattern)] = compiled.PatternID(len(c.ids) + 1)
+			if checkPattern(ps, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[pattern] == 0 {
+				c.ids[pattern] = compiled.PatternID(len(c.ids) + 1)
 			}
 		}
 	}

@@ -105,7 +105,7 @@ func (c *compiler) entry(id string, p *Policy) (*compiler, *compiled.Profile, er
 
 func (c *compiler) lacks(r Rule) bool {
 	return r.Unit != "" && !c.units[r.Unit] ||
-		slices.ContainsFunc(r.Methods, func(pattern string) bool { return c.ids[compiled.Key(pattern)] == 0 })
+		slices.ContainsFunc(r.Methods, func(pattern string) bool { return c.ids[pattern] == 0 })
 }
 
 // fallback compiles an entry that no longer fits as it is.

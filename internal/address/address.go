@@ -4,6 +4,7 @@ package address
 import (
 	"context"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,21 +20,30 @@ var Headers = [...]string{"x-forwarded-for", forwarded, "x-real-ip"}
 const forwarded = "forwarded"
 
 // OfCaller returns the address of an RPC's caller, or the zero one if it is unknown.
+func OfCaller(ctx context.Context, p *peer.Peer, proxies []netip.Prefix) netip.Addr {
+	return behind(proxies, ofPeer(p), func(header string) []string { return metadata.ValueFromIncomingContext(ctx, header) })
+}
+
+// OfRequest is OfCaller for an HTTP request.
+func OfRequest(r *http.Request, proxies []netip.Prefix) netip.Addr {
+	return behind(proxies, Parse(r.RemoteAddr), r.Header.Values)
+}
+
+// behind returns the address of the client behind a peer that may be a proxy.
 //
 // Each proxy appends the address that it saw, after whatever the client claimed.
 // So the list is read from the right, for as long as the party that wrote an
 // entry is trusted.
-func OfCaller(ctx context.Context, p *peer.Peer, proxies []netip.Prefix) netip.Addr {
-	address := ofPeer(p)
+func behind(proxies []netip.Prefix, address netip.Addr, valuesOf func(header string) []string) netip.Addr {
 	if !trusts(proxies, address) {
 		return address
 	}
 	for _, header := range Headers {
-		values := metadata.ValueFromIncomingContext(ctx, header)
+		values := valuesOf(header)
 		for _, hops := range slices.Backward(values) {
 			for hops != "" && trusts(proxies, address) {
 				comma := strings.LastIndexByte(hops, ',')
-				address, hops = parseHop(header, hops[comma+1:]), hops[:max(comma, 0)]
+				address, hops = ParseHop(header, hops[comma+1:]), hops[:max(comma, 0)]
 			}
 		}
 		if len(values) > 0 {
@@ -61,9 +71,9 @@ func ofPeer(p *peer.Peer) netip.Addr {
 	return Parse(p.Addr.String())
 }
 
-// parseHop reads one entry of a header. In Forwarded, that is such as
+// ParseHop reads one entry of a header. In Forwarded, that is such as
 // for="[2001:db8::1]:443";proto=https.
-func parseHop(header, hop string) netip.Addr {
+func ParseHop(header, hop string) netip.Addr {
 	if header != forwarded {
 		return Parse(hop)
 	}

@@ -1,14 +1,36 @@
 package compiled
 
-// Extras is a call's keys and reserves, the latest first. It is never changed, so
+// Extras is a call's keys, reserves and spelling, the latest first. It is never changed, so
 // copies of a call can share it. Nil is none.
 type Extras struct {
 	next *Extras
+	kind extraKind
 	name string
 
-	isReserve bool
-	value     string
-	reserve   int64
+	value   string
+	reserve int64
+}
+
+type extraKind uint8
+
+const (
+	keyExtra extraKind = iota
+	reserveExtra
+	spellingExtra
+)
+
+// WithSpelling returns e with the path of a request as it was sent, which is not
+// as it would be cleaned.
+func (e *Extras) WithSpelling(path string) *Extras {
+	return &Extras{next: e, kind: spellingExtra, value: path}
+}
+
+// Spelling returns the path given to WithSpelling.
+func (e *Extras) Spelling() (path string, ok bool) {
+	if found := e.find("", spellingExtra); found != nil {
+		return found.value, true
+	}
+	return "", false
 }
 
 // WithKey returns e with one more key.
@@ -18,11 +40,11 @@ func (e *Extras) WithKey(name, value string) *Extras {
 
 // WithReserve returns e with one more reserve.
 func (e *Extras) WithReserve(unit string, n int64) *Extras {
-	return &Extras{next: e, name: unit, isReserve: true, reserve: n}
+	return &Extras{next: e, name: unit, kind: reserveExtra, reserve: n}
 }
 
-func (e *Extras) find(name string, isReserve bool) *Extras {
-	for e != nil && (e.name != name || e.isReserve != isReserve) {
+func (e *Extras) find(name string, kind extraKind) *Extras {
+	for e != nil && (e.name != name || e.kind != kind) {
 		e = e.next
 	}
 	return e
@@ -30,7 +52,7 @@ func (e *Extras) find(name string, isReserve bool) *Extras {
 
 // Key returns the value of a key, or "" if the call lacks it.
 func (e *Extras) Key(name string) string {
-	if found := e.find(name, false); found != nil {
+	if found := e.find(name, keyExtra); found != nil {
 		return found.value
 	}
 	return ""
@@ -38,7 +60,7 @@ func (e *Extras) Key(name string) string {
 
 // Reserve returns what the call reserves under r, which has a unit.
 func (e *Extras) Reserve(r *Rule) int64 {
-	if found := e.find(r.Unit, true); found != nil {
+	if found := e.find(r.Unit, reserveExtra); found != nil {
 		return max(found.reserve, 1)
 	}
 	return r.Reserve
@@ -47,7 +69,7 @@ func (e *Extras) Reserve(r *Rule) int64 {
 // OutOfRange returns a reserve that is below zero or above most, if there is one.
 func (e *Extras) OutOfRange(most int64) (unit string, n int64, found bool) {
 	for at := e; at != nil; at = at.next {
-		if at.isReserve && (at.reserve < 0 || at.reserve > most) && e.find(at.name, true) == at {
+		if at.kind == reserveExtra && (at.reserve < 0 || at.reserve > most) && e.find(at.name, reserveExtra) == at {
 			return at.name, at.reserve, true
 		}
 	}
@@ -56,7 +78,7 @@ func (e *Extras) OutOfRange(most int64) (unit string, n int64, found bool) {
 
 // HasKey reports whether the call was given any key.
 func (e *Extras) HasKey() bool {
-	for e != nil && e.isReserve {
+	for e != nil && e.kind != keyExtra {
 		e = e.next
 	}
 	return e != nil

@@ -2,32 +2,60 @@ package compiled
 
 import (
 	"cmp"
+	"iter"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 )
 
-// A Method is what the policy says about an RPC, whoever calls it.
+// A Method is what the policy says about an RPC or a path, whoever calls it.
 type Method struct {
 	Exempt bool
 	// These say whether the capacity lists the method under streams, and under except.
 	QueuedStream, Unqueued bool
+	// Ambiguous is set for a path that a router might read in another way.
+	Ambiguous bool
 
 	Class int32 // This small number is the same only for Methods that are equal.
 	Cost  int64 // It is zero if the policy gives none.
-	// Exact and Service are the patterns by which rules may name the method.
-	Exact, Service PatternID
+	// Patterns are those by which rules name the method, the narrowest first.
+	Patterns []PatternID
 }
 
 // TakesPlace reports whether a call to m needs a place in the server's capacity.
 func (m *Method) TakesPlace(stream bool) bool { return !m.Unqueued && (!stream || m.QueuedStream) }
 
+// Inherit adds to m what the policy says of a wildcard that covers it.
+func (m *Method) Inherit(wider *Method) {
+	m.Exempt = m.Exempt || wider.Exempt
+	m.QueuedStream = m.QueuedStream || wider.QueuedStream
+	m.Unqueued = m.Unqueued || wider.Unqueued
+	m.Cost = cmp.Or(m.Cost, wider.Cost)
+	m.Patterns = slices.Concat(m.Patterns, wider.Patterns)
+}
+
 // A PatternID stands for a pattern that some rule names. Zero is none.
 type PatternID int32
 
-// Methods finds the Method for an RPC's name.
+// Roots returns the roots of the wildcards that would cover a name, the narrowest
+// first. A wildcard's root is the pattern less its "/*", and it covers that root
+// too. For "/v1/files" they are "/v1/files", "/v1" and "".
+func Roots(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for end := len(name); end >= 0 && name != ""; end = strings.LastIndexByte(name[:end], '/') {
+			if !yield(name[:end]) {
+				return
+			}
+		}
+	}
+}
+
+// Methods finds the Method for a name.
 type Methods struct {
-	byPattern map[string]*Method
+	byName, byRoot map[string]*Method
+	longestRoot    int
 
 	seen shortcut.Table[seenMethod]
 }
@@ -39,12 +67,16 @@ type seenMethod struct {
 
 const maxSeenName = 256
 
-// NewMethods indexes methods by pattern. The entry for an exact name must
-// already include what its service's wildcard says.
-func NewMethods(byPattern map[string]Method) *Methods {
-	ms := &Methods{byPattern: make(map[string]*Method, len(byPattern))}
-	for key, m := range byPattern {
-		ms.byPattern[key] = &m
+// NewMethods indexes methods by pattern. Each must already include what the
+// wildcards that cover it say.
+func NewMethods(byPattern map[string]*Method) *Methods {
+	ms := &Methods{byName: map[string]*Method{}, byRoot: map[string]*Method{}}
+	for pattern, m := range byPattern {
+		if root, ok := strings.CutSuffix(pattern, "/*"); ok {
+			ms.byRoot[root], ms.longestRoot = m, max(ms.longestRoot, len(root))
+		} else {
+			ms.byName[pattern] = m
+		}
 	}
 	return ms
 }
@@ -52,27 +84,44 @@ func NewMethods(byPattern map[string]Method) *Methods {
 // unlisted is a method that the policy says nothing about.
 var unlisted Method
 
-// Find returns what the policy says about the RPC with this full name.
+// Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
 	place := ms.seen.Place(shortcut.Hash(name))
 	seen := place.Load()
 	if seen != nil && seen.name == name {
 		return seen.Method
 	}
-	m := ms.byPattern[name]
-	if m == nil {
-		m = cmp.Or(ms.byPattern[Service(name)], &unlisted)
-	}
+	m := ms.lookUp(name)
 	if seen == nil && len(name) <= maxSeenName {
-		// The name is not copied: generated code passes one constant, which compares by address.
-		place.Store(&seenMethod{name, m})
+		place.Store(&seenMethod{strings.Clone(name), m})
 	}
 	return m
 }
 
-// Service returns the key for all methods of a method's or pattern's service:
-// "/shop.v1.Search/" for both "/shop.v1.Search/Query" and "/shop.v1.Search/*".
-func Service(name string) string { return name[:strings.LastIndexByte(name, '/')+1] }
+func (ms *Methods) lookUp(name string) *Method {
+	if m := ms.byName[name]; m != nil {
+		return m
+	}
+	// The rest of a long name cannot matter, and a caller may have made it very long.
+	for root := range Roots(name[:min(len(name), ms.longestRoot+1)]) {
+		if m := ms.byRoot[root]; m != nil {
+			return m
+		}
+	}
+	return &unlisted
+}
 
-// Key returns the key that a pattern is indexed by.
-func Key(pattern string) string { return strings.TrimSuffix(pattern, "*") }
+// Respelled returns the Method for a path that is m once it is cleaned, but was
+// spelled in another way. A router may go by either reading, so it meets the
+// rules of both, at the higher cost, and is excused from nothing. The exception is
+// a final slash that makes no difference to the policy, as beneath a wildcard.
+func (ms *Methods) Respelled(m *Method, spelling string) *Method {
+	literal := ms.lookUp(spelling)
+	if literal == m && spelling == path.Clean(spelling)+"/" {
+		return m
+	}
+	return &Method{
+		Ambiguous: true, QueuedStream: m.QueuedStream || literal.QueuedStream,
+		Cost: max(m.Cost, literal.Cost), Patterns: slices.Concat(m.Patterns, literal.Patterns),
+	}
+}

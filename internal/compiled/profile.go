@@ -98,7 +98,7 @@ type Call struct {
 // scratch if they fit. The main budget comes last, unless a rule stands in for it.
 func (p *Profile) Budgets(scratch []*Rule, m *Method) []*Rule {
 	rules := p.Rules.AppendMatching(scratch[:0], m)
-	if slices.ContainsFunc(rules, p.replacesMain) {
+	if !m.Ambiguous && slices.ContainsFunc(rules, p.replacesMain) {
 		return rules
 	}
 	return append(rules, &p.Main)

@@ -117,30 +117,20 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 // HasUnits reports whether any call could meet a rule with a unit.
 func (rs *Rules) HasUnits() bool { return rs != nil && rs.hasUnits }
 
-// index files r so that no method finds it twice.
 func (rs *Rules) index(r *Rule, ids map[string]PatternID) {
 	if rs.byPattern == nil {
 		rs.byPattern = map[PatternID][]*Rule{}
 	}
-	keys := make(map[string]bool, len(r.Methods))
 	for _, pattern := range r.Methods {
-		keys[Key(pattern)] = true
-	}
-	for key := range keys {
-		if service := Service(key); key == service || !keys[service] {
-			rs.byPattern[ids[key]] = append(rs.byPattern[ids[key]], r)
-		}
+		rs.byPattern[ids[pattern]] = append(rs.byPattern[ids[pattern]], r)
 	}
 }
 
 // AppendMatching appends the rules in force for a method.
 func (rs *Rules) AppendMatching(rules []*Rule, m *Method) []*Rule {
 	for layer := rs; layer != nil; layer = layer.parent {
-		if m.Exact != 0 {
-			rules = rs.appendVisible(rules, layer, layer.byPattern[m.Exact])
-		}
-		if m.Service != 0 {
-			rules = rs.appendVisible(rules, layer, layer.byPattern[m.Service])
+		for _, id := range m.Patterns {
+			rules = rs.appendVisible(rules, layer, layer.byPattern[id])
 		}
 		rules = rs.appendVisible(rules, layer, layer.every)
 	}
@@ -149,7 +139,8 @@ func (rs *Rules) AppendMatching(rules []*Rule, m *Method) []*Rule {
 
 func (rs *Rules) appendVisible(rules []*Rule, layer *Rules, candidates []*Rule) []*Rule {
 	for _, r := range candidates {
-		if rs == layer || !rs.hides(r, layer) {
+		// A rule may name a method by several patterns.
+		if (rs == layer || !rs.hides(r, layer)) && !slices.Contains(rules, r) {
 			rules = append(rules, r)
 		}
 	}

@@ -8,6 +8,8 @@ const (
 	KindKey    = attribute.Key("tenant.kind")
 	OutcomeKey = attribute.Key("ratelimit.outcome")
 	LimiterKey = attribute.Key("ratelimit.limiter")
+	ReasonKey  = attribute.Key("ratelimit.reason")
+	QueuedKey  = attribute.Key("ratelimit.queued")
 	RuleKey    = attribute.Key("ratelimit.rule")
 )
 

@@ -15,6 +15,14 @@ const (
 	Pushback   = "grpc-retry-pushback-ms"
 )
 
+// These are the same keys as net/http spells them.
+const (
+	HTTPRetryAfter = "Retry-After"
+	HTTPLimit      = "X-Ratelimit-Limit"
+	HTTPRemaining  = "X-Ratelimit-Remaining"
+	HTTPReset      = "X-Ratelimit-Reset"
+)
+
 // A Refusal is the error for a refusal that was made in this process. Another
 // service's refusal, which a handler may pass on, has the same status but says
 // nothing about this caller's budget.

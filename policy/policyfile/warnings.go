@@ -49,9 +49,9 @@ type reviewer struct {
 func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config) {
 	r := reviewer{config: c, exempt: map[string]bool{}, root: root, index: nodeIndex{}, warnings: &d.warnings}
 	for _, pattern := range c.Exempt {
-		r.exempt[compiled.Key(pattern)] = true
+		r.exempt[pattern] = true
 	}
-	r.exempt[compiled.Key("/grpc.health.v1.Health/*")] = true
+	r.exempt["/grpc.health.v1.Health/*"] = true
 
 	r.reviewRules(c.Default, "default")
 	r.reviewLayer(c.Anonymous, "anonymous")
@@ -79,8 +79,12 @@ func (r *reviewer) warn(cause string, path ...string) {
 }
 
 func (r *reviewer) isExempt(pattern string) bool {
-	key := compiled.Key(pattern)
-	return r.exempt[key] || r.exempt[compiled.Service(key)]
+	for root := range compiled.Roots(strings.TrimSuffix(pattern, "/*")) {
+		if r.exempt[root+"/*"] {
+			return true
+		}
+	}
+	return r.exempt[pattern]
 }
 
 // reviewLayer looks at a layer that inherits from the default.

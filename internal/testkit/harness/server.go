@@ -112,28 +112,36 @@ type Server struct {
 
 // Serve starts a Server on loopback.
 func Serve(t *testing.T, l *tenantlimit.Limiter, opts ...grpc.ServerOption) *Server {
+	return ServeChain(t, withLimiter(l, opts)...)
+}
+
+// ServeChain starts a Server on loopback, with only the interceptors in opts.
+func ServeChain(t *testing.T, opts ...grpc.ServerOption) *Server {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	return serve(t, listener, l, opts)
+	return serve(t, listener, opts)
 }
 
 // ServeInBubble starts a Server on a pipe, which testing/synctest can wait on.
 func ServeInBubble(t *testing.T, l *tenantlimit.Limiter, opts ...grpc.ServerOption) *Server {
 	listener := bufconn.Listen(1 << 16)
-	s := serve(t, listener, l, opts)
+	s := serve(t, listener, withLimiter(l, opts))
 	s.dial = append(s.dial, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		return listener.DialContext(ctx)
 	}))
 	return s
 }
 
-func serve(t *testing.T, listener net.Listener, l *tenantlimit.Limiter, opts []grpc.ServerOption) *Server {
+func withLimiter(l *tenantlimit.Limiter, opts []grpc.ServerOption) []grpc.ServerOption {
+	return append(opts,
+		grpc.ChainUnaryInterceptor(authUnary, l.UnaryServerInterceptor()),
+		grpc.ChainStreamInterceptor(authStream, l.StreamServerInterceptor()))
+}
+
+func serve(t *testing.T, listener net.Listener, opts []grpc.ServerOption) *Server {
 	s := &Server{t: t, addr: listener.Addr().String()}
 	s.dial = append(s.dial, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	server := grpc.NewServer(append(opts, grpc.WaitForHandlers(true),
-		grpc.ChainUnaryInterceptor(authUnary, l.UnaryServerInterceptor()),
-		grpc.ChainStreamInterceptor(authStream, l.StreamServerInterceptor()),
-	)...)
+	server := grpc.NewServer(append(opts, grpc.WaitForHandlers(true))...)
 	testpb.RegisterEchoServer(server, &s.Echo)
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	go func() { _ = server.Serve(listener) }()

@@ -1,0 +1,130 @@
+// Package httplimit limits a net/http server, with the same limiter, policy and
+// budgets as a gRPC one.
+//
+// A request's method, as the policy knows it, is its decoded and cleaned path.
+// Authenticate in a middleware that runs earlier and calls
+// [tenantlimit.ContextWithTenant], or let a client certificate name the tenant.
+// The function given to [tenantlimit.WithCallFunc] gets the *http.Request as its req.
+package httplimit
+
+import (
+	"net/http"
+	"path"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/wire"
+)
+
+// An Option configures [Middleware].
+type Option func(*middleware)
+
+type middleware struct {
+	limiter  *tenantlimit.Limiter
+	method   func(*http.Request) string
+	identify func(r *http.Request, method string) tenantlimit.Call
+	refuse   func(http.ResponseWriter, *http.Request, error)
+}
+
+// WithMethodFunc names a request's method, as in "/shop.v1.Search/Query" or
+// "/GET/v1/files". The default is its path.
+func WithMethodFunc(f func(*http.Request) string) Option { return func(m *middleware) { m.method = f } }
+
+// WithIdentifyFunc replaces [tenantlimit.Limiter.Identify] in making a request's
+// Call, as when some requests are streams.
+func WithIdentifyFunc(f func(r *http.Request, method string) tenantlimit.Call) Option {
+	return func(m *middleware) { m.identify = f }
+}
+
+// WithRefusalFunc writes the response to a request that is not let through. The
+// limiter's headers are already set. err is a gRPC status, and
+// [tenantlimit.FromError] gives its Decision, unless the caller has gone or its
+// reserve was out of range. The default is a 429 with the status as JSON, as
+// grpc-gateway would send it.
+func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) Option {
+	return func(m *middleware) { m.refuse = f }
+}
+
+// Middleware limits each request. A handler can use [tenantlimit.Charge] on the
+// request's context.
+func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
+	m := &middleware{
+		limiter:  l,
+		method:   func(r *http.Request) string { return cleanPath(r.URL.Path) },
+		identify: func(r *http.Request, method string) tenantlimit.Call { return l.Identify(r.Context(), method, r) },
+		refuse:   func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, err) },
+	}
+	for _, opt := range opts {
+		opt(m)
+	}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
+	}
+}
+
+func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	permit, err := m.limiter.Acquire(r.Context(), m.identify(r, m.method(r)))
+	defer permit.Release()
+	d := permit.Decision()
+	if !d.Allowed || isTightest(w.Header(), &d) {
+		m.limiter.SetHeaders(w.Header(), d)
+	}
+	switch {
+	case d.Allowed:
+		next.ServeHTTP(watchUpgrade(w, r, permit), r.WithContext(tenantlimit.ContextWithPermit(r.Context(), permit)))
+	case d.Outcome == tenantlimit.OutcomeDenied:
+		m.refuse(w, r, d.Err())
+	default:
+		m.refuse(w, r, wire.Undecided(err))
+	}
+}
+
+func cleanPath(p string) string {
+	if p == "" || p[0] != '/' {
+		p = "/" + p
+	}
+	return path.Clean(p)
+}
+
+// isTightest reports whether d leaves less than any limiter further out has announced.
+func isTightest(header http.Header, d *tenantlimit.Decision) bool {
+	announced := header[wire.HTTPRemaining]
+	if len(announced) == 0 {
+		return true
+	}
+	remaining, err := strconv.ParseInt(announced[0], 10, 64)
+	return err != nil || d.Remaining < remaining
+}
+
+// Refuse writes the default response for a Decision that a handler got, as from
+// [tenantlimit.Limiter.Take] or [tenantlimit.Charge], and that does not allow.
+func Refuse(w http.ResponseWriter, l *tenantlimit.Limiter, d tenantlimit.Decision) {
+	l.SetHeaders(w.Header(), d)
+	writeStatus(w, d.Err())
+}
+
+// statusClientClosed is what nginx and grpc-gateway log for a client that has gone.
+const statusClientClosed = 499
+
+var httpStatuses = map[codes.Code]int{
+	codes.ResourceExhausted: http.StatusTooManyRequests,
+	codes.InvalidArgument:   http.StatusBadRequest,
+	codes.DeadlineExceeded:  http.StatusGatewayTimeout,
+	codes.Canceled:          statusClientClosed,
+}
+
+func writeStatus(w http.ResponseWriter, err error) {
+	s := status.Convert(err)
+	code, ok := httpStatuses[s.Code()]
+	if !ok {
+		code = http.StatusInternalServerError
+	}
+	body, _ := protojson.Marshal(s.Proto()) // The status has only types that are linked in, and valid text.
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_, _ = w.Write(body) // This fails only if the caller has gone.
+}
