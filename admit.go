@@ -50,7 +50,13 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 
 	// The policy says what governs the call.
 	table := l.table.Load()
-	method := c.findMethod(table)
+	method := table.Methods.Find(c.Method)
+	if c.extras != nil {
+		if err := c.validate(); err != nil {
+			return err
+		}
+		method = table.Methods.Respelled(method, c.extras)
+	}
 	if method.Exempt {
 		d.Allowed, d.Outcome = true, OutcomeAllowed
 		return nil
@@ -65,9 +71,6 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 	}
 	uncached := counters == nil
 	if uncached {
-		if err := c.validate(); err != nil {
-			return err
-		}
 		call := c.resolve(method)
 		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
 		l.boundKeys(c.Tenant, counters)

@@ -34,15 +34,6 @@ func (c *Call) SetKey(name, value string) { c.extras = c.extras.WithKey(name, va
 // above 10^12, it is not admitted and gets an error.
 func (c *Call) Reserve(unit string, n int64) { c.extras = c.extras.WithReserve(unit, n) }
 
-// findMethod returns what the policy says about c's method.
-func (c *Call) findMethod(t *compiled.Table) *compiled.Method {
-	m := t.Methods.Find(c.Method)
-	if spelling, ok := c.extras.Spelling(); ok {
-		return t.Methods.Respelled(m, spelling)
-	}
-	return m
-}
-
 // resolve returns as much of c as chooses its counters.
 func (c *Call) resolve(m *compiled.Method) compiled.Call {
 	cost := c.Cost

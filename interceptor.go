@@ -26,7 +26,7 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 		}
 
 		resp, err := handler(call, req)
-		md := call.metadata()
+		md := call.budget.metadata()
 		if err != nil {
 			md = l.trailerFor(call, err, md, true)
 		}
@@ -37,29 +37,36 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	}
 }
 
-// intercept admits an RPC, and returns the context for its handler.
-func (l *Limiter) intercept(ctx context.Context, rpc any, c Call) (*callContext, error) {
-	// One allocation holds both.
-	both := new(struct {
-		call   callContext
-		permit Permit
-	})
-	call, d := &both.call, &both.permit.decision
-	call.Context, call.permit, call.rpc = ctx, &both.permit, rpc
+// An rpcCall is an RPC that an interceptor has seen, and its handler's context.
+//
+// Metadata appends, so if several limiters' interceptors are chained, only the
+// outermost may write it. The others give it their budget if that is the tighter
+// one. They know each other by the info that one RPC's interceptors share.
+type rpcCall struct {
+	callContext
+	own    Permit
+	info   any
+	nested bool
+	budget budgetHeaders
+}
+
+// intercept admits an RPC.
+func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, error) {
+	call := &rpcCall{info: info}
+	call.callContext = callContext{Context: ctx, permit: &call.own, rpc: call}
 	err := call.permit.acquire(ctx, l, &c)
+	d := &call.permit.decision
 	l.addLogFields(ctx, c.Tenant, d)
+
 	writer := call
-	for outer := callContextOf(ctx); outer != nil && outer.rpc == rpc; outer = callContextOf(outer.Context) {
-		writer, call.nested = outer, true
+	for outer := callContextOf(ctx); outer != nil && outer.rpc != nil && outer.rpc.info == info; outer = callContextOf(outer.Context) {
+		writer, call.nested = outer.rpc, true
 	}
 	if d.Allowed && l.hasHeaders(d) && (!writer.budget.set || d.Remaining < writer.budget.remaining) {
 		writer.budget.fill(d)
 	}
 	return call, err
 }
-
-// metadata returns the x-ratelimit-* values that this interceptor is to write, or nil.
-func (c *callContext) metadata() metadata.MD { return c.budget.metadata() }
 
 // refuse returns how to end a call that was not allowed.
 func (l *Limiter) refuse(ctx context.Context, d Decision, cause error, replayable bool) (metadata.MD, error) {
@@ -71,7 +78,7 @@ func (l *Limiter) refuse(ctx context.Context, d Decision, cause error, replayabl
 
 // trailerFor returns the trailer for a handler's error: md, unless the error is
 // itself a refusal made in this process, whose values then take its place.
-func (l *Limiter) trailerFor(call *callContext, err error, md metadata.MD, replayable bool) metadata.MD {
+func (l *Limiter) trailerFor(call *rpcCall, err error, md metadata.MD, replayable bool) metadata.MD {
 	refusal, ok := errors.AsType[*wire.Refusal](err)
 	switch {
 	case !ok:

@@ -192,13 +192,7 @@ func (l *Limiter) openAccount(tenant string, rules []*compiled.Rule, counters []
 type callContext struct {
 	context.Context
 	permit *Permit
-
-	// Metadata appends, so if several limiters' interceptors are chained, only the
-	// outermost may write it. The others give it their budget if that is the tighter
-	// one. They know each other by rpc, the info that one RPC's interceptors share.
-	rpc    any
-	nested bool
-	budget budgetHeaders
+	rpc    *rpcCall // It is nil unless an interceptor made the context.
 }
 
 type callContextKey struct{}

@@ -56,7 +56,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 // charges for the messages that it receives.
 type stream struct {
 	grpc.ServerStream
-	call *callContext
+	call *rpcCall
 
 	offer sync.Once
 	late  metadata.MD // This is the metadata, if it missed the headers.
@@ -96,7 +96,7 @@ func (s *stream) SendMsg(m any) error {
 // offerHeader tries once. It is too late if the handler has used grpc.SendHeader.
 func (s *stream) offerHeader() {
 	s.offer.Do(func() {
-		if md := s.call.metadata(); md != nil && s.SetHeader(md) != nil {
+		if md := s.call.budget.metadata(); md != nil && s.SetHeader(md) != nil {
 			s.late = md
 		}
 	})
@@ -104,7 +104,7 @@ func (s *stream) offerHeader() {
 
 // unsent returns the metadata that has not gone into the headers, and now will not.
 func (s *stream) unsent() metadata.MD {
-	s.offer.Do(func() { s.late = s.call.metadata() })
+	s.offer.Do(func() { s.late = s.call.budget.metadata() })
 	return s.late
 }
 

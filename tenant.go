@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
-	"path"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -15,6 +14,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/address"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
 type tenantKey struct{}
@@ -69,7 +69,7 @@ func (c *Call) noteSpelling(u *url.URL) {
 	case u.RawPath != "":
 		// Decoding has hidden the oddity, so this puts back one that changes nothing else.
 		c.extras = c.extras.WithSpelling(u.Path + "/.")
-	case u.Path != path.Clean(u.Path):
+	case u.Path != wire.CleanPath(u.Path):
 		c.extras = c.extras.WithSpelling(u.Path)
 	}
 }

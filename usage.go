@@ -120,7 +120,7 @@ var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMetho
 // each of its budgets. The counter is zero where there is none to ask about.
 func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 	table := l.table.Load()
-	method := c.findMethod(table)
+	method := table.Methods.Respelled(table.Methods.Find(c.Method), c.extras)
 	profile, _ := table.Profile(c.Tenant, c.Plan)
 	call := c.resolve(method)
 	usage = Usage{Plan: profile.Plan, PlanFromCall: table.TakesCallPlan(c.Tenant), Exempt: method.Exempt, Cost: call.Cost}

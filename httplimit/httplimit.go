@@ -9,8 +9,8 @@ package httplimit
 
 import (
 	"net/http"
-	"path"
 	"strconv"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -54,7 +54,7 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
 		limiter:  l,
-		method:   func(r *http.Request) string { return cleanPath(r.URL.Path) },
+		method:   pathOf,
 		identify: func(r *http.Request, method string) tenantlimit.Call { return l.Identify(r.Context(), method, r) },
 		refuse:   func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, err) },
 	}
@@ -83,11 +83,14 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 }
 
-func cleanPath(p string) string {
-	if p == "" || p[0] != '/' {
-		p = "/" + p
+func pathOf(r *http.Request) string {
+	// The limiter may keep a method's name, and a path shares its memory with the
+	// whole request line, which the caller can make very long.
+	const longRequest = 1024
+	if len(r.RequestURI) > longRequest {
+		return strings.Clone(wire.CleanPath(r.URL.Path))
 	}
-	return path.Clean(p)
+	return wire.CleanPath(r.URL.Path)
 }
 
 // isTightest reports whether d leaves less than any limiter further out has announced.

@@ -25,14 +25,6 @@ func (e *Extras) WithSpelling(path string) *Extras {
 	return &Extras{next: e, kind: spellingExtra, value: path}
 }
 
-// Spelling returns the path given to WithSpelling.
-func (e *Extras) Spelling() (path string, ok bool) {
-	if found := e.find("", spellingExtra); found != nil {
-		return found.value, true
-	}
-	return "", false
-}
-
 // WithKey returns e with one more key.
 func (e *Extras) WithKey(name, value string) *Extras {
 	return &Extras{next: e, name: name, value: value}

@@ -93,7 +93,8 @@ func (ms *Methods) Find(name string) *Method {
 	}
 	m := ms.lookUp(name)
 	if seen == nil && len(name) <= maxSeenName {
-		place.Store(&seenMethod{strings.Clone(name), m})
+		// The name is not copied: generated code passes one constant, which compares by address.
+		place.Store(&seenMethod{name, m})
 	}
 	return m
 }
@@ -111,11 +112,16 @@ func (ms *Methods) lookUp(name string) *Method {
 	return &unlisted
 }
 
-// Respelled returns the Method for a path that is m once it is cleaned, but was
-// spelled in another way. A router may go by either reading, so it meets the
+// Respelled returns m, unless e says that the path was spelled in another way than
+// the clean one. A router may go by either reading, so it meets the
 // rules of both, at the higher cost, and is excused from nothing. The exception is
 // a final slash that makes no difference to the policy, as beneath a wildcard.
-func (ms *Methods) Respelled(m *Method, spelling string) *Method {
+func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
+	found := e.find("", spellingExtra)
+	if found == nil {
+		return m
+	}
+	spelling := found.value
 	literal := ms.lookUp(spelling)
 	if literal == m && spelling == path.Clean(spelling)+"/" {
 		return m

@@ -44,8 +44,15 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 
 // entry returns a tenant's own profile, or nil.
 func (t *Table) entry(tenant string) *Profile {
+	if t.Entries == nil {
+		return t.Tenants[tenant]
+	}
+	return t.eitherEntry(tenant)
+}
+
+func (t *Table) eitherEntry(tenant string) *Profile {
 	p := t.Tenants[tenant]
-	if p == nil && t.Entries != nil {
+	if p == nil {
 		p, _ = t.Entries.Load(tenant)
 	}
 	return p
