@@ -4,7 +4,9 @@
 // Make a [Limiter] from a [policy.Set], and chain its two interceptors after
 // the ones that authenticate. Each tenant then gets a budget over a rolling
 // window, and a call over it gets codes.ResourceExhausted. Package gateway
-// turns that into a 429 with Retry-After.
+// turns that into a 429 with Retry-After, and package httplimit does the same
+// for net/http. With a [policy.Capacity], tenants also share the server fairly
+// when it is full. Work whose cost is known only afterwards uses [Charge].
 //
 // A call's tenant is the first of these that is there:
 //
@@ -17,7 +19,8 @@
 //
 // For each budget, with the default algorithm and a healthy store:
 //
-//   - No rolling window holds more than the limit.
+//   - No rolling window holds more than the limit, but for what [Charge] adds
+//     beyond a call's reserve.
 //   - A call is refused only if it would take usage past 99% of the limit.
 //     Limits up to 100 are exact.
 //   - With no other traffic, a retry after [Decision.RetryAfter] passes.

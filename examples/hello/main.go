@@ -15,7 +15,10 @@ import (
 )
 
 func main() {
-	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerMinute(600)}})
+	policies, err := policy.NewSet(policy.Config{
+		Default:  policy.Policy{Budget: policy.PerMinute(600)},
+		Capacity: policy.Capacity{Concurrency: policy.Auto}, // optional: share the server when it is full
+	})
 	if err != nil {
 		log.Fatal(err)
 	}
