@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
@@ -19,10 +18,8 @@ const capacityRule = "capacity"
 
 // takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
 func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, capacity *fairqueue.Config, d *Decision, h *holdings) error {
-	var queued time.Duration
-	err := l.guardQueue(func() {
-		h.place, queued = l.queue.Acquire(ctx, fairqueue.Call{Tenant: c.Tenant, Method: c.Method, Weight: p.Weight})
-	})
+	place, queued, err := l.queue.Acquire(ctx, &fairqueue.Call{Tenant: c.Tenant, Method: c.Method, Weight: p.Weight})
+	h.place = place
 	if queued > 0 {
 		l.recordQueued(ctx, queued)
 	}
@@ -48,12 +45,9 @@ func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, c
 	return err
 }
 
-// guardQueue runs some of the queue's work, and returns its panic as a fault.
-func (l *Limiter) guardQueue(work func()) error {
-	err := failopen.Catch(work)
-	if err == nil {
-		return nil
-	}
+// reportQueueFault counts and logs a panic in the queue, and returns it as an error.
+func (l *Limiter) reportQueueFault(recovered any) error {
+	err := failopen.AsError(recovered)
 	l.queueFaults.Warn(l.options.logger, "tenantlimit: fault in the fair queue; calls are let through", func() []slog.Attr { return failopen.Attrs(err) })
 	return fmt.Errorf("tenantlimit: %w", err)
 }

@@ -44,7 +44,7 @@ func (p *Permit) Decision() Decision { return p.decision }
 func (p *Permit) Release() {
 	if !p.holdings.empty() && !p.released.Swap(true) {
 		p.ReleasePlace()
-		p.limiter.release(holdings{cap: p.holdings.cap, account: p.holdings.account})
+		p.limiter.release(&holdings{cap: p.holdings.cap, account: p.holdings.account})
 	}
 }
 
@@ -52,7 +52,7 @@ func (p *Permit) Release() {
 // that goes on without keeping the server busy, such as an upgraded connection.
 func (p *Permit) ReleasePlace() {
 	if !p.placeReleased.Swap(true) {
-		p.limiter.release(holdings{place: p.holdings.place})
+		p.limiter.release(&holdings{place: p.holdings.place})
 	}
 }
 

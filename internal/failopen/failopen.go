@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -109,7 +108,7 @@ func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Co
 			return
 		}
 		if v := recover(); v != nil {
-			err = &panicError{fmt.Sprint(v), debug.Stack()}
+			err = AsError(v)
 		}
 		err = s.report(err)
 	}()

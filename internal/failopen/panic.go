@@ -22,9 +22,12 @@ func Catch(f func()) (err error) {
 	return nil
 }
 
+// AsError returns a recovered value as an error, with the stack that it came from.
+func AsError(recovered any) error { return &panicError{fmt.Sprint(recovered), debug.Stack()} }
+
 func recoverInto(err *error) {
 	if v := recover(); v != nil {
-		*err = &panicError{fmt.Sprint(v), debug.Stack()}
+		*err = AsError(v)
 	}
 }
 

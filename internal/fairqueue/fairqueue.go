@@ -60,7 +60,7 @@ func (p Place) Held() bool { return p.tenant != nil }
 // is never handed to nobody and no waiter sleeps while it could run.
 type Queue struct {
 	current func() *Config
-	guard   func(func())
+	onPanic func(recovered any) error
 	epoch   time.Time
 
 	mu     sync.Mutex
@@ -76,18 +76,19 @@ type Queue struct {
 }
 
 // New returns a Queue that follows the Config that current returns. While that
-// is nil, there is no limit. The Queue runs its timer's work through guard, which
-// should keep a panic from ending the process.
-func New(current func() *Config, guard func(func())) *Queue {
-	return &Queue{current: current, guard: guard, epoch: time.Now(), tenants: newTenants()}
+// is nil, there is no limit. A panic in the Queue goes no further than onPanic,
+// which returns it as an error.
+func New(current func() *Config, onPanic func(recovered any) error) *Queue {
+	return &Queue{current: current, onPanic: onPanic, epoch: time.Now(), tenants: newTenants()}
 }
 
 // now is never zero.
 func (q *Queue) now() time.Duration { return time.Since(q.epoch) + 1 }
 
 // Acquire takes a place for c, and reports how long it waited. It returns no place
-// if none came in time, or if ctx ended first.
-func (q *Queue) Acquire(ctx context.Context, c Call) (p Place, waited time.Duration) {
+// if none came in time, or if ctx ended first. The only error is a panic.
+func (q *Queue) Acquire(ctx context.Context, c *Call) (p Place, waited time.Duration, err error) {
+	defer q.catch(&err)
 	p, w := q.enter(ctx, c)
 	if w != nil {
 		p, waited = q.await(ctx, w)
@@ -98,7 +99,14 @@ func (q *Queue) Acquire(ctx context.Context, c Call) (p Place, waited time.Durat
 			p.sample.timeLeft = deadline.Sub(q.epoch) - p.since
 		}
 	}
-	return p, waited
+	return p, waited, nil
+}
+
+// catch must be deferred directly, or it recovers nothing.
+func (q *Queue) catch(err *error) {
+	if v := recover(); v != nil {
+		*err = q.onPanic(v)
+	}
 }
 
 func (q *Queue) await(ctx context.Context, w *waiter) (p Place, waited time.Duration) {
@@ -120,7 +128,7 @@ func (q *Queue) await(ctx context.Context, w *waiter) (p Place, waited time.Dura
 }
 
 // enter returns a place, a waiter, or for a refusal neither.
-func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
+func (q *Queue) enter(ctx context.Context, c *Call) (Place, *waiter) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.followConfigLocked()
@@ -130,7 +138,7 @@ func (q *Queue) enter(ctx context.Context, c Call) (Place, *waiter) {
 	return p, w
 }
 
-func (q *Queue) enterLocked(ctx context.Context, c Call) (Place, *waiter) {
+func (q *Queue) enterLocked(ctx context.Context, c *Call) (Place, *waiter) {
 	t := q.tenants.find(c.Tenant, c.Weight)
 	if q.fitsLocked(t) && (q.waiting == 0 || t.waiting.Len() == 0 && t.before(q.tenants.next())) {
 		return q.grantLocked(t, c.Method), nil
@@ -258,6 +266,7 @@ func (q *Queue) leave(w *waiter, timedOut bool) {
 
 // Release gives back a place that Acquire returned. Call it once for each.
 func (q *Queue) Release(p Place) {
+	defer q.catch(new(error))
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var took time.Duration
@@ -336,11 +345,12 @@ func (q *Queue) reviewLocked(now time.Duration) {
 func (q *Queue) scheduleTickLocked() {
 	if q.waiting > 0 && !q.tickDue {
 		q.tickDue = true
-		time.AfterFunc(tick, func() { q.guard(q.onTick) })
+		time.AfterFunc(tick, q.onTick)
 	}
 }
 
 func (q *Queue) onTick() {
+	defer q.catch(new(error))
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// The next tick is set first, so that a panic in this one does not end them for good.

@@ -23,12 +23,12 @@ const (
 )
 
 func newQueue(c Config) *Queue {
-	return New(func() *Config { return &c }, func(f func()) { f() })
+	return New(func() *Config { return &c }, func(recovered any) error { panic(recovered) })
 }
 
 // run makes a call that takes so long, and reports whether it got a place.
 func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool {
-	p, _ := q.Acquire(ctx, Call{Tenant: tenant, Weight: 1})
+	p, _, _ := q.Acquire(ctx, &Call{Tenant: tenant, Weight: 1})
 	if p.Held() {
 		time.Sleep(work)
 		q.Release(p)
@@ -60,7 +60,7 @@ type chaos struct {
 
 func newChaos(t *testing.T, seed uint64) *chaos {
 	c := &chaos{t: t, random: rand.New(rand.NewPCG(seed, 0)), most: []int{1, 6, 40, 0}[seed%4]}
-	c.queue = New(c.config.Load, func(f func()) { f() })
+	c.queue = New(c.config.Load, func(recovered any) error { panic(recovered) })
 	return c
 }
 
@@ -110,7 +110,7 @@ func (c *chaos) startCall() {
 	ctx, cancel := context.WithTimeout(c.t.Context(), c.millis(200))
 	time.AfterFunc(c.millis(200), cancel)
 	c.calls.Go(func() {
-		p, waited := c.queue.Acquire(ctx, call)
+		p, waited, _ := c.queue.Acquire(ctx, &call)
 		assert.LessOrEqual(c.t, waited, 60*ms)
 		if !p.Held() {
 			c.refused.Add(1)
@@ -156,7 +156,7 @@ func (c *chaos) check() {
 
 func TestIdleTenantsAndMethodsAreBounded(t *testing.T) {
 	q := newQueue(Config{Places: noMax, Auto: true})
-	held, _ := q.Acquire(t.Context(), Call{Tenant: "busy", Weight: 1})
+	held, _, _ := q.Acquire(t.Context(), &Call{Tenant: "busy", Weight: 1})
 	for i := range 2 * maxTenants {
 		require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
 	}
@@ -219,12 +219,12 @@ func TestTicksOutliveAPanic(t *testing.T) {
 				panic("boom")
 			}
 			return config.Load()
-		}, func(f func()) { _ = failopen.Catch(f) })
-		q.Acquire(t.Context(), Call{Weight: 1})
+		}, failopen.AsError)
+		_, _, _ = q.Acquire(t.Context(), &Call{Weight: 1})
 		time.AfterFunc(15*ms, func() { broken.Store(true) })
 		time.AfterFunc(95*ms, func() { config.Store(nil) })
 
-		p, waited := q.Acquire(t.Context(), Call{Weight: 1})
+		p, waited, _ := q.Acquire(t.Context(), &Call{Weight: 1})
 		assert.True(t, p.Held())
 		assert.Equal(t, 100*ms, waited)
 	})

@@ -50,7 +50,7 @@ func (s server) play(t *testing.T, sc overload.Scenario, m mode, skip time.Durat
 			if strings.HasPrefix(tenant, "heavy") {
 				call.Weight = 3
 			}
-			p, _ := q.Acquire(ctx, call)
+			p, _, _ := q.Acquire(ctx, &call)
 			return func() { q.Release(p) }, p.Held()
 		}
 	})
