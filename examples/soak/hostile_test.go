@@ -23,6 +23,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
@@ -34,22 +35,26 @@ const (
 	pacedStreams = 3000
 	messageRate  = 100
 	quietTenants = 5
+	capacity     = 48
 )
 
 // The windows of the spent tenants outlast the run, so none of their calls should pass.
 var hostilePolicy = fmt.Sprintf(`
-default: {limit: 200, window: 10s, concurrency: 8}
+capacity: {concurrency: %[4]d}
+default: {limit: 200, window: 10s, concurrency: 8, rules: [{name: tokens, unit: tokens, limit: 1000000000, window: 24h, reserve: 500}]}
 tenants:
   flood: {limit: %[1]d, window: 24h, concurrency: unlimited}
   costs: {limit: %[1]d, window: 24h, concurrency: unlimited, algorithm: exact}
   hasty: {limit: %[1]d, window: 24h, concurrency: unlimited}
   methods: {limit: 1000000, concurrency: unlimited, rules: [{name: each, per: method, limit: 1, window: 24h}]}
   addresses: {limit: 1000000, concurrency: unlimited, rules: [{name: each, per: address, limit: 1, window: 24h}]}
+  debtor: {limit: 1000000, concurrency: unlimited, rules: [{name: tokens, limit: 1000}]}
+  backfill: {limit: 1000000, concurrency: unlimited}
   hog: {limit: 1000000, concurrency: %[2]d}
   streams: {unlimited: true, concurrency: unlimited, messages: {limit: %[3]d, window: 1s}}
-`, spentLimit, inFlightCap, messageRate)
+`, spentLimit, inFlightCap, messageRate, capacity)
 
-var spentTenants = []string{"flood", "costs", "hasty", "methods", "addresses"}
+var spentTenants = []string{"flood", "costs", "hasty", "methods", "addresses", "users", "debtor"}
 
 // A hostileRun counts what becomes of each tenant's calls, on all nodes together.
 type hostileRun struct {
@@ -66,8 +71,9 @@ type hostileNode struct {
 	conn          *grpc.ClientConn
 	client, quiet testpb.EchoClient
 
-	mu             sync.Mutex
-	hogs, mostHogs int
+	mu                       sync.Mutex
+	hogs, mostHogs           int
+	backfills, mostBackfills int
 }
 
 func TestHostileTenants(t *testing.T) {
@@ -109,8 +115,12 @@ func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
 		tenantlimit.WithStore(counters),
 		tenantlimit.WithMaxKeysPerRule(maxKeys),
 		tenantlimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.1/32")),
-		tenantlimit.WithCallFunc(costFromNote),
+		tenantlimit.WithCallFunc(describeCall),
 	)}
+	require.NoError(r.t, n.Set.SetTenant("users", policy.Policy{
+		Budget: policy.PerMinute(1_000_000), Concurrency: policy.NoCap,
+		Rules: []policy.Rule{{Name: "each", Per: policy.ByKey, Key: "user", Budget: policy.PerDay(1)}},
+	}))
 	// A server that takes any method, as a proxy does, lets its callers invent them.
 	echo := harness.Serve(r.t, n.Limiter.Limiter, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		return r.handle(stream.Context(), n)
@@ -121,7 +131,9 @@ func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
 	return n
 }
 
-func costFromNote(_ context.Context, req any, c *tenantlimit.Call) {
+// describeCall lets a caller choose its cost, and be a new user every time.
+func describeCall(_ context.Context, req any, c *tenantlimit.Call) {
+	c.SetKey("user", inventMethod())
 	if note, ok := req.(*testpb.Note); ok {
 		c.Cost, _ = strconv.ParseInt(note.GetText(), 10, 64) // Zero means the policy's cost.
 	}
@@ -133,20 +145,28 @@ func (r *hostileRun) handle(ctx context.Context, n *hostileNode) error {
 	case "streams":
 		r.messages.Add(1)
 	case "hog":
-		n.addHogs(1)
-		defer n.addHogs(-1)
-		time.Sleep(rand.N(50 * time.Millisecond))
+		n.work(rand.N(50*time.Millisecond), &n.hogs, &n.mostHogs)
+	case "backfill":
+		n.work(time.Second, &n.backfills, &n.mostBackfills)
 	default:
 		countFor(r.handled, tenant)
 	}
+	// Some of these fit the reserve, and some do not. A fault is counted with the store's.
+	_, _ = tenantlimit.Charge(ctx, "tokens", rand.N[int64](1000))
 	return nil
 }
 
-func (n *hostileNode) addHogs(delta int) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.hogs += delta
-	n.mostHogs = max(n.mostHogs, n.hogs)
+// work takes some time, and records the most calls that do so at once.
+func (n *hostileNode) work(d time.Duration, inFlight, most *int) {
+	add := func(delta int) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		*inFlight += delta
+		*most = max(*most, *inFlight)
+	}
+	add(1)
+	defer add(-1)
+	time.Sleep(d)
 }
 
 func inventMethod() string { return fmt.Sprint("/invented.Service/M", rand.Uint64()) }
@@ -167,10 +187,13 @@ func (r *hostileRun) spendBudgets() {
 				{Tenant: "costs", Cost: spentLimit / 100},
 				{Tenant: "methods", Method: inventMethod()},
 				{Tenant: "addresses", Address: inventAddress()},
+				n.Identify(tenantlimit.ContextWithTenant(r.t.Context(), "users"), "", nil),
+				{Tenant: "debtor"},
 			} {
-				d, release, _ := n.Admit(r.t.Context(), c) // A fault allows, and so is tried again.
-				release()
-				spent = spent && !d.Allowed
+				permit, _ := n.Acquire(r.t.Context(), c) // A fault allows, and so is tried again.
+				_, _ = permit.Charge(r.t.Context(), "tokens", 5000)
+				permit.Release()
+				spent = spent && !permit.Decision().Allowed
 			}
 			return spent
 		})
@@ -212,6 +235,9 @@ func (r *hostileRun) startHostileTraffic(ctx context.Context, running *sync.Wait
 	start("addresses", 8, 5*time.Millisecond, func(ctx context.Context, n *hostileNode) {
 		send(metadata.AppendToOutgoingContext(ctx, "x-forwarded-for", inventAddress().String()), n)
 	})
+	start("users", 8, 5*time.Millisecond, send)
+	start("debtor", 8, 5*time.Millisecond, send)
+	start("backfill", 200, 100*time.Millisecond, send)
 	start("hasty", 16, 5*time.Millisecond, sendHastily)
 	start("hog", 8, 5*time.Millisecond, sendHastily)
 	start("hog", 2, time.Second, inWaves(waveSize/4))
@@ -252,13 +278,17 @@ func (r *hostileRun) check(elapsed time.Duration) {
 	}
 	for i, n := range r.nodes {
 		n.mu.Lock()
-		most := n.mostHogs
+		most, backfills := n.mostHogs, n.mostBackfills
 		n.mu.Unlock()
 		t.Logf("node %d: at most %d in flight under a cap of %d; %d store faults", i, most, inFlightCap, n.Metric("ratelimit.store.faults")[""])
 		for _, line := range n.Log.Lines("store fault") {
 			t.Log(strings.TrimSpace(line))
 		}
 		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
+		t.Logf("node %d: the backfill held at most %d of %d places", i, backfills, capacity)
+		assert.Less(t, backfills, capacity)
+		assert.Greater(t, backfills, capacity/2)
+		redistest.Await(t, "every place has come back", func() bool { return len(n.CapacityStatus().Holders) == 0 })
 	}
 
 	budget := messageRate * int64(elapsed/time.Second+1)

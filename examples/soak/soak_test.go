@@ -48,6 +48,7 @@ const (
 
 func policyText(version int) []byte {
 	return fmt.Appendf(nil, `
+capacity: {concurrency: %[8]s}
 default: {limit: 50, window: %[1]v, concurrency: 8, rules: [{name: each, per: method, limit: 40, window: %[1]v}]}
 tenants:
   flood: {limit: %[2]d, concurrency: unlimited, rules: [{name: each, disabled: true}]}
@@ -55,7 +56,7 @@ tenants:
   uploader: {unlimited: true, messages: {limit: %[3]d, window: %[1]v}}
   hog: {unlimited: true, concurrency: %[4]d}
   reloaded-%[5]d: {limit: %[6]d, window: %[7]dms}
-`, window, floodLimit, uploadLimit, inFlightCap, version%3, version%60, 500+version%5*1000)
+`, window, floodLimit, uploadLimit, inFlightCap, version%3, version%60, 500+version%5*1000, []string{"64", "200"}[version%2])
 }
 
 // A node is one server, and a client of it.
