@@ -29,6 +29,9 @@ type Call struct {
 // that lack the key, or whose value is empty, share one budget.
 func (c *Call) SetKey(name, value string) { c.extras = c.extras.WithKey(name, value) }
 
+// Key returns the value that [Call.SetKey] gave a name, or "".
+func (c Call) Key(name string) string { return c.extras.Key(name) }
+
 // Reserve replaces the reserve of the rules with this unit, as when a request says
 // how many tokens it may use. A call reserves at least 1. With a reserve below 0 or
 // above 10^12, it is not admitted and gets an error.

@@ -343,6 +343,7 @@ func TestACopyOfACallKeepsItsOwnKeys(t *testing.T) {
 	bob := ann
 	assert.True(t, bob == ann) //nolint:testifylint // That it compiles is part of the test.
 	bob.SetKey("user", "bob")
+	assert.Equal(t, "ann", ann.Key("user"))
 	assert.Equal(t, 4, l.Offer(9, ann)+l.Offer(9, bob))
 }
 

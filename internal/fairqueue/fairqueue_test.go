@@ -120,7 +120,8 @@ func (c *chaos) startCall() {
 		_ = failopen.Catch(func() {
 			defer c.queue.Release(p)
 			defer c.running.Add(-1)
-			if n := c.running.Add(1); c.most > 0 {
+			n := c.running.Add(1)
+			if c.most > 0 {
 				assert.LessOrEqual(c.t, int(n), c.most, "more calls than places")
 			}
 			time.Sleep(work)

@@ -57,7 +57,8 @@ func (j *job) leaveLocked(row int) {
 		return
 	}
 	j.gone[row] = true
-	if width := len(j.key.counters); !j.sent {
+	if !j.sent {
+		width := len(j.key.counters)
 		clear(j.costs[row*width:][:width])
 	}
 }

@@ -57,7 +57,9 @@ func With(name string, loud ...Crowd) Scenario {
 }
 
 // Flood has one tenant send three times what the server can do.
-func Flood() Scenario { return With("flood", Crowd{Name: "loud", Tenants: 1, Rate: 5000, Work: 20 * ms}) }
+func Flood() Scenario {
+	return With("flood", Crowd{Name: "loud", Tenants: 1, Rate: 5000, Work: 20 * ms})
+}
 
 // Backfill has one tenant send a few calls that are very slow.
 func Backfill() Scenario {
