@@ -47,7 +47,8 @@ func (l *link) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 func newLinkedNode(t *testing.T, server *redistest.Server) (node, *link) {
 	l, client := new(link), server.Client()
 	client.AddHook(l)
-	return newNode(t, client), l
+	// The wrapper keeps New from copying the client, which before go-redis 9.24 drops its hooks.
+	return newNode(t, struct{ redis.UniversalClient }{client}), l
 }
 
 func block(tenant string) policy.Override { return override(tenant, policy.PerHour(0), time.Hour) }

@@ -89,7 +89,8 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	if err := rediskey.CheckPrefix(o.prefix); err != nil {
 		return nil, fmt.Errorf("redisoverrides: %w", err)
 	}
-	// By default, a Client ignores a context's deadline.
+	// By default, a Client ignores a context's deadline. Before go-redis 9.24, this
+	// copy lacks the client's hooks.
 	if single, ok := client.(*redis.Client); ok {
 		client = single.WithTimeout(requestTimeout)
 	}
