@@ -36,6 +36,7 @@ type activity struct {
 	tracked   atomic.Int64
 	untracked counts
 	quotas    quotaActivity
+	shadow    atomic.Pointer[shadowList]
 	bucket    atomic.Uint32
 	stop      func()
 }
@@ -78,6 +79,7 @@ type counts struct {
 
 func watch(limiter *tenantlimit.Limiter) *activity {
 	a := &activity{byTenant: xsync.NewMap[string, *counts](), quotas: quotaActivity{byName: map[string]*counts{}}}
+	a.shadow.Store(newShadowList())
 	stopObserving := limiter.Observe(a.record)
 	stopObservingQuotas := limiter.ObserveQuotas(func(d tenantlimit.Decision) { a.quotas.record(a.bucket.Load(), d) })
 	ctx, cancel := context.WithCancel(context.Background())
@@ -107,6 +109,9 @@ func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
 		c = a.add(call.Tenant, d.Allowed)
 	}
 	c.add(a.bucket.Load(), &d)
+	if d.Outcome == tenantlimit.OutcomeShadowDenied {
+		a.shadow.Load().record(call.Tenant, d.Rule)
+	}
 	if c.lastPlan() != call.Plan && len(call.Plan) <= maxTrackedID {
 		c.plan.Store(new(strings.Clone(call.Plan)))
 	}

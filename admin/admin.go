@@ -49,8 +49,8 @@ type SharedOverrides interface {
 // this node only, and ends with the process.
 func WithSharedOverrides(s SharedOverrides) Option { return func(o *options) { o.shared = s } }
 
-// WithLogger sets where resets are logged. The default is [slog.Default].
-// Overrides go to the policy.Set's logger.
+// WithLogger sets where resets and clears of the shadow list are logged. The
+// default is [slog.Default]. Overrides go to the policy.Set's logger.
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
 // New returns a Handler for limiter, and starts counting each tenant's recent
@@ -88,6 +88,7 @@ var routes = map[string]map[string]route{
 	"tenant":    {http.MethodGet: (*Handler).getTenant},
 	"overrides": {http.MethodGet: (*Handler).getOverrides},
 	"override":  {http.MethodPut: (*Handler).setOverride, http.MethodDelete: (*Handler).clearOverride},
+	"shadow":    {http.MethodGet: (*Handler).getShadow, http.MethodDelete: (*Handler).clearShadow},
 	"reset":     {http.MethodPost: (*Handler).reset},
 }
 

@@ -42,11 +42,11 @@ func link(w adminapi.Who) string {
 func (h *Handler) page(w http.ResponseWriter, r *request) error {
 	v := view{Now: time.Now(), Health: h.health(), Overrides: h.overrides()}
 	if r.query.Get("tenant") != "" || r.query.Has("anonymous") {
-		c, err := r.call("method", "plan", "address")
+		t, err := h.requestedTenant(r, v.Overrides)
 		if err != nil {
 			return err
 		}
-		v.Tenant = new(h.tenant(r.Context(), c, v.Overrides, h.limiter.CapacityStatus()))
+		v.Tenant = &t
 	} else {
 		top, err := h.top(r)
 		if err != nil {

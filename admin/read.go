@@ -50,11 +50,21 @@ func (h *Handler) getTop(w http.ResponseWriter, r *request) error {
 }
 
 func (h *Handler) getTenant(w http.ResponseWriter, r *request) error {
-	c, err := r.call("method", "plan", "address")
+	t, err := h.requestedTenant(r, h.overrides())
 	if err == nil {
-		writeJSON(w, http.StatusOK, h.tenant(r.Context(), c, h.overrides(), h.limiter.CapacityStatus()))
+		writeJSON(w, http.StatusOK, t)
 	}
 	return err
+}
+
+func (h *Handler) requestedTenant(r *request, overrides adminapi.Overrides) (adminapi.Tenant, error) {
+	c, err := r.call("method", "plan", "address", keyParameter)
+	if err != nil {
+		return adminapi.Tenant{}, err
+	}
+	t := h.tenant(r.Context(), c, overrides, h.limiter.CapacityStatus())
+	t.Keys, err = r.keyNames(t)
+	return t, err
 }
 
 func (h *Handler) health() adminapi.Health {
@@ -65,6 +75,7 @@ func (h *Handler) health() adminapi.Health {
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
+	p.Fallbacks = reloading.Fallbacks
 	s.Check, s.Scope, s.Keys = check(status.Err), adminapi.ScopeOf(status.Shared), status.Keys
 	o.Check, o.Scope, o.Count = check(nil), adminapi.ScopeOf(h.shared != nil), len(policies.Overrides())
 	if h.shared != nil {

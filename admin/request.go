@@ -39,7 +39,7 @@ func (r *request) only(known ...string) error {
 		switch {
 		case !slices.Contains(known, name):
 			return badField(name, "is not a parameter of this route")
-		case len(values) > 1:
+		case len(values) > 1 && name != keyParameter:
 			return badField(name, "is given more than once")
 		}
 	}
@@ -67,7 +67,11 @@ func (r *request) call(further ...string) (c tenantlimit.Call, err error) {
 			return c, badField("address", "must be an IP address")
 		}
 	}
-	return c, nil
+	keys, err := r.keys()
+	for name, value := range keys {
+		c.SetKey(name, value)
+	}
+	return c, err
 }
 
 func (r *request) decode(w http.ResponseWriter, body *adminapi.SetOverride) error {

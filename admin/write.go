@@ -70,7 +70,7 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule != adminapi.MainRule && b.Wait() != "" {
+		if b.Rule != adminapi.MainRule && (b.Wait() != "" || b.BelowReserve()) {
 			warnings += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
 		}
 	}
@@ -131,16 +131,25 @@ func (h *Handler) clearOverride(w http.ResponseWriter, r *request) error {
 }
 
 func (h *Handler) reset(w http.ResponseWriter, r *request) error {
-	c, err := r.call("method", "plan", "address")
+	c, err := r.call("method", "plan", "address", keyParameter)
 	if err != nil {
 		return err
 	}
 	c.Plan = cmp.Or(c.Plan, h.activity.of(c.Tenant).lastPlan())
+	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared)}
+	logger := faultlog.OrDefault(h.logger)
+	if r.query.Has(keyParameter) {
+		change.Keys, err = r.keyNames(h.tenant(r.Context(), c, adminapi.Overrides{}, tenantlimit.CapacityStatus{}))
+		if err != nil {
+			return err
+		}
+		logger = logger.With("keys", strings.Join(change.Keys, ","))
+	}
 	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
 		return unconfirmed(err)
 	}
-	faultlog.OrDefault(h.logger).Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
-	writeJSON(w, http.StatusOK, adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared)})
+	logger.Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
+	writeJSON(w, http.StatusOK, change)
 	return nil
 }
 

@@ -15,7 +15,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 )
 
-const maxReply = 64 << 20
+// maxReply has room for a full shadow list of the longest ids, with every byte escaped.
+const maxReply = 512 << 20
 
 // A redirect would turn a change into a GET, or take the token elsewhere.
 var httpClient = &http.Client{
@@ -42,6 +43,16 @@ func newRemote(in *invocation, parameters ...string) *remote {
 		})
 	}
 	return r
+}
+
+// parseCall parses a command line that names a tenant, and perhaps some of its counters.
+func parseCall(in *invocation) (*remote, error) {
+	r := newRemote(in, "method", "address", "plan")
+	in.Func("key", "", func(pair string) error {
+		r.query.Add("key", pair)
+		return nil
+	})
+	return r, r.parseTenant()
 }
 
 // parseTenant parses a command line whose one argument is a tenant.
@@ -73,7 +84,12 @@ func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (
 	if token := strings.TrimSpace(r.env("TENANTLIMIT_TOKEN")); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
+	// Errors leave out the query, since it may hold a key's value.
+	target.RawQuery = ""
 	resp, err := httpClient.Do(req)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		failed.URL = target.Redacted()
+	}
 	if err != nil {
 		return reply, err
 	}

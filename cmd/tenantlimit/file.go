@@ -42,6 +42,12 @@ func check(in *invocation) error {
 	return nil
 }
 
+// An explanation is what explain prints with --json.
+type explanation struct {
+	adminapi.Tenant
+	Capacity *share `json:"capacity,omitempty"`
+}
+
 func explain(in *invocation) error {
 	plan := in.String("plan", "", "")
 	args, err := in.arguments("FILE", "TENANT", "[METHOD]")
@@ -78,8 +84,13 @@ func explain(in *invocation) error {
 	for i := range t.Budgets {
 		t.Budgets[i].Usage = nil
 	}
-	show(in, t, func() {
-		in.printTenant(t)
+	e := explanation{Tenant: t}
+	e.Capacity, err = shareOf(in.ctx, limiter, c.Capacity, call)
+	if err != nil {
+		return err
+	}
+	show(in, e, func() {
+		in.printTenant(t, e.Capacity.facts()...)
 		if _, listed := c.Tenants[call.Tenant]; !listed && call.Tenant != "" {
 			in.printf("\nThe file does not list this tenant.\n")
 		}

@@ -21,15 +21,18 @@ On a policy file:
 On a running server:
   health                        is it throttling, full or failing? Exits 1 if a part is failing
   top                           the most refused tenants [--by calls|places] [-n 20]
-  get TENANT                    budgets and usage [--method M] [--address IP] [--plan NAME]
+  get TENANT                    budgets and usage [--method M] [--address IP] [--plan NAME] [--key user=ann]
   set TENANT --for 2h --reason TEXT
                                 override with --limit N, --window 1m, --block or --unlimited
   clear TENANT                  end an override now
   overrides                     list the overrides in force
-  reset TENANT                  forget usage [--method M] [--address IP] [--plan NAME]
+  reset TENANT                  forget usage [--method M] [--address IP] [--plan NAME] [--key user=ann]
+  shadow                        every tenant that a shadow budget would have refused [--rule NAME];
+                                exits 1 if the list is incomplete; --clear starts it again
 
 Write --anonymous in place of TENANT for calls with no tenant, and put -- before
-an id that starts with a dash.
+an id that starts with a dash. Give --key once for each key's name; with it,
+reset leaves the tenant's own usage alone.
 
 Environment:
   TENANTLIMIT_URL               where the admin handler is mounted; or use --url
@@ -38,7 +41,7 @@ Environment:
 
 var commands = map[string]func(*invocation) error{
 	"check": check, "explain": explain,
-	"health": health, "top": top, "get": get, "overrides": overrides,
+	"health": health, "top": top, "get": get, "overrides": overrides, "shadow": shadow,
 	"set": set, "clear": clearOverride, "reset": reset,
 }
 

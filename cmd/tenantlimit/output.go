@@ -31,7 +31,7 @@ func (in *invocation) printf(format string, args ...any) {
 	fmt.Fprint(in.stdout, escapeControls(fmt.Sprintf(format, args...)))
 }
 
-func show[T adminapi.Reply | verdict](in *invocation, value T, forPeople func()) {
+func show[T adminapi.Reply | verdict | explanation](in *invocation, value T, forPeople func()) {
 	if !in.json {
 		forPeople()
 		return

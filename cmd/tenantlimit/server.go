@@ -42,10 +42,9 @@ func overrides(in *invocation) error {
 }
 
 func get(in *invocation) error {
-	r := newRemote(in, "method", "address", "plan")
-	err := r.parseTenant()
+	r, err := parseCall(in)
 	if err == nil {
-		_, err = ask(r, http.MethodGet, "tenant", in.printTenant)
+		_, err = ask(r, http.MethodGet, "tenant", func(t adminapi.Tenant) { in.printTenant(t) })
 	}
 	return err
 }
@@ -103,11 +102,16 @@ func clearOverride(in *invocation) error {
 }
 
 func reset(in *invocation) error {
-	r := newRemote(in, "method", "address", "plan")
-	if err := r.parseTenant(); err != nil {
+	r, err := parseCall(in)
+	if err != nil {
 		return err
 	}
-	return r.change(http.MethodPost, "reset", func(adminapi.Change) string { return "usage reset" })
+	return r.change(http.MethodPost, "reset", func(c adminapi.Change) string {
+		if len(c.Keys) > 0 {
+			return "usage reset for that " + strings.Join(c.Keys, " and ") + " only"
+		}
+		return "usage reset"
+	})
 }
 
 func (r *remote) change(method, route string, describe func(adminapi.Change) string) error {

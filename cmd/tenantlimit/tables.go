@@ -26,6 +26,9 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		parts = append(parts, []string{"capacity", capacityState(h), h.Capacity.Summary()})
 	}
 	in.printTable(parts)
+	if n := h.Policy.Fallbacks; n > 0 {
+		in.printf("\nTenants set from code that do not fit the policy, and fall back to default: %d.\n", n)
+	}
 	in.printHolders(h.Capacity)
 	in.printQuotas(h.Quotas)
 	for _, c := range []adminapi.Check{h.Store.Check, h.Policy.Check, h.Overrides.Check} {
@@ -97,9 +100,12 @@ func (in *invocation) printTop(top adminapi.Top) {
 	if top.Capacity != nil {
 		rows[0] = slices.Insert(rows[0], afterRefused, "FULL", "PLACES", "WAITING")
 	}
+	if slices.ContainsFunc(top.Tenants, func(t adminapi.Tenant) bool { return t.TopNotes() != "" }) {
+		rows[0] = append(rows[0], "NOTES")
+	}
 	for _, t := range top.Tenants {
 		b, r := t.Tightest(), recent(t)
-		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait()}
+		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait(), t.TopNotes()}
 		if p := t.Places; p != nil {
 			row = slices.Insert(row, afterRefused, fmt.Sprint(r.RefusedForCapacity), fmt.Sprint(p.InUse), fmt.Sprint(p.Waiting))
 		}
@@ -127,8 +133,9 @@ func used(b adminapi.Budget) string {
 	return fmt.Sprint(b.Usage.Used)
 }
 
-// printTenant leaves out usage if t is not from a server.
-func (in *invocation) printTenant(t adminapi.Tenant) {
+// printTenant leaves out usage if t is not from a server. Each further fact is a
+// name and a value for the heading.
+func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 	facts := [][]string{{"Tenant", t.Name()}}
 	fact := func(applies bool, name, value string) {
 		if applies {
@@ -150,7 +157,7 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 	}
 	fact(live && t.StoreError == "", "Usage", "for "+scopePhrase(t.UsageScope))
 	fact(t.StoreError != "", "Usage", "unknown: "+t.StoreError)
-	in.printTable(facts)
+	in.printTable(append(facts, further...))
 	if t.Exempt {
 		return
 	}
@@ -170,6 +177,9 @@ func (in *invocation) printTenant(t adminapi.Tenant) {
 		in.printf("These budgets hold only if the tenant's calls name no plan. If they do, give it with --plan.\n")
 	}
 	in.printTable(rows)
+	if names := t.UnmeasuredKeys(); live && len(names) > 0 {
+		in.printf("\nFor one key's usage, add --key %s=VALUE.\n", strings.Join(names, "=VALUE or --key "))
+	}
 }
 
 func (in *invocation) printOverrides(all adminapi.Overrides) {

@@ -136,6 +136,8 @@ type Tenant struct {
 	Recent     *Recent   `json:"recent,omitempty"`
 	// Places is nil if the policy sets no capacity.
 	Places *Places `json:"places,omitempty"`
+	// Keys has the names of the keys that the request gave, and never their values.
+	Keys []string `json:"keys,omitempty"`
 }
 
 // Override is one that is in force.
@@ -172,6 +174,8 @@ type Change struct {
 	Scope    Scope     `json:"scope"`
 	Warning  string    `json:"warning,omitempty"`
 	Override *Override `json:"override,omitempty"`
+	// Keys has the names of the keys that a reset was confined to.
+	Keys []string `json:"keys,omitempty"`
 }
 
 // Health is the reply of the route health.
@@ -185,6 +189,8 @@ type Health struct {
 		Reloads     int64     `json:"reloads"`
 		Failures    int64     `json:"failures"`
 		LastSuccess time.Time `json:"last_success"`
+		// Fallbacks counts the tenants set from code that do not fit the policy.
+		Fallbacks int `json:"fallbacks,omitempty"`
 	} `json:"policy"`
 	Store struct {
 		Check
@@ -214,5 +220,5 @@ type Failure struct {
 
 // A Reply is the body of any response.
 type Reply interface {
-	Top | Tenant | Overrides | Change | Health | Failure
+	Top | Tenant | Shadow | Overrides | Change | Health | Failure
 }

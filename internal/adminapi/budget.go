@@ -29,6 +29,9 @@ type Budget struct {
 	Per        string   `json:"per"`
 	Standalone bool     `json:"standalone,omitempty"`
 	Shadow     bool     `json:"shadow,omitempty"`
+	Key        string   `json:"key,omitempty"`
+	Unit       string   `json:"unit,omitempty"`
+	Reserve    int64    `json:"reserve,omitempty"`
 	// Usage is nil if it was not measured.
 	Usage *Usage `json:"usage,omitempty"`
 }
@@ -51,6 +54,7 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 		budget := Budget{
 			Rule: b.Rule, Source: b.Source, Unlimited: b.Unlimited, Limit: b.Limit, Window: formatWindow(b.Window),
 			Algorithm: string(b.Algorithm), Methods: b.Methods, Per: string(b.Per), Standalone: b.Standalone, Shadow: b.Shadow,
+			Key: b.Key, Unit: b.Unit, Reserve: b.Reserve,
 		}
 		if b.Measured {
 			budget.Usage = &Usage{b.Limit - b.Remaining, b.Remaining, millis(b.RetryAfter), millis(b.ResetAfter)}
@@ -83,7 +87,7 @@ func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseco
 
 // What follows words things the same way on the page and in the terminal.
 
-// Size is such as "600 per 1m".
+// Size is such as "600 per 1m" or "9000 tokens per 1m".
 func (b Budget) Size() string {
 	switch {
 	case b.Unlimited:
@@ -92,6 +96,8 @@ func (b Budget) Size() string {
 		return "blocked"
 	case b.Rule == concurrencyRule:
 		return fmt.Sprint(b.Limit, " in flight")
+	case b.Unit != "":
+		return fmt.Sprintf("%d %s per %s", b.Limit, b.Unit, b.Window)
 	}
 	return fmt.Sprint(b.Limit, " per ", b.Window)
 }
@@ -105,14 +111,35 @@ func (b Budget) Notes() string {
 		}
 	}
 	note(b.Shadow, "shadow: not enforced")
-	note(b.Per != string(policy.ByTenant), "for each "+b.Per)
+	note(b.Per != string(policy.ByTenant), b.split())
+	note(b.Reserve > 0, b.reserve())
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
 	note(b.Rule == concurrencyRule, "on each node")
 	return strings.Join(notes, ", ")
 }
 
-// Wait is how long until b has room, or "" if it is refusing nothing.
+func (b Budget) split() string {
+	if b.Key != "" {
+		return fmt.Sprintf("for each %s (key)", b.Key)
+	}
+	return "for each " + b.Per
+}
+
+func (b Budget) reserve() string {
+	if b.BelowReserve() {
+		return fmt.Sprintf("refusing: no room for the reserve of %d", b.Reserve)
+	}
+	return fmt.Sprint("reserve ", b.Reserve)
+}
+
+// BelowReserve reports whether b is refusing calls because their reserve does not
+// fit. It may have no wait then, since that is the time until one unit is free.
+func (b Budget) BelowReserve() bool {
+	return b.Usage != nil && !b.Shadow && b.Limit > 0 && b.Usage.Remaining < b.Reserve
+}
+
+// Wait is how long until b has room, or "" if it has room for one unit or is in shadow.
 func (b Budget) Wait() string {
 	if b.Usage == nil || b.Usage.RetryAfterMs == 0 || b.Shadow {
 		return ""
@@ -128,6 +155,9 @@ func (t Tenant) Tightest() (tightest Budget) {
 		if b.Usage != nil && !b.Shadow {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
+		if b.BelowReserve() {
+			share = 1
+		}
 		// A blocked method says nothing about usage.
 		if b.Limit == 0 && b.Rule != MainRule {
 			share = -1
@@ -137,6 +167,37 @@ func (t Tenant) Tightest() (tightest Budget) {
 		}
 	}
 	return tightest
+}
+
+// TopNotes is for a list that shows only the tightest budget. It has that one's
+// reserve, and the budgets for each key, which may be refusing but are not measured.
+func (t Tenant) TopNotes() string {
+	var notes []string
+	if b := t.Tightest(); b.Reserve > 0 {
+		notes = append(notes, b.reserve())
+	}
+	for _, b := range t.Budgets {
+		if b.Key != "" && !b.Shadow {
+			notes = append(notes, fmt.Sprintf("%s: %s %s", b.Rule, b.Size(), b.split()))
+		}
+	}
+	return strings.Join(notes, "; ")
+}
+
+// KeyNames returns the keys that t's budgets are split by, in order.
+func (t Tenant) KeyNames() (names []string) {
+	for _, b := range t.Budgets {
+		if b.Key != "" {
+			names = append(names, b.Key)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// UnmeasuredKeys returns those of KeyNames that the request gave no value for.
+func (t Tenant) UnmeasuredKeys() []string {
+	return slices.DeleteFunc(t.KeyNames(), func(name string) bool { return slices.Contains(t.Keys, name) })
 }
 
 // Size is such as "limit 9000".

@@ -1,0 +1,110 @@
+package admin_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+)
+
+const shadowLimits = `
+default:
+  limit: 100
+  window: 1m
+  rules:
+    - {name: tighter, limit: 2, window: 1m, shadow: true}
+    - {name: retired, methods: /old.B/*, limit: 0, shadow: true}`
+
+func (c *console) shadow(query string) adminapi.Shadow {
+	return reply[adminapi.Shadow](c, 200, "GET /shadow"+query, "")
+}
+
+func TestShadowListsEveryTenantLongAfterwards(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t, harness.New(t, shadowLimits))
+		time.Sleep(time.Second)
+		want, at := map[string]int64{}, time.Now()
+		for i := range 20_000 {
+			tenant, calls := fmt.Sprint("tenant-", i), 1
+			if i%10 == 0 {
+				calls = 3 + i%3
+				want[tenant] = int64(calls - 2)
+			}
+			c.Offer(calls, tenantlimit.Call{Tenant: tenant})
+		}
+		time.Sleep(time.Hour)
+		require.Empty(t, c.top(""))
+
+		list, got := c.shadow(""), map[string]int64{}
+		require.Len(t, list.Entries, 2000)
+		for _, e := range list.Entries {
+			got[e.ID()] = e.Count
+			require.Equal(t, "tighter", e.Rule)
+			require.True(t, at.Equal(e.Last))
+		}
+		assert.Equal(t, want, got)
+		assert.True(t, list.Complete)
+		assert.Equal(t, int64(3), list.Entries[0].Count, "the most come first")
+	})
+}
+
+func TestShadowKeepsRulesApartUntilCleared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t, harness.New(t, shadowLimits))
+		const tenant = "odd\xff"
+		retired := tenantlimit.Call{Tenant: tenant, Method: "/old.B/C"}
+		c.Offer(1, retired)
+		c.Offer(4, tenantlimit.Call{Tenant: tenant})
+		first := time.Now().UTC()
+		time.Sleep(time.Hour)
+		c.Offer(1, retired)
+
+		entries := c.shadow("").Entries
+		require.Len(t, entries, 2)
+		assert.Equal(t, []any{tenant, "tighter", int64(3), first}, []any{entries[0].ID(), entries[0].Rule, entries[0].Count, entries[0].Last})
+		assert.Equal(t, []any{"retired", int64(2), time.Now().UTC()}, []any{entries[1].Rule, entries[1].Count, entries[1].Last})
+		assert.Equal(t, entries[1:], c.shadow("?rule=retired").Entries)
+
+		assert.Equal(t, 403, c.do("DELETE /shadow", "", "Authorization", "Bearer "+reader).Code)
+		assert.Equal(t, 400, c.do("DELETE /shadow?rule=retired", "").Code)
+		assert.Len(t, c.shadow("").Entries, 2)
+		assert.Equal(t, time.Now().UTC(), reply[adminapi.Shadow](c, 200, "DELETE /shadow", "").Since)
+		assert.Empty(t, c.shadow("").Entries)
+	})
+}
+
+func TestShadowSaysWhenItIsIncomplete(t *testing.T) {
+	c := open(t, harness.New(t, "default: {limit: 0, shadow: true}"))
+	c.Decide(tenantlimit.Call{Tenant: strings.Repeat("x", 513)})
+	assert.False(t, c.shadow("").Complete)
+	c.do("DELETE /shadow", "")
+
+	c.Decide(acme)
+	var callers sync.WaitGroup
+	for caller := range 4 {
+		callers.Go(func() {
+			for i := range 25_010 {
+				_, release, _ := c.Admit(t.Context(), tenantlimit.Call{Tenant: fmt.Sprint(caller, "-", i)})
+				release()
+			}
+		})
+	}
+	callers.Wait()
+	c.Decide(acme)
+
+	list := c.shadow("")
+	require.Equal(t, 100_000, len(list.Entries))
+	assert.Equal(t, 100_000, list.MaxEntries)
+	assert.False(t, list.Complete)
+	assert.Equal(t, int64(41), list.Unlisted)
+	assert.Equal(t, int64(2), list.Entries[0].Count, "a listed tenant is still counted")
+}
