@@ -19,7 +19,14 @@ var demoTokens = tokens{
 	"acme-token":   "acme",
 	"globex-token": "globex",
 	"ops-token":    "ops",
+	"ann-token":    "globex",
+	"bob-token":    "globex",
 }
+
+// demoUsers maps the tokens that belong to one person to that user.
+var demoUsers = map[string]string{"ann-token": "ann", "bob-token": "bob"}
+
+type userKey struct{}
 
 // authenticate lets a call with no token through as anonymous.
 func (t tokens) authenticate(ctx context.Context) (context.Context, error) {
@@ -34,5 +41,14 @@ func (t tokens) authenticate(ctx context.Context) (context.Context, error) {
 	if !ok {
 		return nil, status.Error(codes.Unauthenticated, "unknown token")
 	}
+	ctx = context.WithValue(ctx, userKey{}, demoUsers[token])
 	return tenantlimit.ContextWithTenant(ctx, tenant), nil
+}
+
+// setUser gives a call its key for the rules with "key: user". A tenant's calls
+// that have no user share one budget.
+func setUser(ctx context.Context, _ any, c *tenantlimit.Call) {
+	if user, _ := ctx.Value(userKey{}).(string); user != "" {
+		c.SetKey("user", user)
+	}
 }

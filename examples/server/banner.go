@@ -29,6 +29,12 @@ curl -si '%[5]s/v1/search?text=rope'
 
 # Exempt methods are never limited.
 curl -si -H 'Authorization: Bearer acme-token' '%[5]s/v1/status'
+
+# Each word of an answer is a token, and each user has 25. Ann's third answer is cut short, and her fourth refused.
+for i in 1 2 3 4; do curl -s -w 'HTTP %%{http_code}\n' -H 'Authorization: Bearer ann-token' '%[5]s/v1/ask'; done
+
+# Bob, also of globex, has his own.
+curl -s -H 'Authorization: Bearer bob-token' '%[5]s/v1/ask?text=rope'
 `
 
 const scrapeHint = `
@@ -41,6 +47,10 @@ const adminHint = `
 export TENANTLIMIT_URL=%s%s
 go run ./cmd/tenantlimit top
 go run ./cmd/tenantlimit set acme --limit 100 --for 10m --reason 'trying it out'
+
+# See one user's tokens, and give them back.
+go run ./cmd/tenantlimit get globex --key user=ann
+go run ./cmd/tenantlimit reset globex --key user=ann
 `
 
 // printBanner shows the admin token only if it was made up, and so is not known.

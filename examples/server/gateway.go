@@ -26,6 +26,7 @@ func newHTTPHandler(ctx context.Context, conn *grpc.ClientConn, metrics http.Han
 	if err := errors.Join(
 		shopv1.RegisterSearchHandler(ctx, routes, conn),
 		shopv1.RegisterReportsHandler(ctx, routes, conn),
+		shopv1.RegisterAssistantHandler(ctx, routes, conn),
 		shopv1.RegisterStatusHandler(ctx, routes, conn),
 	); err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ func newGRPCServer(t tokens, limiter *tenantlimit.Limiter) *grpc.Server {
 	)
 	shopv1.RegisterSearchServer(s, shop{})
 	shopv1.RegisterReportsServer(s, shop{})
+	shopv1.RegisterAssistantServer(s, assistant{})
 	shopv1.RegisterStatusServer(s, shop{})
 	grpc_health_v1.RegisterHealthServer(s, health.NewServer())
 	reflection.Register(s)

@@ -1,5 +1,6 @@
 // Server is a gRPC server and its HTTP gateway, with authentication, a limit
-// for each tenant, a policy file that can be edited live, and metrics.
+// for each tenant, a stream metered in tokens for each user, a policy file that
+// can be edited live, and metrics.
 //
 //	go run ./examples/server
 //

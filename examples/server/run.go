@@ -31,7 +31,7 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, metrics.flush(ctx)) }()
 
-	options := []tenantlimit.Option{tenantlimit.WithMeterProvider(metrics.provider)}
+	options := []tenantlimit.Option{tenantlimit.WithMeterProvider(metrics.provider), tenantlimit.WithCallFunc(setUser)}
 	var adminOptions []admin.Option
 
 	// The deferred calls close the limiter, then the store, then the client,

@@ -83,6 +83,8 @@ func TestPrintedCommandsWork(t *testing.T) {
 		`(?s)^HTTP/1.1 200 .*"anvil".*"rocket skates".*"rope"`,
 		`(?s)^HTTP/1.1 200 .*X-Ratelimit-Limit: 3\r.*"rope"`,
 		`(?s)^HTTP/1.1 200 .*"open": ?true`,
+		`(?s)^(.*"\$12.00"[^$]*HTTP 200\n){2}.*"skates"[^$]*user-tokens[^$]*HTTP 200\n[^$]*user-tokens[^$]*HTTP 429\n$`,
+		`(?s)"rope".*"for".*"\$12.00"`,
 		`ratelimit_outcome="denied".*tenant_id="acme".* 3\n`,
 	}
 	require.Len(t, commands, len(want))

@@ -15,7 +15,7 @@ var catalog = []*shopv1.Product{
 	{Name: "rope", PriceCents: 1200},
 }
 
-// shop implements the three services. It knows nothing of tenants or limits.
+// shop implements three of the services. It knows nothing of tenants or limits.
 type shop struct {
 	shopv1.UnimplementedSearchServer
 	shopv1.UnimplementedReportsServer
@@ -23,14 +23,17 @@ type shop struct {
 }
 
 func (shop) Query(_ context.Context, req *shopv1.QueryRequest) (*shopv1.QueryResponse, error) {
-	text := strings.ToLower(req.GetText())
-	resp := new(shopv1.QueryResponse)
+	return &shopv1.QueryResponse{Products: find(req.GetText())}, nil
+}
+
+func find(text string) (products []*shopv1.Product) {
+	text = strings.ToLower(text)
 	for _, p := range catalog {
 		if strings.Contains(p.GetName(), text) {
-			resp.Products = append(resp.Products, p)
+			products = append(products, p)
 		}
 	}
-	return resp, nil
+	return products
 }
 
 func (shop) Export(_ *shopv1.ExportRequest, stream grpc.ServerStreamingServer[shopv1.ExportResponse]) error {

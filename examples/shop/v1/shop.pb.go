@@ -242,6 +242,95 @@ func (x *ExportResponse) GetProduct() *Product {
 	return nil
 }
 
+type AskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An empty text matches every product.
+	Text          string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskRequest) Reset() {
+	*x = AskRequest{}
+	mi := &file_shop_v1_shop_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskRequest) ProtoMessage() {}
+
+func (x *AskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shop_v1_shop_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
+func (*AskRequest) Descriptor() ([]byte, []int) {
+	return file_shop_v1_shop_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AskRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type AskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Word          string                 `protobuf:"bytes,1,opt,name=word,proto3" json:"word,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskResponse) Reset() {
+	*x = AskResponse{}
+	mi := &file_shop_v1_shop_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskResponse) ProtoMessage() {}
+
+func (x *AskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shop_v1_shop_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
+func (*AskResponse) Descriptor() ([]byte, []int) {
+	return file_shop_v1_shop_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AskResponse) GetWord() string {
+	if x != nil {
+		return x.Word
+	}
+	return ""
+}
+
 type GetRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -250,7 +339,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_shop_v1_shop_proto_msgTypes[5]
+	mi := &file_shop_v1_shop_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +351,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shop_v1_shop_proto_msgTypes[5]
+	mi := &file_shop_v1_shop_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +364,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_shop_v1_shop_proto_rawDescGZIP(), []int{5}
+	return file_shop_v1_shop_proto_rawDescGZIP(), []int{7}
 }
 
 type GetResponse struct {
@@ -287,7 +376,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_shop_v1_shop_proto_msgTypes[6]
+	mi := &file_shop_v1_shop_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +388,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shop_v1_shop_proto_msgTypes[6]
+	mi := &file_shop_v1_shop_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +401,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_shop_v1_shop_proto_rawDescGZIP(), []int{6}
+	return file_shop_v1_shop_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetResponse) GetOpen() bool {
@@ -337,7 +426,12 @@ const file_shop_v1_shop_proto_rawDesc = "" +
 	"\bproducts\x18\x01 \x03(\v2\x10.shop.v1.ProductR\bproducts\"\x0f\n" +
 	"\rExportRequest\"<\n" +
 	"\x0eExportResponse\x12*\n" +
-	"\aproduct\x18\x01 \x01(\v2\x10.shop.v1.ProductR\aproduct\"\f\n" +
+	"\aproduct\x18\x01 \x01(\v2\x10.shop.v1.ProductR\aproduct\" \n" +
+	"\n" +
+	"AskRequest\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"!\n" +
+	"\vAskResponse\x12\x12\n" +
+	"\x04word\x18\x01 \x01(\tR\x04word\"\f\n" +
 	"\n" +
 	"GetRequest\"!\n" +
 	"\vGetResponse\x12\x12\n" +
@@ -345,7 +439,9 @@ const file_shop_v1_shop_proto_rawDesc = "" +
 	"\x06Search\x126\n" +
 	"\x05Query\x12\x15.shop.v1.QueryRequest\x1a\x16.shop.v1.QueryResponse2F\n" +
 	"\aReports\x12;\n" +
-	"\x06Export\x12\x16.shop.v1.ExportRequest\x1a\x17.shop.v1.ExportResponse0\x012:\n" +
+	"\x06Export\x12\x16.shop.v1.ExportRequest\x1a\x17.shop.v1.ExportResponse0\x012?\n" +
+	"\tAssistant\x122\n" +
+	"\x03Ask\x12\x13.shop.v1.AskRequest\x1a\x14.shop.v1.AskResponse0\x012:\n" +
 	"\x06Status\x120\n" +
 	"\x03Get\x12\x13.shop.v1.GetRequest\x1a\x14.shop.v1.GetResponseB>Z<github.com/tenantlimit/tenantlimit/examples/shop/v1;shopv1b\x06proto3"
 
@@ -361,27 +457,31 @@ func file_shop_v1_shop_proto_rawDescGZIP() []byte {
 	return file_shop_v1_shop_proto_rawDescData
 }
 
-var file_shop_v1_shop_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_shop_v1_shop_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_shop_v1_shop_proto_goTypes = []any{
 	(*Product)(nil),        // 0: shop.v1.Product
 	(*QueryRequest)(nil),   // 1: shop.v1.QueryRequest
 	(*QueryResponse)(nil),  // 2: shop.v1.QueryResponse
 	(*ExportRequest)(nil),  // 3: shop.v1.ExportRequest
 	(*ExportResponse)(nil), // 4: shop.v1.ExportResponse
-	(*GetRequest)(nil),     // 5: shop.v1.GetRequest
-	(*GetResponse)(nil),    // 6: shop.v1.GetResponse
+	(*AskRequest)(nil),     // 5: shop.v1.AskRequest
+	(*AskResponse)(nil),    // 6: shop.v1.AskResponse
+	(*GetRequest)(nil),     // 7: shop.v1.GetRequest
+	(*GetResponse)(nil),    // 8: shop.v1.GetResponse
 }
 var file_shop_v1_shop_proto_depIdxs = []int32{
 	0, // 0: shop.v1.QueryResponse.products:type_name -> shop.v1.Product
 	0, // 1: shop.v1.ExportResponse.product:type_name -> shop.v1.Product
 	1, // 2: shop.v1.Search.Query:input_type -> shop.v1.QueryRequest
 	3, // 3: shop.v1.Reports.Export:input_type -> shop.v1.ExportRequest
-	5, // 4: shop.v1.Status.Get:input_type -> shop.v1.GetRequest
-	2, // 5: shop.v1.Search.Query:output_type -> shop.v1.QueryResponse
-	4, // 6: shop.v1.Reports.Export:output_type -> shop.v1.ExportResponse
-	6, // 7: shop.v1.Status.Get:output_type -> shop.v1.GetResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
+	5, // 4: shop.v1.Assistant.Ask:input_type -> shop.v1.AskRequest
+	7, // 5: shop.v1.Status.Get:input_type -> shop.v1.GetRequest
+	2, // 6: shop.v1.Search.Query:output_type -> shop.v1.QueryResponse
+	4, // 7: shop.v1.Reports.Export:output_type -> shop.v1.ExportResponse
+	6, // 8: shop.v1.Assistant.Ask:output_type -> shop.v1.AskResponse
+	8, // 9: shop.v1.Status.Get:output_type -> shop.v1.GetResponse
+	6, // [6:10] is the sub-list for method output_type
+	2, // [2:6] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
 	2, // [2:2] is the sub-list for extension extendee
 	0, // [0:2] is the sub-list for field type_name
@@ -398,9 +498,9 @@ func file_shop_v1_shop_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shop_v1_shop_proto_rawDesc), len(file_shop_v1_shop_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
-			NumServices:   3,
+			NumServices:   4,
 		},
 		GoTypes:           file_shop_v1_shop_proto_goTypes,
 		DependencyIndexes: file_shop_v1_shop_proto_depIdxs,

@@ -92,6 +92,34 @@ func request_Reports_Export_0(ctx context.Context, marshaler runtime.Marshaler, 
 	return stream, metadata, nil
 }
 
+var filter_Assistant_Ask_0 = &utilities.DoubleArray{Encoding: map[string]int{}, Base: []int(nil), Check: []int(nil)}
+
+func request_Assistant_Ask_0(ctx context.Context, marshaler runtime.Marshaler, client AssistantClient, req *http.Request, pathParams map[string]string) (Assistant_AskClient, runtime.ServerMetadata, error) {
+	var (
+		protoReq AskRequest
+		metadata runtime.ServerMetadata
+	)
+	if err := req.ParseForm(); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	if err := runtime.PopulateQueryParameters(&protoReq, req.Form, filter_Assistant_Ask_0); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
+	stream, err := client.Ask(ctx, &protoReq)
+	if err != nil {
+		return nil, metadata, err
+	}
+	header, err := stream.Header()
+	if err != nil {
+		return nil, metadata, err
+	}
+	metadata.HeaderMD = header
+	return stream, metadata, nil
+}
+
 func request_Status_Get_0(ctx context.Context, marshaler runtime.Marshaler, client StatusClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
 		protoReq GetRequest
@@ -150,6 +178,22 @@ func RegisterSearchHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 // GRPC interceptors will not work for this type of registration. To use interceptors, you must use the "runtime.WithMiddlewares" option in the "runtime.NewServeMux" call.
 func RegisterReportsHandlerServer(ctx context.Context, mux *runtime.ServeMux, server ReportsServer) error {
 	mux.Handle(http.MethodGet, pattern_Reports_Export_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		err := status.Error(codes.Unimplemented, "streaming calls are not yet supported in the in-process transport")
+		_, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+		return
+	})
+
+	return nil
+}
+
+// RegisterAssistantHandlerServer registers the http handlers for service Assistant to "mux".
+// UnaryRPC     :call AssistantServer directly.
+// StreamingRPC :currently unsupported pending https://github.com/grpc/grpc-go/issues/906.
+// Note that using this registration option will cause many gRPC library features to stop working. Consider using RegisterAssistantHandlerFromEndpoint instead.
+// GRPC interceptors will not work for this type of registration. To use interceptors, you must use the "runtime.WithMiddlewares" option in the "runtime.NewServeMux" call.
+func RegisterAssistantHandlerServer(ctx context.Context, mux *runtime.ServeMux, server AssistantServer) error {
+	mux.Handle(http.MethodGet, pattern_Assistant_Ask_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		err := status.Error(codes.Unimplemented, "streaming calls are not yet supported in the in-process transport")
 		_, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
 		runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
@@ -315,6 +359,70 @@ var (
 
 var (
 	forward_Reports_Export_0 = runtime.ForwardResponseStream
+)
+
+// RegisterAssistantHandlerFromEndpoint is same as RegisterAssistantHandler but
+// automatically dials to "endpoint" and closes the connection when "ctx" gets done.
+func RegisterAssistantHandlerFromEndpoint(ctx context.Context, mux *runtime.ServeMux, endpoint string, opts []grpc.DialOption) (err error) {
+	conn, err := grpc.NewClient(endpoint, opts...)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			if cerr := conn.Close(); cerr != nil {
+				grpclog.Errorf("Failed to close conn to %s: %v", endpoint, cerr)
+			}
+			return
+		}
+		go func() {
+			<-ctx.Done()
+			if cerr := conn.Close(); cerr != nil {
+				grpclog.Errorf("Failed to close conn to %s: %v", endpoint, cerr)
+			}
+		}()
+	}()
+	return RegisterAssistantHandler(ctx, mux, conn)
+}
+
+// RegisterAssistantHandler registers the http handlers for service Assistant to "mux".
+// The handlers forward requests to the grpc endpoint over "conn".
+func RegisterAssistantHandler(ctx context.Context, mux *runtime.ServeMux, conn *grpc.ClientConn) error {
+	return RegisterAssistantHandlerClient(ctx, mux, NewAssistantClient(conn))
+}
+
+// RegisterAssistantHandlerClient registers the http handlers for service Assistant
+// to "mux". The handlers forward requests to the grpc endpoint over the given implementation of "AssistantClient".
+// Note: the gRPC framework executes interceptors within the gRPC handler. If the passed in "AssistantClient"
+// doesn't go through the normal gRPC flow (creating a gRPC client etc.) then it will be up to the passed in
+// "AssistantClient" to call the correct interceptors. This client ignores the HTTP middlewares.
+func RegisterAssistantHandlerClient(ctx context.Context, mux *runtime.ServeMux, client AssistantClient) error {
+	mux.Handle(http.MethodGet, pattern_Assistant_Ask_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/shop.v1.Assistant/Ask", runtime.WithHTTPPathPattern("/v1/ask"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := request_Assistant_Ask_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Assistant_Ask_0(annotatedContext, mux, outboundMarshaler, w, req, func() (proto.Message, error) { return resp.Recv() }, mux.GetForwardResponseOptions()...)
+	})
+	return nil
+}
+
+var (
+	pattern_Assistant_Ask_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "ask"}, ""))
+)
+
+var (
+	forward_Assistant_Ask_0 = runtime.ForwardResponseStream
 )
 
 // RegisterStatusHandlerFromEndpoint is same as RegisterStatusHandler but
