@@ -102,7 +102,7 @@ func TestShadowSaysWhenItIsIncomplete(t *testing.T) {
 	c.Decide(acme)
 
 	list := c.shadow("")
-	require.Equal(t, 100_000, len(list.Entries))
+	require.Len(t, list.Entries, 100_000)
 	assert.Equal(t, 100_000, list.MaxEntries)
 	assert.False(t, list.Complete)
 	assert.Equal(t, int64(41), list.Unlisted)

@@ -17,7 +17,7 @@ type assistant struct {
 }
 
 func (assistant) Ask(req *shopv1.AskRequest, stream grpc.ServerStreamingServer[shopv1.AskResponse]) error {
-	for _, word := range strings.Fields(answer(req.GetText())) {
+	for word := range strings.FieldsSeq(answer(req.GetText())) {
 		// A fault in the store comes with a Decision that allows, and the limiter logs it.
 		if d, _ := tenantlimit.Charge(stream.Context(), "tokens", 1); !d.Allowed {
 			return d.Err()
