@@ -62,9 +62,6 @@ func (p *Permit) Charge(ctx context.Context, unit string, n int64) (Decision, er
 	if err := checkCharge(unit, n); err != nil {
 		return Decision{}, err
 	}
-	if !p.decision.Allowed {
-		return p.decision, nil
-	}
 	d, charged, err := p.charge(ctx, unit, n)
 	if !charged && !p.limiter.table.Load().Units[unit] {
 		p.limiter.reportUnknownUnit(unit)
@@ -73,6 +70,9 @@ func (p *Permit) Charge(ctx context.Context, unit string, n int64) (Decision, er
 }
 
 func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, charged bool, err error) {
+	if !p.decision.Allowed {
+		return p.decision, true, nil
+	}
 	d = Decision{Allowed: true, Outcome: OutcomeAllowed}
 	if p.holdings.account == nil {
 		return d, false, nil
@@ -212,5 +212,10 @@ func callContextOf(ctx context.Context) *callContext {
 // ContextWithPermit returns a context in which [Charge] charges p. The
 // interceptors give one to their handlers; this is for other transports.
 func ContextWithPermit(ctx context.Context, p *Permit) context.Context {
+	for c := callContextOf(ctx); c != nil; c = callContextOf(c.Context) {
+		if c.permit == p {
+			return ctx // A second entry would be charged twice.
+		}
+	}
 	return &callContext{Context: ctx, permit: p}
 }

@@ -387,3 +387,34 @@ default:
 	assert.Equal(t, "each", l.Decide(user("acme", "ann")).Rule)
 	assert.Equal(t, map[string]int64{"main": 49, "all": 680, "each": 300}, remaining(t, l, user("acme", "bob")))
 }
+
+func TestAnOverdraftsWaitIsTheNextCallsAndThenEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, `
+default:
+  limit: 50
+  window: 1m
+  rules:
+    - {name: second, unit: tokens, limit: 10, window: 1s, reserve: 5}
+    - {name: hour, unit: tokens, limit: 12, window: 1h, reserve: 5}`)
+		p := acquire(t, l, acme)
+		assert.Equal(t, time.Hour, spend(t, p, 11).RetryAfter)
+		usage, err := l.Usage(t.Context(), acme)
+		require.NoError(t, err)
+		assert.Equal(t, time.Hour, usage.Budgets[1].RetryAfter, "one token is free, but not a reserve")
+		time.Sleep(time.Hour)
+		assert.True(t, spend(t, p, 0).Allowed)
+	})
+}
+
+func TestAPermitInAContextIsChargedOnceAndOnlyIfItAllows(t *testing.T) {
+	l := harness.New(t, tokenPolicy(""))
+	p := acquire(t, l, acme)
+	d, err := tenantlimit.Charge(tenantlimit.ContextWithPermit(tenantlimit.ContextWithPermit(t.Context(), p), p), "tokens", 950)
+	require.NoError(t, err)
+	assert.EqualValues(t, 50, d.Remaining)
+
+	d, err = tenantlimit.Charge(tenantlimit.ContextWithPermit(t.Context(), acquire(t, l, acme)), "tokens", 1)
+	require.NoError(t, err)
+	assert.False(t, d.Allowed)
+}

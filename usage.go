@@ -52,7 +52,7 @@ type BudgetUsage struct {
 	// failed, or if the budget is split by a method, address or key that was not given.
 	Measured   bool
 	Remaining  int64
-	RetryAfter time.Duration // until one unit is free
+	RetryAfter time.Duration // until one unit is free, or the reserve if there is one
 	ResetAfter time.Duration // until the budget is whole again
 }
 
@@ -147,7 +147,7 @@ func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
 			u.Rule, u.Limit, u.Window, u.Shadow = counter.Name, counter.Limit, counter.Window, counter.Shadow
 			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
 			u.Measured = counter.Limit == 0
-			counter.Cost = 1
+			counter.Cost = max(min(u.Reserve, counter.Limit), 1)
 			if !r.Identifies(&call) {
 				counter = store.Counter{}
 			}

@@ -70,7 +70,7 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule != adminapi.MainRule && (b.Wait() != "" || b.BelowReserve()) {
+		if b.Rule != adminapi.MainRule && b.Wait() != "" {
 			warnings += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
 		}
 	}

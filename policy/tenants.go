@@ -19,8 +19,8 @@ import (
 //
 // The entry survives [Set.Replace]. It has no effect while the Config lists the
 // same tenant, and an override sits above either. If a later Config lacks its
-// plan, it inherits from the default instead; if it does not fit there, the
-// default governs the tenant. See [Health.Fallbacks].
+// plan, it inherits from the default instead; if it does not fit there, it keeps
+// only its main budget, or failing that nothing. See [Health.Fallbacks].
 func (s *Set) SetTenant(id string, p Policy) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -108,14 +108,16 @@ func (c *compiler) lacks(r Rule) bool {
 		slices.ContainsFunc(r.Methods, func(pattern string) bool { return c.ids[pattern] == 0 })
 }
 
-// fallback compiles an entry that no longer fits as it is.
+// fallback compiles an entry that no longer fits as it is. It keeps as much as it
+// can, so that a blocked tenant, above all, stays blocked.
 func (c *compiler) fallback(id string, p Policy) (*compiler, *compiled.Profile) {
 	p.Plan = ""
-	next, profile, err := c.entry(id, &p)
-	if err != nil {
-		return c, c.defaults.profile
+	for _, rest := range []Policy{p, {Budget: p.Budget, Shadow: p.Shadow}} {
+		if next, profile, err := c.entry(id, &rest); err == nil {
+			// The entry named its own plan, so a call's does not apply.
+			profile.Entry = nil
+			return next, profile
+		}
 	}
-	// The entry named its own plan, so a call's does not apply.
-	profile.Entry = nil
-	return next, profile
+	return c, c.defaults.profile
 }

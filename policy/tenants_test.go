@@ -16,7 +16,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 )
 
-const withPlans = "default: {limit: 5, window: 1h}\nplans: {pro: {limit: 50}, team: {limit: 20}}"
+const withPlans = "default: {limit: 5, window: 1h}\nplans: {pro: {limit: 50, rules: [{name: daily, limit: 99, window: 1d}]}, team: {limit: 20}}"
 
 // mainOf describes the main budget that a call meets.
 func mainOf(t *testing.T, l *harness.Limiter, c tenantlimit.Call) string {
@@ -80,7 +80,7 @@ func TestABadEntryIsOneErrorAndChangesNothing(t *testing.T) {
 func TestEntriesFallBackWhileTheirPlanIsGone(t *testing.T) {
 	l := harness.New(t, withPlans)
 	blocked := entryWithLimit(0)
-	blocked.Plan = "pro"
+	blocked.Plan, blocked.Rules = "pro", []policy.Rule{{Name: "daily", Disabled: new(true)}}
 	for id, p := range map[string]policy.Policy{
 		"plain": {Plan: "pro"}, "blocked": blocked, "bursty": {Plan: "pro", Budget: policy.Budget{}.WithBurst(30)}, "team": {Plan: "team"},
 	} {

@@ -127,19 +127,18 @@ func (b Budget) split() string {
 }
 
 func (b Budget) reserve() string {
-	if b.BelowReserve() {
+	if b.belowReserve() {
 		return fmt.Sprintf("refusing: no room for the reserve of %d", b.Reserve)
 	}
 	return fmt.Sprint("reserve ", b.Reserve)
 }
 
-// BelowReserve reports whether b is refusing calls because their reserve does not
-// fit. It may have no wait then, since that is the time until one unit is free.
-func (b Budget) BelowReserve() bool {
+// belowReserve reports whether b is refusing calls because their reserve does not fit.
+func (b Budget) belowReserve() bool {
 	return b.Usage != nil && !b.Shadow && b.Limit > 0 && b.Usage.Remaining < b.Reserve
 }
 
-// Wait is how long until b has room, or "" if it has room for one unit or is in shadow.
+// Wait is how long until b has room, or "" if it has room or is in shadow.
 func (b Budget) Wait() string {
 	if b.Usage == nil || b.Usage.RetryAfterMs == 0 || b.Shadow {
 		return ""
@@ -155,7 +154,7 @@ func (t Tenant) Tightest() (tightest Budget) {
 		if b.Usage != nil && !b.Shadow {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
-		if b.BelowReserve() {
+		if b.belowReserve() {
 			share = 1
 		}
 		// A blocked method says nothing about usage.

@@ -3,7 +3,9 @@ package units
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -19,7 +21,7 @@ type Account struct {
 	group string
 
 	mu      sync.Mutex
-	entries []entry
+	entries []*entry // The list, and each one's unit and counter, do not change after Add.
 }
 
 type entry struct {
@@ -27,6 +29,7 @@ type entry struct {
 	counter store.Counter // Its Cost is the reserve.
 	receipt store.Receipt
 	result  store.Result // This is the store's latest answer.
+	retryAt time.Time    // If that was a refusal, it stands until then.
 	left    int64        // So much of the reserve is unused.
 	charged bool
 }
@@ -37,7 +40,7 @@ func Open(s *failopen.Store, group string) *Account { return &Account{store: s, 
 // Add records a counter that the call was admitted under, and the store's answer.
 // That is zero if the store failed, in which case there is no reserve to draw on.
 func (a *Account) Add(unit string, c store.Counter, r store.Result) {
-	e := entry{unit: unit, counter: c, receipt: r.Receipt, result: r}
+	e := &entry{unit: unit, counter: c, receipt: r.Receipt, result: r}
 	switch {
 	case r.Allowed:
 		e.left = c.Cost
@@ -56,19 +59,25 @@ func (a *Account) Charge(ctx context.Context, unit string, n int64) (counters []
 	owed, debtors := a.draw(unit, n)
 	var answers []store.Result
 	if len(owed) > 0 {
-		answers, err = a.overdraw(context.WithoutCancel(ctx), owed, debtors)
+		answers, err = a.overdraw(context.WithoutCancel(ctx), unit, owed)
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, r := range answers {
-		debtors[i].result = r
+		debtors[i].result, debtors[i].retryAt = r, time.Now().Add(r.RetryAfter)
 	}
 	for _, e := range a.entries {
-		if e.unit == unit {
-			e.result.Remaining += e.left
-			counters, results = append(counters, e.counter), append(results, e.result)
+		if e.unit != unit {
+			continue
 		}
+		r := e.result
+		r.Remaining += e.left
+		if !r.Allowed && !slices.Contains(debtors, e) {
+			r.RetryAfter = max(time.Until(e.retryAt), 0)
+			r.Allowed = r.RetryAfter == 0
+		}
+		counters, results = append(counters, e.counter), append(results, r)
 	}
 	return counters, results, err
 }
@@ -77,8 +86,7 @@ func (a *Account) Charge(ctx context.Context, unit string, n int64) (counters []
 func (a *Account) draw(unit string, n int64) (owed []store.Counter, debtors []*entry) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for i := range a.entries {
-		e := &a.entries[i]
+	for _, e := range a.entries {
 		if e.unit != unit {
 			continue
 		}
@@ -93,23 +101,36 @@ func (a *Account) draw(unit string, n int64) (owed []store.Counter, debtors []*e
 }
 
 // overdraw returns no answers if the store failed.
-func (a *Account) overdraw(ctx context.Context, owed []store.Counter, debtors []*entry) ([]store.Result, error) {
+func (a *Account) overdraw(ctx context.Context, unit string, owed []store.Counter) ([]store.Result, error) {
 	answers := make([]store.Result, len(owed))
 	err := a.store.Do(ctx, failopen.Overdraw, a.group, owed, answers)
 	if !failopen.Answered(err) {
 		return nil, err
 	}
-	// The store's wait is for one unit, but the next call will need a whole reserve.
-	for i, e := range debtors {
-		if answers[i].Allowed || e.counter.Shadow || e.counter.Cost == 1 {
-			continue
-		}
-		var next [1]store.Result
-		if failopen.Answered(a.store.Do(ctx, failopen.Peek, a.group, []store.Counter{e.counter}, next[:])) {
-			answers[i].RetryAfter = max(answers[i].RetryAfter, next[0].RetryAfter)
+	for i := range answers {
+		if !answers[i].Allowed && !owed[i].Shadow {
+			answers[i].RetryAfter = max(answers[i].RetryAfter, a.nextCallsWait(ctx, unit))
+			break
 		}
 	}
 	return answers, err
+}
+
+// nextCallsWait returns how long it is until a call like this one has room for its
+// reserves in the unit. An overdraft's own wait is for one unit of one budget.
+func (a *Account) nextCallsWait(ctx context.Context, unit string) (wait time.Duration) {
+	var reserves []store.Counter
+	for _, e := range a.entries {
+		if e.unit == unit && !e.counter.Shadow {
+			reserves = append(reserves, e.counter)
+		}
+	}
+	results := make([]store.Result, len(reserves))
+	_ = a.store.Do(ctx, failopen.Peek, a.group, reserves, results) // After a fault they have no wait.
+	for _, r := range results {
+		wait = max(wait, r.RetryAfter)
+	}
+	return wait
 }
 
 // Settle refunds what is left of each reserve that has had a charge, even one of
@@ -118,8 +139,8 @@ func (a *Account) Settle() {
 	var unused []store.Counter
 	var charges []store.Result
 	a.mu.Lock()
-	for i := range a.entries {
-		if e := &a.entries[i]; e.charged && e.left > 0 {
+	for _, e := range a.entries {
+		if e.charged && e.left > 0 {
 			c := e.counter
 			c.Cost, e.left = e.left, 0
 			unused, charges = append(unused, c), append(charges, store.Result{Receipt: e.receipt})
