@@ -40,7 +40,7 @@ type holdings struct {
 	account *units.Account
 }
 
-func (h *holdings) empty() bool { return *h == holdings{} }
+func (h *holdings) empty() bool { return h.cap == nil && !h.place.Held() && h.account == nil }
 
 // admit is the pipeline. It fills in d and h, which start empty.
 func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) error {

@@ -101,7 +101,7 @@ func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
 		r = d.find(tenant, outcome)
 	}
 	if *r.plan.Load() != plan && r != d.overflow {
-		r.plan.Store(new(strings.Clone(plan)))
+		r.plan.Store(new(plan))
 	}
 	s := &r.allowed
 	if outcome != Allowed {
