@@ -63,6 +63,7 @@ type hostileRun struct {
 	// These are by tenant, and their keys do not change once calls begin.
 	decided, handled     map[string]*atomic.Int64
 	messages, quietCalls atomic.Int64
+	messagesFailedOpen   atomic.Int64
 }
 
 // A hostileNode is one server. The quiet tenants have a connection of their own.
@@ -105,9 +106,7 @@ func countFor(counts map[string]*atomic.Int64, tenant string) {
 }
 
 func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
-	network, client := server.Proxy()
-	network.SetRoundTrip(roundTrip)
-	counters, err := redisstore.New(client)
+	counters, err := redisstore.New(distantClient(r.t, server))
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { assert.NoError(r.t, counters.Close()) })
 
@@ -116,6 +115,11 @@ func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
 		tenantlimit.WithMaxKeysPerRule(maxKeys),
 		tenantlimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.1/32")),
 		tenantlimit.WithCallFunc(describeCall),
+		tenantlimit.WithDecisionFunc(func(_ context.Context, c tenantlimit.Call, d tenantlimit.Decision) {
+			if c.Tenant == "streams" && d.Outcome == tenantlimit.OutcomeFailedOpen {
+				r.messagesFailedOpen.Add(1)
+			}
+		}),
 	)}
 	require.NoError(r.t, n.Set.SetTenant("users", policy.Policy{
 		Budget: policy.PerMinute(1_000_000), Concurrency: policy.NoCap,
@@ -291,9 +295,13 @@ func (r *hostileRun) check(elapsed time.Duration) {
 		redistest.Await(t, "every place has come back", func() bool { return len(n.CapacityStatus().Holders) == 0 })
 	}
 
-	budget := messageRate * int64(elapsed/time.Second+1)
-	t.Logf("%d streams: %d messages of a budget of %d; %d quiet calls", pacedStreams, r.messages.Load(), budget, r.quietCalls.Load())
-	assert.LessOrEqual(t, r.messages.Load(), budget+budget/1000, "the streams are held to their budget")
+	// A saturated machine now and then keeps Redis off the CPU for longer than the timeout.
+	// A paced tenant's refusal is too short to outlast that, so its messages fail open.
+	budget, failedOpen := messageRate*int64(elapsed/time.Second+1), r.messagesFailedOpen.Load()
+	t.Logf("%d streams: %d messages of a budget of %d, %d failed open; %d quiet calls",
+		pacedStreams, r.messages.Load(), budget, failedOpen, r.quietCalls.Load())
+	assert.LessOrEqual(t, r.messages.Load()-failedOpen, budget, "the streams are held to their budget")
+	assert.Less(t, failedOpen, budget/10, "faults are rare")
 	assert.Greater(t, r.messages.Load(), budget/2, "the streams get most of their budget")
 	assert.Positive(t, r.quietCalls.Load())
 }

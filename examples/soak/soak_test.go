@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"log/slog"
 	"net/http"
 	"os"
@@ -94,6 +95,13 @@ func startNode(t *testing.T, policyPath string, client *redis.Client, w *recorde
 }
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if *relayTo != "" {
+		if err := relay(*relayTo); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	debug.SetMemoryLimit(memoryCap)
 	goleak.VerifyTestMain(m)

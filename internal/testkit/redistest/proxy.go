@@ -34,21 +34,26 @@ func (s *Server) Proxy() (*Proxy, *redis.Client) {
 	p.Addr = listener.Addr().String()
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			running.Go(func() { p.relay(ctx, client, s.Addr) })
-		}
-	})
+	running.Go(func() { p.Serve(ctx, listener, s.Addr) })
 	s.tb.Cleanup(func() {
-		_ = listener.Close()
 		stop()
 		running.Wait()
 	})
 	return p, Closing(s.tb, redis.NewClient(&redis.Options{Addr: p.Addr}))
+}
+
+// Serve relays the listener's connections to addr until ctx ends, and then closes them all.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener, addr string) {
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	var running sync.WaitGroup
+	defer running.Wait()
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		running.Go(func() { p.relay(ctx, client, addr) })
+	}
 }
 
 func (p *Proxy) relay(ctx context.Context, client net.Conn, addr string) {
