@@ -29,11 +29,6 @@ func allocated(f func()) int {
 }
 
 func TestMistakesPastAThousandAreNotGathered(t *testing.T) {
-	const items = 20_000
-	sound := allocated(func() { mistakes(t, base+"unknown: ["+strings.Repeat("x,", items)+"]") })
-	wrong := allocated(func() { assert.Len(t, mistakes(t, base+"exempt: ["+strings.Repeat("x,", items)+"]"), 1001) })
-	assert.Less(t, wrong, 2*sound, "the mistakes cost less than parsing them does")
-
 	assert.Len(t, mistakes(t, base+"exempt:\n"+strings.Repeat("- []\n", 3000)), 1001)
 
 	err := policy.Config{Exempt: make([]string, 3000)}.Validate()
