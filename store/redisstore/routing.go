@@ -39,7 +39,10 @@ func (s *Store) loadLayout(key string) error {
 	if s.cluster == nil {
 		return nil
 	}
-	if _, err := s.cluster.MasterForKey(s.closed, key); err != nil {
+	// Recent clients share one request for the layout, so a frozen server holds up every probe until it ends.
+	ctx, cancel := context.WithTimeout(s.closed, s.ioTimeout())
+	defer cancel()
+	if _, err := s.cluster.MasterForKey(ctx, key); err != nil {
 		return s.explain(err)
 	}
 	s.mapped.Store(true)

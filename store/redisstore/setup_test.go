@@ -124,6 +124,32 @@ func TestANodeStartsWhileOnePrimaryIsAway(t *testing.T) {
 	}
 }
 
+// A new client asks one server, at random, for the cluster's layout, and these
+// clients would wait an hour for its answer. With twenty, some ask the frozen one.
+func TestANodeDoesNotWaitForAFrozenPrimaryToLearnTheLayout(t *testing.T) {
+	nodes, cluster := redistest.StartCluster(t)
+	healthy, err := cluster.MasterForKey(t.Context(), "{@acme}")
+	require.NoError(t, err)
+	frozen := nodes[slices.IndexFunc(nodes, func(n *redistest.Server) bool { return n.Addr != healthy.Options().Addr })]
+	for _, node := range nodes {
+		node.Do("config", "set", "cluster-require-full-coverage", "no")
+	}
+	frozen.Freeze()
+	defer frozen.Kill() // Close would otherwise wait for the client's own timeouts.
+
+	var stores []*redisstore.Store
+	for range 20 {
+		options := &redis.ClusterOptions{Addrs: cluster.Options().Addrs, ReadTimeout: time.Hour, ContextTimeoutEnabled: true}
+		stores = append(stores, newStore(t, redistest.Closing(t, redis.NewClusterClient(options)), slowerTimeout))
+	}
+	for _, s := range stores {
+		redistest.Await(t, "a tenant on a healthy primary is decided", func() bool {
+			_, err := try(s, "acme", per(store.MaxLimit, time.Hour))
+			return err == nil
+		})
+	}
+}
+
 func startRing(t *testing.T) ([]*redistest.Server, *redis.Ring) {
 	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
 	return servers, redistest.Closing(t, redis.NewRing(&redis.RingOptions{
