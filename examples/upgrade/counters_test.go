@@ -74,14 +74,16 @@ func (b budget) has(remaining int64, stores ...store.Store) {
 	}
 }
 
-// eachAlgorithm runs test with a store of each release on one Redis.
+// eachAlgorithm runs test with an old store and a current one on one Redis, for each release and algorithm.
 func eachAlgorithm(t *testing.T, test func(t *testing.T, b budget, old *oldNode, current *redisstore.Store)) {
-	for name, algorithm := range algorithms {
-		t.Run(name, func(t *testing.T) {
-			server := redistest.Start(t)
-			test(t, newBudget(t, algorithm, 1000), startOld(t, server), newStore(t, server))
-		})
-	}
+	eachRelease(t, func(t *testing.T, r *release) {
+		for name, algorithm := range algorithms {
+			t.Run(name, func(t *testing.T) {
+				server := redistest.Start(t)
+				test(t, newBudget(t, algorithm, 1000), startOld(t, r, server), newStore(t, server))
+			})
+		}
+	})
 }
 
 func TestEachReleaseContinuesTheOthersCounters(t *testing.T) {
@@ -168,12 +170,14 @@ func TestUsageOutlivesAChangeOfWindowByEitherRelease(t *testing.T) {
 	})
 }
 
-func TestEachReleaseCountsTheOthersLeases(t *testing.T) {
+func TestEachReleaseCountsTheOthersLeases(t *testing.T) { eachRelease(t, testLeases) }
+
+func testLeases(t *testing.T, r *release) {
 	for name, algorithm := range algorithms {
 		for _, holderIsOld := range []bool{true, false} {
 			t.Run(name, func(t *testing.T) {
 				server, b := redistest.Start(t), newBudget(t, algorithm, 10_000)
-				var holder, other closingStore = startOld(t, server, "-leases"), newStore(t, server, redisstore.WithLeases())
+				var holder, other closingStore = startOld(t, r, server, "-leases"), newStore(t, server, redisstore.WithLeases())
 				if !holderIsOld {
 					holder, other = other, holder
 				}

@@ -1,3 +1,3 @@
-// Package upgrade tests a rolling upgrade. It builds the commit named in
+// Package upgrade tests a rolling upgrade. It builds each commit listed in
 // .ci/released, and runs it beside this code on one Redis.
 package upgrade

@@ -92,7 +92,7 @@ func override(tenant string, limit int64) policy.Override {
 	return policy.Override{Tenant: tenant, Budget: policy.Per(limit, 36*time.Hour), Reason: `a "quoted" <reason>`, By: "Zoë", Until: time.Now().Add(time.Hour)}
 }
 
-// A fleet is a node of each release on one Redis.
+// A fleet is an old node and a new one on one Redis.
 type fleet struct {
 	t      *testing.T
 	server *redistest.Server
@@ -100,10 +100,13 @@ type fleet struct {
 	new    *newNode
 }
 
-func startFleet(t *testing.T) fleet {
+// eachFleet runs test on a fleet for each release.
+func eachFleet(t *testing.T, test func(t *testing.T, f fleet)) {
 	t.Parallel()
-	server := redistest.Start(t)
-	return fleet{t: t, server: server, old: startOld(t, server), new: startNew(t, server)}
+	eachRelease(t, func(t *testing.T, r *release) {
+		server := redistest.Start(t)
+		test(t, fleet{t: t, server: server, old: startOld(t, r, server), new: startNew(t, server)})
+	})
 }
 
 func (f fleet) restartRedis() {
@@ -126,81 +129,86 @@ func (f fleet) agree(want ...policy.Override) {
 }
 
 func TestEachReleaseHonorsTheOthersOverrides(t *testing.T) {
-	f := startFleet(t)
-	for _, pair := range [][2]overrider{{f.old, f.new}, {f.new, f.old}} {
-		first, second := pair[0], pair[1]
-		anonymous, acme, odd := first.set(override("", 0)), first.set(override("acme", 1e12)), first.set(override("s:\xff {}\n", 7))
-		f.agree(anonymous, acme, odd)
+	eachFleet(t, func(t *testing.T, f fleet) {
+		for _, pair := range [][2]overrider{{f.old, f.new}, {f.new, f.old}} {
+			first, second := pair[0], pair[1]
+			anonymous, acme, odd := first.set(override("", 0)), first.set(override("acme", 1e12)), first.set(override("s:\xff {}\n", 7))
+			f.agree(anonymous, acme, odd)
 
-		assert.True(t, second.clear(""))
-		lowered := second.set(override("acme", 3))
-		f.agree(lowered, odd)
+			assert.True(t, second.clear(""))
+			lowered := second.set(override("acme", 3))
+			f.agree(lowered, odd)
 
-		// The very record that was cleared comes back.
-		first.set(anonymous)
-		assert.True(t, first.clear("acme"))
-		f.agree(anonymous, odd)
+			// The very record that was cleared comes back.
+			first.set(anonymous)
+			assert.True(t, first.clear("acme"))
+			f.agree(anonymous, odd)
 
-		assert.True(t, second.clear(""))
-		assert.True(t, second.clear(odd.Tenant))
-		f.agree()
-	}
-	f.old.ask(request{Op: "health"})
-	assert.NoError(t, f.new.shared.Err())
+			assert.True(t, second.clear(""))
+			assert.True(t, second.clear(odd.Tenant))
+			f.agree()
+		}
+		f.old.ask(request{Op: "health"})
+		assert.NoError(t, f.new.shared.Err())
+	})
 }
 
 func TestAnOldNodeReadsEveryKindOfOverride(t *testing.T) {
-	f := startFleet(t)
-	var want []policy.Override
-	for i, budget := range []policy.Budget{policy.Unlimited(), policy.Budget{}.WithLimit(0), policy.Budget{}.WithWindow(1500 * time.Microsecond)} {
-		o := override(fmt.Sprint(i), 1)
-		o.Budget = budget
-		want = append(want, f.new.set(o))
-	}
-	f.agree(want...)
+	eachFleet(t, func(_ *testing.T, f fleet) {
+		var want []policy.Override
+		for i, budget := range []policy.Budget{policy.Unlimited(), policy.Budget{}.WithLimit(0), policy.Budget{}.WithWindow(1500 * time.Microsecond)} {
+			o := override(fmt.Sprint(i), 1)
+			o.Budget = budget
+			want = append(want, f.new.set(o))
+		}
+		f.agree(want...)
+	})
 }
 
 func TestANewNodeCatchesUpWithAnOldOne(t *testing.T) {
-	f := startFleet(t)
-	f.new.set(override("cleared", 0))
-	f.new.set(override("raised", 0))
-	f.new.cut.Store(true)
-	f.old.set(override("cleared", 1))
-	f.old.clear("cleared")
-	f.old.set(override("raised", 1))
-	raised := f.old.set(override("raised", 2))
-	f.new.cut.Store(false)
-	f.agree(raised)
+	eachFleet(t, func(_ *testing.T, f fleet) {
+		f.new.set(override("cleared", 0))
+		f.new.set(override("raised", 0))
+		f.new.cut.Store(true)
+		f.old.set(override("cleared", 1))
+		f.old.clear("cleared")
+		f.old.set(override("raised", 1))
+		raised := f.old.set(override("raised", 2))
+		f.new.cut.Store(false)
+		f.agree(raised)
+	})
 }
 
 func TestAnOldNodesChangesSurviveAnOldSnapshot(t *testing.T) {
-	f := startFleet(t)
-	f.new.cut.Store(true)
-	unstamped := f.old.set(override("unstamped", 0))
-	f.server.Do("save")
-	f.new.cut.Store(false)
-	f.agree(unstamped)
-	f.old.clear("unstamped")
-	added := f.old.set(override("added", 0))
-	f.agree(added)
+	eachFleet(t, func(t *testing.T, f fleet) {
+		f.new.cut.Store(true)
+		unstamped := f.old.set(override("unstamped", 0))
+		f.server.Do("save")
+		f.new.cut.Store(false)
+		f.agree(unstamped)
+		f.old.clear("unstamped")
+		added := f.old.set(override("added", 0))
+		f.agree(added)
 
-	f.restartRedis()
-	redistest.Await(t, "the hash is repaired", func() bool { return f.server.Admin.HExists(t.Context(), overridesKey, "t:added").Val() })
-	f.agree(added)
+		f.restartRedis()
+		redistest.Await(t, "the hash is repaired", func() bool { return f.server.Admin.HExists(t.Context(), overridesKey, "t:added").Val() })
+		f.agree(added)
+	})
 }
 
 func TestAnOldNodesStaleCopyDoesNotUndoLaterChanges(t *testing.T) {
-	f := startFleet(t)
-	f.agree(f.new.set(override("cleared", 0)), f.new.set(override("raised", 0)), f.new.set(override("reset", 0)))
-	f.old.freeze()
-	f.new.clear("cleared")
-	raised := f.new.set(override("raised", 1))
-	f.new.cut.Store(true)
-	f.restartRedis()
+	eachFleet(t, func(t *testing.T, f fleet) {
+		f.agree(f.new.set(override("cleared", 0)), f.new.set(override("raised", 0)), f.new.set(override("reset", 0)))
+		f.old.freeze()
+		f.new.clear("cleared")
+		raised := f.new.set(override("raised", 1))
+		f.new.cut.Store(true)
+		f.restartRedis()
 
-	f.old.thaw()
-	redistest.Await(t, "the old node has restored its copy", func() bool { return f.server.Do("exists", overridesKey) == "1" })
-	reset := f.old.set(override("reset", 2))
-	f.new.cut.Store(false)
-	f.agree(raised, reset)
+		f.old.thaw()
+		redistest.Await(t, "the old node has restored its copy", func() bool { return f.server.Do("exists", overridesKey) == "1" })
+		reset := f.old.set(override("reset", 2))
+		f.new.cut.Store(false)
+		f.agree(raised, reset)
+	})
 }

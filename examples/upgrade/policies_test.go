@@ -22,7 +22,7 @@ var releasedPolicies = []string{
 	"policy/policyfile/testdata/limits.yaml",
 }
 
-// An explanation has the fields that the released command prints. Later ones may add to them.
+// An explanation has the fields that the oldest release prints. Later ones may add to them.
 type explanation struct {
 	Tenant, Plan string
 	Cost         int64
@@ -43,14 +43,19 @@ func explain(t *testing.T, program string, args []string) explanation {
 }
 
 func TestPolicyFilesMeanTheSame(t *testing.T) {
-	old, current := releasedProgram(t, "tenantlimit"), filepath.Join(t.TempDir(), "tenantlimit")
+	current := filepath.Join(t.TempDir(), "tenantlimit")
 	require.NoError(t, run(repository, "go", "build", "-trimpath", "-buildvcs=false", "-o", current, "./cmd/tenantlimit"))
+	eachRelease(t, func(t *testing.T, r *release) { comparePolicies(t, r, current) })
+}
 
+// comparePolicies checks that the release's command and the current one explain each file alike.
+func comparePolicies(t *testing.T, r *release, current string) {
+	old := r.program("tenantlimit")
 	files, err := filepath.Glob("testdata/policies/*")
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
 	for _, name := range releasedPolicies {
-		files = append(files, filepath.Join(work, "released", name))
+		files = append(files, r.path(name))
 	}
 	windows := filepath.Join(t.TempDir(), "windows.yaml")
 	require.NoError(t, os.WriteFile(windows, []byte("\ufeffdefault:\r\n  limit: 7\r\n  window: 1m\r\n"), 0o600))

@@ -24,7 +24,7 @@ import (
 
 const repository = "../.."
 
-// work holds the released source in released/, and its programs in bin/.
+// work holds a directory for each release, with its source and its programs.
 var work string
 
 func TestMain(m *testing.M) {
@@ -48,35 +48,69 @@ func run(dir, program string, args ...string) error {
 
 var errNoHistory = errors.New("the released commit is not here: use a git checkout, and if it is shallow, run git fetch --unshallow")
 
-var buildReleased = sync.OnceValue(func() error {
-	commit, err := os.ReadFile(filepath.Join(repository, ".ci/released"))
-	if err != nil {
-		return errors.Join(errNoHistory, err)
-	}
-	archive, source := filepath.Join(work, "released.tar"), filepath.Join(work, "released")
-	if err := run(repository, "git", "archive", "--prefix=released/", "-o", archive, strings.TrimSpace(string(commit))); err != nil {
+// A release is a commit that is listed in .ci/released.
+type release struct {
+	commit string
+	once   sync.Once
+	err    error // This is the result of the build.
+}
+
+// path returns the path of a file in the release's source.
+func (r *release) path(name string) string { return filepath.Join(work, r.commit, name) }
+
+// program returns the path of a program built from the release.
+func (r *release) program(name string) string { return filepath.Join(r.path("bin"), name) }
+
+func (r *release) build() error {
+	archive := filepath.Join(work, r.commit+".tar")
+	if err := run(repository, "git", "archive", "--prefix="+r.commit+"/", "-o", archive, r.commit); err != nil {
 		return errors.Join(errNoHistory, err)
 	}
 	if err := run(work, "tar", "-xf", archive); err != nil {
 		return err
 	}
-	if err := os.CopyFS(filepath.Join(source, "cmd/node"), os.DirFS("testdata/node")); err != nil {
+	if err := os.CopyFS(r.path("cmd/node"), os.DirFS("testdata/node")); err != nil {
 		return err
 	}
 	// Without -trimpath, each new directory would miss the build cache.
-	return run(source, "go", "build", "-trimpath", "-buildvcs=false", "-o", filepath.Join(work, "bin")+"/", "./cmd/node", "./cmd/tenantlimit")
+	return run(r.path("."), "go", "build", "-trimpath", "-buildvcs=false", "-o", "bin/", "./cmd/node", "./cmd/tenantlimit")
+}
+
+var listReleases = sync.OnceValues(func() ([]*release, error) {
+	list, err := os.ReadFile(filepath.Join(repository, ".ci/released"))
+	if err != nil {
+		return nil, errors.Join(errNoHistory, err)
+	}
+	var releases []*release
+	for commit := range strings.FieldsSeq(string(list)) {
+		releases = append(releases, &release{commit: commit})
+	}
+	return releases, nil
 })
 
-// releasedProgram returns the path of a program built from the released commit.
-func releasedProgram(t *testing.T, name string) string {
+// requireHistory stops the test if err is set. Outside a full clone it skips, unless skipping is forbidden.
+func requireHistory(t *testing.T, err error) {
 	t.Helper()
-	programs.Find(t, "git", "git")
-	err := buildReleased()
 	if errors.Is(err, errNoHistory) && os.Getenv("TENANTLIMIT_NO_SKIP") == "" {
 		t.Skip(err)
 	}
 	require.NoError(t, err)
-	return filepath.Join(work, "bin", name)
+}
+
+// eachRelease runs test against every release, in parallel. Each release is built once.
+func eachRelease(t *testing.T, test func(t *testing.T, r *release)) {
+	programs.Find(t, "git", "git")
+	releases, err := listReleases()
+	requireHistory(t, err)
+	require.NotEmpty(t, releases)
+	for _, r := range releases {
+		t.Run(fmt.Sprintf("%.7s", r.commit), func(t *testing.T) {
+			t.Parallel()
+			r.once.Do(func() { r.err = r.build() })
+			requireHistory(t, r.err)
+			test(t, r)
+		})
+	}
 }
 
 // testdata/node has the same two types.
@@ -104,9 +138,9 @@ type oldNode struct {
 	out     *gob.Decoder
 }
 
-func startOld(t *testing.T, server *redistest.Server, flags ...string) *oldNode {
+func startOld(t *testing.T, r *release, server *redistest.Server, flags ...string) *oldNode {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), releasedProgram(t, "node"), append(flags, server.Addr)...)
+	cmd := exec.CommandContext(t.Context(), r.program("node"), append(flags, server.Addr)...)
 	cmd.Stderr = t.Output()
 	in, err := cmd.StdinPipe()
 	require.NoError(t, err)
