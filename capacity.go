@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
@@ -18,7 +20,7 @@ const capacityRule = "capacity"
 
 // takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
 func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, capacity *fairqueue.Config, d *Decision, h *holdings) error {
-	place, queued, err := l.queue.Acquire(ctx, &fairqueue.Call{Tenant: c.Tenant, Method: c.Method, Weight: p.Weight})
+	place, queued, err := l.queue.Acquire(ctx, c.Tenant, c.Method, p.Weight)
 	h.place = place
 	if queued > 0 {
 		l.recordQueued(ctx, queued)
@@ -35,10 +37,12 @@ func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, c
 		d.shadowDeny(capacityRule, ReasonCapacity)
 	default:
 		l.crowdedOut.Add(1)
-		wait := fairqueue.RetryAfter()
+		// Nobody knows when there will be room. The waits are spread so that callers do not return together.
+		wait := time.Second/2 + rand.N(time.Second)
+		_, places, _, _ := l.queue.Status()
 		*d = Decision{
 			Outcome: OutcomeDenied, Reason: ReasonCapacity, Rule: capacityRule,
-			Limit: int64(l.queue.Status(false).Limit), RetryAfter: wait, ResetAfter: wait,
+			Limit: int64(places), RetryAfter: wait, ResetAfter: wait,
 		}
 	}
 	d.Queued = queued
@@ -73,14 +77,14 @@ type Holder struct {
 
 // CapacityStatus reports who holds this node's places now.
 func (l *Limiter) CapacityStatus() CapacityStatus {
-	queue := l.queue.Status(true)
-	if queue.Config == nil {
+	config, places, inUse, waiting := l.queue.Status()
+	if config == nil {
 		return CapacityStatus{}
 	}
-	s := CapacityStatus{Places: queue.Limit, InUse: queue.InUse, Waiting: queue.Waiting, Auto: queue.Config.Auto, Shadow: queue.Config.Shadow}
-	for _, h := range queue.Holders {
-		s.Holders = append(s.Holders, Holder{Tenant: h.Tenant, Weight: h.Weight, InUse: h.Held, Waiting: h.Waiting})
-	}
+	s := CapacityStatus{Places: places, InUse: inUse, Waiting: waiting, Auto: config.Auto, Shadow: config.Shadow}
+	l.queue.Holders(func(tenant string, weight int64, held, waiting int) {
+		s.Holders = append(s.Holders, Holder{Tenant: tenant, Weight: weight, InUse: held, Waiting: waiting})
+	})
 	slices.SortFunc(s.Holders, func(a, b Holder) int {
 		return cmp.Or(cmp.Compare(b.InUse, a.InUse), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(a.Tenant, b.Tenant))
 	})

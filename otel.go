@@ -76,10 +76,10 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)), own)
 		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
-		if queue := l.queue.Status(false); queue.Config != nil {
-			o.ObserveInt64(places, int64(queue.Limit), own)
-			o.ObserveInt64(inUse, int64(queue.InUse), own)
-			o.ObserveInt64(waiting, int64(queue.Waiting), own)
+		if config, limit, held, queued := l.queue.Status(); config != nil {
+			o.ObserveInt64(places, int64(limit), own)
+			o.ObserveInt64(inUse, int64(held), own)
+			o.ObserveInt64(waiting, int64(queued), own)
 		}
 		l.observeBudgets(ctx, o, limit, remaining)
 		return nil

@@ -2,328 +2,284 @@ package fairqueue
 
 import (
 	"math"
-	"slices"
 	"time"
 )
 
 const (
-	// tolerance is the inflation past which the server counts as slow.
-	tolerance = 0.22
-	// A round is judged by at least minSamples calls, and takes in at most maxSamples.
-	minSamples, maxSamples = 4, 512
-	// maxRound is when a round that has shown nothing for sure gives way to a new one.
-	maxRound = 2 * time.Second
-	// maxLag is the longest wait for the calls that showed a lag, since some may never end.
-	maxLag = 10 * time.Second
-
-	// minOpenLimit is the least that the limit comes down to for want of use.
-	minOpenLimit = 16
-	// useMemory is how long the limit, and the estimator, remember the number of calls in flight.
-	useMemory = 2 * time.Second
-	// demandMemory is how long after the last call had to wait that an overload is over.
-	demandMemory = 5 * time.Second
-	// probeInterval is the time between tries at more places, near the known capacity.
-	probeInterval = time.Second
+	// Far below the ceiling, a verdict of calm multiplies the limit by climb, which keeps an overshoot
+	// within twice the usual time. Near it, the limit creeps by growth in a call's time, so that
+	// an overshoot is gone in under a hundredth of a cycle. A verdict of slow costs a fifth.
+	climb, nearCeiling, growth, backoff = 1.5, 0.9, 1.0 / 32, 0.8
+	// A further cut goes deep enough to show in the rate of calls, and is undone if it keeps less than keptRate of that.
+	cutAgain, keptRate = 0.7, 0.8
+	// rateWindow is long enough for a rate of calls to outlast a pause of the runtime or the disk.
+	rateWindow = 200 * time.Millisecond
+	// After a limit that did not help, no trial is held for so long, which keeps their cost to a hundredth.
+	trialRest = 100 * rateWindow
+	// An overload is over once no call has waited for so many seconds, longer than a client's backoff, or for memoryCalls calls' time.
+	overloadMemory = 5
+	// So many more watched calls must run into their deadlines than not to show a collapse, which takes two tenants or two turns.
+	maxExpiries = 2 * maxTenantSamples
+	// A slow dependency rarely multiplies the calls in flight by more than this. An overload has no bound.
+	maxLag = 4
 )
 
-// A phase is what the estimator believes about the server.
-type phase uint8
+// A belief is what the estimator takes the server's state to be.
+type belief uint8
 
 const (
-	// In open, nothing says that the server is full. The limit follows demand, and refuses nothing.
-	open phase = iota
-	// In lagging, calls have become slow although there were no more of them than
-	// usual. So the work itself is slower, and the estimator waits to see how much.
-	lagging
-	// In cutting, the limit has been lowered to see whether that makes calls quicker.
-	cutting
-	// In full, it did. The limit stays just under the point where calls slow down.
-	full
+	roomy   belief = iota // There is no limit.
+	excused               // There is none although calls are slow: callers did not cause it, and no trial can be held.
+	onTrial               // A limit delays calls and refuses none, to see whether fewer at once are quicker.
+	helped                // They were, but a stall that has ended looks the same.
+	full                  // Calls that wait too long are refused.
 )
 
-// An estimator finds a server's capacity from the latency of its calls.
+// An estimator finds the server's capacity. Where it is unsure, it lets calls through.
 //
-// Slow calls alone do not show that a server is full: something that it depends on
-// may be slow. What shows it is that fewer calls at once are quicker. So the
-// estimator lowers the limit for as long as that helps, and undoes the cut that
-// did not. Whatever latency it then sees is the best to be had, and becomes the usual.
+// Slow calls alone do not show a full server, since a dependency may be slow. So a slowdown
+// sets a firm limit only if it came with a surge of calls. Otherwise the limit is on trial, and
+// if fewer calls at once are no quicker, the present times become the usual ones. Under a
+// limit, each verdict of calm raises it and each verdict of slow lowers it, as in TCP.
 type estimator struct {
-	limit, max int
-	phase      phase
-
-	round round
-	// shift moves every class's usual latency, when the work has changed as a whole.
-	shift float64
-	// inflation is the mean over the calm rounds at this limit, which had so many calls.
-	inflation float64
-	calmCalls int
-	best      float64 // This is the lowest such mean since the last cut.
-	latest    float64 // This is the inflation at the latest review.
-
-	// before is the round that led to the present cut, or that showed the lag.
-	before      round
-	limitBefore int
-	// ceiling is the lowest limit that is known to be too high, or zero. Up to safe,
-	// the limit may grow quickly.
-	ceiling, safe int
-	// verified says that in this overload, a cut has already failed to beat the usual latency.
-	verified bool
-	probes   int // So many tries at more places have gone well in a row.
-
-	usualUse      float64 // So many calls are in flight on a calm server.
-	peak, oldPeak int
-	cpu           cpuWatch
-	start         coldStart
-	untimed       int
-
-	lastReview, lastDemand, lastChange, lastCalm, peakSince time.Duration
+	evidence evidence
+	traffic  traffic
+	cpu      cpuWatch
+	episode
+	// These are when calls began to be slow, when that was first sure, and when the limit last changed.
+	onset, doubt, changed              mark
+	lastDemand, firstExpiry, nextTrial time.Duration
+	expiries                           int
 }
 
-func newEstimator(most, inUse int, now time.Duration) *estimator {
-	cpu := cpuWatch{readScheduler: readScheduler}
-	return &estimator{limit: min(max(2*inUse, minOpenLimit), most), max: most, round: round{began: now}, lastCalm: now, cpu: cpu}
+// An episode is what lasts from a slowdown until the limit is lifted.
+type episode struct {
+	belief belief
+	// Calls last became slow at the ceiling. Those with at most safe in flight count as usual.
+	limit, ceiling, safe float64
+	// These are the calls a second that ended with no limit, while the latest cut drained, at safe, and before the latest of several cuts.
+	openRate, fullRate, safeRate, rateBefore float64
+	// These say that since the latest cut, no heavy call has fitted, and there has been no calm.
+	draining, uncalmed bool
+	gaveWay            float64 // So many calls have gone in over a limit that is not firm.
+	released           int     // So many waiters went in at once when it was lifted.
+	lastRaise          time.Duration
 }
 
-func (e *estimator) setMax(most int) {
-	if e.phase == open && !e.cpu.bound {
-		// The old ceiling may have been all that held the limit so low.
-		e.limit = max(e.limit, minOpenLimit)
+func newEstimator(now time.Duration, read func() runQueue) *estimator {
+	start := mark{at: now}
+	e := &estimator{traffic: traffic{mark: start, began: start}, onset: start, cpu: cpuWatch{read: read}}
+	e.reopen(true)
+	return e
+}
+
+func (e *estimator) places() float64       { return min(e.limit, e.cpu.limit()) }
+func (e *estimator) firm() bool            { return e.belief == full || e.cpu.bound }
+func (e *estimator) learns(inUse int) bool { return e.belief < onTrial || float64(inUse) <= e.safe+1 }
+
+func (e *estimator) standard(s *sample) standard {
+	if e.belief == onTrial || e.belief == full {
+		return strict
+	} else if e.belief != helped && float64(s.inUse) > 2*e.traffic.proven.peak {
+		return prompt
 	}
-	e.max, e.limit = most, min(e.limit, most)
+	return lenient
 }
 
-// congested reports whether there is reason to refuse calls.
-func (e *estimator) congested() bool {
-	return e.phase == cutting || e.phase == full || e.cpu.bound || e.limit == e.max
-}
-
-// stretch makes room for one more call, unless the server is congested.
-func (e *estimator) stretch(inUse int) bool {
-	if e.congested() || inUse >= e.max {
-		return false
+// watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
+func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
+	if e.draining && !t.light() && float64(inUse) <= e.limit+1 {
+		e.draining, e.traffic.at = false, now
+		e.fullRate, _ = e.traffic.rate(e.changed)
+		e.change(e.limit)
 	}
-	e.limit = min(max(e.limit, inUse+1+(inUse+1)/headroom+1), e.max)
-	return true
-}
-
-// admit records a call, and reports whether to time it. Once a round is full a
-// few calls still are, to keep the reviews going.
-func (e *estimator) admit(inUse int) bool {
-	e.peak = max(e.peak, inUse)
-	e.untimed++
-	return len(e.round.samples) < maxSamples || e.untimed%64 == 0
-}
-
-func (e *estimator) sample(c *class, now time.Duration, inUse int) *sample {
-	s := &sample{class: c, began: now, concurrent: inUse, cold: e.start.active(now)}
-	if c.known && len(e.round.samples) < maxSamples {
-		e.round.samples = append(e.round.samples, s)
+	// Calls from a busier server may have been slow themselves, so they are no peers.
+	most := margin*float64(inUse) + minLight/2
+	if e.belief >= onTrial {
+		most = min(most, max(e.safe+1, e.traffic.proven.peak))
 	}
-	return s
+	call := sample{pastCall: pastCall{inUse: int32(inUse)}, began: now, deadline: deadline}
+	return e.evidence.watch(t, method, call, int(most), e.learns(inUse), e.belief >= onTrial)
 }
 
-// finish records a timed call's end. A known class learns only on an open server,
-// or its usual latency would creep up under the very congestion that it measures.
-func (e *estimator) finish(s *sample, took time.Duration) {
-	s.ended, s.latency = true, logLatency(took)
-	now := s.began + took
-	expired := s.cold && e.start.record(s, took)
+// finish takes in the end of a call, whose sample may be nil.
+func (e *estimator) finish(s *sample, now time.Duration, inUse int) {
+	v, proven := &e.evidence, &e.traffic.proven
+	e.traffic.ends++
+	if s == nil || s.index >= len(v.samples) || v.samples[s.index] != s {
+		return
+	}
+	// A caller gives up a little before the deadline that the server sees.
+	expired := now >= s.deadline-(s.deadline-s.began)/16
+	v.count(s, now, e.standard(s), !expired)
+	// A call that a flood overtook was slowed by it, however calm its start.
+	s.inUse = max(s.inUse, int32(inUse-minLight)/2)
+	v.drop(s, now, !expired && e.learns(int(s.inUse)))
 	switch {
-	case expired:
-		// Its latency is that of its deadline, which says nothing about the work.
-	case e.phase == open && e.latest < tolerance/2:
-		s.class.learn(s.latency-e.shift, e.shift, now)
-	case !s.class.known:
-		s.class.learn(s.latency-e.shift-max(e.latest, 0), e.shift, now)
-	case e.phase == open:
-		s.class.drift(s.latency-e.shift, now)
+	case !expired:
+		e.expiries = max(e.expiries-1, 0)
+	case (now-s.began).Seconds()*proven.rate < maxLag*proven.mean, !s.light && v.witnesses >= 1:
+		// A tenant can bring this about by itself, with short deadlines or long polls.
+	case e.expiries == 0:
+		e.expiries, e.firstExpiry = 1, now
+	case e.expiries < maxExpiries-1 || s.began >= e.firstExpiry || proven.peak == 0:
+		e.expiries++ // The last must have begun after the first expired, or a long stall would do.
 	}
 }
 
-// review moves the limit. While the queue is draining down to it, calls say nothing about it.
-func (e *estimator) review(now time.Duration, inUse int, draining bool) {
-	e.lastReview = now
-	wasBound := e.cpu.bound
-	if e.cpu.review(now, inUse) {
-		e.phase, e.ceiling = open, 0
-		e.change(now, e.cpu.places())
-		return
+func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float64) {
+	t, v := &e.traffic, &e.evidence
+	t.at, t.inUse = now, inUse
+	if waiting > 0 {
+		e.lastDemand = now
 	}
-	if e.phase == cutting && now-max(e.lastDemand, e.lastChange) > demandMemory {
-		e.phase, e.ceiling = open, 0
-		e.change(now, e.limitBefore)
+	e.cpu.review(t.mark, e.lastDemand)
+	v.review(now, e.standard)
+	if v.slow < 1 {
+		e.onset = t.mark
 	}
-	if wasBound {
-		e.change(now, max(2*inUse, minOpenLimit))
+	if v.slow < slowBound {
+		e.doubt = mark{}
 	}
-	if draining && e.phase == cutting {
-		e.round = round{began: now}
-		return
+	t.current.slow = t.current.slow || v.slow >= slowBound || e.belief >= onTrial
+	lastEnd := t.began.at
+	proven, plateau := t.endPeriod(callTime)
+	if proven {
+		v.proven = lastEnd
 	}
-	r := e.round.read(now, e.shift)
-	if r.count >= minSamples {
-		e.latest = r.inflation
-	}
-	switch e.phase {
-	case lagging:
-		e.reviewLag(now)
-	case cutting:
-		e.reviewCut(now, r)
-	default:
-		e.reviewLoad(now, r)
-	}
-	if now-e.peakSince >= useMemory {
-		e.peak, e.oldPeak, e.peakSince = inUse, e.peak, now
-	}
-	if e.phase == full && now-e.lastDemand > demandMemory {
-		e.phase, e.ceiling = open, 0
-	}
-	if e.phase == open {
-		// A limit far above recent use would let the start of a flood in whole.
-		e.limit = min(e.limit, max(2*max(e.peak, e.oldPeak), minOpenLimit))
-	}
-}
-
-// exhausted reports whether the round will say no more than r does.
-func (e *estimator) exhausted(now time.Duration, r reading) bool {
-	return r.count == maxSamples || now-e.round.began > maxRound && r.count >= len(e.round.samples)/2
-}
-
-func (e *estimator) reviewLoad(now time.Duration, r reading) {
-	if r.count < minSamples {
-		return
-	}
+	over := (now - e.lastDemand).Seconds() > max(overloadMemory, memoryCalls*callTime)
 	switch {
-	case r.inflation > tolerance && r.inflation-3*r.margin > tolerance/4:
-		e.onSlow(now, r)
-	case r.inflation+3*r.margin < -tolerance && r.ended == r.count:
-		// Calls have become quicker, so the server may have room for more as well.
-		e.shift, e.safe = e.shift+r.inflation, e.limit+e.limit/4
-		e.change(now, e.limit)
-	case r.inflation+2*r.margin < tolerance && r.inflation+3*r.margin > -tolerance && r.count >= 4*minSamples,
-		r.margin < tolerance/8, e.exhausted(now, r):
-		e.onCalm(now, r)
+	case e.belief == excused && (proven || plateau), e.belief >= onTrial && over:
+		e.reopen(e.belief == excused && plateau)
+	case e.expiries >= maxExpiries && !e.draining && inUse > 1:
+		// Calls that all run until their deadlines take equally long, so only the deadlines show the overload.
+		v.forget(now)
+		e.cut(full, float64(inUse), min(max(t.proven.peak, float64(inUse)/64), float64(inUse)/4))
+	case v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining:
+		e.onCalm(callTime)
+	case e.belief != full && e.gaveWay > e.limit:
+		e.reopen(false)
+		e.belief, e.released = excused, waiting
+	case v.slow >= slowBound && e.belief < onTrial:
+		e.onSlowdown(callTime)
+	case v.slow >= max(slowBound, 5*math.Log(1+v.calls)) && !e.draining:
+		// The bound grows with the calls that were counted, each of which was a chance to reach it.
+		e.onSlowAtLimit()
 	}
 }
 
-func (e *estimator) onSlow(now time.Duration, r reading) {
-	e.before = e.round
-	if e.phase == open && r.concurrent <= 1.3*e.usualUse+2*math.Sqrt(e.usualUse) {
-		e.phase = lagging
-		e.change(now, e.limit)
+func (e *estimator) onCalm(callTime float64) {
+	t, v := &e.traffic, &e.evidence
+	v.calm = 0
+	if e.belief < onTrial {
 		return
 	}
-	if e.phase == open {
-		// The limit may have been well above what was in flight.
-		e.limit = min(e.limit, int(r.concurrent+r.concurrent/headroom)+1)
-		e.ceiling, e.verified = 0, false
-		e.cut(now, math.Exp(-r.inflation))
-		return
-	}
-	// The limit crept up to here, so it is not far too high.
-	e.cut(now, 1)
-}
-
-func (e *estimator) cut(now time.Duration, factor float64) {
-	e.phase, e.limitBefore, e.probes = cutting, e.limit, 0
-	e.change(now, min(int(float64(e.limit)*min(max(factor, 0.5), 0.8)+0.5), e.limit-1))
-}
-
-func (e *estimator) onCalm(now time.Duration, r reading) {
-	e.usualUse += min(float64(now-e.lastCalm)/float64(useMemory), 1) * (r.concurrent - e.usualUse)
-	e.lastCalm = now
-	e.start.sawCalm(now)
-	e.calmCalls = min(e.calmCalls+r.count, maxSamples)
-	e.inflation += (r.inflation - e.inflation) * float64(r.count) / float64(e.calmCalls)
-
-	wanted := e.lastDemand >= e.round.began && r.inflation <= tolerance
-	e.round = round{began: now}
-	switch {
-	case !wanted:
-	case e.phase == open:
-		e.change(now, 2*e.limit)
-	case e.limit < e.safe:
-		e.change(now, min(e.limit+max(e.limit/16, 1), e.safe))
-	case now-e.lastChange >= e.probeDelay():
-		e.best = min(e.best, e.inflation)
-		// Well past the ceiling, the server has evidently grown, and the steps double.
-		if e.limit > e.ceiling+e.ceiling/8 {
-			e.probes = min(e.probes+1, 3)
+	e.belief, e.uncalmed, e.rateBefore = max(e.belief, helped), false, 0
+	switch target := nearCeiling * e.ceiling; {
+	case e.lastDemand < t.at && e.belief == helped:
+		e.reopen(false)
+	case e.draining && v.witnesses >= 1 && v.proven > 0:
+		// Light calls are quick again although the long ones are still there, so the cut went too far.
+		e.limit = max(e.limit, backoff*min(e.ceiling, float64(t.inUse)))
+	case e.draining, e.lastDemand < e.lastRaise, float64(t.inUse) < e.limit/2:
+	case e.limit < target:
+		// While the server has room, its rate of calls is in proportion to the limit.
+		least, most := t.rate(e.changed)
+		if v.proven == 0 && e.limit == e.safe {
+			e.safeRate = least
 		}
-		e.change(now, e.limit+max(e.limit<<e.probes/32, 1))
-	}
-}
-
-// probeDelay returns how long a full server stays at one limit before it tries
-// more. A try that fails slows everyone for a moment, so where that is likely,
-// tries are rare. They never stop, in case the usual latency is out of date.
-func (e *estimator) probeDelay() time.Duration {
-	switch {
-	case e.inflation > e.best+tolerance/4:
-		return 8 * probeInterval
-	case e.limit >= e.ceiling*7/8 && e.limit <= e.ceiling:
-		return 3 * probeInterval
-	case e.probes > 0:
-		return probeInterval / 2
+		step := min(max(climb, backoff*e.fullRate/most), maxLag)
+		e.change(min(step*e.limit, e.limit+max((target-e.limit)/2, growth*e.limit)))
+		e.fullRate, e.lastRaise = 0, t.at
 	default:
-		return probeInterval
+		// Well past the ceiling, the server has evidently grown, and the steps grow too.
+		step := min(max(growth*e.limit, (e.limit-e.ceiling)/4), (climb-1)*e.limit)
+		e.limit, e.lastRaise = e.limit+step*min((t.at-e.lastRaise).Seconds()/callTime, 1), t.at
 	}
 }
 
-// reviewLag waits for the calls that showed the lag to end, and takes their latency for the usual.
-func (e *estimator) reviewLag(now time.Duration) {
-	r := e.before.read(now, e.shift)
-	e.limit = min(max(e.limit, int(2*(e.usualUse+1)*math.Exp(r.inflation))), e.max)
-	if r.ended >= r.count*7/8 || r.inflation > maxInflation-tolerance || now-e.lastChange > maxLag {
-		// The earlier calls in the round may have been from before the lag.
-		late := round{samples: slices.Clip(e.before.samples[len(e.before.samples)/2:])}
-		e.shift += max(r.inflation, late.read(now, e.shift).inflation)
-		e.phase = open
-		e.change(now, e.limit)
+// onSlowdown acts on slow calls while there is no limit.
+func (e *estimator) onSlowdown(callTime float64) {
+	t, v, inUse := &e.traffic, &e.evidence, float64(e.traffic.inUse)
+	if e.doubt.at == 0 {
+		e.doubt, e.doubt.inUse = t.mark, int(max(t.current.peak, t.last.peak))
 	}
-}
-
-func (e *estimator) reviewCut(now time.Duration, r reading) {
-	if r.count < minSamples {
-		return
-	}
-	before := e.before.read(now, e.shift)
-	gain, margin := before.inflation-r.inflation, math.Hypot(before.margin, r.margin)
-	// On a full server, latency is in proportion to the calls in flight.
-	expected := math.Log(float64(e.limitBefore) / float64(e.limit))
-	// Calls that are still in flight may yet turn out slower.
-	settled := r.ended >= r.count*7/8
-	sure := r.count >= 8*minSamples && gain > 2.5*margin || gain > 5*margin || e.exhausted(now, r) && gain > margin
-	helped := e.limit < e.limitBefore && gain > tolerance/2 && sure && settled
+	// Quick calls that do not pile up leave time to see if it passes, and what the server does with no limit.
+	steady := t.inUse < 2*e.doubt.inUse && callTime < rateWindow.Seconds()/2
 	switch {
-	case helped && e.verified && (gain < expected/2 || gain > 1.5*expected+2*margin):
-		// The gain is out of proportion to the cut, so what ended was a passing delay.
-		e.settle(now, e.limitBefore)
-	case helped && e.verified && r.inflation+r.margin < tolerance/2:
-		e.ceiling = e.limitBefore
-		e.settle(now, e.limit)
-	case helped, e.limit > 1 && r.inflation > maxInflation-tolerance:
-		e.ceiling, e.before = e.limitBefore, e.round
-		e.cut(now, math.Exp(-r.inflation))
-	case gain+2*r.margin < expected/2 && before.ended >= before.count*7/8 && settled, e.exhausted(now, r):
-		if both := (before.inflation + r.inflation) / 2; math.Abs(both) > margin {
-			e.shift += both
+	case e.belief == excused:
+		// Behind a slow dependency calls pile up only until they begin to end. Here they go on, and too far.
+		more, ends := float64(t.inUse-e.doubt.inUse), t.ends-e.changed.ends
+		explained := maxLag*t.proven.peak + float64(max(e.released-ends, 0))
+		if ends < maxExpiries {
+			e.doubt = t.mark
+		} else if more > float64(ends)/4+3*math.Sqrt(inUse) && inUse > explained && e.expiries < maxTenantSamples {
+			v.heavySince = t.at
+			e.cut(full, inUse, t.proven.peak)
 		}
-		e.settle(now, e.limitBefore)
+		return
+	case steady && t.at-e.doubt.at < rateWindow:
+		return
+	case t.surged(e.onset):
+		e.cut(full, inUse, t.firstLimit(e.onset))
+	case t.at < e.nextTrial:
+		e.belief, e.changed = excused, t.mark
+		return
+	default:
+		if v.witnesses > 0.25 {
+			v.heavySince = t.at
+		}
+		e.cut(onTrial, inUse, min(inUse/2, t.proven.mean+1))
+	}
+	if steady {
+		e.openRate, _ = t.rate(e.doubt)
 	}
 }
 
-// settle ends the cuts, at a limit that is known not to slow calls.
-func (e *estimator) settle(now time.Duration, limit int) {
-	e.phase = open
-	if e.ceiling > 0 {
-		e.phase, e.verified, e.safe, e.best = full, true, limit+(e.ceiling-limit)/4, tolerance/2
+func (e *estimator) onSlowAtLimit() {
+	t := &e.traffic
+	least, most := t.rate(e.changed)
+	switch {
+	case e.belief != onTrial && e.openRate > 0 && t.at-e.changed.at < rateWindow:
+	case e.belief == onTrial, most < keptRate*e.openRate:
+		// The limit does not help, or this server does more with more calls, as one that works in batches does.
+		e.nextTrial = t.at + trialRest
+		e.reopen(true)
+	case most < keptRate*e.rateBefore, e.uncalmed && e.limit == 1:
+		// Calls are slow whatever the limit, so the work has changed. The limit climbs again from before the cuts.
+		e.evidence.forget(t.at)
+		e.change(e.limit / cutAgain / cutAgain)
+		e.ceiling, e.safe, e.rateBefore, e.uncalmed = 2*e.limit, e.limit*cutAgain, 0, false
+	case e.limit >= climb*e.safe && e.safe >= minLight/2 && most < margin*e.safeRate:
+		// More places did no more, so the server was full already when the usual times were learned.
+		e.evidence.forget(t.at)
+		e.safeRate = 0
+		e.cut(full, e.limit, e.safe/2)
+	case e.uncalmed:
+		e.rateBefore = least
+		e.cut(full, e.limit, cutAgain*e.limit)
+	default:
+		e.openRate = 0
+		e.cut(full, e.limit, backoff*e.limit)
 	}
-	e.change(now, limit)
+}
+
+func (e *estimator) cut(b belief, ceiling, limit float64) {
+	e.change(max(limit, 1))
+	e.belief, e.ceiling, e.safe, e.draining, e.uncalmed = b, ceiling, min(e.safe, e.limit), true, true
+	e.lastRaise, e.lastDemand = e.traffic.at, e.traffic.at
+}
+
+// reopen lifts the limit. With forget, the present times become the usual ones.
+func (e *estimator) reopen(forget bool) {
+	e.episode = episode{safe: math.Inf(1)}
+	e.change(math.Inf(1))
+	if forget {
+		e.evidence.forget(e.traffic.at)
+	}
 }
 
 // change sets the limit, which only calls that begin from now on can judge.
-func (e *estimator) change(now time.Duration, limit int) {
-	e.limit, e.lastChange = min(max(limit, 1), e.max), now
-	e.round, e.calmCalls = round{began: now}, 0
+func (e *estimator) change(limit float64) {
+	e.limit, e.changed, e.expiries, e.evidence.balance = limit, e.traffic.mark, 0, balance{from: e.traffic.at}
 }

@@ -56,45 +56,10 @@ func TestAutoStopsAtItsMax(t *testing.T) {
 	}
 }
 
-func TestAutoComesDownAfterABurst(t *testing.T) {
+func TestATenantsShortDeadlinesDoNotLimitTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(Config{Places: noMax, Auto: true, Wait: 250 * ms})
-		burst(t.Context(), q, 500, time.Second)
-		assert.Greater(t, q.Status(false).Limit, 500)
 		for range 300 {
-			burst(t.Context(), q, 3, 20*ms)
-		}
-		assert.Equal(t, minOpenLimit, q.Status(false).Limit)
-	})
-}
-
-func TestCallsThatNeverEndDoNotProlongALag(t *testing.T) {
-	e := newEstimator(noMax, 0, 0)
-	usual := &class{usual: logLatency(20 * ms), known: true}
-	for i := range 20 {
-		e.before.samples = append(e.before.samples, &sample{class: usual, ended: i%4 > 0, latency: logLatency(40 * ms)})
-	}
-	e.phase = lagging
-	e.review(time.Second, 5, false)
-	assert.Equal(t, lagging, e.phase)
-	e.review(time.Minute, 5, false)
-	assert.Equal(t, open, e.phase)
-}
-
-func TestAClassBecomesKnownHoweverFarLatenciesHaveShifted(t *testing.T) {
-	for _, shift := range []float64{-20, 0, 20} {
-		var c class
-		for now := time.Duration(0); now < time.Second; now += 10 * ms {
-			c.learn(logLatency(100*ms)-shift, shift, now)
-			assert.Equal(t, now > 500*ms, c.known, "shift %v at %v", shift, now)
-		}
-	}
-}
-
-func TestShortDeadlinesDoNotLowerAWarmServersLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(Config{Places: noMax, Auto: true, Wait: 250 * ms})
-		for start := time.Now(); time.Since(start) < warmUp+5*time.Second; {
 			burst(t.Context(), q, 3, 100*ms)
 		}
 		for range 10 {
@@ -103,4 +68,36 @@ func TestShortDeadlinesDoNotLowerAWarmServersLimit(t *testing.T) {
 			cancel()
 		}
 	})
+}
+
+// This server does more calls in all the more that it has at once, and each more slowly.
+func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
+	throughput := func(c *Config) (served int64) {
+		synctest.Test(t, func(t *testing.T) {
+			q := New(func() *Config { return c }, func(recovered any) error { panic(recovered) })
+			start := time.Now()
+			var inFlight, done atomic.Int64
+			var callers sync.WaitGroup
+			caller := func(tenant string, from, pause time.Duration) {
+				for time.Sleep(from); time.Since(start) < 6*time.Second; time.Sleep(pause) {
+					if p, _, _ := q.Acquire(t.Context(), tenant, "", 1); p.Held() {
+						time.Sleep(4*ms + time.Duration(inFlight.Add(1))*ms/2)
+						inFlight.Add(-1)
+						done.Add(1)
+						q.Release(p)
+					}
+				}
+			}
+			for i := range 5 {
+				callers.Go(func() { caller(fmt.Sprint("quiet", i), time.Duration(i)*4*ms, 20*ms) })
+			}
+			for range 32 {
+				callers.Go(func() { caller("loud", 2*time.Second, 0) })
+			}
+			callers.Wait()
+			served = done.Load()
+		})
+		return served
+	}
+	assert.Greater(t, float64(throughput(&Config{Places: noMax, Auto: true, Wait: 250 * ms})), 0.9*float64(throughput(nil)))
 }

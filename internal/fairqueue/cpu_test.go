@@ -10,88 +10,84 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A watchedServer is an estimator on two CPUs, whose scheduler the test describes.
-type watchedServer struct {
-	*estimator
-	now time.Duration
+// A load describes a server on two CPUs, whose calls always have to wait.
+type load struct {
+	inUse, active, rate int
+	longWaits           bool
 }
 
-// tickWith plays so many ticks of a queue with waiters, and returns during how many the cure was on.
-func (s *watchedServer) tickWith(ticks, inUse, running, runnable int) (bound int) {
-	s.cpu.readScheduler = func() scheduler { return scheduler{cpus: 2, running: running, runnable: runnable} }
-	for range ticks {
-		s.now += tick
-		s.cpu.check(s.now, inUse)
-		s.review(s.now, inUse, false)
-		if s.cpu.bound {
-			bound++
+var (
+	cpuFlood = load{inUse: 2, active: 500, rate: 1000, longWaits: true}
+	cured    = load{inUse: 1, active: 2, rate: 500}
+)
+
+type watchedServer struct {
+	cpuWatch
+	now       mark
+	longWaits uint64
+}
+
+// play returns for how much of d the cure was on.
+func (s *watchedServer) play(d time.Duration, l load) (bound time.Duration) {
+	s.read = func() runQueue { return runQueue{cpus: 2, active: uint64(l.active), longWaits: s.longWaits} }
+	for range d / tick {
+		s.now = mark{at: s.now.at + tick, inUse: l.inUse, ends: s.now.ends + l.rate/100}
+		if l.longWaits {
+			s.longWaits++
+		}
+		s.check(l.inUse)
+		s.review(s.now, s.now.at)
+		if s.bound {
+			bound += tick
 		}
 	}
 	return bound
 }
 
-func newWatchedServer() *watchedServer { return &watchedServer{estimator: newEstimator(1000, 0, 0)} }
-
 func newCPUBoundServer(t *testing.T) *watchedServer {
-	s := newWatchedServer()
-	s.tickWith(cpuStartAfter, 2, 2, 100)
-	require.Equal(t, 1, s.limit)
+	s := new(watchedServer)
+	s.play((cpuWindows+1)*rateWindow, cpuFlood)
+	require.EqualValues(t, 1, s.limit())
 	return s
 }
 
 func TestCPUBoundHandlersLeaveACPUFree(t *testing.T) {
-	s := newCPUBoundServer(t)
+	assert.Equal(t, time.Minute, newCPUBoundServer(t).play(time.Minute, cured))
+}
+
+func TestCPUWatchIgnoresPauses(t *testing.T) {
+	s := new(watchedServer)
 	for range 100 {
-		// Calls arrive in bursts, and now and then the handler waits for a lock.
-		s.tickWith(5, 1, 2, 60)
-		s.tickWith(5, 1, 2, 0)
-		s.tickWith(1, 1, 1, 0)
-		require.Equal(t, 1, s.limit)
+		require.Zero(t, s.play(rateWindow, cpuFlood)+s.play(2*rateWindow, cured))
 	}
 }
 
-func TestCPUWatchIgnoresWhatIsNoBacklog(t *testing.T) {
-	s := newWatchedServer()
-	assert.Zero(t, s.tickWith(100, 2, 2, 10), "a short queue")
-	assert.Zero(t, s.tickWith(100, 500, 2, 400), "calls that wake together")
-	assert.Zero(t, s.tickWith(100, 1, 2, 400), "calls that do not fill the CPUs")
-	for range 100 {
-		require.Zero(t, s.tickWith(cpuStartAfter-1, 2, 2, 400)+s.tickWith(1, 2, 2, 0), "brief bursts")
+func TestACureThatFailsEndsSoonAndRests(t *testing.T) {
+	for name, c := range map[string]struct {
+		load   load
+		within time.Duration
+	}{
+		"handlers wait, and the CPUs idle":  {load{inUse: 1, active: 1, rate: 1000}, 2 * rateWindow},
+		"one place does far fewer calls":    {load{inUse: 1, active: 100, rate: 200, longWaits: true}, 2 * rateWindow},
+		"long calls wait beside a busy job": {load{inUse: 50, active: 100, rate: 1000, longWaits: true}, cpuDrain + 2*rateWindow},
+	} {
+		s := newCPUBoundServer(t)
+		assert.LessOrEqual(t, s.play(10*time.Second, c.load), c.within, name)
+		assert.Zero(t, s.play(30*time.Second, cpuFlood), name)
+		assert.Positive(t, s.play(time.Minute, cpuFlood), name)
 	}
 }
 
-func TestCPUWatchSoonFreesHandlersThatWait(t *testing.T) {
+func TestTheCureEndsWhenNoCallWaits(t *testing.T) {
 	s := newCPUBoundServer(t)
-	assert.Less(t, s.tickWith(100, 1, 1, 0), 5)
-	assert.Equal(t, minOpenLimit, s.limit)
-}
-
-func TestCPUWatchIsFooledOnceByABackgroundJob(t *testing.T) {
-	s := newWatchedServer()
-	assert.InDelta(t, int(cpuLease/tick), s.tickWith(1000, 2, 2, 100), 1)
-	assert.Equal(t, minOpenLimit, s.limit)
-
-	assert.Zero(t, s.tickWith(1, 2, 2, 50)+s.tickWith(100, 2, 2, 150), "the job wavers")
-	assert.Positive(t, s.tickWith(cpuStartAfter, 2, 2, 300), "a backlog on top of the job")
-}
-
-func TestCPUWatchForgetsAJobThatHasEnded(t *testing.T) {
-	s := newWatchedServer()
-	s.tickWith(100, 2, 2, 100)
-	s.tickWith(50, 0, 1, 0)
-	assert.Positive(t, s.tickWith(cpuStartAfter, 2, 2, 100))
-}
-
-func TestCPUWatchStopsWhenNoCallWaits(t *testing.T) {
-	s := newCPUBoundServer(t)
-	s.tickWith(10, 1, 2, 0)
-	s.review(s.now+cpuLease+tick, 1, false)
-	assert.Equal(t, minOpenLimit, s.limit)
+	s.play(time.Second, cured)
+	s.review(mark{at: s.now.at + cpuDrain, ends: s.now.ends + 1000}, s.now.at)
+	assert.False(t, s.bound)
 }
 
 func TestSchedulerIsReadOnlyInRealTime(t *testing.T) {
-	s := readScheduler()
-	assert.Equal(t, runtime.GOMAXPROCS(0), s.cpus)
-	assert.Positive(t, s.running)
-	synctest.Test(t, func(t *testing.T) { assert.Zero(t, readScheduler()) })
+	q := readRunQueue()
+	assert.EqualValues(t, runtime.GOMAXPROCS(0), q.cpus)
+	assert.Positive(t, q.active)
+	synctest.Test(t, func(t *testing.T) { assert.Zero(t, readRunQueue()) })
 }

@@ -16,19 +16,13 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
-const (
-	ms = time.Millisecond
-	// noMax is the Places of an automatic limit that has no ceiling of its own.
-	noMax = 1_000_000
-)
-
 func newQueue(c Config) *Queue {
 	return New(func() *Config { return &c }, func(recovered any) error { panic(recovered) })
 }
 
 // run makes a call that takes so long, and reports whether it got a place.
 func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool {
-	p, _, _ := q.Acquire(ctx, &Call{Tenant: tenant, Weight: 1})
+	p, _, _ := q.Acquire(ctx, tenant, "", 1)
 	if p.Held() {
 		time.Sleep(work)
 		q.Release(p)
@@ -83,9 +77,9 @@ func (c *chaos) play() {
 	time.Sleep(2 * tick)
 	c.check()
 
-	s := c.queue.Status(true)
-	assert.Zero(c.t, s.InUse)
-	assert.Empty(c.t, s.Holders)
+	assert.Zero(c.t, c.queue.scheduler.inUse)
+	assert.Zero(c.t, c.queue.scheduler.timed)
+	assert.Empty(c.t, holders(c.queue))
 	assert.False(c.t, c.queue.tickDue, "an idle queue has no timer")
 	assert.Positive(c.t, c.served.Load())
 	assert.Positive(c.t, c.refused.Load())
@@ -101,16 +95,16 @@ func (c *chaos) changeConfig() {
 	}
 	c.config.Store(config)
 	// Like any other use of the queue, this has it follow the change.
-	c.queue.Status(false)
+	c.queue.Status()
 }
 
 func (c *chaos) startCall() {
-	call := Call{Tenant: fmt.Sprint(c.random.IntN(1 + c.random.IntN(12))), Method: fmt.Sprint(c.random.IntN(2)), Weight: 1 + c.random.Int64N(3)}
+	tenant, method, weight := fmt.Sprint(c.random.IntN(1+c.random.IntN(12))), fmt.Sprint(c.random.IntN(2)), 1+c.random.Int64N(3)
 	work, panics := c.millis(60), c.random.IntN(10) == 0
 	ctx, cancel := context.WithTimeout(c.t.Context(), c.millis(200))
 	time.AfterFunc(c.millis(200), cancel)
 	c.calls.Go(func() {
-		p, waited, _ := c.queue.Acquire(ctx, &call)
+		p, waited, _ := c.queue.Acquire(ctx, tenant, method, weight)
 		assert.LessOrEqual(c.t, waited, 60*ms)
 		if !p.Held() {
 			c.refused.Add(1)
@@ -134,40 +128,48 @@ func (c *chaos) startCall() {
 
 // check compares the queue with the calls, once they are all blocked.
 func (c *chaos) check() {
-	q := c.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	c.queue.mu.Lock()
+	defer c.queue.mu.Unlock()
+	s := &c.queue.scheduler
 	var held, waiting, lines int
-	var weight float64
-	for _, t := range q.tenants.byID {
-		held, waiting = held+t.held, waiting+t.waiting.Len()
-		if t.waiting.Len() > 0 {
-			lines, weight = lines+1, weight+t.weight
-			require.GreaterOrEqual(c.t, t.level(), q.tenants.next().level())
-			require.LessOrEqual(c.t, t.backlog(), q.tenants.longest().backlog())
+	for _, t := range s.byID {
+		held, waiting = held+t.held, waiting+t.line.Len()
+		if t.line.Len() > 0 {
+			lines++
+			require.False(c.t, t.before(s.byTurn[0]))
 		}
 	}
-	require.Equal(c.t, [...]int{held, held, waiting, lines, lines, int(weight)},
-		[...]int{int(c.running.Load()), q.inUse, q.waiting, len(q.tenants.byTurn), len(q.tenants.byBacklog), int(q.tenants.waitingWeight)})
+	require.Equal(c.t, [...]int{held, held, waiting, lines}, [...]int{int(c.running.Load()), s.inUse, s.waiting, len(s.byTurn)})
 	if waiting > 0 {
-		require.False(c.t, q.fitsLocked(q.tenants.next()) || q.config.Shadow, "a waiter sleeps while it could run")
-		require.True(c.t, q.tickDue)
+		require.False(c.t, s.fits(s.byTurn[0]) || s.config.Shadow, "a waiter sleeps while it could run")
+		require.True(c.t, c.queue.tickDue)
 	}
 }
 
-func TestIdleTenantsAndMethodsAreBounded(t *testing.T) {
-	q := newQueue(Config{Places: noMax, Auto: true})
-	held, _, _ := q.Acquire(t.Context(), &Call{Tenant: "busy", Weight: 1})
-	for i := range 2 * maxTenants {
-		require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
-	}
-	assert.LessOrEqual(t, len(q.tenants.byID), maxTenants)
-	assert.Equal(t, []Holder{{Tenant: "busy", Weight: 1, Held: 1}}, q.Status(true).Holders)
+// holders returns the places that each busy tenant holds.
+func holders(q *Queue) map[string]int {
+	all := map[string]int{}
+	q.Holders(func(tenant string, _ int64, held, _ int) { all[tenant] = held })
+	return all
+}
 
-	for i := range 1000 {
-		held.tenant.class(fmt.Sprint(i))
-	}
-	assert.LessOrEqual(t, len(held.tenant.classes), maxClasses+1)
+func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(Config{Places: noMax, Auto: true})
+		held, _, _ := q.Acquire(t.Context(), "busy", "", 1)
+		for i := range 2 * maxTenants {
+			require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
+		}
+		assert.LessOrEqual(t, len(q.scheduler.byID), maxTenants)
+		assert.Equal(t, map[string]int{"busy": 1}, holders(q))
+
+		for i := range 1000 {
+			p, _, _ := q.Acquire(t.Context(), "busy", fmt.Sprint("/orders/", i), 1)
+			time.Sleep(ms)
+			q.Release(p)
+		}
+		assert.Len(t, held.tenant.history.calls, historySize)
+	})
 }
 
 func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
@@ -184,17 +186,19 @@ func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
 			calls.Go(func() { run(t.Context(), q, "acme", 100*ms) })
 		}
 		synctest.Wait()
-		assert.InDelta(t, 10, q.Status(false).Waiting, 2, "ten calls fit in the wait")
+		_, _, _, waiting := q.Status()
+		assert.InDelta(t, 10, waiting, 2, "ten calls fit in the wait")
 	})
 }
 
-func TestUsingACalmServerRunsUpNoDebt(t *testing.T) {
+func TestUseOfTheServerIsSoonForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(Config{Places: 1, Auto: true, Wait: time.Second})
 		require.True(t, run(t.Context(), q, "regular", time.Hour))
 		for range 100 {
 			require.True(t, run(t.Context(), q, "regular", 10*ms))
 		}
+		time.Sleep(5 * time.Second)
 
 		var calls sync.WaitGroup
 		defer calls.Wait()
@@ -221,11 +225,11 @@ func TestTicksOutliveAPanic(t *testing.T) {
 			}
 			return config.Load()
 		}, failopen.AsError)
-		_, _, _ = q.Acquire(t.Context(), &Call{Weight: 1})
+		_, _, _ = q.Acquire(t.Context(), "", "", 1)
 		time.AfterFunc(15*ms, func() { broken.Store(true) })
 		time.AfterFunc(95*ms, func() { config.Store(nil) })
 
-		p, waited, _ := q.Acquire(t.Context(), &Call{Weight: 1})
+		p, waited, _ := q.Acquire(t.Context(), "", "", 1)
 		assert.True(t, p.Held())
 		assert.Equal(t, 100*ms, waited)
 	})

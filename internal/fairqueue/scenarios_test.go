@@ -1,8 +1,9 @@
 package fairqueue
 
 import (
-	"context"
-	"strings"
+	"fmt"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,114 +12,115 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/overload"
 )
 
-// A server is a variation on the one that the scenarios have.
-type server struct {
-	name           string
-	size, slowness float64
-	shared         bool
-	spread         float64
-	seed           uint64
+const seed = 1
+
+type mode struct {
+	name   string
+	open   func(*overload.World) overload.Gate
+	target overload.Target
 }
 
-// A target is the least that a scenario must come to. The quiet tenants' p99 is a multiple of theirs when alone.
-type target struct{ served, p99, useful, jain float64 }
+var modes = []mode{{"stated", stated, overload.Stated}, {"auto", auto, overload.Auto}}
 
-var (
-	usual = server{name: "usual", size: 1, slowness: 1}
-	slow  = server{name: "slow", size: 1, slowness: 4, seed: 6}
+func (m mode) judge(t *testing.T, sc overload.Scenario, seed uint64) overload.Score {
+	t.Helper()
+	score := overload.Judge(sc, seed, overload.Play(sc, seed, m.open))
+	assert.True(t, score.Meets(m.target), "%s on %s: %v", m.name, sc.Name, score)
+	return score
+}
 
-	statedTarget = target{served: 0.999, p99: 1.25, useful: 0.85, jain: 0.95}
-	autoTarget   = target{served: 0.99, p99: 2, useful: 0.8, jain: 0.95}
-	// A limit that was found with no calm to compare with may stay low for a while.
-	coldTarget = target{served: 0.99, p99: 2, useful: 0.5, jain: 0.95}
-)
+// skipUnlessThorough leaves out long simulations. They have one goroutine, so the race detector has nothing to find in them.
+func skipUnlessThorough(t *testing.T) {
+	if testing.Short() || raceDetector {
+		t.Skip("a long simulation")
+	}
+}
 
-// A mode is a way to set the capacity.
-type mode func(overload.Scenario) Config
-
-func stated(sc overload.Scenario) Config { return Config{Places: sc.Workers, Wait: 250 * ms} }
-func auto(overload.Scenario) Config      { return Config{Places: noMax, Auto: true, Wait: 250 * ms} }
-
-// play runs sc on s, and measures from skip on. A tenant named "heavy" has a weight of 3.
-func (s server) play(t *testing.T, sc overload.Scenario, m mode, skip time.Duration) overload.Result {
-	sc = sc.Scaled(s.size, s.slowness)
-	sc.Shared, sc.Spread, sc.Seed = s.shared, s.spread, s.seed
-	r := overload.Play(t, sc, skip, func(_ *testing.T, sc overload.Scenario) overload.Gate {
-		q := newQueue(m(sc))
-		return func(ctx context.Context, tenant string) (func(), bool) {
-			call := Call{Tenant: tenant, Weight: 1}
-			if strings.HasPrefix(tenant, "heavy") {
-				call.Weight = 3
+func TestScenarios(t *testing.T) {
+	for _, sc := range overload.Scenarios() {
+		t.Run(sc.Name, func(t *testing.T) {
+			t.Parallel()
+			if !slices.Contains([]string{"backfill", "many", "slower", "room-bursts"}, sc.Name) {
+				skipUnlessThorough(t)
 			}
-			p, _, _ := q.Acquire(ctx, &call)
-			return func() { q.Release(p) }, p.Held()
-		}
-	})
-	t.Log(s.name, sc.Name, r)
-	return r
-}
-
-// settled is when an automatic limit should have found s's capacity.
-func (s server) settled() time.Duration {
-	return overload.Onset + time.Duration(3*max(s.slowness, 1)*float64(time.Second))
-}
-
-func (s server) expect(t *testing.T, m mode, skip time.Duration, want target, scenarios ...overload.Scenario) {
-	t.Helper()
-	alone := s.play(t, overload.Idle(), stated, 0).P99
-	for _, sc := range scenarios {
-		r, name := s.play(t, sc, m, skip), s.name+" "+sc.Name
-		assert.GreaterOrEqual(t, r.Served, want.served, "%s: served", name)
-		assert.LessOrEqual(t, float64(r.P99)/float64(alone), want.p99, "%s: p99", name)
-		assert.GreaterOrEqual(t, r.Useful, want.useful, "%s: useful", name)
-		assert.GreaterOrEqual(t, r.Jain, want.jain, "%s: Jain index", name)
+			for _, m := range modes {
+				if score := m.judge(t, sc, seed); sc.Room {
+					assert.LessOrEqual(t, score.Delayed, 0.01, m.name)
+				}
+			}
+		})
 	}
 }
 
-func (s server) expectNoRefusals(t *testing.T) {
-	t.Helper()
-	for _, sc := range overload.Harmless() {
-		sc.Length = 20 * time.Second
-		r := s.play(t, sc, auto, 0)
-		assert.Zero(t, r.Refused, "%s %s", s.name, sc.Name)
+// The benchmarks play hundreds of fresh draws, of which some miss. These few guard against a fall.
+func TestDraws(t *testing.T) {
+	skipUnlessThorough(t)
+	for seed := uint64(2); seed <= 4; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			modes[1].judge(t, overload.DrawRoom(seed), seed)
+			modes[1].judge(t, overload.DrawOverload(seed), seed)
+		})
 	}
 }
 
-// shortly returns the overloads with the costly ones cut short. Slow calls need the full length to even out.
-func shortly() []overload.Scenario {
-	flood, oversold, mixed := overload.Flood(), overload.Oversold(), overload.Mixed()
-	flood.Length, oversold.Length, mixed.Length = 15*time.Second, 15*time.Second, 20*time.Second
-	return []overload.Scenario{flood, overload.Backfill(), oversold, mixed}
-}
-
-func coldFlood() overload.Scenario {
-	sc := overload.Flood()
-	sc.Name, sc.Crowds[1].From = "cold", 0
+// with returns the quiet tenants of a flood, with other loud ones.
+func with(loud ...overload.Crowd) overload.Scenario {
+	sc := overload.Named("flood")
+	sc.Length, sc.Crowds = 25*time.Second, sc.Crowds[:1]
+	for _, c := range loud {
+		c.From, c.Deadline = max(c.From, sc.Onset), 10*time.Second
+		sc.Crowds = append(sc.Crowds, c)
+	}
 	return sc
 }
 
-func TestAStatedCapacityProtectsQuietTenants(t *testing.T) {
-	usual.expect(t, stated, overload.Onset, statedTarget, shortly()...)
-}
-
-func TestAutoProtectsQuietTenants(t *testing.T) {
-	usual.expect(t, auto, usual.settled(), autoTarget, shortly()...)
-}
-
-func TestAutoOnAServerThatStartsUnderAFlood(t *testing.T) {
-	sc := coldFlood()
-	// These calls run into their deadlines before their usual latency is known.
-	sc.Length = 16 * time.Second
-	slow.expect(t, auto, 10*time.Second, coldTarget, sc)
-}
-
-func TestAutoRefusesNothingOnAServerWithRoom(t *testing.T) {
-	usual.expectNoRefusals(t)
-
-	for _, work := range []time.Duration{200 * ms, time.Second, 5 * time.Second} {
-		sc := overload.Idle()
-		sc.Name, sc.Workers, sc.Crowds[0].Work, sc.Crowds[0].Rate = "cold and slow", 5000, work, 10
-		r := usual.play(t, sc, auto, 0)
-		assert.Zero(t, r.Refused, work)
+func TestWeightsShareTheServersTime(t *testing.T) {
+	for _, work := range []time.Duration{40 * ms, 200 * ms} {
+		sc := with(
+			overload.Crowd{Name: "pro", Tenants: 1, Rate: 1000, Work: overload.About(40 * ms)},
+			overload.Crowd{Name: "free", Tenants: 1, Rate: 20 / work.Seconds(), Work: overload.About(work)})
+		for _, m := range modes {
+			r := overload.Play(sc, seed, m.open)
+			assert.InEpsilon(t, 3, r.Time["pro0"].Seconds()/r.Time["free0"].Seconds(), 0.1, "%s, %v", m.name, work)
+		}
 	}
+}
+
+func TestLookingLightGainsNothingLasting(t *testing.T) {
+	skipUnlessThorough(t)
+	const turn = 15 * time.Second
+	quickThenLong := func(r *rand.Rand, now time.Duration) time.Duration {
+		if now < turn {
+			return ms / 10
+		}
+		return overload.About(500*ms)(r, now)
+	}
+	for name, sly := range map[string]overload.Crowd{
+		"by being new":             {Rate: 200, Work: overload.About(500 * ms), From: turn},
+		"by sending quick calls":   {Rate: 200, Work: quickThenLong},
+		"by calling in big bursts": {Burst: 100, Every: 500 * ms, Work: overload.About(500 * ms), From: turn},
+	} {
+		sly.Name, sly.Tenants = "sly", 1
+		sc := with(overload.Crowd{Name: "honest", Tenants: 2, Rate: 1000, Work: overload.About(40 * ms)}, sly)
+		sc.Settle, sc.Length = 15*time.Second, 35*time.Second
+		for _, m := range modes {
+			r := overload.Play(sc, seed, m.open)
+			assert.Less(t, r.Time["sly0"].Seconds(), 1.2*r.Time["honest0"].Seconds(), "%s, %s", name, m.name)
+			assert.Greater(t, overload.Judge(sc, seed, r).Settled, 0.99, "%s, %s", name, m.name)
+		}
+	}
+}
+
+func TestAutoFindsThatAServerHasGrown(t *testing.T) {
+	skipUnlessThorough(t)
+	sc := overload.Named("halved")
+	sc.Workers, sc.ResizeAt, sc.ResizeTo = 16, 15*time.Second, 48
+	modes[1].judge(t, sc, seed)
+}
+
+func TestOneTenantsSlowerWorkIsNoOverload(t *testing.T) {
+	sc := overload.Named("slower")
+	sc.Room, sc.Workers, sc.Length = true, 1000, 15*time.Second
+	assert.Zero(t, modes[1].judge(t, sc, seed).Delayed)
 }

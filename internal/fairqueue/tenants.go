@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 	"container/list"
+	"math"
 	"strings"
 	"time"
 
@@ -11,99 +12,49 @@ import (
 )
 
 const (
-	// maxTenants is how many tenants are kept before idle ones make way. Busy ones
-	// are bounded by the places and the waiters.
+	// maxTenants is how many are kept before idle ones make way, at about a kilobyte each.
 	maxTenants = 16384
-	// maxClasses is how many of a tenant's methods have a usual latency of their own.
-	maxClasses = 16
 	// maxID is the longest id that is kept whole, as long as a SPIFFE ID.
 	maxID = 2048
+	// A tenant with fewer calls than this in memory is light, since the luck of so few says nothing.
+	lightCalls = 4
 )
 
 type tenant struct {
 	id     string
 	weight float64
 	held   int
-	// service is the time that its calls have held places, for its weight, in
-	// seconds. Only calls that were timed count, as all are while any call waits.
-	service float64
-	// callTime is a moving average of the time that one call holds a place.
-	callTime time.Duration
-	timed    bool
-	// passedOver is set if its latest waiter got no place. It then keeps up to one
-	// call's worth of its claim, or slow calls that time out would never move up.
-	passedOver bool
+	line   list.List // It holds each *waiter, oldest first.
+	index  int       // This is its position in byTurn, which has it while it has waiters.
 
-	waiting list.List // It holds each *waiter, oldest first.
-	// These are its positions in the two heaps, which have it while it has waiters.
-	turnIndex, backlogIndex int
-
-	classes map[string]*class
+	// used is the mean number of places that it has held lately, as of faded, and missed how many more it was refused.
+	used, missed, callTime float64
+	faded                  time.Duration
+	// These are as of its last ranking. demand is what it asks for, as a share of the typical level.
+	level, demand float64
+	history       history
 }
 
-type waiter struct {
-	tenant   *tenant
-	method   string
-	number   uint64 // This is its order of arrival.
-	arrived  time.Duration
-	patience time.Duration
+func (t *tenant) idle() bool       { return t.held == 0 && t.line.Len() == 0 }
+func (t *tenant) light() bool      { return t.demand < 1 }
+func (t *tenant) backlog() float64 { return float64(t.line.Len()) / t.weight }
 
-	element *list.Element // It is nil once the waiter has been answered.
-	place   Place
-	done    chan struct{}
-}
-
-func (t *tenant) idle() bool { return t.held == 0 && t.waiting.Len() == 0 }
-
-// level is the places that t holds for its weight. The half makes rounding to
-// whole places fair to all weights, but a tenant with none comes first.
-func (t *tenant) level() float64 {
-	if t.held == 0 {
-		return 0
+// before reports whether t has the better claim to a place.
+func (t *tenant) before(other *tenant) bool {
+	if t.light() != other.light() {
+		return t.light()
 	}
-	return (float64(t.held) + 0.5) / t.weight
-}
-
-func (t *tenant) backlog() float64 { return float64(t.waiting.Len()) / t.weight }
-
-// before reports whether t has the better claim to a place by what it holds.
-func (t *tenant) before(other *tenant) bool { return t.level() < other.level() }
-
-// class returns what is known of t's calls to a method. Past the bound, methods share one.
-func (t *tenant) class(method string) *class {
-	method = text.Bound(method)
-	c := t.classes[method]
-	if c == nil && len(t.classes) >= maxClasses {
-		method = ""
-		c = t.classes[method]
-	}
-	if c == nil {
-		if t.classes == nil {
-			t.classes = map[string]*class{}
-		}
-		c = new(class)
-		t.classes[strings.Clone(method)] = c
-	}
-	return c
+	return t.level < other.level
 }
 
 // tenants keeps each tenant's state, and those that wait in order.
 type tenants struct {
-	byID      map[string]*tenant
-	byTurn    byTurn
-	byBacklog byBacklog
-
-	waitingWeight float64
-	callTime      time.Duration // This is the moving average over all tenants.
-	// clock is the service of the latest tenant to be served from the queue. A tenant
-	// that starts to wait moves up to it, so being idle banks nothing. While nobody
-	// waits it keeps up with every tenant, so using a calm server runs up no debt.
-	clock float64
-	// heaviest is the latest tenant that took a place while it held the most.
-	heaviest *tenant
+	usage
+	byID    map[string]*tenant
+	byTurn  byTurn
+	longest *tenant // Of those that have called lately, it has the most waiters for its weight.
+	ranked  time.Duration
 }
-
-func newTenants() tenants { return tenants{byID: map[string]*tenant{}, heaviest: &tenant{weight: 1}} }
 
 func (ts *tenants) find(id string, weight int64) *tenant {
 	if len(id) > maxID {
@@ -111,120 +62,105 @@ func (ts *tenants) find(id string, weight int64) *tenant {
 	}
 	t := ts.byID[id]
 	if t == nil {
-		ts.forgetIdle()
 		t = &tenant{id: strings.Clone(id)}
-		ts.byID[t.id] = t
+		ts.add(t)
 	}
-	if t.weight != float64(weight) {
-		if t.waiting.Len() > 0 {
-			ts.waitingWeight += float64(weight) - t.weight
-		}
-		t.weight = float64(weight)
-		ts.reorder(t)
-	}
+	t.weight = float64(weight)
 	return t
 }
 
-// forgetIdle drops the idle among a few tenants picked at random, if there are too many.
-func (ts *tenants) forgetIdle() {
+// add makes room, if need be, by dropping the idle among eight tenants picked at random.
+func (ts *tenants) add(t *tenant) {
+	if ts.byID == nil {
+		ts.byID, ts.longest = map[string]*tenant{}, t
+	}
 	looked := 0
-	for id, t := range ts.byID {
+	for id, other := range ts.byID {
 		if len(ts.byID) < maxTenants || looked == 8 {
-			return
-		}
-		looked++
-		if t.idle() {
+			break
+		} else if other.idle() {
 			delete(ts.byID, id)
 		}
+		looked++
+	}
+	ts.byID[t.id] = t
+}
+
+// fade brings t's averages up to the present. It comes before any change to what t holds.
+func (u *usage) fade(t *tenant) {
+	kept := math.Exp(-(u.now - t.faded).Seconds() / u.memory())
+	t.used, t.missed, t.faded = t.used*kept+float64(t.held)*(1-kept), t.missed*kept, u.now
+}
+
+// oneCall returns what one call adds to t's use. A new tenant's calls are taken to be like the rest.
+func (u *usage) oneCall(t *tenant) float64 { return min(cmp.Or(t.callTime, u.meanTime)/u.memory(), 1) }
+
+// judge works out t's level: the places that it will have held lately, when one more call has ended.
+// The past counts only within a factor of two of the present, give or take three calls, so a tenant
+// that was idle cannot take the whole server, nor one that was busy be shut out.
+func (u *usage) judge(t *tenant) {
+	u.fade(t)
+	held := float64(t.held + 1)
+	forecast := t.used + (held-t.used)*u.oneCall(t)
+	t.level = min(max(forecast, (held-3)/2), 2*held) / t.weight
+	typical := max(t.weight*u.typical(), lightCalls*u.meanTime/u.memory(), 1e-12)
+	t.demand = max(forecast+t.missed, (held+float64(t.line.Len())-3)/2) / typical
+}
+
+func (ts *tenants) rank(t *tenant) {
+	ts.judge(t)
+	if t.line.Len() > 0 {
+		heap.Fix(&ts.byTurn, t.index)
+	}
+	if t.backlog() > ts.longest.backlog() {
+		ts.longest = t
 	}
 }
 
-func (ts *tenants) forgetClasses() {
-	for _, t := range ts.byID {
-		t.classes = nil
-	}
-}
-
-// next returns the waiting tenant whose turn it is.
-func (ts *tenants) next() *tenant { return ts.byTurn[0].tenant }
-
-// longest returns the tenant with the most waiters for its weight.
-func (ts *tenants) longest() *tenant { return ts.byBacklog[0] }
-
-// holdsFewer reports whether t, with one more place, would hold no more than the heaviest tenant.
-func (ts *tenants) holdsFewer(t *tenant) bool {
-	return float64(t.held+1)/t.weight <= float64(ts.heaviest.held)/ts.heaviest.weight
-}
-
-func (ts *tenants) isHeavy(t *tenant) bool { return 2*t.level() >= ts.heaviest.level() }
-
-func (ts *tenants) hold(t *tenant) {
-	t.held++
-	if float64(t.held)*ts.heaviest.weight > float64(ts.heaviest.held)*t.weight {
-		ts.heaviest = t
-	}
-	ts.reorder(t)
-}
-
-// release records the end of a call, which took so long if it was timed.
-func (ts *tenants) release(t *tenant, took time.Duration) {
-	t.held--
-	if took > 0 {
-		t.service = max(t.service, ts.clock-took.Seconds()) + took.Seconds()/t.weight
-		if len(ts.byTurn) == 0 {
-			ts.clock = max(ts.clock, t.service)
+// rankAll renews the order of those that wait, once their levels have faded by an eighth.
+func (ts *tenants) rankAll() {
+	if (ts.now - ts.ranked).Seconds() > ts.memory()/8 {
+		ts.ranked = ts.now
+		for _, t := range ts.byTurn {
+			ts.judge(t)
 		}
-		if !t.timed {
-			t.callTime, t.timed = took, true
-		}
-		t.callTime += (took - t.callTime) / 8
-		ts.callTime = cmp.Or(ts.callTime, took)
-		ts.callTime += (took - ts.callTime) / 64
+		heap.Init(&ts.byTurn)
 	}
-	ts.reorder(t)
 }
 
 func (ts *tenants) push(w *waiter) {
 	t := w.tenant
-	w.element = t.waiting.PushBack(w)
-	if t.waiting.Len() > 1 {
-		heap.Fix(&ts.byBacklog, t.backlogIndex)
-		return
+	w.element = t.line.PushBack(w)
+	if t.line.Len() == 1 {
+		t.index = len(ts.byTurn)
+		heap.Push(&ts.byTurn, t)
 	}
-	if !t.timed {
-		// Until it shows otherwise, a new tenant's calls are taken to be slower than most.
-		t.callTime = 2 * ts.callTime
-	}
-	var credit float64
-	if t.passedOver {
-		credit = t.callTime.Seconds() / t.weight
-	}
-	t.service = max(t.service, ts.clock-credit)
-	ts.waitingWeight += t.weight
-	heap.Push(&ts.byTurn, t)
-	heap.Push(&ts.byBacklog, t)
+	ts.rank(t)
 }
 
-func (ts *tenants) remove(w *waiter, served bool) {
+func (ts *tenants) remove(w *waiter) {
 	t := w.tenant
-	t.waiting.Remove(w.element)
-	w.element, t.passedOver = nil, !served
-	if served {
-		ts.clock = max(ts.clock, t.service)
+	if t.line.Len() == 1 {
+		heap.Remove(&ts.byTurn, t.index)
 	}
-	if t.waiting.Len() > 0 {
-		ts.reorder(t)
-		return
-	}
-	ts.waitingWeight -= t.weight
-	heap.Remove(&ts.byTurn, t.turnIndex)
-	heap.Remove(&ts.byBacklog, t.backlogIndex)
+	t.line.Remove(w.element)
+	w.element = nil
+	ts.rank(t)
 }
 
-func (ts *tenants) reorder(t *tenant) {
-	if t.waiting.Len() > 0 {
-		ts.byTurn[t.turnIndex] = t.turn()
-		heap.Fix(&ts.byTurn, t.turnIndex)
-		heap.Fix(&ts.byBacklog, t.backlogIndex)
-	}
+// byTurn is a container/heap with the best claim first.
+type byTurn []*tenant
+
+func (h byTurn) Len() int           { return len(h) }
+func (h byTurn) Less(i, j int) bool { return h[i].before(h[j]) }
+func (h *byTurn) Push(x any)        { *h = append(*h, x.(*tenant)) }
+
+func (h byTurn) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *byTurn) Pop() any {
+	(*h)[len(*h)-1], *h = nil, (*h)[:len(*h)-1]
+	return nil
 }
