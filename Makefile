@@ -27,7 +27,7 @@ test-valkey:
 	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore ./policy/redisoverrides
 
 lint:
-	@set -e; for m in $(MODULES) bench/overload examples/collector; do (cd $$m && go vet -tags soak ./... && golangci-lint run ./...); done
+	@set -e; for m in $(MODULES) bench/overload bench/etcd examples/collector; do (cd $$m && go vet -tags soak ./... && golangci-lint run ./...); done
 
 api: tools
 	.ci/api
@@ -35,13 +35,15 @@ api: tools
 bench: tools
 	@.ci/install redis-server
 	bench/run
+	$(MAKE) overload
 
 overload: tools
 	@mkdir -p bench/results
-	cd bench/overload && go test -count 1 -timeout 20m -results ../results/overload.txt
+	cd bench/overload && go test -count 1 -timeout 60m -results ../results/overload.txt
 	cd bench && go run ./charts -overload results/overload.txt ../docs
 	cd bench/overload && go test -run '^$$' -bench . -benchtime 200ms -count 10 >../results/overload-speed.txt
 	benchstat bench/results/overload-speed.txt
+	cd bench/etcd && go test -count 1 -timeout 20m
 
 soak:
 	@.ci/install redis-server
@@ -62,7 +64,7 @@ screenshot:
 
 # Each module is tidied alone, because `go work sync` would raise the library's minimums to the workspace's versions.
 tidy:
-	@set -e; for m in $(MODULES) bench/overload examples/collector tools; do (cd $$m && go mod tidy); done
+	@set -e; for m in $(MODULES) bench/overload bench/etcd examples/collector tools; do (cd $$m && go mod tidy); done
 
 tools:
 	cd tools && GOBIN=$(BIN) go install tool

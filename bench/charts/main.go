@@ -7,9 +7,9 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/perf/benchfmt"
@@ -58,15 +58,18 @@ var benchCharts = []chart{
 func overloadChart() chart {
 	c := chart{
 		file:     "overload.svg",
-		limiters: []string{"tenantlimit", "tenantlimit-auto", "budgets-alone", "apf-hand-1", "apf-hand-6", "gcl", "failsafe"},
+		limiters: []string{"tenantlimit", "tenantlimit-auto", "no-limiter", "apf-hand-1", "apf-hand-6", "gcl", "gcl-adaptive", "failsafe", "failsafe-adaptive"},
 		ours:     2, labelWidth: 120,
 	}
-	for _, scenario := range []string{"Flood", "Backfill", "Oversold", "Mixed", "Many"} {
+	for _, scenario := range []string{"Flood", "Backfill", "Many", "Squat", "Long"} {
 		name := "/case=" + strings.ToLower(scenario) + "/limiter=%s"
 		c.panels = append(c.panels,
 			panel{scenario + ": quiet calls served", "Served" + name, "%.1f%%", 100},
-			panel{scenario + ": their p99 latency", "P99" + name, "%.0f ms", 1e3})
+			panel{scenario + ": their p99, against alone", "P99" + name, "%.2f×", 1})
 	}
+	c.panels = append(c.panels,
+		panel{"Room, two-humped times: calls refused", "Refused/case=room-bimodal/limiter=%s", "%.1f%%", 100},
+		panel{"Room, two-humped times: calls delayed", "Delayed/case=room-bimodal/limiter=%s", "%.1f%%", 100})
 	return c
 }
 
@@ -125,14 +128,25 @@ func draw(c chart, results map[string][]float64) (string, error) {
 		}
 		x, y := i%2*width+10, i/2*height+20
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" font-weight="bold">%s</text>`+"\n", x, y, p.title)
+		// The floor avoids a division by zero in a panel whose figures are all zero.
+		largest := math.SmallestNonzeroFloat64
+		for _, median := range medians {
+			if !math.IsInf(median, 1) {
+				largest = max(largest, median)
+			}
+		}
 		for j, median := range medians {
-			color, bar := "#afb8c1", int(longestBar*median/slices.Max(medians))
+			// An infinite latency means that no call was served.
+			color, bar, label := "#afb8c1", longestBar, "none served"
+			if !math.IsInf(median, 1) {
+				bar, label = int(longestBar*median/largest), fmt.Sprintf(p.format, median)
+			}
 			y += row
 			if j < c.ours {
 				color = "#0969da"
 			}
 			fmt.Fprintf(&svg, `<text x="%d" y="%d">%s</text><rect x="%d" y="%d" width="%d" height="14" fill="%s"/><text x="%d" y="%[2]d">%[9]s</text>`+"\n",
-				x, y, c.limiters[j], x+c.labelWidth, y-12, bar, color, x+c.labelWidth+bar+6, fmt.Sprintf(p.format, median))
+				x, y, c.limiters[j], x+c.labelWidth, y-12, bar, color, x+c.labelWidth+bar+6, label)
 		}
 	}
 	return svg.String() + "</svg>\n", nil

@@ -83,7 +83,9 @@ func tenantFromMetadata(ctx context.Context) (string, bool) {
 // flood serves work over loopback while a second process floods it.
 func flood(t *testing.T, places int64, work func(context.Context)) report {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(serverCPUs))
-	l := newLimiter(t, config(places), tenantlimit.WithTenantFunc(tenantFromMetadata))
+	c := config(places)
+	c.Default.Budget = policy.PerMinute(30_000)
+	l := newLimiter(t, c, tenantlimit.WithTenantFunc(tenantFromMetadata))
 	s := grpc.NewServer(grpc.UnaryInterceptor(l.UnaryServerInterceptor()))
 	testpb.RegisterEchoServer(s, server{work: work})
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")

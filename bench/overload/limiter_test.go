@@ -12,12 +12,12 @@ import (
 )
 
 // An opener makes a limiter for a scenario's server.
-type opener = func(*testing.T, overload.Scenario) overload.Gate
+type opener = func(*testing.T, overload.Scenario) overload.Admit
 
-// config sells every tenant 30,000 calls a minute. With zero places it sets no capacity.
+// config gives every tenant a budget that is too large to matter. With zero places it sets no capacity.
 func config(places int64) policy.Config {
 	return policy.Config{
-		Default:  policy.Policy{Budget: policy.PerMinute(30_000)},
+		Default:  policy.Policy{Budget: policy.PerMinute(1e9)},
 		Capacity: policy.Capacity{Concurrency: places},
 	}
 }
@@ -31,21 +31,17 @@ func newLimiter(tb testing.TB, c policy.Config, opts ...tenantlimit.Option) *ten
 	return l
 }
 
-func gate(l *tenantlimit.Limiter) overload.Gate {
-	return func(ctx context.Context, tenant string) (func(), bool) {
-		d, release, err := l.Admit(ctx, tenantlimit.Call{Tenant: tenant, Method: "/shop.v1.Search/Query"})
+func gate(l *tenantlimit.Limiter) overload.Admit {
+	return func(ctx context.Context, tenant, method string) (func(), bool) {
+		d, release, err := l.Admit(ctx, tenantlimit.Call{Tenant: tenant, Method: method})
 		return release, err == nil && d.Allowed
 	}
 }
 
-func budgetsAlone(t *testing.T, _ overload.Scenario) overload.Gate {
-	return gate(newLimiter(t, config(0)))
-}
-
-func stated(t *testing.T, sc overload.Scenario) overload.Gate {
+func stated(t *testing.T, sc overload.Scenario) overload.Admit {
 	return gate(newLimiter(t, config(int64(sc.Workers))))
 }
 
-func auto(t *testing.T, _ overload.Scenario) overload.Gate {
+func auto(t *testing.T, _ overload.Scenario) overload.Admit {
 	return gate(newLimiter(t, config(policy.Auto)))
 }

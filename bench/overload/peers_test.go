@@ -36,8 +36,8 @@ func newFailsafe(ctx context.Context, places uint) adaptivelimiter.PriorityLimit
 	return builder.BuildPrioritized(prioritizer)
 }
 
-func failsafeGate(l adaptivelimiter.PriorityLimiter[any]) overload.Gate {
-	return func(ctx context.Context, tenant string) (func(), bool) {
+func failsafeGate(l adaptivelimiter.PriorityLimiter[any]) overload.Admit {
+	return func(ctx context.Context, tenant, _ string) (func(), bool) {
 		permit, err := l.AcquirePermitWithPriority(priority.ContextWithUser(ctx, tenant), priority.Medium)
 		if err != nil {
 			return nil, false
@@ -46,26 +46,26 @@ func failsafeGate(l adaptivelimiter.PriorityLimiter[any]) overload.Gate {
 	}
 }
 
-func failsafeStated(t *testing.T, sc overload.Scenario) overload.Gate {
+func failsafeStated(t *testing.T, sc overload.Scenario) overload.Admit {
 	return failsafeGate(newFailsafe(t.Context(), uint(sc.Workers)))
 }
 
-func failsafeAdaptive(t *testing.T, _ overload.Scenario) overload.Gate {
+func failsafeAdaptive(t *testing.T, _ overload.Scenario) overload.Admit {
 	return failsafeGate(newFailsafe(t.Context(), 0))
 }
 
-func gclStated(t *testing.T, sc overload.Scenario) overload.Gate {
+func gclStated(t *testing.T, sc overload.Scenario) overload.Admit {
 	return gclGate(t, sc, limit.NewFixedLimit("server", sc.Workers, core.EmptyMetricRegistryInstance))
 }
 
-func gclAdaptive(t *testing.T, sc overload.Scenario) overload.Gate {
+func gclAdaptive(t *testing.T, sc overload.Scenario) overload.Admit {
 	return gclGate(t, sc, limit.NewDefaultGradient2Limit("server", limit.NoopLimitLogger{}, core.EmptyMetricRegistryInstance))
 }
 
 type tenantKey struct{}
 
 // gclGate is go-concurrency-limits. It must be told every tenant in advance, which no other limiter is.
-func gclGate(t *testing.T, sc overload.Scenario, places core.Limit) overload.Gate {
+func gclGate(t *testing.T, sc overload.Scenario, places core.Limit) overload.Admit {
 	var tenants []string
 	for _, c := range sc.Crowds {
 		for i := range c.Tenants {
@@ -83,7 +83,7 @@ func gclGate(t *testing.T, sc overload.Scenario, places core.Limit) overload.Gat
 	const window, minLatency, minSamples = int64(time.Second), int64(100 * time.Microsecond), 100
 	l, err := limiter.NewDefaultLimiter(places, window, window, minLatency, minSamples, shares, limit.NoopLimitLogger{}, registry)
 	require.NoError(t, err)
-	return func(ctx context.Context, tenant string) (func(), bool) {
+	return func(ctx context.Context, tenant, _ string) (func(), bool) {
 		token, ok := l.Acquire(context.WithValue(ctx, tenantKey{}, tenant))
 		if !ok {
 			return nil, false
@@ -104,13 +104,13 @@ func (noGauge) SetDenominator(float64) {}
 // apf is the queue set of Kubernetes' API Priority and Fairness, with 128 queues of
 // which each tenant is dealt a hand. As there, a call waits a quarter of its deadline.
 func apf(hand int) opener {
-	return func(t *testing.T, sc overload.Scenario) overload.Gate {
+	return func(t *testing.T, sc overload.Scenario) overload.Admit {
 		config := fairqueuing.QueuingConfig{Name: "server", DesiredNumQueues: 128, HandSize: hand, QueueLengthLimit: 50}
 		gauges := metrics.RatioedGaugePair{RequestsWaiting: noGauge{}, RequestsExecuting: noGauge{}}
 		builder, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(config, gauges, noGauge{}, noGauge{})
 		require.NoError(t, err)
 		queues := builder.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: sc.Workers, ConcurrencyDenominator: sc.Workers})
-		return func(ctx context.Context, tenant string) (func(), bool) {
+		return func(ctx context.Context, tenant, _ string) (func(), bool) {
 			deadline, _ := ctx.Deadline()
 			ctx, cancel := context.WithTimeout(ctx, time.Until(deadline)/4)
 			defer cancel()

@@ -22,17 +22,25 @@ func roomyLimiter(b *testing.B, capacity policy.Capacity) *tenantlimit.Limiter {
 	return newLimiter(b, c, tenantlimit.WithMeterProvider(provider))
 }
 
-// BenchmarkAdmit admits and releases calls of 100 tenants in turn, on a server with room.
+const benchMethod = "/shop.v1.Search/Query"
+
+// BenchmarkAdmit admits and releases calls of each tenant in turn, on a server with room.
 func BenchmarkAdmit(b *testing.B) {
+	for _, count := range []int{100, 10_000} {
+		b.Run(fmt.Sprint("tenants=", count), func(b *testing.B) { benchmarkAdmit(b, count) })
+	}
+}
+
+func benchmarkAdmit(b *testing.B, count int) {
 	var tenants []string
-	for i := range 100 {
+	for i := range count {
 		tenants = append(tenants, fmt.Sprint("tenant", i))
 	}
-	run := func(b *testing.B, admit overload.Gate) {
+	run := func(b *testing.B, admit overload.Admit) {
 		ctx := context.Background()
 		b.ReportAllocs()
 		for i := 0; b.Loop(); i++ {
-			release, ok := admit(ctx, tenants[i%len(tenants)])
+			release, ok := admit(ctx, tenants[i%len(tenants)], benchMethod)
 			if !ok {
 				b.Fatal("a call was refused")
 			}
@@ -62,7 +70,7 @@ func BenchmarkRelease(b *testing.B) {
 				tenant := fmt.Sprint("tenant", i)
 				callers.Go(func() {
 					for ctx.Err() == nil {
-						if release, ok := admit(ctx, tenant); ok {
+						if release, ok := admit(ctx, tenant, benchMethod); ok {
 							releases <- release
 						}
 					}
