@@ -142,11 +142,8 @@ func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float
 		e.doubt = mark{}
 	}
 	t.current.slow = t.current.slow || v.slow >= slowBound || e.belief >= onTrial
-	lastEnd := t.began.at
 	proven, plateau := t.endPeriod(callTime)
-	if proven {
-		v.proven = lastEnd
-	}
+	v.proven = t.proven.end
 	over := (now - e.lastDemand).Seconds() > max(overloadMemory, memoryCalls*callTime)
 	switch {
 	case e.belief == excused && (proven || plateau), e.belief >= onTrial && over:
@@ -178,14 +175,14 @@ func (e *estimator) onCalm(callTime float64) {
 	switch target := nearCeiling * e.ceiling; {
 	case e.lastDemand < t.at && e.belief == helped:
 		e.reopen(false)
-	case e.draining && v.witnesses >= 1 && v.proven > 0:
+	case e.draining && v.witnesses >= 1 && v.proven > v.since:
 		// Light calls are quick again although the long ones are still there, so the cut went too far.
 		e.limit = max(e.limit, backoff*min(e.ceiling, float64(t.inUse)))
 	case e.draining, e.lastDemand < e.lastRaise, float64(t.inUse) < e.limit/2:
 	case e.limit < target:
 		// While the server has room, its rate of calls is in proportion to the limit.
 		least, most := t.rate(e.changed)
-		if v.proven == 0 && e.limit == e.safe {
+		if v.proven < v.since && e.limit == e.safe {
 			e.safeRate = least
 		}
 		step := min(max(climb, backoff*e.fullRate/most), maxLag)
@@ -221,7 +218,8 @@ func (e *estimator) onSlowdown(callTime float64) {
 	case steady && t.at-e.doubt.at < rateWindow:
 		return
 	case t.surged(e.onset):
-		e.cut(full, inUse, t.firstLimit(e.onset))
+		limit := t.firstLimit(e.onset)
+		e.cut(full, min(max(float64(e.onset.inUse), 2*limit), inUse), limit)
 	case t.at < e.nextTrial:
 		e.belief, e.changed = excused, t.mark
 		return

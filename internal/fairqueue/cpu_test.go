@@ -47,7 +47,7 @@ func (s *watchedServer) play(d time.Duration, l load) (bound time.Duration) {
 func newCPUBoundServer(t *testing.T) *watchedServer {
 	s := new(watchedServer)
 	s.play((cpuWindows+1)*rateWindow, cpuFlood)
-	require.EqualValues(t, 1, s.limit())
+	require.InDelta(t, 1, s.limit(), 0)
 	return s
 }
 

@@ -2,6 +2,7 @@ package fairqueue
 
 import (
 	"hash/maphash"
+	"slices"
 	"time"
 )
 
@@ -37,7 +38,7 @@ type evidence struct {
 	turns int
 	// Histories from before since are void, and heavy tenants' from before heavySince.
 	since, heavySince time.Duration
-	proven            time.Duration // This is the end of the latest period since then to be proven, or zero.
+	proven            time.Duration // This is the end of the latest period to be proven.
 	// witnesses is a moving average of the light, well-known samples. While there is one,
 	// heavy calls are not watched: a heavy tenant's own work may have become slower.
 	witnesses float64
@@ -97,8 +98,7 @@ func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) 
 
 func (v *evidence) review(now time.Duration, by func(*sample) standard) {
 	witnesses := 0.0
-	for i := len(v.samples) - 1; i >= 0; i-- {
-		s := v.samples[i]
+	for _, s := range slices.Backward(v.samples) {
 		v.count(s, now, by(s), false)
 		if s.light && !s.mute && s.wellKnown() {
 			witnesses++

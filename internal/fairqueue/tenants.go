@@ -92,19 +92,22 @@ func (u *usage) fade(t *tenant) {
 	t.used, t.missed, t.faded = t.used*kept+float64(t.held)*(1-kept), t.missed*kept, u.now
 }
 
-// oneCall returns what one call adds to t's use. A new tenant's calls are taken to be like the rest.
-func (u *usage) oneCall(t *tenant) float64 { return min(cmp.Or(t.callTime, u.meanTime)/u.memory(), 1) }
+// oneCall returns what one call adds to t's use. Until one has ended, a tenant's first call is
+// taken to be like most calls, and any further one like those that fill the server.
+func (u *usage) oneCall(t *tenant) float64 {
+	return min(cmp.Or(t.callTime, max(u.meanTime, float64(min(t.held, 1))*u.callTime()))/u.memory(), 1)
+}
 
-// judge works out t's level: the places that it will have held lately, when one more call has ended.
-// The past counts only within a factor of two of the present, give or take three calls, so a tenant
-// that was idle cannot take the whole server, nor one that was busy be shut out.
+// judge works out t's level: the places that it will have held lately, when one more call has ended. So that a
+// tenant that was busy is not shut out, that is at most twice what it holds. So that one that was idle cannot take
+// the server, all but two of its calls count now: long ones almost in full, and quick ones, which pile up behind them, for a quarter.
 func (u *usage) judge(t *tenant) {
 	u.fade(t)
-	held := float64(t.held + 1)
+	held, each := float64(t.held+1), min(max(memoryCalls*u.oneCall(t), 0.25), 0.75)
 	forecast := t.used + (held-t.used)*u.oneCall(t)
-	t.level = min(max(forecast, (held-3)/2), 2*held) / t.weight
-	typical := max(t.weight*u.typical(), lightCalls*u.meanTime/u.memory(), 1e-12)
-	t.demand = max(forecast+t.missed, (held+float64(t.line.Len())-3)/2) / typical
+	t.level = min(max(forecast, (held-2)*each), 2*held) / t.weight
+	asked := max(forecast+t.missed, (held+float64(t.line.Len())-2)*each)
+	t.demand = asked / max(t.weight*u.typical(), lightCalls*u.meanTime/u.memory(), 1e-12)
 }
 
 func (ts *tenants) rank(t *tenant) {

@@ -28,6 +28,7 @@ func (m mark) rate(from mark) (least, most float64) {
 
 type period struct {
 	peak, mean, rate float64 // These are the calls in flight, and the arrivals in a second.
+	end              time.Duration
 	slow             bool
 }
 
@@ -52,7 +53,7 @@ func (t *traffic) endPeriod(callTime float64) (proven, plateau bool) {
 	if elapsed < max(2*callTime, minPeriod) || arrivals < minArrivals {
 		return false, false
 	}
-	t.current.mean, t.current.rate = float64(t.sumInUse-t.began.sumInUse)/arrivals, arrivals/elapsed
+	t.current.end, t.current.mean, t.current.rate = t.at, float64(t.sumInUse-t.began.sumInUse)/arrivals, arrivals/elapsed
 	// Load that is still rising may be about to show as slow.
 	proven = !t.last.slow && !t.current.slow && t.last.peak > 0 && t.current.mean <= 1.05*t.last.mean
 	plateau = t.last.slow && t.current.slow && t.current.peak <= 1.1*t.last.peak

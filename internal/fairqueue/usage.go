@@ -32,7 +32,7 @@ func (u *usage) callTime() float64 { return max(2*u.age, 1e-9) }
 
 func (u *usage) memory() float64 { return min(max(memoryCalls*u.callTime(), minMemory), maxMemory) }
 
-// typical returns the mean level of the tenants behind the calls in flight.
+// typical returns the mean level that the calls in flight began at.
 func (u *usage) typical() float64 { return u.levels / float64(max(u.timed, 1)) }
 
 func (u *usage) advance(now time.Duration, inUse int) {
@@ -63,13 +63,13 @@ func (u *usage) end(p Place) (took float64) {
 
 // reserve returns the places that a heavy call must leave free: what light tenants usually
 // hold and do not hold now, and slack for their bursts, which vary by the square root of that.
-// Slack stands idle, so it is at most a sixth of the places, and the whole at most a third.
 // Places that come free within half a light call's time, or a quarter of the wait, need not be kept.
+// Slack stands idle, so it is at most a sixth of the places. The whole is from a 32nd to a third.
 func (u *usage) reserve(inUse int, limit float64, wait time.Duration) float64 {
 	patience := wait.Seconds() / 4
 	if u.lightTime > 0 {
 		patience = min(patience, u.lightTime/2)
 	}
 	away, slack := max(u.light-float64(inUse-u.heavy), 0), min(1+1.5*math.Sqrt(u.light), limit/6)
-	return min(max(away+slack-float64(u.heavy)*patience/u.callTime(), 0), limit/3)
+	return min(max(away+slack-float64(u.heavy)*patience/u.callTime(), min(u.light, limit/32)), limit/3)
 }
