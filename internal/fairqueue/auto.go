@@ -12,9 +12,9 @@ const (
 	climb, nearCeiling, growth, backoff = 1.5, 0.9, 1.0 / 32, 0.8
 	// A further cut goes deep enough to show in the rate of calls, and is undone if it keeps less than keptRate of that.
 	cutAgain, keptRate = 0.7, 0.8
-	// rateWindow is long enough for a rate of calls to outlast a pause of the runtime or the disk.
-	rateWindow = 200 * time.Millisecond
-	// After a limit that did not help, no trial is held for so long, which keeps their cost to a hundredth.
+	// rateWindow is long enough for a rate of calls to outlast a pause of the runtime or the disk, and for two quick calls.
+	rateWindow, quickCall = 200 * time.Millisecond, 0.1
+	// After a limit that did not help, none is tried for so long, which keeps their cost to a hundredth.
 	trialRest = 100 * rateWindow
 	// An overload is over once no call has waited for so many seconds, longer than a client's backoff, or for memoryCalls calls' time.
 	overloadMemory = 5
@@ -57,11 +57,13 @@ type episode struct {
 	belief belief
 	// Calls last became slow at the ceiling. Those with at most safe in flight count as usual.
 	limit, ceiling, safe float64
-	// These are the calls a second that ended with no limit, while the latest cut drained, at safe, and before the latest of several cuts.
-	openRate, fullRate, safeRate, rateBefore float64
+	// These are the calls a second that ended before the limit took effect, at safe, and before the latest of several cuts.
+	openRate, safeRate, rateBefore float64
+	checked                        mark // This is when the rate under the limit was last set against openRate.
+	steady                         bool // The server kept up with its calls before the limit.
 	// These say that since the latest cut, no heavy call has fitted, and there has been no calm.
 	draining, uncalmed bool
-	gaveWay            float64 // So many calls have gone in over a limit that is not firm.
+	overflow           float64 // So many calls have waited as long as they could.
 	released           int     // So many waiters went in at once when it was lifted.
 	lastRaise          time.Duration
 }
@@ -90,7 +92,9 @@ func (e *estimator) standard(s *sample) standard {
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
 	if e.draining && !t.light() && float64(inUse) <= e.limit+1 {
 		e.draining, e.traffic.at = false, now
-		e.fullRate, _ = e.traffic.rate(e.changed)
+		if e.openRate == 0 {
+			e.openRate, _ = e.traffic.rate(e.changed)
+		}
 		e.change(e.limit)
 	}
 	// Calls from a busier server may have been slow themselves, so they are no peers.
@@ -154,14 +158,14 @@ func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float
 		e.cut(full, float64(inUse), min(max(t.proven.peak, float64(inUse)/64), float64(inUse)/4))
 	case v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining:
 		e.onCalm(callTime)
-	case e.belief != full && e.gaveWay > e.limit:
+	case e.belief != full && e.overflow > e.limit:
 		e.reopen(false)
 		e.belief, e.released = excused, waiting
 	case v.slow >= slowBound && e.belief < onTrial:
 		e.onSlowdown(callTime)
 	case v.slow >= max(slowBound, 5*math.Log(1+v.calls)) && !e.draining:
 		// The bound grows with the calls that were counted, each of which was a chance to reach it.
-		e.onSlowAtLimit()
+		e.onSlowAtLimit(callTime)
 	}
 }
 
@@ -185,9 +189,9 @@ func (e *estimator) onCalm(callTime float64) {
 		if v.proven < v.since && e.limit == e.safe {
 			e.safeRate = least
 		}
-		step := min(max(climb, backoff*e.fullRate/most), maxLag)
+		step := min(max(climb, backoff*e.openRate/most), maxLag)
 		e.change(min(step*e.limit, e.limit+max((target-e.limit)/2, growth*e.limit)))
-		e.fullRate, e.lastRaise = 0, t.at
+		e.lastRaise = t.at
 	default:
 		// Well past the ceiling, the server has evidently grown, and the steps grow too.
 		step := min(max(growth*e.limit, (e.limit-e.ceiling)/4), (climb-1)*e.limit)
@@ -202,44 +206,47 @@ func (e *estimator) onSlowdown(callTime float64) {
 		e.doubt, e.doubt.inUse = t.mark, int(max(t.current.peak, t.last.peak))
 	}
 	// Quick calls that do not pile up leave time to see if it passes, and what the server does with no limit.
-	steady := t.inUse < 2*e.doubt.inUse && callTime < rateWindow.Seconds()/2
+	e.steady, e.openRate = t.inUse < 2*e.doubt.inUse && callTime < quickCall, 0
+	if e.steady {
+		e.openRate, _ = t.rate(e.doubt)
+	}
 	switch {
 	case e.belief == excused:
 		// Behind a slow dependency calls pile up only until they begin to end. Here they go on, and too far.
 		more, ends := float64(t.inUse-e.doubt.inUse), t.ends-e.changed.ends
-		explained := maxLag*t.proven.peak + float64(max(e.released-ends, 0))
+		explained := max(maxLag*t.proven.peak+float64(max(e.released-ends, 0)), margin*t.last.peak)
 		if ends < maxExpiries {
 			e.doubt = t.mark
 		} else if more > float64(ends)/4+3*math.Sqrt(inUse) && inUse > explained && e.expiries < maxTenantSamples {
-			v.heavySince = t.at
+			v.heavySince, e.steady = t.at, false
 			e.cut(full, inUse, t.proven.peak)
 		}
-		return
-	case steady && t.at-e.doubt.at < rateWindow:
-		return
+	case e.steady && t.at-e.doubt.at < rateWindow:
+	case t.at < e.nextTrial:
+		e.belief, e.changed = excused, t.mark
 	case t.surged(e.onset):
 		limit := t.firstLimit(e.onset)
 		e.cut(full, min(max(float64(e.onset.inUse), 2*limit), inUse), limit)
-	case t.at < e.nextTrial:
-		e.belief, e.changed = excused, t.mark
-		return
 	default:
 		if v.witnesses > 0.25 {
 			v.heavySince = t.at
 		}
 		e.cut(onTrial, inUse, min(inUse/2, t.proven.mean+1))
 	}
-	if steady {
-		e.openRate, _ = t.rate(e.doubt)
-	}
 }
 
-func (e *estimator) onSlowAtLimit() {
+func (e *estimator) onSlowAtLimit(callTime float64) {
 	t := &e.traffic
 	least, most := t.rate(e.changed)
+	costly := false
+	// A dip follows each cut, so the cost of the limit is judged over several windows.
+	if _, lately := t.rate(e.checked); t.at-e.checked.at >= 4*rateWindow {
+		// Calls that drain are half done, so they may end twice as fast as the server can keep up.
+		costly = e.checked.at > 0 && (e.steady && lately < keptRate*e.openRate || e.overflow == 0 && callTime < quickCall && lately < e.openRate/2)
+		e.checked = t.mark
+	}
 	switch {
-	case e.belief != onTrial && e.openRate > 0 && t.at-e.changed.at < rateWindow:
-	case e.belief == onTrial, most < keptRate*e.openRate:
+	case e.belief == onTrial, costly:
 		// The limit does not help, or this server does more with more calls, as one that works in batches does.
 		e.nextTrial = t.at + trialRest
 		e.reopen(true)
@@ -257,7 +264,6 @@ func (e *estimator) onSlowAtLimit() {
 		e.rateBefore = least
 		e.cut(full, e.limit, cutAgain*e.limit)
 	default:
-		e.openRate = 0
 		e.cut(full, e.limit, backoff*e.limit)
 	}
 }

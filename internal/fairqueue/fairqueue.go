@@ -10,6 +10,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,7 +29,7 @@ type Queue struct {
 
 	mu        sync.Mutex
 	scheduler scheduler
-	tickDue   bool
+	tickDue   atomic.Bool
 }
 
 // New returns a Queue that follows the Config that current returns. While that is nil, there
@@ -42,8 +43,7 @@ func New(current func() *Config, onPanic func(recovered any) error) *Queue {
 func (q *Queue) do(f func(*scheduler)) (err error) {
 	q.mu.Lock()
 	defer func() {
-		if q.scheduler.waiting > 0 && !q.tickDue {
-			q.tickDue = true
+		if q.scheduler.waiting > 0 && !q.tickDue.Swap(true) {
 			time.AfterFunc(tick, q.onTick)
 		}
 		q.mu.Unlock()
@@ -57,9 +57,7 @@ func (q *Queue) do(f func(*scheduler)) (err error) {
 }
 
 func (q *Queue) onTick() {
-	q.mu.Lock()
-	q.tickDue = false
-	q.mu.Unlock()
+	q.tickDue.Store(false)
 	_ = q.do((*scheduler).onTick)
 }
 

@@ -80,7 +80,7 @@ func (c *chaos) play() {
 	assert.Zero(c.t, c.queue.scheduler.inUse)
 	assert.Zero(c.t, c.queue.scheduler.timed)
 	assert.Empty(c.t, holders(c.queue))
-	assert.False(c.t, c.queue.tickDue, "an idle queue has no timer")
+	assert.False(c.t, c.queue.tickDue.Load(), "an idle queue has no timer")
 	assert.Positive(c.t, c.served.Load())
 	assert.Positive(c.t, c.refused.Load())
 }
@@ -142,7 +142,7 @@ func (c *chaos) check() {
 	require.Equal(c.t, [...]int{held, held, waiting, lines}, [...]int{int(c.running.Load()), s.inUse, s.waiting, len(s.byTurn)})
 	if waiting > 0 {
 		require.False(c.t, s.fits(s.byTurn[0]) || s.config.Shadow, "a waiter sleeps while it could run")
-		require.True(c.t, c.queue.tickDue)
+		require.True(c.t, c.queue.tickDue.Load())
 	}
 }
 

@@ -10,8 +10,6 @@ import (
 // A call with fewer peers than that eighth says little, however slow it is.
 const historySize, enoughPeers = 64, 8
 
-const euler = 0.5772 // The sum of 1/1 to 1/n is about this much more than log(n).
-
 // A history is some past calls. Only their order by time is used, so the times may have any distribution.
 type history struct {
 	calls                  []pastCall
@@ -61,7 +59,7 @@ func (s *sample) score(age float32, ended bool) (score, variance float64) {
 	if !ended || s.longest {
 		return score, 0
 	}
-	return score + 1/left - 1, 1 - (math.Log(all)+euler)/all
+	return score + 1/left - 1, 1 - (math.Log(all)+0.5772)/all // Euler's constant makes the logarithm the sum of 1/1 to 1/all.
 }
 
 // begin finds s's peers: calls to the same method, from a server that had at most so many in

@@ -33,9 +33,9 @@ type Place struct {
 func (p Place) Held() bool { return p.tenant != nil }
 
 type request struct {
-	ctx    context.Context
-	tenant *tenant
-	method string
+	tenant   *tenant
+	method   string
+	deadline time.Duration
 }
 
 type waiter struct {
@@ -130,16 +130,16 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 	s.advance()
 	s.rank(t)
 	defer s.dispatch()
-	r := request{ctx, t, method}
+	r := request{t, method, math.MaxInt64}
+	if deadline, ok := ctx.Deadline(); ok {
+		r.deadline = deadline.Sub(s.epoch)
+	}
 	first := t.line.Len() == 0 && (s.waiting == 0 || t.before(s.byTurn[0]))
 	// In shadow, a call that would have been near the front counts as served.
 	if first && s.fits(t) || s.config != nil && s.config.Shadow && (t.held == 0 || t.light() && 2*t.held < s.inUse) {
 		return s.grant(r), nil
 	}
-	if s.auto != nil {
-		s.auto.lastDemand = s.now
-	}
-	patience, left := s.config.Wait, s.deadline(ctx)-s.now
+	patience, left := s.config.Wait, r.deadline-s.now
 	if !s.firm() {
 		patience = min(patience, left/2) // The call will go in the end, so it needs time left to run.
 	}
@@ -150,13 +150,6 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 	s.waiting++
 	s.push(w)
 	return Place{}, w
-}
-
-func (s *scheduler) deadline(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return deadline.Sub(s.epoch)
-	}
-	return math.MaxInt64
 }
 
 // fits reports whether t may have a place now. A light tenant may go over an automatic limit,
@@ -193,8 +186,10 @@ func (s *scheduler) makeRoom(t *tenant) bool {
 
 // lastWord answers a call that can wait no longer. Unless the limit is firm, the call goes.
 func (s *scheduler) lastWord(r request) Place {
+	if s.auto != nil {
+		s.auto.overflow, s.auto.lastDemand = s.auto.overflow+1, s.now
+	}
 	if !s.firm() {
-		s.auto.gaveWay++
 		return s.grant(r)
 	}
 	r.tenant.missed += s.oneCall(r.tenant)
@@ -206,7 +201,7 @@ func (s *scheduler) grant(r request) Place {
 	// The nanosecond keeps since from being zero.
 	p := Place{tenant: t, since: s.now + 1, level: float32(t.level), heavy: !t.light()}
 	if s.auto != nil {
-		p.sample = s.auto.watch(t, r.method, s.now, s.deadline(r.ctx), s.inUse+1)
+		p.sample = s.auto.watch(t, r.method, s.now, r.deadline, s.inUse+1)
 	}
 	s.fade(t)
 	s.inUse, t.held = s.inUse+1, t.held+1

@@ -20,6 +20,7 @@ type simulatedQueue struct {
 	world   *overload.World
 	config  Config
 	places  map[*overload.Call]Place
+	waiters map[*waiter]*overload.Call
 	tickDue bool
 }
 
@@ -40,10 +41,13 @@ func auto(w *overload.World) overload.Gate {
 }
 
 func simulate(w *overload.World, c Config) *simulatedQueue {
-	q := &simulatedQueue{world: w, config: c, places: map[*overload.Call]Place{}}
+	q := &simulatedQueue{world: w, config: c, places: map[*overload.Call]Place{}, waiters: map[*waiter]*overload.Call{}}
 	q.since = func(time.Time) time.Duration { return w.Now() }
 	q.runQueue = func() runQueue { return runQueue{} }
-	q.wake = func(w *waiter) { q.reply(w.ctx.(callContext).call, w.place) }
+	q.wake = func(w *waiter) {
+		q.reply(q.waiters[w], w.place)
+		delete(q.waiters, w)
+	}
 	return q
 }
 
@@ -65,6 +69,7 @@ func (q *simulatedQueue) Enter(c *overload.Call) {
 		q.reply(c, p)
 		return
 	}
+	q.waiters[w] = c
 	q.world.After(w.patience, func() { q.leave(w, true) })
 	q.scheduleTick()
 }
