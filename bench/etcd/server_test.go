@@ -126,7 +126,8 @@ func newLimiter(mode string) (*tenantlimit.Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tenantlimit.New(policies, tenantlimit.WithTenantFunc(tenantFromMetadata))
+	// Headers have a cost of their own, which BenchmarkRPC measures. This is about the capacity.
+	return tenantlimit.New(policies, tenantlimit.WithTenantFunc(tenantFromMetadata), tenantlimit.WithoutHeaders())
 }
 
 func tenantFromMetadata(ctx context.Context) (id string, ok bool) {
