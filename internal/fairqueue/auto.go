@@ -1,6 +1,7 @@
 package fairqueue
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -92,7 +93,7 @@ func (e *estimator) standard(s *sample) standard {
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
 	if e.draining && !t.light() && float64(inUse) <= e.limit+1 {
 		e.draining, e.traffic.at = false, now
-		if e.openRate == 0 {
+		if !e.steady && e.checked.at == 0 {
 			e.openRate, _ = e.traffic.rate(e.changed)
 		}
 		e.change(e.limit)
@@ -202,14 +203,14 @@ func (e *estimator) onCalm(callTime float64) {
 // onSlowdown acts on slow calls while there is no limit.
 func (e *estimator) onSlowdown(callTime float64) {
 	t, v, inUse := &e.traffic, &e.evidence, float64(e.traffic.inUse)
-	if e.doubt.at == 0 {
-		e.doubt, e.doubt.inUse = t.mark, int(max(t.current.peak, t.last.peak))
+	// Callers that start together take a few ticks to arrive, which is no pile-up.
+	e.doubt = cmp.Or(e.doubt, t.mark)
+	if t.at-e.doubt.at <= 3*tick && e.belief != excused {
+		e.doubt.inUse = int(max(t.current.peak, t.last.peak))
 	}
 	// Quick calls that do not pile up leave time to see if it passes, and what the server does with no limit.
-	e.steady, e.openRate = t.inUse < 2*e.doubt.inUse && callTime < quickCall, 0
-	if e.steady {
-		e.openRate, _ = t.rate(e.doubt)
-	}
+	e.steady = t.inUse < 2*e.doubt.inUse && callTime < quickCall
+	e.openRate, _ = t.rate(e.doubt)
 	switch {
 	case e.belief == excused:
 		// Behind a slow dependency calls pile up only until they begin to end. Here they go on, and too far.
