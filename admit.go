@@ -3,17 +3,9 @@ package tenantlimit
 import (
 	"context"
 	"log/slog"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
-	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/text"
-	"github.com/tenantlimit/tenantlimit/internal/units"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // Admit decides a call, and charges it if it is allowed. Call release when the
@@ -25,97 +17,66 @@ import (
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
 // range, it returns an error and a Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
-	var h holdings
-	err = l.admit(ctx, &c, &d, &h)
-	if h.empty() {
-		return d, nothingToRelease, err
+	d, held, err := l.admit(ctx, &c)
+	if held == nil {
+		return d, func() {}, err
 	}
-	return d, l.releaseOnce(&h), err
+	return d, held.release, err
 }
 
-// holdings is what an admitted call keeps until it ends.
-type holdings struct {
-	cap     *inflight.Counter
-	place   fairqueue.Place
-	account *units.Account
-}
-
-func (h *holdings) empty() bool { return h.cap == nil && !h.place.Held() && h.account == nil }
-
-// admit is the pipeline. It fills in d and h, which start empty.
-func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) error {
-	if err := ctx.Err(); err != nil {
-		return err
+// admit is the order of the stages. It returns what the call holds, which is nil if that is nothing.
+func (l *Limiter) admit(ctx context.Context, c *Call) (d Decision, held *holdings, err error) {
+	if err := c.validate(ctx); err != nil {
+		return Decision{}, nil, err
 	}
 
-	// The policy says what governs the call.
-	table := l.table.Load()
-	method := table.Methods.Find(c.Method)
-	if c.extras != nil {
-		if err := c.validate(); err != nil {
-			return err
-		}
-		method = table.Methods.Respelled(method, c.extras)
+	// The policy says what applies to the call.
+	r, budgets := l.resolve(c, forCall, make([]budget, 0, stackBudgets))
+	if r.exempt {
+		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nil, nil
 	}
-	if method.Exempt {
-		d.Allowed, d.Outcome = true, OutcomeAllowed
-		return nil
-	}
-	profile, known := table.Profile(c.Tenant, c.Plan)
-	if !known {
+	if r.unknownPlan {
 		l.reportUnknownPlan(c.Plan)
 	}
-	var counters []store.Counter
-	if c.Cost < 1 && c.extras == nil {
-		counters = profile.CachedCounters(method)
-	}
-	uncached := counters == nil
-	if uncached {
-		call := c.resolve(method)
-		counters = profile.AppendCounters(make([]store.Counter, 0, stackCounters), &call)
-		l.boundKeys(c.Tenant, counters)
-	}
+	l.boundKeys(c.Tenant, budgets)
 
-	// The store charges the budgets. If the tenant's cap is going to refuse the
-	// call, the store is asked only whether a budget has a longer wait.
-	op := failopen.Take
-	if profile.MaxInFlight > 0 && !profile.Shadow && l.inFlight.Count(c.Tenant) >= profile.MaxInFlight {
+	// The store charges the budgets. If a cap is going to refuse the call, the
+	// store is asked only whether a budget has a longer wait.
+	op, capped := failopen.Take, l.fullCap(c.Tenant, budgets)
+	if capped != nil {
 		op = failopen.Peek
 	}
-	results := resultsFor(counters, make([]store.Result, stackCounters))
-	err := l.decide(ctx, op, c.Tenant, counters, results, d)
+	d, err = l.decide(ctx, op, c.Tenant, budgets)
 	charged := d.Allowed && op == failopen.Take
-	if charged && uncached {
-		l.recordKeys(c.Tenant, counters)
+	if charged {
+		l.recordKeys(c.Tenant, budgets)
 	}
 
-	// The call takes a place under its tenant's cap.
-	if profile.MaxInFlight > 0 && d.Outcome != 0 {
-		if charged {
-			h.cap = l.inFlight.Acquire(c.Tenant, profile.MaxInFlight)
-		}
-		if h.cap == nil && (charged || op == failopen.Peek) {
-			d.exceedCap(profile)
-		}
+	// The call is counted against its caps on calls in flight.
+	if charged {
+		held = l.enterCaps(c.Tenant, budgets, &d)
+	} else if capped != nil && d.Outcome != 0 {
+		d.meet(capped.overCap(), false)
 	}
 
 	// The call waits its turn for a place in the server's capacity.
-	if table.Capacity != nil && d.Allowed && method.TakesPlace(c.Stream) {
-		if fault := l.takePlace(ctx, c, profile, table.Capacity, d, h); fault != nil {
+	if d.Allowed && r.capacity != nil {
+		held = l.holdings(held)
+		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, &d, held); fault != nil {
 			err = fault
 		}
 	}
 
 	// An admitted call keeps its reserves, for its handler to draw on.
-	if d.Allowed && profile.Rules.HasUnits() {
-		h.account = l.openAccount(c.Tenant, profile.Budgets(make([]*compiled.Rule, 0, 8), method), counters, results, d)
+	if d.Allowed && r.profile.Rules.HasUnits() {
+		held = l.holdings(held)
+		held.account = l.openAccount(c.Tenant, budgets, &d)
 	}
 
 	// A call that goes no further gives back what it has taken.
 	if charged && !d.Allowed {
-		l.release(h)
-		*h = holdings{}
-		l.store.Refund(c.Tenant, counters, results)
+		held.release()
+		l.refund(c.Tenant, budgets)
 	}
 	if d.Outcome == OutcomeDenied {
 		err = nil
@@ -123,67 +84,10 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision, h *holdings) 
 
 	// Metrics, traces and observers hear of the decision.
 	if d.Outcome != 0 {
-		l.report(ctx, c, profile, d)
-		if list := l.observers.list.Load(); list != nil {
-			l.notify(*list, c, d)
-		}
+		l.report(ctx, c, r.profile.Plan, &d)
+		l.notify(&l.observers, c, &d)
 	}
-	return err
-}
-
-func (l *Limiter) release(h *holdings) {
-	if h.place.Held() {
-		l.queue.Release(h.place)
-	}
-	if h.cap != nil {
-		h.cap.Release()
-	}
-	if h.account != nil {
-		h.account.Settle()
-	}
-}
-
-// A releaser keeps a call's holdings for Admit's release function. Releasers are
-// reused, which halves the cost of a capacity. A function releases only in the
-// generation that it was made in, so calling it again, however late, does nothing.
-type releaser struct {
-	limiter    *Limiter
-	holdings   holdings
-	generation atomic.Uint64
-}
-
-var releasers = sync.Pool{New: func() any { return new(releaser) }}
-
-func (l *Limiter) releaseOnce(h *holdings) func() {
-	r := releasers.Get().(*releaser)
-	r.limiter, r.holdings = l, *h
-	generation := r.generation.Load()
-	return func() {
-		if r.generation.CompareAndSwap(generation, generation+1) {
-			r.limiter.release(&r.holdings)
-			r.limiter, r.holdings = nil, holdings{}
-			releasers.Put(r)
-		}
-	}
-}
-
-func nothingToRelease() {}
-
-// concurrencyWait is a guess: nobody knows when a call in flight will end.
-const concurrencyWait = time.Second
-
-// exceedCap records that the tenant's cap is full. A budget's refusal stands if
-// its wait is the longer one.
-func (d *Decision) exceedCap(p *compiled.Profile) {
-	switch {
-	case p.Shadow:
-		d.shadowDeny(compiled.Concurrency, ReasonConcurrency)
-	case d.RetryAfter < concurrencyWait && (d.Allowed || !d.Reason.permanent()):
-		*d = Decision{
-			Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: compiled.Concurrency,
-			Limit: p.MaxInFlight, RetryAfter: concurrencyWait, ResetAfter: concurrencyWait,
-		}
-	}
+	return d, held, err
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

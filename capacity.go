@@ -9,9 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // capacityRule is the Rule of a refusal for capacity. A policy may have a rule of
@@ -19,8 +17,8 @@ import (
 const capacityRule = "capacity"
 
 // takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
-func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, capacity *fairqueue.Config, d *Decision, h *holdings) error {
-	place, queued, err := l.queue.Acquire(ctx, c.Tenant, c.Method, p.Weight)
+func (l *Limiter) takePlace(ctx context.Context, c *Call, weight int64, shadow bool, d *Decision, h *holdings) error {
+	place, queued, err := l.queue.Acquire(ctx, c.Tenant, c.Method, weight)
 	h.place = place
 	if queued > 0 {
 		l.recordQueued(ctx, queued)
@@ -32,18 +30,12 @@ func (l *Limiter) takePlace(ctx context.Context, c *Call, p *compiled.Profile, c
 	case ctx.Err() != nil:
 		*d = Decision{}
 		return ctx.Err()
-	case capacity.Shadow:
-		l.crowdedOut.Add(1)
-		d.shadowDeny(capacityRule, ReasonCapacity)
 	default:
 		l.crowdedOut.Add(1)
 		// Nobody knows when there will be room. The waits are spread so that callers do not return together.
 		wait := time.Second/2 + rand.N(time.Second)
 		_, places, _, _ := l.queue.Status()
-		*d = Decision{
-			Outcome: OutcomeDenied, Reason: ReasonCapacity, Rule: capacityRule,
-			Limit: int64(places), RetryAfter: wait, ResetAfter: wait,
-		}
+		d.meet(&Decision{Outcome: OutcomeDenied, Reason: ReasonCapacity, Rule: capacityRule, Limit: int64(places), RetryAfter: wait, ResetAfter: wait}, shadow)
 	}
 	d.Queued = queued
 	return err

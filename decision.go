@@ -1,6 +1,7 @@
 package tenantlimit
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"time"
@@ -37,16 +38,11 @@ func (c Call) Key(name string) string { return c.extras.Key(name) }
 // above 10^12, it is not admitted and gets an error.
 func (c *Call) Reserve(unit string, n int64) { c.extras = c.extras.WithReserve(unit, n) }
 
-// resolve returns as much of c as chooses its counters.
-func (c *Call) resolve(m *compiled.Method) compiled.Call {
-	cost := c.Cost
-	if cost < 1 {
-		cost = max(m.Cost, 1)
+// validate returns why no decision can be made about c, if there is a reason.
+func (c *Call) validate(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return compiled.Call{Method: m, Name: c.Method, Address: c.Address, Cost: cost, Extras: c.extras}
-}
-
-func (c *Call) validate() error {
 	if unit, n, found := c.extras.OutOfRange(store.MaxLimit); found {
 		return fmt.Errorf("tenantlimit: a reserve runs from 0 to 10^12, and this one is %d of %.80q", n, unit)
 	}

@@ -47,14 +47,16 @@ type rpcCall struct {
 	own    Permit
 	info   any
 	nested bool
-	budget budgetHeaders
+	// budget has the headers for tightest, which is nil if there are none.
+	tightest *Decision
+	budget   budgetHeaders
 }
 
 // intercept admits an RPC.
 func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, error) {
-	call := &rpcCall{info: info}
+	decision, held, err := l.admit(ctx, &c)
+	call := &rpcCall{info: info, own: Permit{limiter: l, tenant: c.Tenant, decision: decision, held: held}}
 	call.callContext = callContext{Context: ctx, permit: &call.own, rpc: call}
-	err := call.permit.acquire(ctx, l, &c)
 	d := &call.permit.decision
 	l.addLogFields(ctx, c.Tenant, d)
 
@@ -62,7 +64,8 @@ func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, er
 	for outer := callContextOf(ctx); outer != nil && outer.rpc != nil && outer.rpc.info == info; outer = callContextOf(outer.Context) {
 		writer, call.nested = outer.rpc, true
 	}
-	if d.Allowed && l.hasHeaders(d) && (!writer.budget.set || d.Remaining < writer.budget.remaining) {
+	if d.Allowed && l.hasHeaders(d) && (writer.tightest == nil || d.tighterThan(writer.tightest)) {
+		writer.tightest = d
 		writer.budget.fill(d)
 	}
 	return call, err

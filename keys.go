@@ -45,9 +45,7 @@ func (l *Limiter) countKey(d Decision) {
 		return
 	}
 	l.metrics.CountKey(metrics.Outcome(d.Outcome), d.Rule)
-	if list := l.keyObservers.list.Load(); list != nil {
-		l.notify(*list, new(Call), &d)
-	}
+	l.notify(&l.keyObservers, new(Call), &d)
 }
 
 // Charge is [Limiter.Take] for work that is already done. It charges whether or
@@ -73,38 +71,38 @@ func (l *Limiter) Peek(ctx context.Context, key string, q ...Quota) (Decision, e
 
 // Reset forgets a key's usage of the quotas.
 func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
-	counters, err := appendQuotas(nil, key, 1, q)
+	budgets, err := resolveQuotas(key, 1, q, nil)
 	if err != nil {
 		return err
 	}
-	return l.store.Do(ctx, failopen.Reset, key, counters, nil)
+	return l.ask(ctx, failopen.Reset, key, budgets)
 }
 
 func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
-	counters, err := appendQuotas(make([]store.Counter, 0, stackCounters), key, cost, quotas)
+	budgets, err := resolveQuotas(key, cost, quotas, make([]budget, 0, stackBudgets))
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return Decision{}, err
 	}
 	tenant := tenantOfCall(ctx)
 	group, limit := key, l.maxDirectKeys(tenant)
-	shared := slices.ContainsFunc(counters, func(c store.Counter) bool { return !l.keys.Fits(tenant, keyPart+c.Name, key, limit) })
+	shared := slices.ContainsFunc(budgets, func(b budget) bool { return !l.keys.Fits(tenant, keyPart+b.counter.Name, key, limit) })
 	if shared {
 		group = tenant
-		for i := range counters {
-			counters[i].Part, counters[i].Untrusted = sharedPart+keyPart, false
+		for i := range budgets {
+			budgets[i].counter.Part, budgets[i].counter.Untrusted = sharedPart+keyPart, false
 		}
 	}
 
-	err = l.decide(ctx, op, group, counters, resultsFor(counters, make([]store.Result, stackCounters)), &d)
+	d, err = l.decide(ctx, op, group, budgets)
 	charged := op == failopen.Overdraw || op == failopen.Take && d.Allowed
 	if !charged || limit == math.MaxInt {
 		return d, err
 	}
-	for _, c := range counters {
+	for _, b := range budgets {
 		if shared {
-			l.reportSharedKey(tenant, c.Name)
+			l.reportSharedKey(tenant, b.counter.Name)
 		} else {
-			l.keys.Add(tenant, keyPart+c.Name, key, c.Window)
+			l.keys.Add(tenant, keyPart+b.counter.Name, key, b.counter.Window)
 		}
 	}
 	return d, err
@@ -133,7 +131,8 @@ func (l *Limiter) maxDirectKeys(tenant string) int {
 	}
 }
 
-func appendQuotas(counters []store.Counter, key string, cost int64, quotas []Quota) ([]store.Counter, error) {
+// resolveQuotas is resolve for budgets that the caller gives, and not the policy. Each is a rule of its own.
+func resolveQuotas(key string, cost int64, quotas []Quota, budgets []budget) ([]budget, error) {
 	switch {
 	case key == "":
 		return nil, errors.New("tenantlimit: the key is empty")
@@ -147,15 +146,16 @@ func appendQuotas(counters []store.Counter, key string, cost int64, quotas []Quo
 			return nil, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
 		}
 		if limit, limited := q.Budget.Limit(); limited {
-			c := store.Counter{Name: q.Name, Part: keyPart, Limit: limit, Window: q.Budget.Window(), Cost: cost, Untrusted: true, Refundable: true}
+			c := store.Counter{Name: q.Name, Limit: limit, Window: q.Budget.Window(), Untrusted: true}
 			c.Algorithm, _ = compiled.Algorithm(string(q.Budget.Algorithm()))
-			counters = compiled.AppendCounters(counters, c, q.Budget.Burst())
+			rule := compiled.NewBudget(c, q.Budget.Burst(), compiled.FromCode).Named(q.Name)
+			budgets = appendBudgets(budgets, &rule, keyPart, cost, false)
 		}
 	}
-	for i, c := range counters {
-		if slices.ContainsFunc(counters[:i], func(other store.Counter) bool { return other.Name == c.Name }) {
-			return nil, fmt.Errorf("tenantlimit: two quotas are named %.80q", c.Name)
+	for i, b := range budgets {
+		if slices.ContainsFunc(budgets[:i], func(other budget) bool { return other.counter.Name == b.counter.Name }) {
+			return nil, fmt.Errorf("tenantlimit: two quotas are named %.80q", b.counter.Name)
 		}
 	}
-	return counters, nil
+	return budgets, nil
 }

@@ -88,7 +88,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
 		unknownUnits: xsync.NewMap[string, struct{}](),
 	}
-	l.queue = fairqueue.New(func() *fairqueue.Config { return l.table.Load().Capacity }, l.reportQueueFault)
+	l.queue = fairqueue.New(func() *fairqueue.Config { return (*fairqueue.Config)(l.table.Load().Capacity) }, l.reportQueueFault)
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
@@ -160,8 +160,10 @@ func (os *observers) edit(change func([]*observer) []*observer) {
 	}
 }
 
-func (l *Limiter) notify(list []*observer, c *Call, d *Decision) {
-	for _, f := range list {
-		l.guard(func() { (*f)(*c, *d) })
+func (l *Limiter) notify(os *observers, c *Call, d *Decision) {
+	if list := os.list.Load(); list != nil {
+		for _, f := range *list {
+			l.guard(func() { (*f)(*c, *d) })
+		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
@@ -96,8 +96,8 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 // A tenantUsage is one tenant's part in a collection.
 type tenantUsage struct {
 	metrics.Tenant
-	usage    Usage
-	counters []store.Counter
+	budgets  []budget
+	answered bool
 }
 
 // observeBudgets asks the store, so that a tenant that has gone quiet shows its
@@ -107,9 +107,9 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	room := l.metrics.GaugeSeries()
 	for _, tenant := range l.metrics.Tenants() {
 		t := &tenantUsage{Tenant: tenant}
-		t.usage, t.counters = l.describe(&Call{Tenant: t.ID, Plan: t.Plan})
-		for _, u := range t.usage.Budgets {
-			if !u.Unlimited {
+		_, t.budgets = l.resolveUsage(&Call{Tenant: t.ID, Plan: t.Plan})
+		for _, b := range t.budgets {
+			if b.rule.Limited() {
 				room--
 			}
 		}
@@ -121,7 +121,7 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	l.measureAll(ctx, tenants)
 
 	for _, t := range tenants {
-		for _, u := range t.usage.Budgets {
+		for _, u := range l.describe(&Call{Tenant: t.ID}, t.budgets, t.answered) {
 			if u.Unlimited {
 				continue
 			}
@@ -146,7 +146,8 @@ func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
 	for share := range slices.Chunk(tenants, len(tenants)/workers+1) {
 		running.Go(func() {
 			for _, t := range share {
-				if ctx.Err() != nil || l.measure(ctx, t.ID, &t.usage, t.counters) != nil {
+				t.answered = ctx.Err() == nil && failopen.Answered(l.ask(ctx, failopen.Peek, t.ID, t.budgets))
+				if !t.answered {
 					cancel()
 				}
 			}

@@ -7,14 +7,13 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 // report tells the metrics, the call's span and the decision function of a decision.
-func (l *Limiter) report(ctx context.Context, c *Call, p *compiled.Profile, d *Decision) {
-	l.metrics.Count(c.Tenant, p.Plan, metrics.Outcome(d.Outcome), d.Rule)
+func (l *Limiter) report(ctx context.Context, c *Call, plan string, d *Decision) {
+	l.metrics.Count(c.Tenant, plan, metrics.Outcome(d.Outcome), d.Rule)
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		span.SetAttributes(l.attributes(c.Tenant, d)...)
 	}

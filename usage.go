@@ -1,6 +1,7 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -60,122 +61,90 @@ type BudgetUsage struct {
 // method it reports all of the tenant's. If the store fails, Usage returns the
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
-	usage, counters := l.describe(&c)
-	l.boundKeys(c.Tenant, counters)
-	err := l.measure(ctx, c.Tenant, &usage, counters)
+	r, budgets := l.resolveUsage(&c)
+	l.boundKeys(c.Tenant, budgets)
+	err := l.ask(ctx, failopen.Peek, c.Tenant, budgets)
+	usage := Usage{
+		Plan: r.profile.Plan, PlanFromCall: l.table.Load().TakesCallPlan(c.Tenant), Exempt: r.exempt, Cost: r.cost,
+		Budgets: l.describe(&c, budgets, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
+	}
+	if usage.Degraded {
+		return usage, nil
+	}
 	return usage, err
 }
 
-// measure fills in usage from the store.
-func (l *Limiter) measure(ctx context.Context, tenant string, usage *Usage, counters []store.Counter) error {
-	var asked []store.Counter
-	var measured []*BudgetUsage
-	for i, counter := range counters {
-		if counter.Limit > 0 {
-			asked, measured = append(asked, counter), append(measured, &usage.Budgets[i])
+// resolveUsage returns the budgets that c would meet, each with the cost to ask about: one
+// unit, or the reserve. The store is not asked about one whose counter c does not name.
+func (l *Limiter) resolveUsage(c *Call) (resolution, []budget) {
+	r, budgets := l.resolve(c, forUsage, nil)
+	for i := range budgets {
+		switch b := &budgets[i]; {
+		case !b.rule.Limited() || !b.rule.Identifies(c.Method, c.Address, c.extras):
+			b.counter.Cost = 0
+		case b.rule.Unit == "":
+			b.counter.Cost = 1
+		default:
+			b.counter.Cost = max(min(b.counter.Cost, b.counter.Limit), 1)
 		}
 	}
-	if len(asked) == 0 {
-		return nil
-	}
-	results := make([]store.Result, len(asked))
-	err := l.store.Do(ctx, failopen.Peek, tenant, asked, results)
-	usage.Degraded = errors.Is(err, store.ErrDegraded)
-	if err != nil && !usage.Degraded {
-		return err
-	}
-	for i, r := range results {
-		u := measured[i]
-		u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, r.Remaining, r.RetryAfter, r.ResetAfter
-	}
-	return nil
+	return r, budgets
 }
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
 // measure, and of those that a rule keeps for each method that it names in full.
 // If c has a key, it forgets only that key's usage, and not the tenant's own.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
-	usage, counters := l.describe(&c)
-	var forgotten []store.Counter
-	for i, u := range usage.Budgets {
-		if c.extras.HasKey() && u.Per != policy.ByKey {
-			continue
-		}
-		if counters[i].Name != "" {
-			forgotten = append(forgotten, counters[i])
-			continue
-		}
-		for _, method := range u.Methods {
-			if u.Per == policy.ByMethod && !strings.HasSuffix(method, "*") {
-				forgotten = append(forgotten, store.Counter{Name: u.Rule, Part: method})
+	_, budgets := l.resolveUsage(&c)
+	var forgotten []budget
+	for _, b := range budgets {
+		switch {
+		case c.extras.HasKey() && b.rule.Split != compiled.ByKey:
+		case b.stored():
+			forgotten = append(forgotten, b)
+		case b.rule.Split == compiled.ByMethod:
+			for _, method := range b.rule.Methods {
+				if !strings.HasSuffix(method, "*") {
+					forgotten = append(forgotten, budget{rule: b.rule, counter: store.Counter{Name: b.name(), Part: method, Cost: 1}})
+				}
 			}
 		}
 	}
-	return l.store.Do(ctx, failopen.Reset, c.Tenant, forgotten, nil)
+	return l.ask(ctx, failopen.Reset, c.Tenant, forgotten)
 }
+
+// name returns the name of b's counter, or of its rule if that is unlimited and so has none.
+func (b *budget) name() string { return cmp.Or(b.counter.Name, b.rule.Name) }
 
 var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress, compiled.ByKey: policy.ByKey}
 
-// describe returns a Usage that the store has yet to fill in, and a counter for
-// each of its budgets. The counter is zero where there is none to ask about.
-func (l *Limiter) describe(c *Call) (usage Usage, counters []store.Counter) {
-	table := l.table.Load()
-	method := table.Methods.Respelled(table.Methods.Find(c.Method), c.extras)
-	profile, _ := table.Profile(c.Tenant, c.Plan)
-	call := c.resolve(method)
-	usage = Usage{Plan: profile.Plan, PlanFromCall: table.TakesCallPlan(c.Tenant), Exempt: method.Exempt, Cost: call.Cost}
-	if method.Exempt {
-		return usage, nil
-	}
-	add := func(u BudgetUsage, counter store.Counter) {
-		usage.Budgets, counters = append(usage.Budgets, u), append(counters, counter)
-	}
-
-	for _, r := range reportedRules(profile, &call) {
+// describe reports the budgets of resolveUsage, with the store's results if it has answered.
+// The main budget comes first, and a burst follows its own budget.
+func (l *Limiter) describe(c *Call, budgets []budget, answered bool) (usages []BudgetUsage) {
+	var rules []*compiled.Rule
+	for _, b := range budgets {
+		r := b.rule
 		u := BudgetUsage{
-			Rule: r.Name, Source: r.Source.String(), Unlimited: len(r.Counters) == 0,
-			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Unit: r.Unit,
+			Rule: b.name(), Source: r.Source.String(), Unlimited: !r.Limited(), Limit: b.counter.Limit, Window: b.counter.Window,
+			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: b.counter.Shadow, Unit: r.Unit,
+			Measured: r.Blocks() || b.stored() && answered, Remaining: b.result.Remaining, RetryAfter: b.result.RetryAfter, ResetAfter: b.result.ResetAfter,
 		}
 		if r.Unit != "" {
-			u.Reserve = call.Extras.Reserve(r)
+			u.Reserve = c.extras.Reserve(r)
 		}
-		if u.Unlimited {
-			add(u, store.Counter{})
+		if r.Cap {
+			u.Measured, u.Remaining = true, max(u.Limit-l.inFlight.Count(c.Tenant, r.Name), 0)
+		} else if r.Limited() {
+			u.Algorithm = policy.Algorithm(compiled.Algorithms[b.counter.Algorithm])
 		}
-		// In reverse, a burst follows its budget.
-		for _, counter := range slices.Backward(profile.AppendRuleCounters(nil, r, &call)) {
-			u.Rule, u.Limit, u.Window, u.Shadow = counter.Name, counter.Limit, counter.Window, counter.Shadow
-			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
-			u.Measured = counter.Limit == 0
-			counter.Cost = max(min(u.Reserve, counter.Limit), 1)
-			if !r.Identifies(&call) {
-				counter = store.Counter{}
-			}
-			add(u, counter)
-		}
-	}
-	if profile.MaxInFlight > 0 {
-		add(BudgetUsage{
-			Rule: compiled.Concurrency, Source: profile.MaxInFlightSource.String(), Limit: profile.MaxInFlight,
-			Per: policy.ByTenant, Shadow: profile.Shadow,
-			Measured: true, Remaining: max(profile.MaxInFlight-l.inFlight.Count(c.Tenant), 0),
-		}, store.Counter{})
-	}
-	return usage, counters
-}
 
-// reportedRules returns the budgets that Admit would charge, or with no method
-// all of them. The main budget comes first, and the one for messages last.
-func reportedRules(p *compiled.Profile, c *compiled.Call) []*compiled.Rule {
-	rules := p.Budgets(nil, c.Method)
-	if c.Name == "" {
-		rules = append(p.Rules.All(), &p.Main)
+		at := len(usages)
+		if burst := slices.Index(rules, r); burst >= 0 {
+			at = burst
+		} else if r.Name == compiled.Main {
+			at = 0
+		}
+		usages, rules = slices.Insert(usages, at, u), slices.Insert(rules, at, r)
 	}
-	if last := len(rules) - 1; rules[last] == &p.Main {
-		rules = slices.Insert(rules[:last], 0, &p.Main)
-	}
-	if len(p.Messages.Counters) > 0 {
-		rules = append(rules, &compiled.Rule{Budget: p.Messages})
-	}
-	return rules
+	return usages
 }

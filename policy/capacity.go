@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // Auto is the [Capacity.Concurrency] that has each node find its own, from how
@@ -46,7 +46,7 @@ func (c *Capacity) isSet() bool {
 }
 
 // compile checks all but c's patterns. It returns nil if c sets no capacity.
-func (c *Capacity) compile(ps *problems, at *path) *fairqueue.Config {
+func (c *Capacity) compile(ps *problems, at *path) *compiled.Capacity {
 	if !c.isSet() {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (c *Capacity) compile(ps *problems, at *path) *fairqueue.Config {
 		ps.add(at.to("wait"), "%s is out of range: a wait runs from 0s to 1m", duration.Format(wait))
 	}
 	if c.Concurrency == Auto {
-		return &fairqueue.Config{Places: int(cmp.Or(c.Max, maxCapacity)), Auto: true, Wait: wait, Shadow: c.Shadow}
+		return &compiled.Capacity{Places: int(cmp.Or(c.Max, maxCapacity)), Auto: true, Wait: wait, Shadow: c.Shadow}
 	}
-	return &fairqueue.Config{Places: int(c.Concurrency), Wait: wait, Shadow: c.Shadow}
+	return &compiled.Capacity{Places: int(c.Concurrency), Wait: wait, Shadow: c.Shadow}
 }

@@ -22,8 +22,7 @@ type compiler struct {
 	methods Config
 	// ids is keyed by pattern. A class keeps its number when the index of
 	// methods is made again, since profiles cache their counters by it.
-	ids     map[string]compiled.PatternID
-	classes map[string]int32
+	ids map[string]compiled.PatternID
 
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
 	checkOnly bool
@@ -32,7 +31,7 @@ type compiler struct {
 func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) {
 	c := &compiler{
 		plans: map[string]*layer{}, inAPlan: map[string]bool{}, units: map[string]bool{},
-		ids: map[string]compiled.PatternID{}, classes: map[string]int32{}, checkOnly: checkOnly,
+		ids: map[string]compiled.PatternID{}, checkOnly: checkOnly,
 		methods: Config{
 			Costs: maps.Clone(config.Costs), Exempt: slices.Clone(config.Exempt),
 			Capacity: Capacity{Streams: slices.Clone(config.Capacity.Streams), Except: slices.Clone(config.Capacity.Except)},
@@ -84,7 +83,6 @@ func (c *compiler) layer(ps *problems, p Policy, parent *layer, source compiled.
 	c.checkRules(ps, p.Rules, at)
 	l := resolver{problems: ps, source: source}.resolve(&p, parent, at)
 	l.profile = l.build(c.ids)
-	l.profile.Share()
 	return &l
 }
 

@@ -104,15 +104,22 @@ func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
 		}
 	}
 	return &compiled.Profile{Settings: compiled.Settings{
-		Main:              l.main.build(store.Counter{Name: compiled.Main, Shadow: l.shadow}).AsMain(),
-		Rules:             compiled.NewRules(inherited, rules, ids),
-		MaxInFlight:       l.maxInFlight,
-		MaxInFlightSource: l.maxInFlightSource,
-		Messages:          l.messages.build(store.Counter{Name: compiled.Messages, Shadow: l.shadow}),
-		RefuseMessages:    l.refuse,
-		Shadow:            l.shadow,
-		Weight:            max(l.weight, 1),
+		Main:           l.main.build(store.Counter{Name: compiled.Main}).Named(compiled.Main),
+		Messages:       l.messages.build(store.Counter{Name: compiled.Messages}).Named(compiled.Messages),
+		Cap:            l.buildCap(),
+		Rules:          compiled.NewRules(inherited, rules, ids),
+		RefuseMessages: l.refuse,
+		Shadow:         l.shadow,
+		Weight:         max(l.weight, 1),
 	}}
+}
+
+func (l *layer) buildCap() compiled.Rule {
+	if l.maxInFlight == 0 {
+		return compiled.Rule{}
+	}
+	b := compiled.NewBudget(store.Counter{Name: compiled.Concurrency, Limit: l.maxInFlight}, 0, l.maxInFlightSource)
+	return compiled.Rule{Name: compiled.Concurrency, Budget: b, Cap: true}
 }
 
 // build completes c.
@@ -120,7 +127,7 @@ func (b budget) build(c store.Counter) compiled.Budget {
 	if b.broken || !b.has(hasLimit) {
 		return compiled.Budget{Source: b.source}
 	}
-	c.Limit, c.Window, c.Cost, c.Refundable = b.limit, b.window, 1, true
+	c.Limit, c.Window = b.limit, b.window
 	c.Algorithm, _ = compiled.Algorithm(string(b.algorithm))
-	return compiled.Budget{Counters: compiled.AppendCounters(nil, c, b.burst), Source: b.source}
+	return compiled.NewBudget(c, b.burst, b.source)
 }

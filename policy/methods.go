@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	gopath "path"
 	"regexp"
 	"strconv"
@@ -42,12 +41,6 @@ func (c *compiler) index(t *compiled.Table, ps *problems) {
 				m.Inherit(wider)
 			}
 		}
-		// Only its cost and its rules choose a method's counters.
-		class := fmt.Sprint(m.Cost, m.Patterns)
-		if _, ok := c.classes[class]; !ok {
-			c.classes[class] = int32(len(c.classes) + 1)
-		}
-		m.Class = c.classes[class]
 		methods[pattern] = &m
 	}
 	t.Methods, t.Units = compiled.NewMethods(methods), c.units

@@ -70,7 +70,7 @@ func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
 	if left := o.Until.Sub(now); left <= 0 || left > store.MaxWindow {
 		ps.add(root.to("until"), "must be in the future, and within 366 days")
 	}
-	switch main := mainCounter(base); {
+	switch main := base.Main.Counter; {
 	case len(ps) > 0, o.Budget.IsUnlimited(), o.Budget.blocks():
 	case !o.Budget.has(hasLimit) && main.Limit == 0:
 		ps.add(root.to("limit"), "is missing, and the tenant has none to keep")
@@ -80,32 +80,24 @@ func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
 	return ps.err()
 }
 
-func mainCounter(p *compiled.Profile) store.Counter {
-	if n := len(p.Main.Counters); n > 0 {
-		return p.Main.Counters[n-1]
-	}
-	return store.Counter{}
-}
-
 // apply returns base with o on top. base may have changed since o was checked,
 // so that there is nothing to inherit: a limit is then for a minute, and a
 // window alone does nothing.
 func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	if o.Budget.IsUnlimited() {
-		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Weight: base.Weight, Main: compiled.Budget{Source: compiled.FromOverride}.AsMain()}}
+		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Weight: base.Weight, Main: compiled.Budget{Source: compiled.FromOverride}.Named(compiled.Main)}}
 	}
-	c := mainCounter(base)
+	c := base.Main.Counter
 	if o.Budget.has(hasLimit) {
 		c.Limit = o.Budget.limit
 	} else if c.Limit == 0 {
 		return base
 	}
-	c.Name, c.Cost, c.Shadow, c.Window = compiled.Main, 1, false, cmp.Or(o.Budget.window, c.Window, time.Minute)
-	c.Refundable = true
+	c.Name, c.Window = compiled.Main, cmp.Or(o.Budget.window, c.Window, time.Minute)
 	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
 		c.Algorithm = store.Sliding
 	}
 	settings := base.Settings
-	settings.Main = compiled.Budget{Counters: []store.Counter{c}, Source: compiled.FromOverride}.AsMain()
+	settings.Main = compiled.NewBudget(c, 0, compiled.FromOverride).Named(compiled.Main)
 	return &compiled.Profile{Settings: settings}
 }

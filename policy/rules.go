@@ -147,7 +147,7 @@ func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limi
 
 func (r *rule) build(name string) *compiled.Rule {
 	split := splits[r.per]
-	b := r.budget.build(store.Counter{Name: name, Shadow: r.shadow, Untrusted: split != compiled.Whole})
+	b := r.budget.build(store.Counter{Name: name, Untrusted: split != compiled.Whole})
 	b.Source = r.source
 	return &compiled.Rule{
 		Budget: b, Name: name, Methods: r.methods, Split: split, Key: r.key,

@@ -96,7 +96,7 @@ func (c *compiler) entry(id string, p *Policy) (*compiler, *compiled.Profile, er
 	next := c
 	if slices.ContainsFunc(p.Rules, c.lacks) {
 		next = new(*c)
-		next.ids, next.units, next.classes = maps.Clone(c.ids), maps.Clone(c.units), maps.Clone(c.classes)
+		next.ids, next.units = maps.Clone(c.ids), maps.Clone(c.units)
 	}
 	var ps problems
 	profile := next.tenant(&ps, id, *p, compiled.FromCode)

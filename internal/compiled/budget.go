@@ -34,31 +34,37 @@ func (s Source) String() string {
 	return [...]string{"default", "anonymous", "plan", "code", "tenant", "override"}[s]
 }
 
-// A Budget is ready to give to a store, for a cost of one. It has no counter if
-// it is unlimited, and two if it has a burst. A limit of zero blocks.
+// A Budget is ready to give to a store, for a cost of one.
 type Budget struct {
-	Counters []store.Counter
-	Source   Source
+	// Counter is zero if the budget is unlimited. A limit of zero blocks.
+	Counter store.Counter
+	// Burst is a second counter with a shorter window, or nil.
+	Burst  *store.Counter
+	Source Source
 }
 
-func (b Budget) blocks() bool { return len(b.Counters) > 0 && b.Counters[0].Limit == 0 }
-
-// AsMain returns b as a tenant's main budget.
-func (b Budget) AsMain() Rule { return Rule{Name: Main, Budget: b} }
-
-// AppendCounters appends c, after a second counter for its burst if it needs one.
-func AppendCounters(counters []store.Counter, c store.Counter, burst int64) []store.Counter {
-	if burst == 0 || burst >= c.Limit {
-		return append(counters, c)
+// NewBudget returns the budget that has c for its counter, and a second one if it needs it for a burst.
+func NewBudget(c store.Counter, burst int64, source Source) Budget {
+	c.Cost, c.Refundable = 1, true
+	b := Budget{Counter: c, Source: source}
+	if burst > 0 && burst < c.Limit {
+		b.Burst = new(c)
+		b.Burst.Name, b.Burst.Limit, b.Burst.Window = Burst, burst, BurstWindow(c.Limit, c.Window, burst)
+		if c.Name != Main {
+			b.Burst.Name = c.Name + ":" + Burst
+		}
 	}
-	short := c
-	short.Limit, short.Window = burst, BurstWindow(c.Limit, c.Window, burst)
-	short.Name = Burst
-	if c.Name != Main {
-		short.Name = c.Name + ":" + Burst
-	}
-	return append(counters, short, c)
+	return b
 }
+
+// Limited reports whether b has a limit.
+func (b *Budget) Limited() bool { return b.Counter.Cost > 0 }
+
+// Blocks reports whether b's limit is zero.
+func (b *Budget) Blocks() bool { return b.Limited() && b.Counter.Limit == 0 }
+
+// Named returns b as a rule for every call.
+func (b Budget) Named(name string) Rule { return Rule{Name: name, Budget: b} }
 
 // BurstWindow is window*burst/limit, for a burst no greater than the limit.
 func BurstWindow(limit int64, window time.Duration, burst int64) time.Duration {

@@ -32,6 +32,9 @@ type Rule struct {
 	Unit    string
 	Reserve int64
 
+	// A Cap limits calls in flight, on this node. Its counter has no window, and is not the store's.
+	Cap bool
+
 	Standalone, Shadow, Disabled bool
 }
 
@@ -40,31 +43,31 @@ type Rule struct {
 // A key's part is a colon, the key's name, an equals sign and its value. It cannot
 // collide with the limiter's own parts, which have no equals sign, nor with an
 // address, nor with a method, which is given a second colon if it starts with one.
-func (r *Rule) Part(c *Call) string {
+func (r *Rule) Part(method string, address netip.Addr, extras *Extras) string {
 	switch r.Split {
 	case ByMethod:
-		if strings.HasPrefix(c.Name, ":") {
-			return ":" + c.Name
+		if strings.HasPrefix(method, ":") {
+			return ":" + method
 		}
-		return c.Name
+		return method
 	case ByAddress:
-		return network(c.Address)
+		return network(address)
 	case ByKey:
-		return ":" + r.Key + "=" + text.Bound(c.Extras.Key(r.Key))
+		return ":" + r.Key + "=" + text.Bound(extras.Key(r.Key))
 	default:
 		return ""
 	}
 }
 
-// Identifies reports whether c gives what r's counters are split by.
-func (r *Rule) Identifies(c *Call) bool {
+// Identifies reports whether a call gives what r's counters are split by.
+func (r *Rule) Identifies(method string, address netip.Addr, extras *Extras) bool {
 	switch r.Split {
 	case ByMethod:
-		return c.Name != ""
+		return method != ""
 	case ByAddress:
-		return c.Address.IsValid()
+		return address.IsValid()
 	case ByKey:
-		return c.Extras.Key(r.Key) != ""
+		return extras.Key(r.Key) != ""
 	default:
 		return true
 	}

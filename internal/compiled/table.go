@@ -1,13 +1,12 @@
 package compiled
 
 import (
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"cmp"
 	"slices"
 	"sync/atomic"
+	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+	"github.com/puzpuzpuz/xsync/v4"
 )
 
 // A Table is one version of the policy.
@@ -19,8 +18,15 @@ type Table struct {
 	Entries   *xsync.Map[string, *Profile]
 	Units     map[string]bool // These are the units that any rule has.
 	Methods   *Methods
-	Capacity  *fairqueue.Config // It is nil if there is none.
+	Capacity  *Capacity         // It is nil if there is none.
 	Overrides map[string]*Layer // They are by tenant, and nil if there are none.
+}
+
+// A Capacity is what each node can do for all tenants together.
+type Capacity struct {
+	Places       int // With Auto it is only the most.
+	Wait         time.Duration
+	Auto, Shadow bool
 }
 
 // Profile returns what governs a tenant whose call names plan. If that plan was
@@ -44,15 +50,8 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 
 // entry returns a tenant's own profile, or nil.
 func (t *Table) entry(tenant string) *Profile {
-	if t.Entries == nil {
-		return t.Tenants[tenant]
-	}
-	return t.eitherEntry(tenant)
-}
-
-func (t *Table) eitherEntry(tenant string) *Profile {
 	p := t.Tenants[tenant]
-	if p == nil {
+	if p == nil && t.Entries != nil {
 		p, _ = t.Entries.Load(tenant)
 	}
 	return p

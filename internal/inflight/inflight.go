@@ -1,4 +1,4 @@
-// Package inflight holds each tenant to a cap on its calls in flight.
+// Package inflight holds each tenant to caps on its calls in flight.
 package inflight
 
 import (
@@ -17,29 +17,31 @@ const (
 	removed = -1
 )
 
-// Counters holds every tenant's Counter. It is safe for concurrent use.
+// Counters holds a Counter for each tenant and rule. It is safe for concurrent use.
 type Counters struct {
-	byTenant *xsync.Map[string, *Counter]
-	size     atomic.Int64
+	byKey *xsync.Map[key, *Counter]
+	size  atomic.Int64
 }
 
-// A Counter counts one tenant's calls in flight.
+type key struct{ tenant, rule string }
+
+// A Counter counts one tenant's calls in flight under one rule.
 //
 // A place is taken by a compare-and-swap from a count below the cap, so the cap
 // is never exceeded. A Counter is removed only by a compare-and-swap from zero,
 // and takes no place after that, so a tenant's calls are all in one Counter.
 type Counter struct {
-	count  atomic.Int64
-	tenant string
-	owner  *Counters
+	count atomic.Int64
+	key   key
+	owner *Counters
 }
 
 // New returns Counters with nothing in flight.
-func New() *Counters { return &Counters{byTenant: xsync.NewMap[string, *Counter]()} }
+func New() *Counters { return &Counters{byKey: xsync.NewMap[key, *Counter]()} }
 
-// Count returns how many calls a tenant has in flight.
-func (cs *Counters) Count(tenant string) int64 {
-	if c, ok := cs.byTenant.Load(text.Bound(tenant)); ok {
+// Count returns how many calls a tenant has in flight under a rule.
+func (cs *Counters) Count(tenant, rule string) int64 {
+	if c, ok := cs.byKey.Load(key{text.Bound(tenant), rule}); ok {
 		return max(c.count.Load(), 0)
 	}
 	return 0
@@ -47,13 +49,13 @@ func (cs *Counters) Count(tenant string) int64 {
 
 // Acquire takes a place, which the caller must release. It returns nil if the
 // tenant has limit calls in flight already.
-func (cs *Counters) Acquire(tenant string, limit int64) *Counter {
-	tenant = text.Bound(tenant)
-	for c := cs.find(tenant); ; {
+func (cs *Counters) Acquire(tenant, rule string, limit int64) *Counter {
+	k := key{text.Bound(tenant), rule}
+	for c := cs.find(k); ; {
 		switch count := c.count.Load(); {
 		case count == removed:
 			cs.forget(c)
-			c = cs.find(tenant)
+			c = cs.find(k)
 		case count >= limit:
 			return nil
 		case c.count.CompareAndSwap(count, count+1):
@@ -71,12 +73,12 @@ func (c *Counter) Release() {
 	}
 }
 
-func (cs *Counters) find(tenant string) *Counter {
-	if c, ok := cs.byTenant.Load(tenant); ok {
+func (cs *Counters) find(k key) *Counter {
+	if c, ok := cs.byKey.Load(k); ok {
 		return c
 	}
-	c := &Counter{tenant: strings.Clone(tenant), owner: cs}
-	c, loaded := cs.byTenant.LoadOrStore(c.tenant, c)
+	c := &Counter{key: key{strings.Clone(k.tenant), k.rule}, owner: cs}
+	c, loaded := cs.byKey.LoadOrStore(c.key, c)
 	if !loaded {
 		cs.size.Add(1)
 	}
@@ -84,7 +86,7 @@ func (cs *Counters) find(tenant string) *Counter {
 }
 
 func (cs *Counters) forget(c *Counter) {
-	cs.byTenant.Compute(c.tenant, func(current *Counter, _ bool) (*Counter, xsync.ComputeOp) {
+	cs.byKey.Compute(c.key, func(current *Counter, _ bool) (*Counter, xsync.ComputeOp) {
 		if current != c {
 			return current, xsync.CancelOp
 		}
