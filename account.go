@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -26,7 +27,9 @@ type account struct {
 
 // A reserve is a budget whose cost was taken in advance. Its result is the store's latest answer.
 type reserve struct {
-	budget
+	rule    *compiled.Rule
+	counter store.Counter
+	result  store.Result
 	receipt store.Receipt
 	retryAt time.Time // If the latest answer was a refusal, it stands until then.
 	left    int64     // So much of it is unused.
@@ -35,8 +38,8 @@ type reserve struct {
 
 // openAccount returns the account of an admitted call, or nil if none of its budgets has a
 // unit. It takes d's numbers from the others, since a reserve says little about what will be left.
-func (l *Limiter) openAccount(tenant string, budgets []budget, d *Decision) *account {
-	if !slices.ContainsFunc(budgets, func(b budget) bool { return b.rule.Unit != "" }) {
+func (l *Limiter) openAccount(tenant string, bs *budgets, d *Decision) *account {
+	if !slices.ContainsFunc(bs.rules, func(r *compiled.Rule) bool { return r.Unit != "" }) {
 		return nil
 	}
 	d.Limit, d.Remaining, d.ResetAfter = 0, 0, 0
@@ -44,20 +47,19 @@ func (l *Limiter) openAccount(tenant string, budgets []budget, d *Decision) *acc
 		d.Rule = ""
 	}
 	a := &account{limiter: l, tenant: tenant}
-	for _, b := range budgets {
-		switch {
-		case b.rule.Unit == "":
-			if b.result.Allowed {
-				d.meet(b.decision(), b.counter.Shadow)
+	for i, rule := range bs.rules {
+		switch c, r := &bs.counters[i], &bs.results[i]; {
+		case rule.Unit == "":
+			if r.Allowed && d.Outcome != OutcomeFailedOpen {
+				d.meet(answerOf(c, r), c.Shadow)
 			}
-		case b.result.Allowed:
-			a.reserves = append(a.reserves, &reserve{budget: b, receipt: b.result.Receipt, left: b.counter.Cost})
-		case b.counter.Shadow && (b.result.RetryAfter > 0 || b.impossible(failopen.Take)):
+		case r.Allowed:
+			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost})
+		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
 			// Had the rule been enforced, the call would have run up no charge.
 		default:
 			// The store failed, so there is nothing to draw on.
-			b.result.Allowed = true
-			a.reserves = append(a.reserves, &reserve{budget: b})
+			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: store.Result{Allowed: true}})
 		}
 	}
 	return a
@@ -67,42 +69,44 @@ func (l *Limiter) openAccount(tenant string, budgets []budget, d *Decision) *acc
 func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision, found bool, err error) {
 	reserves := slices.DeleteFunc(slices.Clone(a.reserves), func(r *reserve) bool { return r.rule.Unit != unit })
 	owed, debtors := a.draw(reserves, n)
-	overdraft, err := a.limiter.decide(ctx, failopen.Overdraw, a.tenant, owed)
-	if err != nil {
-		return overdraft, true, err
+	if err := a.limiter.decide(ctx, failopen.Overdraw, a.tenant, &owed, &d); err != nil {
+		return d, true, err
 	}
-	if i := slices.IndexFunc(owed, func(b budget) bool { return !b.result.Allowed && !b.counter.Shadow }); i >= 0 {
-		owed[i].result.RetryAfter = max(owed[i].result.RetryAfter, a.nextCallsWait(ctx, reserves))
+	for i := range owed.results {
+		if r := &owed.results[i]; !r.Allowed && !owed.counters[i].Shadow {
+			r.RetryAfter = max(r.RetryAfter, a.nextCallsWait(ctx, reserves))
+			break
+		}
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, r := range debtors {
-		r.result, r.retryAt = owed[i].result, time.Now().Add(owed[i].result.RetryAfter)
+		r.result, r.retryAt = owed.results[i], time.Now().Add(owed.results[i].RetryAfter)
 	}
-	d = Decision{Allowed: true, Outcome: OutcomeAllowed, Degraded: overdraft.Degraded}
+	d = Decision{Allowed: true, Outcome: OutcomeAllowed, Degraded: d.Degraded}
 	for _, r := range reserves {
-		b := r.budget
-		b.result.Remaining += r.left
-		if !b.result.Allowed && !slices.Contains(debtors, r) {
-			b.result.RetryAfter = max(time.Until(r.retryAt), 0)
-			b.result.Allowed = b.result.RetryAfter == 0
+		result := r.result
+		result.Remaining += r.left
+		if !result.Allowed && !slices.Contains(debtors, r) {
+			result.RetryAfter = max(time.Until(r.retryAt), 0)
+			result.Allowed = result.RetryAfter == 0
 		}
-		d.meet(b.decision(), b.counter.Shadow)
+		d.meet(answerOf(&r.counter, &result), r.counter.Shadow)
 	}
 	return d, len(reserves) > 0, nil
 }
 
 // draw returns the reserves that n overruns, and a budget for each with the excess for its cost.
-func (a *account) draw(reserves []*reserve, n int64) (owed []budget, debtors []*reserve) {
+func (a *account) draw(reserves []*reserve, n int64) (owed budgets, debtors []*reserve) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, r := range reserves {
-		excess := budget{rule: r.rule, counter: r.counter}
-		excess.counter.Cost = n - r.left
+		excess := r.counter
+		excess.Cost = n - r.left
 		r.left, r.charged = max(r.left-n, 0), true
-		if excess.counter.Cost > 0 {
-			owed, debtors = append(owed, excess), append(debtors, r)
+		if excess.Cost > 0 {
+			owed, debtors = owed.with(r.rule, &excess, store.Result{}), append(debtors, r)
 		}
 	}
 	return owed, debtors
@@ -111,26 +115,27 @@ func (a *account) draw(reserves []*reserve, n int64) (owed []budget, debtors []*
 // nextCallsWait returns how long it is until a call like this one has room for its
 // reserves. An overdraft's own wait is for one unit of one budget.
 func (a *account) nextCallsWait(ctx context.Context, reserves []*reserve) time.Duration {
-	var budgets []budget
+	var bs budgets
 	for _, r := range reserves {
-		budgets = append(budgets, budget{rule: r.rule, counter: r.counter})
+		bs = bs.with(r.rule, &r.counter, store.Result{})
 	}
-	d, _ := a.limiter.decide(ctx, failopen.Peek, a.tenant, budgets) // After a fault there is no wait.
+	var d Decision
+	_ = a.limiter.decide(ctx, failopen.Peek, a.tenant, &bs, &d) // After a fault there is no wait.
 	return d.RetryAfter
 }
 
 // settle refunds what is left of each reserve that has had a charge, even one of
 // zero. A reserve that has had none stays: nobody has said that the work was free.
 func (a *account) settle() {
-	var unused []budget
+	unused := new(scratch).empty()
 	a.mu.Lock()
 	for _, r := range a.reserves {
 		if r.charged && r.left > 0 {
-			b := r.budget
-			b.counter.Cost, b.result.Receipt, r.left = r.left, r.receipt, 0
-			unused = append(unused, b)
+			c := r.counter
+			c.Cost, r.left = r.left, 0
+			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
 		}
 	}
 	a.mu.Unlock()
-	a.limiter.refund(a.tenant, unused)
+	a.limiter.refund(a.tenant, &unused)
 }

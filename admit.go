@@ -17,52 +17,54 @@ import (
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
 // range, it returns an error and a Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
-	d, held, err := l.admit(ctx, &c)
+	held, err := l.admit(ctx, &c, &d)
 	if held == nil {
 		return d, func() {}, err
 	}
 	return d, held.release, err
 }
 
-// admit is the order of the stages. It returns what the call holds, which is nil if that is nothing.
-func (l *Limiter) admit(ctx context.Context, c *Call) (d Decision, held *holdings, err error) {
+// admit is the order of the stages. It fills in d, which starts empty, and returns what the
+// call holds, which is nil if that is nothing.
+func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdings, err error) {
 	if err := c.validate(ctx); err != nil {
-		return Decision{}, nil, err
+		return nil, err
 	}
 
 	// The policy says what applies to the call.
-	r, budgets := l.resolve(c, forCall, make([]budget, 0, stackBudgets))
+	r, bs := l.resolve(c, forCall, new(scratch))
 	if r.exempt {
-		return Decision{Allowed: true, Outcome: OutcomeAllowed}, nil, nil
+		d.Allowed, d.Outcome = true, OutcomeAllowed
+		return nil, nil
 	}
 	if r.unknownPlan {
 		l.reportUnknownPlan(c.Plan)
 	}
-	l.boundKeys(c.Tenant, budgets)
+	l.boundKeys(c.Tenant, bs.counters)
 
 	// The store charges the budgets. If a cap is going to refuse the call, the
 	// store is asked only whether a budget has a longer wait.
-	op, capped := failopen.Take, l.fullCap(c.Tenant, budgets)
+	op, capped := failopen.Take, l.fullCap(c.Tenant, &bs)
 	if capped != nil {
 		op = failopen.Peek
 	}
-	d, err = l.decide(ctx, op, c.Tenant, budgets)
+	err = l.decide(ctx, op, c.Tenant, &bs, d)
 	charged := d.Allowed && op == failopen.Take
 	if charged {
-		l.recordKeys(c.Tenant, budgets)
+		l.recordKeys(c.Tenant, bs.counters)
 	}
 
 	// The call is counted against its caps on calls in flight.
 	if charged {
-		held = l.enterCaps(c.Tenant, budgets, &d)
+		held = l.enterCaps(c.Tenant, &bs, d)
 	} else if capped != nil && d.Outcome != 0 {
-		d.meet(capped.overCap(), false)
+		d.meet(overCap(capped), false)
 	}
 
 	// The call waits its turn for a place in the server's capacity.
 	if d.Allowed && r.capacity != nil {
 		held = l.holdings(held)
-		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, &d, held); fault != nil {
+		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, d, held); fault != nil {
 			err = fault
 		}
 	}
@@ -70,13 +72,13 @@ func (l *Limiter) admit(ctx context.Context, c *Call) (d Decision, held *holding
 	// An admitted call keeps its reserves, for its handler to draw on.
 	if d.Allowed && r.profile.Rules.HasUnits() {
 		held = l.holdings(held)
-		held.account = l.openAccount(c.Tenant, budgets, &d)
+		held.account = l.openAccount(c.Tenant, &bs, d)
 	}
 
 	// A call that goes no further gives back what it has taken.
 	if charged && !d.Allowed {
 		held.release()
-		l.refund(c.Tenant, budgets)
+		l.refund(c.Tenant, &bs)
 	}
 	if d.Outcome == OutcomeDenied {
 		err = nil
@@ -84,10 +86,10 @@ func (l *Limiter) admit(ctx context.Context, c *Call) (d Decision, held *holding
 
 	// Metrics, traces and observers hear of the decision.
 	if d.Outcome != 0 {
-		l.report(ctx, c, r.profile.Plan, &d)
-		l.notify(&l.observers, c, &d)
+		l.report(ctx, c, r.profile.Plan, d)
+		l.notify(&l.observers, c, d)
 	}
-	return d, held, err
+	return held, err
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

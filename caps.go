@@ -1,38 +1,39 @@
 package tenantlimit
 
-import "time"
+import (
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
 
 // capWait is a guess: nobody knows when a call in flight will end.
 const capWait = time.Second
 
 // fullCap returns an enforced cap among the budgets that has no room, or nil.
-func (l *Limiter) fullCap(tenant string, budgets []budget) *budget {
-	for i := range budgets {
-		if b := &budgets[i]; b.rule.Cap && !b.counter.Shadow && l.inFlight.Count(tenant, b.counter.Name) >= b.counter.Limit {
-			return b
+func (l *Limiter) fullCap(tenant string, bs *budgets) *store.Counter {
+	for i, rule := range bs.rules {
+		if c := &bs.counters[i]; rule.Cap && !c.Shadow && l.inFlight.Count(tenant, rule.Name) >= c.Limit {
+			return c
 		}
 	}
 	return nil
 }
 
 // enterCaps counts a call against each cap among the budgets that has room. One that has none goes into d.
-func (l *Limiter) enterCaps(tenant string, budgets []budget, d *Decision) (held *holdings) {
-	for i := range budgets {
-		b := &budgets[i]
-		if !b.rule.Cap {
+func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *holdings) {
+	for i, rule := range bs.rules {
+		if !rule.Cap {
 			continue
 		}
-		if count := l.inFlight.Acquire(tenant, b.counter.Name, b.counter.Limit); count != nil {
+		c := &bs.counters[i]
+		if count := l.inFlight.Acquire(tenant, rule.Name, c.Limit); count != nil {
 			held = l.holdings(held)
 			held.caps = append(held.caps, count)
 		} else {
-			d.meet(b.overCap(), b.counter.Shadow)
+			d.meet(overCap(c), c.Shadow)
 		}
 	}
 	return held
 }
 
-// overCap is the refusal of a cap that is full.
-func (b *budget) overCap() *Decision {
-	return &Decision{Outcome: OutcomeDenied, Reason: ReasonConcurrency, Rule: b.counter.Name, Limit: b.counter.Limit, RetryAfter: capWait, ResetAfter: capWait}
-}
+func overCap(c *store.Counter) answer { return refusal(c.Name, ReasonConcurrency, c.Limit, capWait) }

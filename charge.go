@@ -61,7 +61,7 @@ func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 	known := false
 	for c := innermost; c != nil; c = callContextOf(c.Context) {
 		next, charged, fault := c.permit.charge(ctx, unit, n)
-		if charged && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.tighterThan(&d)) {
+		if charged && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.standing().tighterThan(d.standing())) {
 			d = next
 		}
 		known = known || charged || c.permit.limiter.table.Load().Units[unit]

@@ -10,147 +10,166 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// decide holds budgets against the store, and returns the Decision that they come to.
-// A fault comes with one that allows. If ctx has ended, no decision is made.
-func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, budgets []budget) (Decision, error) {
-	d := Decision{Allowed: true, Outcome: OutcomeAllowed}
+// decide holds budgets against the store, and sets d to what they come to.
+// A fault comes with a Decision that allows. If ctx has ended, none is made.
+func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *budgets, d *Decision) error {
+	*d = Decision{Allowed: true, Outcome: OutcomeAllowed}
 
 	// A budget that could never hold the cost refuses without the store being charged.
-	var refusing *budget
-	for i := range budgets {
-		if b := &budgets[i]; b.stored() && b.impossible(op) && d.meet(b.neverFits(), b.counter.Shadow) {
-			refusing = b
+	refusing := -1
+	for i := range bs.counters {
+		if c := &bs.counters[i]; bs.stored(i) && !fits(op, c) && d.meet(neverFits(c), c.Shadow) {
+			refusing = i
 		}
 	}
-	if refusing != nil {
-		one := []budget{*refusing}
-		one[0].counter.Cost = 1
-		_ = l.ask(ctx, failopen.Peek, group, one) // The refusal stands either way.
-		d.Remaining = one[0].result.Remaining
-		return d, nil
+	if refusing >= 0 {
+		one := budgets{}.with(bs.rules[refusing], &bs.counters[refusing], store.Result{})
+		one.counters[0].Cost = 1
+		_ = l.ask(ctx, failopen.Peek, group, &one) // The refusal stands either way.
+		d.Remaining = one.results[0].Remaining
+		return nil
 	}
 
-	switch err := l.ask(ctx, op, group, budgets); {
+	switch err := l.ask(ctx, op, group, bs); {
 	case err == nil:
 	case errors.Is(err, store.ErrDegraded):
 		d.Degraded = true
 	case ctx.Err() != nil:
-		return Decision{}, ctx.Err()
+		*d = Decision{}
+		return ctx.Err()
 	default:
-		return Decision{Allowed: true, Outcome: OutcomeFailedOpen}, err
+		*d = Decision{Allowed: true, Outcome: OutcomeFailedOpen}
+		return err
 	}
-	for i := range budgets {
-		if b := &budgets[i]; b.stored() && !b.impossible(op) {
-			d.meet(b.decision(), b.counter.Shadow)
+	for i := range bs.counters {
+		if c := &bs.counters[i]; bs.stored(i) && fits(op, c) {
+			d.meet(answerOf(c, &bs.results[i]), c.Shadow)
 		}
 	}
-	return d, nil
+	return nil
 }
 
 // ask runs op on the budgets that the store can take, and fills in their results if it answers.
-func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, budgets []budget) error {
-	counters, results := make([]store.Counter, 0, stackBudgets), make([]store.Result, 0, stackBudgets)
-	for i := range budgets {
-		if b := &budgets[i]; b.stored() && !b.impossible(op) {
-			counters, results = append(counters, b.counter), append(results, store.Result{})
+func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
+	for i := range bs.counters {
+		if !bs.stored(i) || !fits(op, &bs.counters[i]) {
+			return l.askSome(ctx, op, group, bs)
 		}
 	}
-	if len(counters) == 0 {
+	if len(bs.counters) == 0 {
 		return nil
 	}
-	err := l.store.Do(ctx, op, group, counters, results)
-	if !failopen.Answered(err) {
-		return err
-	}
-	for i := range budgets {
-		if b := &budgets[i]; b.stored() && !b.impossible(op) {
-			b.result, results = results[0], results[1:]
+	return l.store.Do(ctx, op, group, bs.counters, bs.results)
+}
+
+func (l *Limiter) askSome(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
+	some, positions := new(scratch).empty(), make([]int, 0, stackBudgets)
+	for i := range bs.counters {
+		if c := &bs.counters[i]; bs.stored(i) && fits(op, c) {
+			some, positions = some.with(bs.rules[i], c, store.Result{}), append(positions, i)
 		}
+	}
+	err := l.ask(ctx, op, group, &some)
+	for j, i := range positions {
+		bs.results[i] = some.results[j]
 	}
 	return err
 }
 
-// refund takes each budget's cost back out of the charge that its result names.
-func (l *Limiter) refund(group string, budgets []budget) {
-	counters, results := make([]store.Counter, 0, stackBudgets), make([]store.Result, 0, stackBudgets)
-	for i := range budgets {
-		if b := &budgets[i]; b.result.Receipt != (store.Receipt{}) {
-			counters, results = append(counters, b.counter), append(results, b.result)
+// refund takes each budget's cost back out of the charge that its result names, if it names one.
+func (l *Limiter) refund(group string, bs *budgets) {
+	charged := new(scratch).empty()
+	for i, r := range bs.results {
+		if r.Receipt != (store.Receipt{}) {
+			charged = charged.with(bs.rules[i], &bs.counters[i], r)
 		}
 	}
-	l.store.Refund(group, counters, results)
+	l.store.Refund(group, charged.counters, charged.results)
 }
 
-// impossible reports whether b's cost is out of a store's bounds for op.
-func (b *budget) impossible(op failopen.Op) bool {
-	switch op {
-	case failopen.Reset:
-		return false
-	case failopen.Overdraw:
-		return b.counter.Limit == 0
-	default:
-		return b.counter.Cost > b.counter.Limit
-	}
+// stored reports whether the store counts a budget. It does not count a cap on calls in flight, nor one with no cost.
+func (bs *budgets) stored(i int) bool { return bs.counters[i].Cost > 0 && !bs.rules[i].Cap }
+
+// fits reports whether c's cost is within a store's bounds for op.
+func fits(op failopen.Op, c *store.Counter) bool {
+	return c.Cost <= c.Limit || op == failopen.Overdraw && c.Limit > 0 || op == failopen.Reset
 }
 
-// neverFits is the refusal of a budget that is impossible.
-func (b *budget) neverFits() *Decision {
-	// No wait is long enough, but clients need one to back off by.
-	wait := cmp.Or(b.counter.Window, time.Minute)
-	d := Decision{Outcome: OutcomeDenied, Reason: ReasonCostTooLarge, Rule: b.counter.Name, Limit: b.counter.Limit, RetryAfter: wait, ResetAfter: wait}
-	if b.counter.Limit == 0 {
-		d.Reason = ReasonBlocked
-	}
-	return &d
+// An answer is what one limit says to a call. It has a reason if it refuses.
+type answer struct {
+	rule string
+	standing
+	resetAfter time.Duration
 }
 
-// decision is b's result, as if b were the call's only budget.
-func (b *budget) decision() *Decision {
-	r := &b.result
-	d := Decision{
-		Allowed: true, Outcome: OutcomeAllowed, Rule: b.counter.Name,
-		Limit: b.counter.Limit, Remaining: r.Remaining, RetryAfter: r.RetryAfter, ResetAfter: r.ResetAfter,
-	}
-	if !r.Allowed {
-		d.Allowed, d.Outcome, d.Reason = false, OutcomeDenied, ReasonRate
-	}
-	return &d
+// A standing is as much of an answer as tells how tight it is.
+type standing struct {
+	reason           Reason
+	limit, remaining int64
+	retryAfter       time.Duration
 }
 
-// meet takes one more budget's decision into d, and reports whether d now has that
-// budget's numbers. A budget in shadow gives only its name, and only if it refuses.
-func (d *Decision) meet(next *Decision, shadow bool) bool {
+func answerOf(c *store.Counter, r *store.Result) answer {
+	reason := ReasonRate
+	if r.Allowed {
+		reason = 0
+	}
+	return answer{c.Name, standing{reason, c.Limit, r.Remaining, r.RetryAfter}, r.ResetAfter}
+}
+
+// refusal is the answer of a limit that has no room for so long.
+func refusal(rule string, reason Reason, limit int64, wait time.Duration) answer {
+	return answer{rule, standing{reason: reason, limit: limit, retryAfter: wait}, wait}
+}
+
+// neverFits refuses a cost that is above the whole limit. No wait is long enough, but clients need one to back off by.
+func neverFits(c *store.Counter) answer {
+	reason := ReasonCostTooLarge
+	if c.Limit == 0 {
+		reason = ReasonBlocked
+	}
+	return refusal(c.Name, reason, c.Limit, cmp.Or(c.Window, time.Minute))
+}
+
+// meet takes one more answer into d, and reports whether d now has its numbers.
+// One in shadow gives only its name, and only if it refuses.
+func (d *Decision) meet(a answer, shadow bool) bool {
 	switch {
 	case shadow:
-		if !next.Allowed && d.Outcome == OutcomeAllowed {
-			d.Outcome, d.Rule, d.Reason = OutcomeShadowDenied, next.Rule, next.Reason
+		if a.reason != 0 && d.Outcome == OutcomeAllowed {
+			d.Outcome, d.Rule, d.Reason = OutcomeShadowDenied, a.rule, a.reason
 		}
 		return false
-	case d.tighterThan(next):
+	case d.standing().tighterThan(a.standing):
 		return false
-	case !next.Allowed:
-		d.Allowed, d.Outcome, d.Reason, d.Rule = false, OutcomeDenied, next.Reason, next.Rule
+	case a.reason != 0:
+		d.Allowed, d.Outcome, d.Reason, d.Rule = false, OutcomeDenied, a.reason, a.rule
 	case d.Outcome == OutcomeAllowed:
-		d.Rule = next.Rule
+		d.Rule = a.rule
 	}
-	d.Limit, d.Remaining, d.RetryAfter, d.ResetAfter = next.Limit, next.Remaining, next.RetryAfter, next.ResetAfter
+	d.Limit, d.Remaining, d.RetryAfter, d.ResetAfter = a.limit, a.remaining, a.retryAfter, a.resetAfter
 	return true
+}
+
+func (d *Decision) standing() standing {
+	if d.Allowed {
+		return standing{limit: d.Limit, remaining: d.Remaining}
+	}
+	return standing{d.Reason, d.Limit, d.Remaining, d.RetryAfter}
 }
 
 // tighterThan is the one order of budgets. A refusal that no wait can cure is the
 // tightest, and of two, that of the lower limit. Then comes the longer wait, and
-// then the less remaining. A Decision with no limit is the loosest.
-func (d *Decision) tighterThan(other *Decision) bool {
+// then the less remaining. No limit at all is the loosest.
+func (s standing) tighterThan(other standing) bool {
 	switch {
-	case d.hopeless() && other.hopeless():
-		return d.Limit < other.Limit
-	case d.hopeless() || other.hopeless():
-		return d.hopeless()
-	case d.RetryAfter != other.RetryAfter:
-		return d.RetryAfter > other.RetryAfter
+	case s.reason.permanent():
+		return !other.reason.permanent() || s.limit < other.limit
+	case other.reason.permanent():
+		return false
+	case s.retryAfter != other.retryAfter:
+		return s.retryAfter > other.retryAfter
 	default:
-		return d.Limit > 0 && (other.Limit == 0 || d.Remaining < other.Remaining)
+		return s.limit > 0 && (other.limit == 0 || s.remaining < other.remaining)
 	}
 }
-
-func (d *Decision) hopeless() bool { return !d.Allowed && d.Reason.permanent() }

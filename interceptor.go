@@ -54,9 +54,9 @@ type rpcCall struct {
 
 // intercept admits an RPC.
 func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, error) {
-	decision, held, err := l.admit(ctx, &c)
-	call := &rpcCall{info: info, own: Permit{limiter: l, tenant: c.Tenant, decision: decision, held: held}}
+	call := &rpcCall{info: info}
 	call.callContext = callContext{Context: ctx, permit: &call.own, rpc: call}
+	err := call.permit.acquire(ctx, l, &c)
 	d := &call.permit.decision
 	l.addLogFields(ctx, c.Tenant, d)
 
@@ -64,7 +64,7 @@ func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, er
 	for outer := callContextOf(ctx); outer != nil && outer.rpc != nil && outer.rpc.info == info; outer = callContextOf(outer.Context) {
 		writer, call.nested = outer.rpc, true
 	}
-	if d.Allowed && l.hasHeaders(d) && (writer.tightest == nil || d.tighterThan(writer.tightest)) {
+	if d.Allowed && l.hasHeaders(d) && (writer.tightest == nil || d.standing().tighterThan(writer.tightest.standing())) {
 		writer.tightest = d
 		writer.budget.fill(d)
 	}

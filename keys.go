@@ -71,38 +71,38 @@ func (l *Limiter) Peek(ctx context.Context, key string, q ...Quota) (Decision, e
 
 // Reset forgets a key's usage of the quotas.
 func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
-	budgets, err := resolveQuotas(key, 1, q, nil)
+	bs, err := resolveQuotas(key, 1, q, new(scratch))
 	if err != nil {
 		return err
 	}
-	return l.ask(ctx, failopen.Reset, key, budgets)
+	return l.ask(ctx, failopen.Reset, key, &bs)
 }
 
 func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
-	budgets, err := resolveQuotas(key, cost, quotas, make([]budget, 0, stackBudgets))
+	bs, err := resolveQuotas(key, cost, quotas, new(scratch))
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return Decision{}, err
 	}
 	tenant := tenantOfCall(ctx)
 	group, limit := key, l.maxDirectKeys(tenant)
-	shared := slices.ContainsFunc(budgets, func(b budget) bool { return !l.keys.Fits(tenant, keyPart+b.counter.Name, key, limit) })
+	shared := slices.ContainsFunc(bs.counters, func(c store.Counter) bool { return !l.keys.Fits(tenant, keyPart+c.Name, key, limit) })
 	if shared {
 		group = tenant
-		for i := range budgets {
-			budgets[i].counter.Part, budgets[i].counter.Untrusted = sharedPart+keyPart, false
+		for i := range bs.counters {
+			bs.counters[i].Part, bs.counters[i].Untrusted = sharedPart+keyPart, false
 		}
 	}
 
-	d, err = l.decide(ctx, op, group, budgets)
+	err = l.decide(ctx, op, group, &bs, &d)
 	charged := op == failopen.Overdraw || op == failopen.Take && d.Allowed
 	if !charged || limit == math.MaxInt {
 		return d, err
 	}
-	for _, b := range budgets {
+	for _, c := range bs.counters {
 		if shared {
-			l.reportSharedKey(tenant, b.counter.Name)
+			l.reportSharedKey(tenant, c.Name)
 		} else {
-			l.keys.Add(tenant, keyPart+b.counter.Name, key, b.counter.Window)
+			l.keys.Add(tenant, keyPart+c.Name, key, c.Window)
 		}
 	}
 	return d, err
@@ -132,30 +132,31 @@ func (l *Limiter) maxDirectKeys(tenant string) int {
 }
 
 // resolveQuotas is resolve for budgets that the caller gives, and not the policy. Each is a rule of its own.
-func resolveQuotas(key string, cost int64, quotas []Quota, budgets []budget) ([]budget, error) {
+func resolveQuotas(key string, cost int64, quotas []Quota, room *scratch) (budgets, error) {
+	bs := room.empty()
 	switch {
 	case key == "":
-		return nil, errors.New("tenantlimit: the key is empty")
+		return bs, errors.New("tenantlimit: the key is empty")
 	case cost < 1:
-		return nil, fmt.Errorf("tenantlimit: the cost must be at least 1, not %d", cost)
+		return bs, fmt.Errorf("tenantlimit: the cost must be at least 1, not %d", cost)
 	case len(quotas) == 0:
-		return nil, errors.New("tenantlimit: no quota was given")
+		return bs, errors.New("tenantlimit: no quota was given")
 	}
 	for _, q := range quotas {
 		if err := q.Budget.Validate(); err != nil {
-			return nil, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
+			return bs, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
 		}
 		if limit, limited := q.Budget.Limit(); limited {
 			c := store.Counter{Name: q.Name, Limit: limit, Window: q.Budget.Window(), Untrusted: true}
 			c.Algorithm, _ = compiled.Algorithm(string(q.Budget.Algorithm()))
 			rule := compiled.NewBudget(c, q.Budget.Burst(), compiled.FromCode).Named(q.Name)
-			budgets = appendBudgets(budgets, &rule, keyPart, cost, false)
+			bs = bs.withRule(&rule, keyPart, cost, false)
 		}
 	}
-	for i, b := range budgets {
-		if slices.ContainsFunc(budgets[:i], func(other budget) bool { return other.counter.Name == b.counter.Name }) {
-			return nil, fmt.Errorf("tenantlimit: two quotas are named %.80q", b.counter.Name)
+	for i, c := range bs.counters {
+		if slices.ContainsFunc(bs.counters[:i], func(other store.Counter) bool { return other.Name == c.Name }) {
+			return bs, fmt.Errorf("tenantlimit: two quotas are named %.80q", c.Name)
 		}
 	}
-	return budgets, nil
+	return bs, nil
 }

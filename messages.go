@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // pacingCheck is the longest that a paced stream goes without seeing a change
@@ -23,7 +24,8 @@ type messageLimiter struct {
 
 	// These are as of the latest look at the policy.
 	profile *compiled.Profile
-	budgets []budget
+	budgets budgets
+	room    scratch
 }
 
 // admit returns once a message may be handled, or with the status that ends the
@@ -56,7 +58,7 @@ func (m *messageLimiter) admit(ctx context.Context) (refusal *Decision, err erro
 
 // take charges one message. It makes no decision if ctx has ended.
 func (m *messageLimiter) take(ctx context.Context) (d Decision) {
-	d, _ = m.limiter.decide(ctx, failopen.Take, m.call.Tenant, m.budgets) // The Decision says all that matters here.
+	_ = m.limiter.decide(ctx, failopen.Take, m.call.Tenant, &m.budgets, &d) // The Decision says all that matters here.
 	return d
 }
 
@@ -98,8 +100,8 @@ func roomAfter(d *Decision) int64 {
 
 // paces reports whether the policy could make this stream wait.
 func (m *messageLimiter) paces() bool {
-	neverWaits := func(b budget) bool { return b.counter.Limit == 0 || b.counter.Shadow }
-	return len(m.budgets) > 0 && !m.profile.RefuseMessages && !slices.ContainsFunc(m.budgets, neverWaits)
+	neverWaits := func(c store.Counter) bool { return c.Limit == 0 || c.Shadow }
+	return len(m.budgets.counters) > 0 && !m.profile.RefuseMessages && !slices.ContainsFunc(m.budgets.counters, neverWaits)
 }
 
 func (m *messageLimiter) mustWait(d *Decision) bool {
@@ -107,6 +109,6 @@ func (m *messageLimiter) mustWait(d *Decision) bool {
 }
 
 func (m *messageLimiter) followPolicy() {
-	r, budgets := m.limiter.resolve(&m.call, forMessage, m.budgets[:0])
-	m.profile, m.budgets = r.profile, budgets
+	r, bs := m.limiter.resolve(&m.call, forMessage, &m.room)
+	m.profile, m.budgets = r.profile, bs
 }

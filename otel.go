@@ -96,7 +96,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 // A tenantUsage is one tenant's part in a collection.
 type tenantUsage struct {
 	metrics.Tenant
-	budgets  []budget
+	budgets  budgets
 	answered bool
 }
 
@@ -108,8 +108,8 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	for _, tenant := range l.metrics.Tenants() {
 		t := &tenantUsage{Tenant: tenant}
 		_, t.budgets = l.resolveUsage(&Call{Tenant: t.ID, Plan: t.Plan})
-		for _, b := range t.budgets {
-			if b.rule.Limited() {
+		for _, rule := range t.budgets.rules {
+			if rule.Limited() {
 				room--
 			}
 		}
@@ -121,7 +121,7 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	l.measureAll(ctx, tenants)
 
 	for _, t := range tenants {
-		for _, u := range l.describe(&Call{Tenant: t.ID}, t.budgets, t.answered) {
+		for _, u := range l.describe(&Call{Tenant: t.ID}, &t.budgets, t.answered) {
 			if u.Unlimited {
 				continue
 			}
@@ -146,7 +146,7 @@ func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
 	for share := range slices.Chunk(tenants, len(tenants)/workers+1) {
 		running.Go(func() {
 			for _, t := range share {
-				t.answered = ctx.Err() == nil && failopen.Answered(l.ask(ctx, failopen.Peek, t.ID, t.budgets))
+				t.answered = ctx.Err() == nil && failopen.Answered(l.ask(ctx, failopen.Peek, t.ID, &t.budgets))
 				if !t.answered {
 					cancel()
 				}

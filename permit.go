@@ -58,8 +58,14 @@ type Permit struct {
 // Acquire is [Limiter.Admit] with a handle, for a transport whose work is charged
 // in units. The Permit is never nil. Release it when the work is done.
 func (l *Limiter) Acquire(ctx context.Context, c Call) (*Permit, error) {
-	d, held, err := l.admit(ctx, &c)
-	return &Permit{limiter: l, tenant: c.Tenant, decision: d, held: held}, err
+	p := new(Permit)
+	return p, p.acquire(ctx, l, &c)
+}
+
+func (p *Permit) acquire(ctx context.Context, l *Limiter, c *Call) (err error) {
+	p.limiter, p.tenant = l, c.Tenant
+	p.held, err = l.admit(ctx, c, &p.decision)
+	return err
 }
 
 // Decision returns the answer to the call.

@@ -11,17 +11,40 @@ import (
 // stackBudgets is how many budgets a call can have without allocating.
 const stackBudgets = 4
 
-// A budget is one limit that a call meets: the rule that sets it, the counter that
-// the call is charged to under it, and once it has been asked, that counter's answer.
-// A rule with a burst gives two.
-type budget struct {
-	rule    *compiled.Rule
-	counter store.Counter
-	result  store.Result
+// budgets are the limits that a call meets. Each has the rule that sets it, the counter that the
+// call is charged to under it, and once it has been asked, that counter's result. A rule with a burst
+// gives two. The three lists run side by side, so that the store can take them as they are.
+type budgets struct {
+	rules    []*compiled.Rule
+	counters []store.Counter
+	results  []store.Result
 }
 
-// stored reports whether the store counts b. It does not count a cap on calls in flight, nor an unlimited rule.
-func (b *budget) stored() bool { return b.counter.Cost > 0 && !b.rule.Cap }
+// A scratch is room for budgets on a caller's stack.
+type scratch struct {
+	rules    [stackBudgets]*compiled.Rule
+	counters [stackBudgets]store.Counter
+	results  [stackBudgets]store.Result
+}
+
+func (s *scratch) empty() budgets { return budgets{s.rules[:0], s.counters[:0], s.results[:0]} }
+
+// with returns bs with one more budget.
+func (bs budgets) with(rule *compiled.Rule, counter *store.Counter, result store.Result) budgets {
+	return budgets{append(bs.rules, rule), append(bs.counters, *counter), append(bs.results, result)}
+}
+
+// withRule returns bs with the budgets that a rule gives: one for its burst if it has any, and its own.
+func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow bool) budgets {
+	for _, counter := range [...]*store.Counter{rule.Burst, &rule.Counter} {
+		if counter != nil {
+			bs = bs.with(rule, counter, store.Result{})
+			added := &bs.counters[len(bs.counters)-1]
+			added.Part, added.Cost, added.Shadow = part, cost, shadow
+		}
+	}
+	return bs
+}
 
 // A resolution is what the policy says of a call, apart from its budgets.
 type resolution struct {
@@ -47,12 +70,11 @@ const (
 )
 
 // resolve returns what applies to c under the policy in force. It does no I/O.
-// The budgets are appended to scratch, so that a caller can keep them on its stack.
-func (l *Limiter) resolve(c *Call, purpose purpose, scratch []budget) (resolution, []budget) {
+func (l *Limiter) resolve(c *Call, purpose purpose, room *scratch) (r resolution, bs budgets) {
 	table := l.table.Load()
 	method := table.Methods.Respelled(table.Methods.Find(c.Method), c.extras)
 	profile, known := table.Profile(c.Tenant, c.Plan)
-	r := resolution{exempt: method.Exempt, profile: profile, cost: c.Cost, unknownPlan: !known}
+	r = resolution{exempt: method.Exempt, profile: profile, cost: c.Cost, unknownPlan: !known}
 	if r.cost < 1 {
 		r.cost = max(method.Cost, 1)
 	}
@@ -60,7 +82,13 @@ func (l *Limiter) resolve(c *Call, purpose purpose, scratch []budget) (resolutio
 		r.capacity = (*fairqueue.Config)(table.Capacity)
 	}
 	if r.exempt {
-		return r, nil
+		return r, bs
+	}
+
+	if profile.Simple() && r.cost == 1 && purpose == forCall {
+		// The commonest policy has one budget, which is ready as it is. BenchmarkResolve shows the gain.
+		room.rules[0], room.counters[0] = &profile.Main, profile.Main.Counter
+		return r, budgets{room.rules[:1], room.counters[:1], room.results[:1]}
 	}
 
 	rules := profile.Budgets(make([]*compiled.Rule, 0, 8), method)
@@ -77,7 +105,7 @@ func (l *Limiter) resolve(c *Call, purpose purpose, scratch []budget) (resolutio
 		rules = append(rules, &profile.Cap)
 	}
 
-	budgets := scratch
+	bs = room.empty()
 	for _, rule := range rules {
 		cost := r.cost
 		if rule.Unit != "" {
@@ -86,22 +114,10 @@ func (l *Limiter) resolve(c *Call, purpose purpose, scratch []budget) (resolutio
 			cost = 1
 		}
 		if rule.Limited() {
-			budgets = appendBudgets(budgets, rule, rule.Part(c.Method, c.Address, c.extras), cost, profile.Shadows(rule))
+			bs = bs.withRule(rule, rule.Part(c.Method, c.Address, c.extras), cost, profile.Shadows(rule))
 		} else if purpose == forUsage {
-			budgets = append(budgets, budget{rule: rule})
+			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}
 	}
-	return r, budgets
-}
-
-// appendBudgets appends the budgets that a rule gives: one for its burst if it has any, and its own.
-func appendBudgets(budgets []budget, rule *compiled.Rule, part string, cost int64, shadow bool) []budget {
-	for _, counter := range [...]*store.Counter{rule.Burst, &rule.Counter} {
-		if counter != nil {
-			budgets = append(budgets, budget{rule: rule, counter: *counter})
-			added := &budgets[len(budgets)-1].counter
-			added.Part, added.Cost, added.Shadow = part, cost, shadow
-		}
-	}
-	return budgets
+	return r, bs
 }

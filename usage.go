@@ -1,7 +1,6 @@
 package tenantlimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -61,12 +60,12 @@ type BudgetUsage struct {
 // method it reports all of the tenant's. If the store fails, Usage returns the
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
-	r, budgets := l.resolveUsage(&c)
-	l.boundKeys(c.Tenant, budgets)
-	err := l.ask(ctx, failopen.Peek, c.Tenant, budgets)
+	r, bs := l.resolveUsage(&c)
+	l.boundKeys(c.Tenant, bs.counters)
+	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
 		Plan: r.profile.Plan, PlanFromCall: l.table.Load().TakesCallPlan(c.Tenant), Exempt: r.exempt, Cost: r.cost,
-		Budgets: l.describe(&c, budgets, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
+		Budgets: l.describe(&c, &bs, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
 	}
 	if usage.Degraded {
 		return usage, nil
@@ -76,58 +75,57 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 
 // resolveUsage returns the budgets that c would meet, each with the cost to ask about: one
 // unit, or the reserve. The store is not asked about one whose counter c does not name.
-func (l *Limiter) resolveUsage(c *Call) (resolution, []budget) {
-	r, budgets := l.resolve(c, forUsage, nil)
-	for i := range budgets {
-		switch b := &budgets[i]; {
-		case !b.rule.Limited() || !b.rule.Identifies(c.Method, c.Address, c.extras):
-			b.counter.Cost = 0
-		case b.rule.Unit == "":
-			b.counter.Cost = 1
+func (l *Limiter) resolveUsage(c *Call) (resolution, budgets) {
+	r, bs := l.resolve(c, forUsage, new(scratch))
+	for i, rule := range bs.rules {
+		switch counter := &bs.counters[i]; {
+		case !rule.Limited() || !rule.Identifies(c.Method, c.Address, c.extras):
+			counter.Cost = 0
+		case rule.Unit == "":
+			counter.Cost = 1
 		default:
-			b.counter.Cost = max(min(b.counter.Cost, b.counter.Limit), 1)
+			counter.Cost = max(min(counter.Cost, counter.Limit), 1)
 		}
 	}
-	return r, budgets
+	return r, bs
 }
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
 // measure, and of those that a rule keeps for each method that it names in full.
 // If c has a key, it forgets only that key's usage, and not the tenant's own.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
-	_, budgets := l.resolveUsage(&c)
-	var forgotten []budget
-	for _, b := range budgets {
-		switch {
-		case c.extras.HasKey() && b.rule.Split != compiled.ByKey:
-		case b.stored():
-			forgotten = append(forgotten, b)
-		case b.rule.Split == compiled.ByMethod:
-			for _, method := range b.rule.Methods {
+	_, bs := l.resolveUsage(&c)
+	var forgotten budgets
+	for i, rule := range bs.rules {
+		switch counter := &bs.counters[i]; {
+		case c.extras.HasKey() && rule.Split != compiled.ByKey:
+		case bs.stored(i):
+			forgotten = forgotten.with(rule, counter, store.Result{})
+		case rule.Split == compiled.ByMethod:
+			for _, method := range rule.Methods {
 				if !strings.HasSuffix(method, "*") {
-					forgotten = append(forgotten, budget{rule: b.rule, counter: store.Counter{Name: b.name(), Part: method, Cost: 1}})
+					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Cost: 1}, store.Result{})
 				}
 			}
 		}
 	}
-	return l.ask(ctx, failopen.Reset, c.Tenant, forgotten)
+	return l.ask(ctx, failopen.Reset, c.Tenant, &forgotten)
 }
-
-// name returns the name of b's counter, or of its rule if that is unlimited and so has none.
-func (b *budget) name() string { return cmp.Or(b.counter.Name, b.rule.Name) }
 
 var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress, compiled.ByKey: policy.ByKey}
 
 // describe reports the budgets of resolveUsage, with the store's results if it has answered.
 // The main budget comes first, and a burst follows its own budget.
-func (l *Limiter) describe(c *Call, budgets []budget, answered bool) (usages []BudgetUsage) {
+func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []BudgetUsage) {
 	var rules []*compiled.Rule
-	for _, b := range budgets {
-		r := b.rule
+	for i, r := range bs.rules {
+		counter, result := &bs.counters[i], &bs.results[i]
 		u := BudgetUsage{
-			Rule: b.name(), Source: r.Source.String(), Unlimited: !r.Limited(), Limit: b.counter.Limit, Window: b.counter.Window,
-			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: b.counter.Shadow, Unit: r.Unit,
-			Measured: r.Blocks() || b.stored() && answered, Remaining: b.result.Remaining, RetryAfter: b.result.RetryAfter, ResetAfter: b.result.ResetAfter,
+			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit, Window: counter.Window,
+			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,
+		}
+		if r.Blocks() || bs.stored(i) && answered {
+			u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, result.Remaining, result.RetryAfter, result.ResetAfter
 		}
 		if r.Unit != "" {
 			u.Reserve = c.extras.Reserve(r)
@@ -135,7 +133,7 @@ func (l *Limiter) describe(c *Call, budgets []budget, answered bool) (usages []B
 		if r.Cap {
 			u.Measured, u.Remaining = true, max(u.Limit-l.inFlight.Count(c.Tenant, r.Name), 0)
 		} else if r.Limited() {
-			u.Algorithm = policy.Algorithm(compiled.Algorithms[b.counter.Algorithm])
+			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
 		}
 
 		at := len(usages)

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 )
 
 // A Method is what the policy says about an RPC or a path, whoever calls it.
@@ -16,7 +18,7 @@ type Method struct {
 	// Ambiguous is set for a path that a router might read in another way.
 	Ambiguous bool
 
-	Cost int64 // It is zero if the policy gives none.
+	Cost  int64 // It is zero if the policy gives none.
 	// Patterns are those by which rules name the method, the narrowest first.
 	Patterns []PatternID
 }
@@ -53,7 +55,17 @@ func Roots(name string) iter.Seq[string] {
 type Methods struct {
 	byName, byRoot map[string]*Method
 	longestRoot    int
+
+	// seen saves a third of an Admit: BenchmarkFind has it with and without.
+	seen shortcut.Table[seenMethod]
 }
+
+type seenMethod struct {
+	name string
+	*Method
+}
+
+const maxSeenName = 256
 
 // NewMethods indexes methods by pattern. Each must already include what the
 // wildcards that cover it say.
@@ -74,6 +86,20 @@ var unlisted Method
 
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
+	place := ms.seen.Place(shortcut.Hash(name))
+	seen := place.Load()
+	if seen != nil && seen.name == name {
+		return seen.Method
+	}
+	m := ms.lookUp(name)
+	if seen == nil && len(name) <= maxSeenName {
+		// The name is not copied: generated code passes one constant, which compares by address.
+		place.Store(&seenMethod{name, m})
+	}
+	return m
+}
+
+func (ms *Methods) lookUp(name string) *Method {
 	if m := ms.byName[name]; m != nil {
 		return m
 	}
@@ -96,7 +122,7 @@ func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
 		return m
 	}
 	spelling := found.value
-	literal := ms.Find(spelling)
+	literal := ms.lookUp(spelling)
 	if literal == m && spelling == path.Clean(spelling)+"/" {
 		return m
 	}
