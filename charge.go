@@ -48,6 +48,9 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, 
 // A unit that no rule of the call has is not charged. A fault comes with a
 // Decision that allows, and so does a ctx that no limiter has admitted. A charge
 // below 0 or above 10^12 comes with one that does not.
+//
+// A unit that no rule of the whole policy has is logged once. If the store is not a
+// store.Adjuster, a reserve always stays, and a charge stops at the limit.
 func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 	if err := checkCharge(unit, n); err != nil {
 		return Decision{}, err

@@ -67,6 +67,9 @@ func WithDecisionFunc(f func(ctx context.Context, c Call, d Decision)) Option {
 // x-forwarded-for is believed. A call's address is then the last one there that
 // is not itself a trusted proxy. Without that header, forwarded or else x-real-ip
 // is read. By default the address is always the peer's.
+//
+// If every address there is trusted, the leftmost counts. One may have a port, brackets,
+// quotes or a zone. An entry that cannot be read makes the address unknown.
 func WithTrustedProxies(proxies ...netip.Prefix) Option {
 	return func(o *options) { o.trustedProxies = slices.Clone(proxies) }
 }
@@ -92,9 +95,16 @@ func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n 
 
 // WithName tells this Limiter from others in the process. It is the value of the
 // attribute ratelimit.limiter, which by default is left out.
+//
+// Gauges of limiters with the same name are kept apart as NAME#2, NAME#3 and so on. Each name
+// keeps 12 series for as long as the provider lives, so use a few fixed names: [New] fails if
+// another would leave fewer than 8 of [WithMaxSeries].
 func WithName(name string) Option { return func(o *options) { o.name = name } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.
+//
+// A collection spends at most 2 s asking the store for ratelimit.remaining, and leaves out what
+// it has not heard by then. [Limiter.Close] ends the gauges, but the counters stay for a last export.
 func WithMeterProvider(p metric.MeterProvider) Option {
 	return func(o *options) { o.meterProvider = p }
 }
@@ -103,6 +113,9 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 // is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
 // The most refused tenants are always named. Those past the cap are counted
 // together, so totals stay exact. Limiters on one provider share the cap.
+//
+// A tenant that is silent for 15 minutes makes way for another. Its series ends once every reader
+// has seen the final count, so the slowest reader sets the pace, and a new one misses earlier series.
 func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
 
 // WithLogger sets where faults are logged. The default is [slog.Default].

@@ -12,6 +12,9 @@ import (
 // StreamServerInterceptor limits streams, which are charged when they open.
 // Messages that they receive are charged to the policy's messages budget. Chain
 // it after authentication.
+//
+// A refused message ends the stream, whatever the handler does with the error. Paced streams
+// see a change of policy in turn, the first within 250 ms, and go on while the store fails.
 func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()

@@ -1,6 +1,3 @@
-// Package admin lets operators see who is throttled and why, and change it. Its
-// [Handler] has JSON routes, which the tenantlimit command uses, and a read-only
-// status page. docs/admin.md describes them.
 package admin
 
 import (

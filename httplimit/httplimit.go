@@ -51,6 +51,11 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 
 // Middleware limits each request. A handler can use [tenantlimit.Charge] on the
 // request's context.
+//
+// A path that is not in its plainest spelling, such as //a or /a%2Fb, meets the rules of both its
+// readings at the higher cost, never skips the main budget, and always takes a place. An upgraded
+// connection counts towards its tenant's concurrency until the handler returns. Only a request that
+// asks for an upgrade has its ResponseWriter wrapped, in one that has Hijack, Flush and Unwrap.
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
 		limiter:  l,

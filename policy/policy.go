@@ -20,7 +20,10 @@ type Config struct {
 	// Plans inherit from Default.
 	Plans map[string]Policy
 	// Tenants inherit from the plan that they name, else from the plan that the
-	// call names, else from Default.
+	// call names, else from Default. An entry with no plan is checked against Default
+	// alone, and may change a rule that only some plans have. If one of its budgets
+	// does not fit the call's plan, the plan's applies, unless the entry has a limit
+	// of its own or the plan has none: then it is what it would be with no plan.
 	Tenants map[string]Policy
 	// Costs gives methods a cost other than 1. An exact name beats a wildcard.
 	Costs map[string]int64

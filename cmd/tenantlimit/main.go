@@ -1,5 +1,11 @@
 // Tenantlimit checks policy files, and inspects and changes the limits of a
 // running server through its admin routes. Run it with no arguments for help.
+//
+// It exits 2 for a mistake on the command line. In set, --until TIME can replace --for.
+// With --method, get and reset cover only the budgets that the method meets. Without
+// --plan, they use the plan that the tenant's latest call on that node named, or none if
+// there was no call in the last minute. A --key must be one that the tenant's rules name,
+// and its value cannot be empty, so a budget that keys share is never reset.
 package main
 
 import (

@@ -2,6 +2,12 @@
 // ../observability/collector.yaml needs.
 //
 //	GOWORK=off go run . --config ../observability/collector.yaml
+//
+// To feed it, run this in the repository's root. Prometheus then scrapes 127.0.0.1:8889,
+// where service.name becomes job and service.instance.id becomes instance.
+//
+//	OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 OTEL_SERVICE_NAME=shop \
+//	  OTEL_RESOURCE_ATTRIBUTES=service.instance.id=node-1 go run ./examples/server
 package main
 
 import (

@@ -1,5 +1,5 @@
 // Package adminapi is the JSON that the admin routes and the command exchange.
-// Its field names are public: docs/admin.md describes them.
+// Its field names are public: package admin's documentation lists them.
 package adminapi
 
 import (

@@ -33,6 +33,7 @@ func Check(path string, opts ...Option) (c policy.Config, warnings []string, err
 
 // Parse reads and checks a policy. The error has a line for each mistake, up to
 // 1,000, in the form "name:line: cause".
+// A YAML syntax error ends the search. Booleans may also be yes, no, on or off.
 func Parse(name string, data []byte) (policy.Config, error) {
 	c, _, err := parse(name, data, defaultMaxSize)
 	return c, err

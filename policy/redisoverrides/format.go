@@ -15,6 +15,9 @@ import (
 // each tenant with an override, and a stamp for each tenant's latest change. Every
 // write changes the revision. The other fields are a log; see log.lua.
 //
+// The hash is PREFIX:v1:overrides. It expires an hour after the last override ends, or
+// within 367 days if the last write raced with another.
+//
 // The first release knows only records and the revision. It leaves other fields
 // alone, except that it deletes any an hour after its until_ms.
 const (

@@ -5,6 +5,11 @@
 // keeps what it has, and still ends each override on time by its own clock. If
 // Redis comes back empty or out of date, the nodes put back each tenant's latest
 // change, whether that set an override or cleared one.
+//
+// Changes are ordered by Redis's clock, not the nodes'. A clear is remembered until an hour
+// after what it replaced would have ended, and only the latest 10,000 are. An old snapshot,
+// or a node that was cut off, can undo one that is forgotten. Refilling an empty Redis
+// with 10,000 overrides holds it for about a quarter of a second.
 package redisoverrides
 
 import (

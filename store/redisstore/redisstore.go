@@ -8,6 +8,11 @@
 // No call waits on Redis longer than the timeout, whatever the client's own
 // settings. While Redis is away, calls fail at once, which a limiter turns into
 // letting them through. A restart, failover or eviction in Redis forgets usage.
+//
+// If Redis's clock goes back, usage goes back with it. If it jumps forward, usage expires
+// sooner. A corrupt value counts as one fault and is replaced. Calls may fail open while
+// their Cluster slot moves, and at first if four round trips take longer than the timeout.
+// The copies of spent budgets from which a node refuses take up to 64 MB.
 package redisstore
 
 import (
@@ -88,6 +93,8 @@ func WithFallback() Option { return func(o *options) { o.degrade = true } }
 
 // New returns a Store that uses client. It does not wait for Redis, which need
 // not be up. Add any hooks to the client first, and close the Store before it.
+// Before go-redis 9.24, the hooks of a server's or a Sentinel's client see the Store's
+// commands only if its ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(counterLua), since: time.Since}
 	for _, opt := range opts {

@@ -97,6 +97,10 @@ func probeKey(key string) *requestKey {
 
 // groupKey is how all of a group's keys start. The @ keeps the hash tag from
 // being empty, which Cluster would ignore.
+//
+// A whole key is PREFIX:v1:{@GROUP}:RULE:PART, in at most 375 bytes, and v1 is the format's
+// version. GROUP is the tenant, empty for anonymous calls, or the key given to Take. PART is
+// the method, address or :NAME=VALUE of a split rule. A probe's key ends in :probe.
 func groupKey(prefix, group string) string { return prefix + ":v1:{@" + segment(group) + "}" }
 
 const maxSegment = 100
