@@ -4,8 +4,10 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // Admit decides a call, and charges it if it is allowed. Call release when the
@@ -27,38 +29,36 @@ func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func()
 // admit is the order of the stages. It fills in d, which starts empty, and returns what the
 // call holds, which is nil if that is nothing.
 func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdings, err error) {
-	if err := c.validate(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if c.extras != nil {
+		if err := c.validate(); err != nil {
+			return nil, err
+		}
 	}
 
 	// The policy says what applies to the call.
-	r, bs := l.resolve(c, forCall, new(scratch))
-	if r.exempt {
+	var r resolution
+	l.resolve(c, &r)
+	if r.method.Exempt {
 		d.Allowed, d.Outcome = true, OutcomeAllowed
 		return nil, nil
 	}
 	if r.unknownPlan {
 		l.reportUnknownPlan(c.Plan)
 	}
-	l.boundKeys(c.Tenant, bs.counters)
 
-	// The store charges the budgets. If a cap is going to refuse the call, the
-	// store is asked only whether a budget has a longer wait.
-	op, capped := failopen.Take, l.fullCap(c.Tenant, &bs)
-	if capped != nil {
-		op = failopen.Peek
-	}
-	err = l.decide(ctx, op, c.Tenant, &bs, d)
-	charged := d.Allowed && op == failopen.Take
-	if charged {
-		l.recordKeys(c.Tenant, bs.counters)
-	}
-
-	// The call is counted against its caps on calls in flight.
-	if charged {
-		held = l.enterCaps(c.Tenant, &bs, d)
-	} else if capped != nil && d.Outcome != 0 {
-		d.meet(overCap(capped), false)
+	// The store charges the budgets, and the call is counted against its caps.
+	var bs budgets
+	var charged bool
+	if r.simple() {
+		bs = budgets{[]*compiled.Rule{&r.profile.Main}, []store.Counter{r.profile.Main.Counter}, make([]store.Result, 1)}
+		err = l.decide(ctx, failopen.Take, c.Tenant, &bs, d)
+		charged = d.Allowed
+	} else {
+		bs = r.budgets(c, forCall, new(scratch))
+		held, charged, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
 	// The call waits its turn for a place in the server's capacity.
@@ -90,6 +90,26 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 		l.notify(&l.observers, c, d)
 	}
 	return held, err
+}
+
+// chargeAndCap decides budgets that may have keys and caps among them. It reports whether
+// the store was charged, which it is not for a call that a cap is going to refuse anyway.
+func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, charged bool, err error) {
+	l.boundKeys(tenant, bs.counters)
+	if full := l.fullCap(tenant, bs); full != nil {
+		// The store is asked only whether a budget has a longer wait.
+		err = l.decide(ctx, failopen.Peek, tenant, bs, d)
+		if d.Outcome != 0 {
+			d.meet(overCap(full), false)
+		}
+		return nil, false, err
+	}
+	err = l.decide(ctx, failopen.Take, tenant, bs, d)
+	if !d.Allowed {
+		return nil, false, err
+	}
+	l.recordKeys(tenant, bs.counters)
+	return l.enterCaps(tenant, bs, d), true, err
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

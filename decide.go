@@ -14,23 +14,18 @@ import (
 // A fault comes with a Decision that allows. If ctx has ended, none is made.
 func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *budgets, d *Decision) error {
 	*d = Decision{Allowed: true, Outcome: OutcomeAllowed}
-
-	// A budget that could never hold the cost refuses without the store being charged.
-	refusing := -1
-	for i := range bs.counters {
-		if c := &bs.counters[i]; bs.stored(i) && !fits(op, c) && d.meet(neverFits(c), c.Shadow) {
-			refusing = i
-		}
-	}
-	if refusing >= 0 {
-		one := budgets{}.with(bs.rules[refusing], &bs.counters[refusing], store.Result{})
-		one.counters[0].Cost = 1
-		_ = l.ask(ctx, failopen.Peek, group, &one) // The refusal stands either way.
-		d.Remaining = one.results[0].Remaining
+	var err error
+	all := bs.allAsked(op)
+	switch {
+	case all:
+		err = l.store.Do(ctx, op, group, bs.counters, bs.results)
+	case l.refuseImpossible(ctx, op, group, bs, d):
 		return nil
+	default:
+		err = l.ask(ctx, op, group, bs)
 	}
 
-	switch err := l.ask(ctx, op, group, bs); {
+	switch {
 	case err == nil:
 	case errors.Is(err, store.ErrDegraded):
 		d.Degraded = true
@@ -42,34 +37,42 @@ func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *
 		return err
 	}
 	for i := range bs.counters {
-		if c := &bs.counters[i]; bs.stored(i) && fits(op, c) {
+		if c := &bs.counters[i]; all || bs.asked(op, i) {
 			d.meet(answerOf(c, &bs.results[i]), c.Shadow)
 		}
 	}
 	return nil
 }
 
-// ask runs op on the budgets that the store can take, and fills in their results if it answers.
-func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
+// refuseImpossible has d meet the budgets that could never hold their cost, and reports whether one refuses.
+func (l *Limiter) refuseImpossible(ctx context.Context, op failopen.Op, group string, bs *budgets, d *Decision) bool {
+	var refusing budgets
 	for i := range bs.counters {
-		if !bs.stored(i) || !fits(op, &bs.counters[i]) {
-			return l.askSome(ctx, op, group, bs)
+		if c := &bs.counters[i]; bs.stored(i) && !fits(op, c) && d.meet(neverFits(c), c.Shadow) {
+			refusing = budgets{}.with(bs.rules[i], c, store.Result{})
 		}
 	}
-	if len(bs.counters) == 0 {
-		return nil
+	if d.Allowed {
+		return false
 	}
-	return l.store.Do(ctx, op, group, bs.counters, bs.results)
+	refusing.counters[0].Cost = 1
+	_ = l.ask(ctx, failopen.Peek, group, &refusing) // The refusal stands, whether or not the store says what is left.
+	d.Remaining = refusing.results[0].Remaining
+	return true
 }
 
-func (l *Limiter) askSome(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
+// ask runs op on the budgets that the store can take, and fills in their results if it answers.
+func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
 	some, positions := new(scratch).empty(), make([]int, 0, stackBudgets)
 	for i := range bs.counters {
-		if c := &bs.counters[i]; bs.stored(i) && fits(op, c) {
-			some, positions = some.with(bs.rules[i], c, store.Result{}), append(positions, i)
+		if bs.asked(op, i) {
+			some, positions = some.with(bs.rules[i], &bs.counters[i], store.Result{}), append(positions, i)
 		}
 	}
-	err := l.ask(ctx, op, group, &some)
+	if len(positions) == 0 {
+		return nil
+	}
+	err := l.store.Do(ctx, op, group, some.counters, some.results)
 	for j, i := range positions {
 		bs.results[i] = some.results[j]
 	}
@@ -89,6 +92,20 @@ func (l *Limiter) refund(group string, bs *budgets) {
 
 // stored reports whether the store counts a budget. It does not count a cap on calls in flight, nor one with no cost.
 func (bs *budgets) stored(i int) bool { return bs.counters[i].Cost > 0 && !bs.rules[i].Cap }
+
+func (bs *budgets) asked(op failopen.Op, i int) bool {
+	return bs.stored(i) && fits(op, &bs.counters[i])
+}
+
+// allAsked reports whether there are budgets, and the store can take them all.
+func (bs *budgets) allAsked(op failopen.Op) bool {
+	for i := range bs.counters {
+		if !bs.asked(op, i) {
+			return false
+		}
+	}
+	return len(bs.counters) > 0
+}
 
 // fits reports whether c's cost is within a store's bounds for op.
 func fits(op failopen.Op, c *store.Counter) bool {

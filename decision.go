@@ -1,7 +1,6 @@
 package tenantlimit
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"time"
@@ -38,11 +37,7 @@ func (c Call) Key(name string) string { return c.extras.Key(name) }
 // above 10^12, it is not admitted and gets an error.
 func (c *Call) Reserve(unit string, n int64) { c.extras = c.extras.WithReserve(unit, n) }
 
-// validate returns why no decision can be made about c, if there is a reason.
-func (c *Call) validate(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+func (c *Call) validate() error {
 	if unit, n, found := c.extras.OutOfRange(store.MaxLimit); found {
 		return fmt.Errorf("tenantlimit: a reserve runs from 0 to 10^12, and this one is %d of %.80q", n, unit)
 	}

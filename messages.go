@@ -109,6 +109,7 @@ func (m *messageLimiter) mustWait(d *Decision) bool {
 }
 
 func (m *messageLimiter) followPolicy() {
-	r, bs := m.limiter.resolve(&m.call, forMessage, &m.room)
-	m.profile, m.budgets = r.profile, bs
+	var r resolution
+	m.limiter.resolve(&m.call, &r)
+	m.profile, m.budgets = r.profile, r.budgets(&m.call, forMessage, &m.room)
 }

@@ -46,15 +46,38 @@ func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow 
 	return bs
 }
 
-// A resolution is what the policy says of a call, apart from its budgets.
+// A resolution is what the policy says of a call.
 type resolution struct {
-	exempt bool
-	// The rest is set for an exempt call too.
+	method   *compiled.Method
 	profile  *compiled.Profile
 	cost     int64
 	capacity *fairqueue.Config // It is nil if the call takes no place.
 	// unknownPlan is set if the call named a plan that does not exist.
 	unknownPlan bool
+}
+
+// resolve works out what applies to c under the policy in force, and fills in r, which starts empty. It does no I/O.
+func (l *Limiter) resolve(c *Call, r *resolution) {
+	table := l.table.Load()
+	r.method = table.Methods.Find(c.Method)
+	if c.extras != nil {
+		r.method = table.Methods.Respelled(r.method, c.extras)
+	}
+	profile, known := table.Profile(c.Tenant, c.Plan)
+	r.profile, r.unknownPlan, r.cost = profile, !known, c.Cost
+	if r.cost < 1 {
+		r.cost = max(r.method.Cost, 1)
+	}
+	if r.method.TakesPlace(c.Stream) {
+		r.capacity = (*fairqueue.Config)(table.Capacity)
+	}
+}
+
+// simple reports whether the call meets the main budget alone, just as it was compiled. Most do,
+// and can skip working out a list, and the stages for keys and caps. BenchmarkSimple shows the gain.
+func (r *resolution) simple() bool {
+	p := r.profile
+	return r.cost == 1 && p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && !p.Cap.Limited() && !p.Shadow
 }
 
 // A purpose says which of a call's budgets are wanted.
@@ -69,29 +92,13 @@ const (
 	forUsage
 )
 
-// resolve returns what applies to c under the policy in force. It does no I/O.
-func (l *Limiter) resolve(c *Call, purpose purpose, room *scratch) (r resolution, bs budgets) {
-	table := l.table.Load()
-	method := table.Methods.Respelled(table.Methods.Find(c.Method), c.extras)
-	profile, known := table.Profile(c.Tenant, c.Plan)
-	r = resolution{exempt: method.Exempt, profile: profile, cost: c.Cost, unknownPlan: !known}
-	if r.cost < 1 {
-		r.cost = max(method.Cost, 1)
+// budgets lists the budgets of the call that was resolved, in room if they fit.
+func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
+	if r.method.Exempt {
+		return budgets{}
 	}
-	if method.TakesPlace(c.Stream) {
-		r.capacity = (*fairqueue.Config)(table.Capacity)
-	}
-	if r.exempt {
-		return r, bs
-	}
-
-	if profile.Simple() && r.cost == 1 && purpose == forCall {
-		// The commonest policy has one budget, which is ready as it is. BenchmarkResolve shows the gain.
-		room.rules[0], room.counters[0] = &profile.Main, profile.Main.Counter
-		return r, budgets{room.rules[:1], room.counters[:1], room.results[:1]}
-	}
-
-	rules := profile.Budgets(make([]*compiled.Rule, 0, 8), method)
+	profile := r.profile
+	rules := profile.Budgets(make([]*compiled.Rule, 0, 8), r.method)
 	if purpose == forUsage && c.Method == "" {
 		rules = append(profile.Rules.All(), &profile.Main)
 	}
@@ -105,7 +112,7 @@ func (l *Limiter) resolve(c *Call, purpose purpose, room *scratch) (r resolution
 		rules = append(rules, &profile.Cap)
 	}
 
-	bs = room.empty()
+	bs := room.empty()
 	for _, rule := range rules {
 		cost := r.cost
 		if rule.Unit != "" {
@@ -119,5 +126,5 @@ func (l *Limiter) resolve(c *Call, purpose purpose, room *scratch) (r resolution
 			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}
 	}
-	return r, bs
+	return bs
 }

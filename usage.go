@@ -64,7 +64,7 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	l.boundKeys(c.Tenant, bs.counters)
 	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
-		Plan: r.profile.Plan, PlanFromCall: l.table.Load().TakesCallPlan(c.Tenant), Exempt: r.exempt, Cost: r.cost,
+		Plan: r.profile.Plan, PlanFromCall: l.table.Load().TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,
 		Budgets: l.describe(&c, &bs, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
 	}
 	if usage.Degraded {
@@ -75,8 +75,9 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 
 // resolveUsage returns the budgets that c would meet, each with the cost to ask about: one
 // unit, or the reserve. The store is not asked about one whose counter c does not name.
-func (l *Limiter) resolveUsage(c *Call) (resolution, budgets) {
-	r, bs := l.resolve(c, forUsage, new(scratch))
+func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
+	l.resolve(c, &r)
+	bs = r.budgets(c, forUsage, new(scratch))
 	for i, rule := range bs.rules {
 		switch counter := &bs.counters[i]; {
 		case !rule.Limited() || !rule.Identifies(c.Method, c.Address, c.extras):

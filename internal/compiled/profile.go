@@ -42,8 +42,3 @@ func (p *Profile) replacesMain(r *Rule) bool {
 
 // Shadows reports whether r only reports what it would refuse. An override is enforced even for a tenant in shadow.
 func (p *Profile) Shadows(r *Rule) bool { return r.Shadow || p.Shadow && r.Source != FromOverride }
-
-// Simple reports whether p has a main budget with no burst, enforced, and nothing else for a call to meet.
-func (p *Profile) Simple() bool {
-	return p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && !p.Cap.Limited() && !p.Shadow
-}
