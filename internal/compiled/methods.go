@@ -56,7 +56,7 @@ type Methods struct {
 	byName, byRoot map[string]*Method
 	longestRoot    int
 
-	// seen saves a third of an Admit: BenchmarkFind has it with and without.
+	// seen saves several map lookups on each call. BenchmarkFind shows the gain.
 	seen shortcut.Table[seenMethod]
 }
 
