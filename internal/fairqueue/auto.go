@@ -134,12 +134,12 @@ func (e *estimator) finish(s *sample, now time.Duration, inUse int) {
 
 func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float64) {
 	t, v := &e.traffic, &e.evidence
+	v.review(now, math.Exp(-(now-t.at).Seconds()/(callTime/4)), e.standard) // A quarter covers the tolerances.
 	t.at, t.inUse = now, inUse
 	if waiting > 0 {
 		e.lastDemand = now
 	}
 	e.cpu.review(t.mark, e.lastDemand)
-	v.review(now, e.standard)
 	if v.slow < 1 {
 		e.onset = t.mark
 	}
@@ -149,6 +149,7 @@ func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float
 	t.current.slow = t.current.slow || v.slow >= slowBound || e.belief >= onTrial
 	proven, plateau := t.endPeriod(callTime)
 	v.proven = t.proven.end
+	e.draining = e.draining && (now-e.changed.at).Seconds() < 4*callTime // By then, only light calls can be filling the limit.
 	over := (now - e.lastDemand).Seconds() > max(overloadMemory, memoryCalls*callTime)
 	switch {
 	case e.belief == excused && (proven || plateau), e.belief >= onTrial && over:

@@ -45,8 +45,7 @@ type evidence struct {
 	balance
 }
 
-// A balance is two cumulative sums of scores, each of which stops at zero. They
-// move only at a review, when the calls in flight have been counted too.
+// A balance is two cumulative sums of scores. They move only at a review, when the calls in flight have been counted too.
 type balance struct {
 	from                    time.Duration // Calls from before this are not counted.
 	slow, calm, step, calls float64
@@ -96,7 +95,8 @@ func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) 
 	}
 }
 
-func (v *evidence) review(now time.Duration, by func(*sample) standard) {
+// review keeps the share credit of a slow that is below zero: the quick calls of a burst end before the rest are overdue.
+func (v *evidence) review(now time.Duration, credit float64, by func(*sample) standard) {
 	witnesses := 0.0
 	for _, s := range slices.Backward(v.samples) {
 		v.count(s, now, by(s), false)
@@ -110,5 +110,5 @@ func (v *evidence) review(now time.Duration, by func(*sample) standard) {
 		}
 	}
 	v.witnesses = average(v.witnesses, witnesses)
-	v.slow, v.calm, v.step = min(max(v.slow+v.step, 0), 4*slowBound), max(v.calm-v.step, 0), 0
+	v.slow, v.calm, v.step = min(max(v.slow, v.slow*credit)+v.step, 4*slowBound), max(v.calm-v.step, 0), 0
 }

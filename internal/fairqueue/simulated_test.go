@@ -45,8 +45,10 @@ func simulate(w *overload.World, c Config) *simulatedQueue {
 	q.since = func(time.Time) time.Duration { return w.Now() }
 	q.runQueue = func() runQueue { return runQueue{} }
 	q.wake = func(w *waiter) {
-		q.reply(q.waiters[w], w.place)
-		delete(q.waiters, w)
+		if c := q.waiters[w]; c != nil {
+			delete(q.waiters, w)
+			q.reply(c, w.place)
+		}
 	}
 	return q
 }
@@ -65,7 +67,10 @@ func (q *simulatedQueue) Enter(c *overload.Call) {
 	}
 	q.follow(&q.config)
 	p, w := q.enter(callContext{call: c}, c.Tenant, c.Method, weight)
-	if w == nil {
+	if w != nil {
+		p = w.place // It may have been answered at once.
+	}
+	if w == nil || w.element == nil {
 		q.reply(c, p)
 		return
 	}
