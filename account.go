@@ -33,11 +33,12 @@ type reserve struct {
 	receipt store.Receipt
 	retryAt time.Time // If the latest answer was a refusal, it stands until then.
 	left    int64     // So much of it is unused.
-	charged bool
+	drawnOn bool
 }
 
 // openAccount returns the account of an admitted call, or nil if none of its budgets has a
-// unit. It takes d's numbers from the others, since a reserve says little about what will be left.
+// unit. A reserve says little about what will be left, so it also sets d's numbers anew, from
+// the budgets that count calls.
 func (l *Limiter) openAccount(tenant string, bs *budgets, d *Decision) *account {
 	if !slices.ContainsFunc(bs.rules, func(r *compiled.Rule) bool { return r.Unit != "" }) {
 		return nil
@@ -51,7 +52,7 @@ func (l *Limiter) openAccount(tenant string, bs *budgets, d *Decision) *account 
 		switch c, r := &bs.counters[i], &bs.results[i]; {
 		case rule.Unit == "":
 			if r.Allowed && d.Outcome != OutcomeFailedOpen {
-				d.meet(answerOf(c, r), c.Shadow)
+				d.merge(answerOf(c, r), c.Shadow)
 			}
 		case r.Allowed:
 			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost})
@@ -68,6 +69,7 @@ func (l *Limiter) openAccount(tenant string, bs *budgets, d *Decision) *account 
 // charge draws n on each reserve in the unit, and charges the store for what they do not cover.
 func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision, found bool, err error) {
 	reserves := slices.DeleteFunc(slices.Clone(a.reserves), func(r *reserve) bool { return r.rule.Unit != unit })
+	// Usually the reserves cover n, so nothing is owed and the store is not called.
 	owed, debtors := a.draw(reserves, n)
 	if err := a.limiter.decide(ctx, failopen.Overdraw, a.tenant, &owed, &d); err != nil {
 		return d, true, err
@@ -92,7 +94,7 @@ func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision,
 			result.RetryAfter = max(time.Until(r.retryAt), 0)
 			result.Allowed = result.RetryAfter == 0
 		}
-		d.meet(answerOf(&r.counter, &result), r.counter.Shadow)
+		d.merge(answerOf(&r.counter, &result), r.counter.Shadow)
 	}
 	return d, len(reserves) > 0, nil
 }
@@ -104,7 +106,7 @@ func (a *account) draw(reserves []*reserve, n int64) (owed budgets, debtors []*r
 	for _, r := range reserves {
 		excess := r.counter
 		excess.Cost = n - r.left
-		r.left, r.charged = max(r.left-n, 0), true
+		r.left, r.drawnOn = max(r.left-n, 0), true
 		if excess.Cost > 0 {
 			owed, debtors = owed.with(r.rule, &excess, store.Result{}), append(debtors, r)
 		}
@@ -130,7 +132,7 @@ func (a *account) settle() {
 	unused := new(scratch).empty()
 	a.mu.Lock()
 	for _, r := range a.reserves {
-		if r.charged && r.left > 0 {
+		if r.drawnOn && r.left > 0 {
 			c := r.counter
 			c.Cost, r.left = r.left, 0
 			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})

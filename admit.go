@@ -51,19 +51,19 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 
 	// The store charges the budgets, and the call is counted against its caps.
 	var bs budgets
-	var charged bool
+	var needsRefund bool
 	if r.simple() {
 		bs = budgets{[]*compiled.Rule{&r.profile.Main}, []store.Counter{r.profile.Main.Counter}, make([]store.Result, 1)}
 		err = l.decide(ctx, failopen.Take, c.Tenant, &bs, d)
-		charged = d.Allowed
+		needsRefund = d.Allowed
 	} else {
 		bs = r.budgets(c, forCall, new(scratch))
-		held, charged, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
+		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
 	// The call waits its turn for a place in the server's capacity.
 	if d.Allowed && r.capacity != nil {
-		held = l.holdings(held)
+		held = l.ensureHoldings(held)
 		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, d, held); fault != nil {
 			err = fault
 		}
@@ -71,13 +71,14 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 
 	// An admitted call keeps its reserves, for its handler to draw on.
 	if d.Allowed && r.profile.Rules.HasUnits() {
-		held = l.holdings(held)
+		held = l.ensureHoldings(held)
 		held.account = l.openAccount(c.Tenant, &bs, d)
 	}
 
 	// A call that goes no further gives back what it has taken.
-	if charged && !d.Allowed {
+	if needsRefund && !d.Allowed {
 		held.release()
+		held = nil
 		l.refund(c.Tenant, &bs)
 	}
 	if d.Outcome == OutcomeDenied {
@@ -92,15 +93,15 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 	return held, err
 }
 
-// chargeAndCap decides budgets that may have keys and caps among them. It reports whether
-// the store was charged, which it is not for a call that a cap is going to refuse anyway.
-func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, charged bool, err error) {
+// chargeAndCap decides budgets that may have keys and caps among them. It reports whether the
+// call needs a refund if it goes no further. One that a cap is going to refuse anyway is not charged.
+func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, needsRefund bool, err error) {
 	l.boundKeys(tenant, bs.counters)
 	if full := l.fullCap(tenant, bs); full != nil {
 		// The store is asked only whether a budget has a longer wait.
 		err = l.decide(ctx, failopen.Peek, tenant, bs, d)
-		if d.Outcome != 0 {
-			d.meet(overCap(full), false)
+		if over := overCap(full); d.Outcome != 0 && over.tighterThan(d.standing()) {
+			d.merge(over, false)
 		}
 		return nil, false, err
 	}

@@ -35,7 +35,7 @@ func (l *Limiter) takePlace(ctx context.Context, c *Call, weight int64, shadow b
 		// Nobody knows when there will be room. The waits are spread so that callers do not return together.
 		wait := time.Second/2 + rand.N(time.Second)
 		_, places, _, _ := l.queue.Status()
-		d.meet(refusal(capacityRule, ReasonCapacity, int64(places), wait), shadow)
+		d.merge(refusal(capacityRule, ReasonCapacity, int64(places), wait), shadow)
 	}
 	d.Queued = queued
 	return err

@@ -27,10 +27,10 @@ func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *hold
 		}
 		c := &bs.counters[i]
 		if count := l.inFlight.Acquire(tenant, rule.Name, c.Limit); count != nil {
-			held = l.holdings(held)
+			held = l.ensureHoldings(held)
 			held.caps = append(held.caps, count)
 		} else {
-			d.meet(overCap(c), c.Shadow)
+			d.merge(overCap(c), c.Shadow)
 		}
 	}
 	return held

@@ -16,24 +16,24 @@ func (p *Permit) Charge(ctx context.Context, unit string, n int64) (Decision, er
 	if err := checkCharge(unit, n); err != nil {
 		return Decision{}, err
 	}
-	d, charged, err := p.charge(ctx, unit, n)
-	if !charged && !p.limiter.table.Load().Units[unit] {
+	d, found, err := p.charge(ctx, unit, n)
+	if !found && !p.limiter.table.Load().Units[unit] {
 		p.limiter.reportUnknownUnit(unit)
 	}
 	return d, err
 }
 
 // charge reports whether it has answered for a budget, and not merely found none in the unit.
-func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, charged bool, err error) {
+func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, found bool, err error) {
 	switch {
 	case !p.decision.Allowed:
 		return p.decision, true, nil
 	case p.held == nil || p.held.account == nil:
 		return Decision{Allowed: true, Outcome: OutcomeAllowed}, false, nil
 	}
-	d, charged, err = p.held.account.charge(context.WithoutCancel(ctx), unit, n)
+	d, found, err = p.held.account.charge(context.WithoutCancel(ctx), unit, n)
 	p.limiter.countCharge(&d)
-	return d, charged, err
+	return d, found, err
 }
 
 // Charge reports that the call that ctx belongs to has used n more of a unit, such
@@ -63,11 +63,11 @@ func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 	d = Decision{Allowed: true, Outcome: OutcomeAllowed}
 	known := false
 	for c := innermost; c != nil; c = callContextOf(c.Context) {
-		next, charged, fault := c.permit.charge(ctx, unit, n)
-		if charged && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.standing().tighterThan(d.standing())) {
+		next, found, fault := c.permit.charge(ctx, unit, n)
+		if found && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.standing().tighterThan(d.standing())) {
 			d = next
 		}
-		known = known || charged || c.permit.limiter.table.Load().Units[unit]
+		known = known || found || c.permit.limiter.table.Load().Units[unit]
 		err = errors.Join(err, fault)
 	}
 	if !known {

@@ -15,7 +15,7 @@ import (
 func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *budgets, d *Decision) error {
 	*d = Decision{Allowed: true, Outcome: OutcomeAllowed}
 	var err error
-	all := bs.allAsked(op)
+	all := bs.allSendable(op)
 	switch {
 	case all:
 		err = l.store.Do(ctx, op, group, bs.counters, bs.results)
@@ -37,18 +37,18 @@ func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *
 		return err
 	}
 	for i := range bs.counters {
-		if c := &bs.counters[i]; all || bs.asked(op, i) {
-			d.meet(answerOf(c, &bs.results[i]), c.Shadow)
+		if c := &bs.counters[i]; all || bs.sendable(op, i) {
+			d.merge(answerOf(c, &bs.results[i]), c.Shadow)
 		}
 	}
 	return nil
 }
 
-// refuseImpossible has d meet the budgets that could never hold their cost, and reports whether one refuses.
+// refuseImpossible merges into d the budgets that could never hold their cost, and reports whether one refuses.
 func (l *Limiter) refuseImpossible(ctx context.Context, op failopen.Op, group string, bs *budgets, d *Decision) bool {
 	var refusing budgets
 	for i := range bs.counters {
-		if c := &bs.counters[i]; bs.stored(i) && !fits(op, c) && d.meet(neverFits(c), c.Shadow) {
+		if c := &bs.counters[i]; bs.inStore(i) && !fits(op, c) && d.merge(neverFits(c), c.Shadow) {
 			refusing = budgets{}.with(bs.rules[i], c, store.Result{})
 		}
 	}
@@ -65,7 +65,7 @@ func (l *Limiter) refuseImpossible(ctx context.Context, op failopen.Op, group st
 func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *budgets) error {
 	some, positions := new(scratch).empty(), make([]int, 0, stackBudgets)
 	for i := range bs.counters {
-		if bs.asked(op, i) {
+		if bs.sendable(op, i) {
 			some, positions = some.with(bs.rules[i], &bs.counters[i], store.Result{}), append(positions, i)
 		}
 	}
@@ -90,17 +90,17 @@ func (l *Limiter) refund(group string, bs *budgets) {
 	l.store.Refund(group, charged.counters, charged.results)
 }
 
-// stored reports whether the store counts a budget. It does not count a cap on calls in flight, nor one with no cost.
-func (bs *budgets) stored(i int) bool { return bs.counters[i].Cost > 0 && !bs.rules[i].Cap }
+// inStore reports whether the store counts a budget. It does not count a cap on calls in flight, nor one with no cost.
+func (bs *budgets) inStore(i int) bool { return bs.counters[i].Cost > 0 && !bs.rules[i].Cap }
 
-func (bs *budgets) asked(op failopen.Op, i int) bool {
-	return bs.stored(i) && fits(op, &bs.counters[i])
+func (bs *budgets) sendable(op failopen.Op, i int) bool {
+	return bs.inStore(i) && fits(op, &bs.counters[i])
 }
 
-// allAsked reports whether there are budgets, and the store can take them all.
-func (bs *budgets) allAsked(op failopen.Op) bool {
+// allSendable reports whether there are budgets, and the store can take them all.
+func (bs *budgets) allSendable(op failopen.Op) bool {
 	for i := range bs.counters {
-		if !bs.asked(op, i) {
+		if !bs.sendable(op, i) {
 			return false
 		}
 	}
@@ -148,9 +148,9 @@ func neverFits(c *store.Counter) answer {
 	return refusal(c.Name, reason, c.Limit, cmp.Or(c.Window, time.Minute))
 }
 
-// meet takes one more answer into d, and reports whether d now has its numbers.
-// One in shadow gives only its name, and only if it refuses.
-func (d *Decision) meet(a answer, shadow bool) bool {
+// merge changes d by one more answer: the tighter gives the numbers, and a refusal denies the call.
+// It reports whether a was the tighter. One in shadow gives only its name, and only if it refuses.
+func (d *Decision) merge(a answer, shadow bool) bool {
 	switch {
 	case shadow:
 		if a.reason != 0 && d.Outcome == OutcomeAllowed {

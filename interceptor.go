@@ -26,7 +26,7 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 		}
 
 		resp, err := handler(call, req)
-		md := call.budget.metadata()
+		md := call.headers.metadata()
 		if err != nil {
 			md = l.trailerFor(call, err, md, true)
 		}
@@ -44,12 +44,12 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 // one. They know each other by the info that one RPC's interceptors share.
 type rpcCall struct {
 	callContext
-	own    Permit
+	own    Permit // This is where the callContext's permit is kept.
 	info   any
 	nested bool
-	// budget has the headers for tightest, which is nil if there are none.
+	// The headers are those of the tightest decision, which is nil if there are none.
 	tightest *Decision
-	budget   budgetHeaders
+	headers  budgetHeaders
 }
 
 // intercept admits an RPC.
@@ -66,12 +66,12 @@ func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, er
 	}
 	if d.Allowed && l.hasHeaders(d) && (writer.tightest == nil || d.standing().tighterThan(writer.tightest.standing())) {
 		writer.tightest = d
-		writer.budget.fill(d)
+		writer.headers.fill(d)
 	}
 	return call, err
 }
 
-// refuse returns how to end a call that was not allowed.
+// refuse returns how to end a call that was not allowed. A client may retry only a call that is replayable.
 func (l *Limiter) refuse(ctx context.Context, d Decision, cause error, replayable bool) (metadata.MD, error) {
 	if d.Outcome != OutcomeDenied {
 		return nil, wire.Undecided(cause)

@@ -18,15 +18,15 @@ type holdings struct {
 	released, placeReleased atomic.Bool
 }
 
-// holdings returns h, or if that is nil, empty holdings.
-func (l *Limiter) holdings(h *holdings) *holdings {
+// ensureHoldings returns h, or if that is nil, new holdings. A call that holds nothing allocates none.
+func (l *Limiter) ensureHoldings(h *holdings) *holdings {
 	if h == nil {
 		return &holdings{queue: l.queue}
 	}
 	return h
 }
 
-// release is the one way that a call ends. Calling it again does nothing.
+// release is the one way to give back what a call holds. Calling it again does nothing.
 func (h *holdings) release() {
 	if h == nil || h.released.Swap(true) {
 		return

@@ -13,7 +13,8 @@ const stackBudgets = 4
 
 // budgets are the limits that a call meets. Each has the rule that sets it, the counter that the
 // call is charged to under it, and once it has been asked, that counter's result. A rule with a burst
-// gives two. The three lists run side by side, so that the store can take them as they are.
+// gives two. A cap on calls in flight has a counter too, which the store never sees. The three lists
+// run side by side, so that the store can usually take them as they are.
 type budgets struct {
 	rules    []*compiled.Rule
 	counters []store.Counter
@@ -48,6 +49,7 @@ func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow 
 
 // A resolution is what the policy says of a call.
 type resolution struct {
+	table    *compiled.Table
 	method   *compiled.Method
 	profile  *compiled.Profile
 	cost     int64
@@ -59,7 +61,7 @@ type resolution struct {
 // resolve works out what applies to c under the policy in force, and fills in r, which starts empty. It does no I/O.
 func (l *Limiter) resolve(c *Call, r *resolution) {
 	table := l.table.Load()
-	r.method = table.Methods.Find(c.Method)
+	r.table, r.method = table, table.Methods.Find(c.Method)
 	if c.extras != nil {
 		r.method = table.Methods.Respelled(r.method, c.extras)
 	}
@@ -98,7 +100,7 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 		return budgets{}
 	}
 	profile := r.profile
-	rules := profile.Budgets(make([]*compiled.Rule, 0, 8), r.method)
+	rules := profile.RulesFor(make([]*compiled.Rule, 0, 8), r.method)
 	if purpose == forUsage && c.Method == "" {
 		rules = append(profile.Rules.All(), &profile.Main)
 	}

@@ -92,7 +92,7 @@ func (s *stream) SendMsg(m any) error {
 // offerHeader tries once. It is too late if the handler has used grpc.SendHeader.
 func (s *stream) offerHeader() {
 	s.offer.Do(func() {
-		if md := s.call.budget.metadata(); md != nil && s.SetHeader(md) != nil {
+		if md := s.call.headers.metadata(); md != nil && s.SetHeader(md) != nil {
 			s.late = md
 		}
 	})
@@ -100,6 +100,6 @@ func (s *stream) offerHeader() {
 
 // unsent returns the metadata that has not gone into the headers, and now will not.
 func (s *stream) unsent() metadata.MD {
-	s.offer.Do(func() { s.late = s.call.budget.metadata() })
+	s.offer.Do(func() { s.late = s.call.headers.metadata() })
 	return s.late
 }

@@ -64,7 +64,7 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	l.boundKeys(c.Tenant, bs.counters)
 	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
-		Plan: r.profile.Plan, PlanFromCall: l.table.Load().TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,
+		Plan: r.profile.Plan, PlanFromCall: r.table.TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,
 		Budgets: l.describe(&c, &bs, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
 	}
 	if usage.Degraded {
@@ -100,7 +100,7 @@ func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 	for i, rule := range bs.rules {
 		switch counter := &bs.counters[i]; {
 		case c.extras.HasKey() && rule.Split != compiled.ByKey:
-		case bs.stored(i):
+		case bs.inStore(i):
 			forgotten = forgotten.with(rule, counter, store.Result{})
 		case rule.Split == compiled.ByMethod:
 			for _, method := range rule.Methods {
@@ -125,7 +125,7 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit, Window: counter.Window,
 			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,
 		}
-		if r.Blocks() || bs.stored(i) && answered {
+		if r.Blocks() || bs.inStore(i) && answered {
 			u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, result.Remaining, result.RetryAfter, result.ResetAfter
 		}
 		if r.Unit != "" {

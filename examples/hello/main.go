@@ -16,8 +16,7 @@ import (
 
 func main() {
 	policies, err := policy.NewSet(policy.Config{
-		Default:  policy.Policy{Budget: policy.PerMinute(600)},
-		Capacity: policy.Capacity{Concurrency: policy.Auto}, // optional: share the server when it is full
+		Default: policy.Policy{Budget: policy.PerMinute(600)},
 	})
 	if err != nil {
 		log.Fatal(err)

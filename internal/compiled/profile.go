@@ -23,9 +23,9 @@ type Profile struct {
 	Entry *Layer
 }
 
-// Budgets returns the rules that a call to m is charged to, in the memory of
+// RulesFor returns the rules that a call to m is charged to, in the memory of
 // scratch if they fit. The main budget comes last, unless a rule stands in for it.
-func (p *Profile) Budgets(scratch []*Rule, m *Method) []*Rule {
+func (p *Profile) RulesFor(scratch []*Rule, m *Method) []*Rule {
 	rules := p.Rules.AppendMatching(scratch[:0], m)
 	if !m.Ambiguous && slices.ContainsFunc(rules, p.replacesMain) {
 		return rules
