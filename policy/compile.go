@@ -2,6 +2,7 @@ package policy
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -18,10 +19,9 @@ type compiler struct {
 	// inAPlan holds the names of the plans' rules, and units the units of any rule.
 	inAPlan, units map[string]bool
 
-	// methods is the Config with only what it says about methods.
-	methods Config
-	// ids is keyed by pattern. A class keeps its number when the index of
-	// methods is made again, since profiles cache their counters by it.
+	// methods holds what the Config says of each pattern itself, apart from its rules.
+	methods map[string]*compiled.Method
+	// ids numbers the patterns that rules name.
 	ids map[string]compiled.PatternID
 
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
@@ -32,15 +32,8 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 	c := &compiler{
 		plans: map[string]*layer{}, inAPlan: map[string]bool{}, units: map[string]bool{},
 		ids: map[string]compiled.PatternID{}, checkOnly: checkOnly,
-		methods: Config{
-			Costs: maps.Clone(config.Costs), Exempt: slices.Clone(config.Exempt),
-			Capacity: Capacity{Streams: slices.Clone(config.Capacity.Streams), Except: slices.Clone(config.Capacity.Except)},
-		},
 	}
-	t := &compiled.Table{Plans: make(map[string]*compiled.Profile, len(config.Plans))}
-	if !checkOnly {
-		t.Tenants = make(map[string]*compiled.Profile, len(config.Tenants))
-	}
+	t := &compiled.Table{Plans: map[string]*compiled.Profile{}, Tenants: map[string]*compiled.Profile{}}
 	ps := new(problems)
 	var root *path
 
@@ -59,19 +52,19 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 		}
 		c.plans[name] = c.layer(ps, p, c.defaults, compiled.FromPlan, at)
 		t.Plans[name] = c.plans[name].profile
-		t.Plans[name].Plan = name
+		c.plans[name].Plan, t.Plans[name].Plan = name, name
 		for _, r := range p.Rules {
 			c.inAPlan[r.Name] = true
 		}
 	}
 	for id, p := range config.Tenants {
-		profile := c.tenant(ps, id, p, compiled.FromTenant)
-		if !checkOnly {
+		if profile := c.tenant(ps, id, p, compiled.FromTenant); !checkOnly {
 			t.Tenants[id] = profile
 		}
 	}
 	t.Capacity = config.Capacity.compile(ps, root.to("capacity"))
-	c.index(t, ps)
+	c.methods = gatherMethods(ps, &config)
+	c.index(t)
 	return c, t, ps.err()
 }
 
@@ -82,7 +75,7 @@ func (c *compiler) layer(ps *problems, p Policy, parent *layer, source compiled.
 	}
 	c.checkRules(ps, p.Rules, at)
 	l := resolver{problems: ps, source: source}.resolve(&p, parent, at)
-	l.profile = l.build(c.ids)
+	l.build(c.ids)
 	return &l
 }
 
@@ -92,14 +85,13 @@ func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Sou
 		ps.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
 	}
 	c.checkRules(ps, p.Rules, at)
-	r, parent := resolver{problems: ps, source: source}, c.plans[p.Plan]
+	r, parent := resolver{problems: ps, source: source}, c.parent(p.Plan)
 	switch {
 	case p.Plan == "":
-		parent, r.mayInherit = c.defaults, c.inAPlan
-	case parent == nil:
+		r.mayInherit = c.inAPlan
+	case parent.unknown:
 		ps.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
-		parent = &layer{unknown: true, main: budget{broken: true}, messages: budget{broken: true}}
-	case p.Budget == Budget{} && len(p.Rules) == 0 && p.Concurrency == 0 && p.Messages == Messages{} && p.Shadow == nil && p.Weight == 0:
+	case reflect.DeepEqual(p, Policy{Plan: p.Plan}):
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)
@@ -107,12 +99,22 @@ func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Sou
 		return nil
 	}
 	profile := l.build(c.ids)
-	profile.Plan = p.Plan
 	if p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()
 		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan, source) }}
 	}
 	return profile
+}
+
+// parent returns the layer beneath a tenant's entry that names this plan.
+func (c *compiler) parent(plan string) *layer {
+	if plan == "" {
+		return c.defaults
+	}
+	if l := c.plans[plan]; l != nil {
+		return l
+	}
+	return &layer{unknown: true, main: budget{broken: true}, messages: budget{broken: true}}
 }
 
 // onPlan resolves a tenant's entry over the plan that a call names. The entry
@@ -137,9 +139,7 @@ func (c *compiler) onPlan(entry *Policy, plan string, source compiled.Source) *c
 		plans, _ := base.rule(own.Name)
 		refit(&l.rules[own.Name].budget, own.Budget, plans.budget, plain.rules[own.Name].budget)
 	}
-	profile := l.build(c.ids)
-	profile.Plan = plan
-	return profile
+	return l.build(c.ids)
 }
 
 func (c *compiler) listPlans() string {
@@ -156,19 +156,28 @@ func (c *compiler) listPlans() string {
 
 // clone returns a copy that shares no memory with p.
 func (p Policy) clone() *Policy {
-	p.Shadow, p.Messages.Refuse = cloneSwitch(p.Shadow), cloneSwitch(p.Messages.Refuse)
-	p.Rules = slices.Clone(p.Rules)
-	for i := range p.Rules {
-		r := &p.Rules[i]
-		r.Methods = slices.Clone(r.Methods)
-		r.Standalone, r.Shadow, r.Disabled = cloneSwitch(r.Standalone), cloneSwitch(r.Shadow), cloneSwitch(r.Disabled)
-	}
+	unshare(reflect.ValueOf(&p).Elem())
 	return &p
 }
 
-func cloneSwitch(on *bool) *bool {
-	if on == nil {
-		return nil
+// unshare replaces each pointer and slice in v with a copy. It uses reflection so
+// that a new key needs no line here.
+func unshare(v reflect.Value) {
+	switch {
+	case !v.CanSet():
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			unshare(v.Field(i))
+		}
+	case v.Kind() == reflect.Pointer && !v.IsNil():
+		copied := reflect.New(v.Type().Elem())
+		copied.Elem().Set(v.Elem())
+		v.Set(copied)
+		unshare(v.Elem())
+	case v.Kind() == reflect.Slice && !v.IsNil():
+		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
+		for i := range v.Len() {
+			unshare(v.Index(i))
+		}
 	}
-	return new(*on)
 }

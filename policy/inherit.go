@@ -11,12 +11,9 @@ const maxConcurrency = 1_000_000_000
 
 // A layer is a Policy with all that it inherits filled in.
 type layer struct {
+	// Settings has the parent's Main, Messages and Rules until the layer is built.
+	compiled.Settings
 	main, messages budget
-	refuse, shadow bool
-	weight         int64
-
-	maxInFlight       int64
-	maxInFlightSource compiled.Source
 
 	// rules holds only the rules that this layer mentions.
 	rules map[string]*rule
@@ -44,11 +41,11 @@ type resolver struct {
 	mayInherit map[string]bool
 }
 
+// resolve is the one place where a Policy inherits, be it a plan, a tenant's entry
+// or an override. The layer starts as a copy of its parent, so each key needs only
+// a line that sets it.
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
-	if p.Budget.IsUnlimited() {
-		// A weight is no limit, so it is not dropped with the rest.
-		parent = &layer{weight: parent.weight}
-	}
+	parent = parent.leftTo(p.Budget)
 	l := *parent
 	l.parent, l.profile = parent, nil
 	l.main = r.budget(p.Budget, parent.main, at)
@@ -56,17 +53,30 @@ func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 		l.messages = r.budget(p.Messages.Budget, parent.messages, at.to("messages"))
 	}
 	l.rules = r.rules(p.Rules, parent, at)
-	set(&l.refuse, p.Messages.Refuse)
-	set(&l.shadow, p.Shadow)
-	l.weight = cmp.Or(p.Weight, l.weight)
+	set(&l.RefuseMessages, p.Messages.Refuse)
+	set(&l.Shadow, p.Shadow)
+	l.Plan = cmp.Or(p.Plan, l.Plan)
+	l.Weight = cmp.Or(p.Weight, l.Weight, 1)
 	if p.Weight < 0 || p.Weight > maxWeight {
 		r.problems.add(at.to("weight"), "%d is out of range: a weight runs from 1 to 1,000", p.Weight)
 	}
-	if p.Concurrency != 0 {
-		l.maxInFlight, l.maxInFlightSource = max(p.Concurrency, 0), r.source
-	}
-	if p.Concurrency < NoCap || p.Concurrency > maxConcurrency {
+	switch {
+	case p.Concurrency < NoCap || p.Concurrency > maxConcurrency:
 		r.problems.add(at.to("concurrency"), "%d is out of range: a cap runs from 1 to 10^9", p.Concurrency)
+	case p.Concurrency == NoCap:
+		l.Cap = compiled.Rule{}
+	case p.Concurrency > 0:
+		b := compiled.NewBudget(store.Counter{Name: compiled.Concurrency, Limit: p.Concurrency}, 0, r.source)
+		l.Cap = compiled.Rule{Name: compiled.Concurrency, Budget: b, Cap: true}
+	}
+	return l
+}
+
+// leftTo returns what a Policy with this main budget inherits from l. An unlimited
+// one drops every limit, which a plan's name and a weight are not.
+func (l *layer) leftTo(main Budget) *layer {
+	if main.IsUnlimited() {
+		return &layer{Settings: compiled.Settings{Plan: l.Plan, Weight: l.Weight}}
 	}
 	return l
 }
@@ -91,35 +101,21 @@ func (r resolver) budget(own Budget, parent budget, at *path) budget {
 	return budget{whole, r.source, !whole.checkWhole(r.problems, at) || broken}
 }
 
-// build returns the layer as calls read it.
+// build completes the layer's Settings, and returns them as calls read them.
 func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
-	var inherited *compiled.Rules
-	if l.parent.profile != nil {
-		inherited = l.parent.profile.Rules
-	}
 	rules := make([]*compiled.Rule, 0, len(l.rules))
-	for name, r := range l.rules {
+	for _, r := range l.rules {
 		if !r.budget.broken {
-			rules = append(rules, r.build(name))
+			rules = append(rules, r.build())
 		}
 	}
-	return &compiled.Profile{Settings: compiled.Settings{
-		Main:           l.main.build(store.Counter{Name: compiled.Main}).Named(compiled.Main),
-		Messages:       l.messages.build(store.Counter{Name: compiled.Messages}).Named(compiled.Messages),
-		Cap:            l.buildCap(),
-		Rules:          compiled.NewRules(inherited, rules, ids),
-		RefuseMessages: l.refuse,
-		Shadow:         l.shadow,
-		Weight:         max(l.weight, 1),
-	}}
-}
-
-func (l *layer) buildCap() compiled.Rule {
-	if l.maxInFlight == 0 {
-		return compiled.Rule{}
+	l.Rules = compiled.NewRules(l.Rules, rules, ids)
+	l.Main = l.main.build(store.Counter{Name: compiled.Main}).Named(compiled.Main)
+	if l.messages != (budget{}) {
+		l.Messages = l.messages.build(store.Counter{Name: compiled.Messages}).Named(compiled.Messages)
 	}
-	b := compiled.NewBudget(store.Counter{Name: compiled.Concurrency, Limit: l.maxInFlight}, 0, l.maxInFlightSource)
-	return compiled.Rule{Name: compiled.Concurrency, Budget: b, Cap: true}
+	l.profile = &compiled.Profile{Settings: l.Settings}
+	return l.profile
 }
 
 // build completes c.

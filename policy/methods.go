@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"cmp"
+	"maps"
 	gopath "path"
 	"regexp"
 	"strconv"
@@ -31,8 +33,13 @@ func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
 }
 
 // index gives t all that the policy says about each method, and its units.
-func (c *compiler) index(t *compiled.Table, ps *problems) {
-	own := c.gatherMethods(ps)
+func (c *compiler) index(t *compiled.Table) {
+	own := maps.Clone(c.methods)
+	for pattern, id := range c.ids {
+		m := *cmp.Or(own[pattern], new(compiled.Method))
+		m.Patterns = []compiled.PatternID{id}
+		own[pattern] = &m
+	}
 	methods := make(map[string]*compiled.Method, len(own))
 	for pattern, stated := range own {
 		m := *stated
@@ -47,7 +54,7 @@ func (c *compiler) index(t *compiled.Table, ps *problems) {
 }
 
 // gatherMethods returns what is said of each pattern itself.
-func (c *compiler) gatherMethods(ps *problems) map[string]*compiled.Method {
+func gatherMethods(ps *problems, c *Config) map[string]*compiled.Method {
 	methods := map[string]*compiled.Method{healthService: {Exempt: true}}
 	find := func(pattern string) *compiled.Method {
 		if methods[pattern] == nil {
@@ -63,10 +70,10 @@ func (c *compiler) gatherMethods(ps *problems) map[string]*compiled.Method {
 		}
 	}
 	var root *path
-	mark(c.methods.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
-	mark(c.methods.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
-	mark(c.methods.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
-	for pattern, cost := range c.methods.Costs {
+	mark(c.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
+	mark(c.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
+	mark(c.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
+	for pattern, cost := range c.Costs {
 		at := root.to("costs").to(pattern)
 		if checkPattern(ps, at, pattern) {
 			find(pattern).Cost = cost
@@ -74,9 +81,6 @@ func (c *compiler) gatherMethods(ps *problems) map[string]*compiled.Method {
 		if cost < 1 || cost > store.MaxLimit {
 			ps.add(at, "%d is out of range: costs run from 1 to 10^12, and free methods go under exempt", cost)
 		}
-	}
-	for pattern, id := range c.ids {
-		find(pattern).Patterns = []compiled.PatternID{id}
 	}
 	return methods
 }

@@ -82,22 +82,17 @@ func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
 
 // apply returns base with o on top. base may have changed since o was checked,
 // so that there is nothing to inherit: a limit is then for a minute, and a
-// window alone does nothing.
+// window alone does nothing. A limit too high to count exactly slides instead.
 func (o Override) apply(base *compiled.Profile) *compiled.Profile {
-	if o.Budget.IsUnlimited() {
-		return &compiled.Profile{Settings: compiled.Settings{Plan: base.Plan, Weight: base.Weight, Main: compiled.Budget{Source: compiled.FromOverride}.Named(compiled.Main)}}
-	}
-	c := base.Main.Counter
-	if o.Budget.has(hasLimit) {
-		c.Limit = o.Budget.limit
-	} else if c.Limit == 0 {
+	main := base.Main.Counter
+	if !o.Budget.has(hasLimit|isUnlimited) && main.Limit == 0 {
 		return base
 	}
-	c.Name, c.Window = compiled.Main, cmp.Or(o.Budget.window, c.Window, time.Minute)
-	if c.Algorithm == store.Exact && c.Limit > store.MaxExactLimit {
-		c.Algorithm = store.Sliding
+	inherited := Per(main.Limit, cmp.Or(main.Window, time.Minute))
+	if main.Algorithm != store.Exact || o.Budget.limit <= store.MaxExactLimit {
+		inherited.algorithm = Algorithm(compiled.Algorithms[main.Algorithm])
 	}
-	settings := base.Settings
-	settings.Main = compiled.NewBudget(c, 0, compiled.FromOverride).Named(compiled.Main)
-	return &compiled.Profile{Settings: settings}
+	parent := &layer{Settings: base.Settings, main: budget{Budget: inherited}}
+	l := resolver{problems: new(problems), source: compiled.FromOverride}.resolve(&Policy{Budget: o.Budget}, parent, nil)
+	return l.build(nil)
 }

@@ -58,14 +58,8 @@ func checkName(ps *problems, of *path, field, name string) {
 
 // A rule is a Rule with all that it inherits filled in.
 type rule struct {
-	budget    budget
-	methods   []string
-	per       Split
-	key, unit string
-	reserve   int64
-	source    compiled.Source
-
-	standalone, shadow, disabled bool
+	compiled.Rule
+	budget budget
 }
 
 func (l *layer) rule(name string) (_ rule, found bool) {
@@ -93,23 +87,28 @@ func (r resolver) rules(own []Rule, parent *layer, of *path) map[string]*rule {
 
 func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	merged, inherited := parent.rule(own.Name)
-	merged.source, merged.per = r.source, cmp.Or(own.Per, merged.per)
+	merged.Name, merged.Source = own.Name, r.source
 	if len(own.Methods) > 0 {
-		merged.methods = slices.Clone(own.Methods)
+		merged.Methods = slices.Clone(own.Methods)
+	}
+	if own.Per != "" {
+		merged.Split = splits[own.Per]
 	}
 	if own.Per != "" && own.Per != ByKey {
-		merged.key = ""
+		merged.Key = ""
 	}
-	merged.key, merged.unit, merged.reserve = cmp.Or(own.Key, merged.key), cmp.Or(own.Unit, merged.unit), cmp.Or(own.Reserve, merged.reserve)
-	set(&merged.standalone, own.Standalone)
-	set(&merged.shadow, own.Shadow)
-	set(&merged.disabled, own.Disabled)
+	merged.Key = cmp.Or(own.Key, merged.Key)
+	merged.Unit = cmp.Or(own.Unit, merged.Unit)
+	merged.Reserve = cmp.Or(own.Reserve, merged.Reserve)
+	set(&merged.Standalone, own.Standalone)
+	set(&merged.Shadow, own.Shadow)
+	set(&merged.Disabled, own.Disabled)
 
 	switch {
 	case !inherited && r.mayInherit[own.Name] && own.Budget.Validate() != nil:
 		// The budget is incomplete until a call names a plan that has the rule.
 		merged.budget.broken = true
-	case !inherited && merged.disabled && own.Budget == Budget{}:
+	case !inherited && merged.Disabled && own.Budget == Budget{}:
 		if own.Name != "" {
 			r.problems.add(at.to("name"), "%.80q disables nothing: no inherited rule has that name", own.Name)
 		}
@@ -128,15 +127,15 @@ func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
 		r.problems.add(at.to("reserve"), "%d is out of range: a reserve runs from 1 to the limit", own.Reserve)
 	case merged.budget.broken:
 		return
-	case own.Reserve != 0 && merged.unit == "":
+	case own.Reserve != 0 && merged.Unit == "":
 		r.problems.add(at.to("reserve"), "is only for a rule with a unit")
-	case (own.Reserve != 0 || own.Budget != Budget{}) && merged.reserve > merged.mostReserve():
-		r.problems.add(at.to("reserve"), "%d is above the rule's limit or burst of %d, so no call could pass", merged.reserve, merged.mostReserve())
+	case (own.Reserve != 0 || own.Budget != Budget{}) && merged.Reserve > merged.mostReserve():
+		r.problems.add(at.to("reserve"), "%d is above the rule's limit or burst of %d, so no call could pass", merged.Reserve, merged.mostReserve())
 	}
 	switch {
-	case own.Per == ByKey && merged.key == "":
+	case own.Per == ByKey && merged.Key == "":
 		r.problems.add(at.to("per"), `is key, but the rule names none: add one, as in "key: user"`)
-	case own.Key != "" && merged.per != ByKey:
+	case own.Key != "" && merged.Split != compiled.ByKey:
 		r.problems.add(at.to("key"), `is only for a rule with "per: key"`)
 	}
 }
@@ -145,14 +144,11 @@ func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
 // that blocks, or is unlimited, suits any.
 func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limit, store.MaxLimit) }
 
-func (r *rule) build(name string) *compiled.Rule {
-	split := splits[r.per]
-	b := r.budget.build(store.Counter{Name: name, Untrusted: split != compiled.Whole})
-	b.Source = r.source
-	return &compiled.Rule{
-		Budget: b, Name: name, Methods: r.methods, Split: split, Key: r.key,
-		// A tenant's entry may lie on a plan that it was not checked against.
-		Unit: r.unit, Reserve: min(max(r.reserve, 1), r.mostReserve()),
-		Standalone: r.standalone, Shadow: r.shadow, Disabled: r.disabled,
-	}
+func (r *rule) build() *compiled.Rule {
+	built := r.Rule
+	built.Budget = r.budget.build(store.Counter{Name: r.Name, Untrusted: r.Split != compiled.Whole})
+	built.Source = r.Source
+	// A tenant's entry may lie on a plan that it was not checked against.
+	built.Reserve = min(max(r.Reserve, 1), r.mostReserve())
+	return &built
 }

@@ -35,7 +35,7 @@ func (s *Set) SetTenant(id string, p Policy) error {
 		if table.Entries == nil {
 			table.Entries = xsync.NewMap[string, *compiled.Profile]()
 		}
-		next.index(&table, new(problems))
+		next.index(&table)
 		s.compiler, s.file = next, &table
 		s.publishLocked()
 	}
@@ -82,7 +82,7 @@ func (s *Set) carryEntriesLocked(c *compiler, table *compiled.Table) *compiler {
 		c = next
 		table.Entries.Store(id, profile)
 	}
-	c.index(table, new(problems))
+	c.index(table)
 	if example != nil {
 		faultlog.OrDefault(s.logger).Warn("tenantlimit: tenants that were set from code do not fit the new policy, and fall back to default",
 			slog.Int("tenants", len(s.fallbacks)), slog.String("example", text.Printable(example.Error())))

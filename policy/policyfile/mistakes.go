@@ -1,14 +1,13 @@
 package policyfile
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -24,7 +23,9 @@ type decoder struct {
 	unreadable map[*yaml.Node]bool
 	// plansUnread is set if a mistake may have hidden all the plans, in which case
 	// the tenants that name one are not to blame.
-	plansUnread  bool
+	plansUnread bool
+	// layer is the one being read.
+	layer        review.Layer
 	limitedFlags []limitedFlag
 }
 
@@ -54,7 +55,7 @@ func (d *decoder) markUnreadable(f field) {
 // locate gives each of Config.Validate's errors its line.
 func (d *decoder) locate(root *yaml.Node, err error) {
 	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok {
+	if !ok || d.mistakes.full() {
 		return
 	}
 	d.incomplete = len(joined.Unwrap()) >= maxFindings
@@ -71,8 +72,8 @@ func (d *decoder) locate(root *yaml.Node, err error) {
 	}
 }
 
-// A nodeIndex remembers the entries of mappings, sorted by key.
-type nodeIndex map[*yaml.Node][]field
+// A nodeIndex remembers the entries of mappings, by key.
+type nodeIndex map[*yaml.Node]map[string]field
 
 // find follows path from root, as far as the file spells it out.
 func (x nodeIndex) find(root *yaml.Node, path []string) field {
@@ -97,15 +98,13 @@ func (x nodeIndex) child(n *yaml.Node, step string) (f field, ok bool) {
 	}
 	if x[n] == nil {
 		var silent decoder
-		entries := silent.mapping(field{value: n})
-		slices.SortFunc(entries, func(a, b field) int { return cmp.Compare(a.name, b.name) })
-		x[n] = entries
+		x[n] = map[string]field{}
+		for _, entry := range silent.mapping(field{value: n}) {
+			x[n][entry.name] = entry
+		}
 	}
-	i, ok := slices.BinarySearchFunc(x[n], step, func(f field, name string) int { return cmp.Compare(f.name, name) })
-	if !ok {
-		return field{}, false
-	}
-	return x[n][i], true
+	f, ok = x[n][step]
+	return f, ok
 }
 
 func (d *decoder) err(name string) error {

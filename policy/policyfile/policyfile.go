@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -45,16 +46,20 @@ func parse(name string, data []byte, maxSize int) (c policy.Config, warnings []s
 	}
 	var d decoder
 	root := d.document(markFlowDocument(withoutVersion12(data)))
-	if root != nil && d.checkAliases(root) {
-		c = d.config(root)
-		if !d.mistakes.full() {
-			d.locate(root, c.Validate())
-		}
+	if root == nil || !d.checkAliases(root) {
+		return policy.Config{}, nil, d.err(name)
 	}
+	c = d.config(root)
+	if d.mistakes.full() {
+		return policy.Config{}, nil, d.err(name)
+	}
+	answers, err := review.Validate(c)
+	d.checkLimitedFlags(answers)
+	d.locate(root, err)
 	if err := d.err(name); err != nil {
 		return policy.Config{}, nil, err
 	}
-	d.warnOfMeaning(root, c)
+	d.warnOfMeaning(root, c, answers)
 	return c, d.warnings.lines(name, "warning: "), nil
 }
 

@@ -1,46 +1,117 @@
 package policyfile
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 // This file is the format: which key sets which field. What the values may be
 // is for policy.Config.Validate to say.
 
+// A key is one that a mapping may have, with what reads its value.
+type key struct {
+	name string
+	read func(field)
+}
+
+func into[T any](value *T, read func(field) T) func(field) {
+	return func(f field) { *value = read(f) }
+}
+
+// optional is into for a value whose absence is not the same as zero.
+func optional[T any](value **T, read func(field) T) func(field) {
+	return func(f field) { *value = new(read(f)) }
+}
+
 func (d *decoder) config(root *yaml.Node) (c policy.Config) {
-	file := field{"policy", root.Line, root}
-	for _, f := range d.mapping(file) {
-		switch f.name {
-		case "version":
-			if v := d.number(f); v != 1 && v != invalid {
-				d.reject(f, "must be 1, the only version that this release reads")
-			}
-		case "default":
-			c.Default = d.layer(f)
-		case "anonymous":
-			c.Anonymous = d.layer(f)
-		case "plans":
-			c.Plans = byName(d, f, d.layer)
+	d.read(field{"policy", root.Line, root}, []key{
+		{"version", d.version},
+		{"default", into(&c.Default, d.section)},
+		{"anonymous", into(&c.Anonymous, d.section)},
+		{"plans", func(f field) {
+			c.Plans = d.layers(f)
 			d.plansUnread = d.unreadable[f.value]
-		case "tenants":
-			c.Tenants = byName(d, f, d.tenant)
-		case "costs":
-			c.Costs = byName(d, f, d.number)
-		case "exempt":
-			c.Exempt = d.texts(f)
-		case "capacity":
-			c.Capacity = d.capacity(f)
-		default:
-			d.unknown(file, f, "version, default, anonymous, plans, tenants, costs, exempt or capacity")
+		}},
+		{"tenants", into(&c.Tenants, d.layers)},
+		{"costs", func(f field) { c.Costs = byName(d, f, d.number) }},
+		{"exempt", into(&c.Exempt, d.texts)},
+		{"capacity", into(&c.Capacity, d.capacity)},
+	})
+	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
+	return c
+}
+
+func (d *decoder) policy(of field, layer review.Layer) (p policy.Policy) {
+	d.layer = layer
+	b := budget{decoder: d, in: of}
+	d.read(of, slices.Concat([]key{{"plan", into(&p.Plan, d.plan)}}, b.keys(), []key{
+		{"rules", into(&p.Rules, d.rules)},
+		{"concurrency", into(&p.Concurrency, d.concurrency)},
+		{"messages", into(&p.Messages, d.messages)},
+		{"weight", into(&p.Weight, d.positive)},
+		{"shadow", optional(&p.Shadow, d.boolean)},
+	}))
+	p.Budget = b.finish(compiled.Main)
+	return p
+}
+
+func (d *decoder) rule(of field) (r policy.Rule) {
+	b := budget{decoder: d, in: of}
+	d.read(of, slices.Concat([]key{
+		{"name", func(f field) { r.Name, _ = d.text(f) }},
+		{"methods", into(&r.Methods, d.methods)},
+		{"per", func(f field) { r.Per = policy.Split(d.word(f)) }},
+		{"key", into(&r.Key, d.name)},
+		{"unit", into(&r.Unit, d.name)},
+		{"reserve", into(&r.Reserve, d.positive)},
+	}, b.keys(), []key{
+		{"standalone", optional(&r.Standalone, d.boolean)},
+		{"shadow", optional(&r.Shadow, d.boolean)},
+		{"disabled", optional(&r.Disabled, b.waiver)},
+	}))
+	r.Budget = b.finish(r.Name)
+	return r
+}
+
+func (d *decoder) messages(of field) (m policy.Messages) {
+	b := budget{decoder: d, in: of}
+	d.read(of, append(b.keys(), key{"refuse", optional(&m.Refuse, d.boolean)}))
+	m.Budget = b.finish(compiled.Messages)
+	return m
+}
+
+func (d *decoder) capacity(of field) (c policy.Capacity) {
+	d.read(of, []key{
+		{"concurrency", into(&c.Concurrency, d.places)},
+		{"max", into(&c.Max, d.positive)},
+		{"wait", optional(&c.Wait, d.duration)},
+		{"streams", into(&c.Streams, d.texts)},
+		{"except", into(&c.Except, d.texts)},
+		{"shadow", into(&c.Shadow, d.boolean)},
+	})
+	return c
+}
+
+// read gives each entry of a mapping to its key, starting with unlimited.
+func (d *decoder) read(of field, keys []key) {
+	entries := d.mapping(of)
+	if i := slices.IndexFunc(entries, func(f field) bool { return f.name == "unlimited" }); i > 0 {
+		entries[0], entries[i] = entries[i], entries[0]
+	}
+	for _, f := range entries {
+		if i := slices.IndexFunc(keys, func(k key) bool { return k.name == f.name }); i >= 0 {
+			keys[i].read(f)
+		} else {
+			d.unknown(of, f, keys)
 		}
 	}
-	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
-	d.checkLimitedFlags(c)
-	return c
 }
 
 func byName[T policy.Policy | int64](d *decoder, of field, read func(field) T) map[string]T {
@@ -52,126 +123,60 @@ func byName[T policy.Policy | int64](d *decoder, of field, read func(field) T) m
 	return values
 }
 
-const layerKeys = "limit, window, burst, algorithm, unlimited, rules, concurrency, messages, weight or shadow"
-
-// layer reads the default, anonymous or a plan.
-func (d *decoder) layer(of field) policy.Policy { return d.policy(of, layerKeys) }
-
-func (d *decoder) tenant(of field) policy.Policy { return d.policy(of, "plan, "+layerKeys) }
-
-func (d *decoder) policy(of field, known string) (p policy.Policy) {
-	var unlimited field
-	p.Budget, unlimited = d.budget(of, func(f field) {
-		switch f.name {
-		case "plan":
-			if name, ok := d.text(f); ok {
-				p.Plan = name
-			} else {
-				p.Plan = invalidPlan
-			}
-		case "rules":
-			for _, item := range d.list(f) {
-				p.Rules = append(p.Rules, d.rule(item, &p))
-			}
-		case "concurrency":
-			p.Concurrency = d.concurrency(f)
-		case "messages":
-			p.Messages = d.messages(f, &p)
-		case "weight":
-			p.Weight = d.positive(f)
-		case "shadow":
-			p.Shadow = new(d.boolean(f))
-		default:
-			d.unknown(of, f, known)
-		}
-	})
-	d.noteLimitedFlag(p.Budget, limitedFlag{flag: unlimited, in: of, owner: &p, budget: mainBudget})
-	return p
+// section reads the default or anonymous.
+func (d *decoder) section(of field) policy.Policy {
+	return d.policy(of, review.Layer{Section: of.name})
 }
 
-func (d *decoder) rule(of field, owner *policy.Policy) (r policy.Rule) {
-	var unlimited field
-	r.Budget, unlimited = d.budget(of, func(f field) {
-		switch f.name {
-		case "name":
-			r.Name, _ = d.text(f)
-		case "methods":
-			r.Methods = d.texts(f)
-			if len(r.Methods) == 0 {
-				d.reject(f, "is empty: list some, or leave the key out to match every method")
-			}
-		case "per":
-			per, _ := d.text(f)
-			r.Per = policy.Split(strings.ToLower(per))
-		case "key":
-			r.Key = d.name(f)
-		case "unit":
-			r.Unit = d.name(f)
-		case "reserve":
-			r.Reserve = d.positive(f)
-		case "standalone":
-			r.Standalone = new(d.boolean(f))
-		case "shadow":
-			r.Shadow = new(d.boolean(f))
-		case "disabled":
-			r.Disabled = new(d.boolean(f))
-			if d.unreadable[f.value] {
-				d.markUnreadable(of)
-			}
-		default:
-			d.unknown(of, f, "name, methods, per, key, unit, reserve, limit, window, burst, algorithm, unlimited, standalone, shadow or disabled")
-		}
-	})
-	d.noteLimitedFlag(r.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: ruleBudget(r.Name)})
-	return r
+// layers reads the plans or the tenants.
+func (d *decoder) layers(of field) map[string]policy.Policy {
+	return byName(d, of, func(f field) policy.Policy { return d.policy(f, review.Layer{Section: of.name, Name: f.name}) })
 }
 
-func (d *decoder) messages(of field, owner *policy.Policy) (m policy.Messages) {
-	var unlimited field
-	m.Budget, unlimited = d.budget(of, func(f field) {
-		if f.name == "refuse" {
-			m.Refuse = new(d.boolean(f))
-		} else {
-			d.unknown(of, f, "limit, window, burst, algorithm, unlimited or refuse")
-		}
-	})
-	d.noteLimitedFlag(m.Budget, limitedFlag{flag: unlimited, in: of, owner: owner, budget: messagesBudget, optional: true})
-	return m
-}
-
-func (d *decoder) capacity(of field) (c policy.Capacity) {
-	for _, f := range d.mapping(of) {
-		switch f.name {
-		case "concurrency":
-			c.Concurrency = policy.Auto
-			if !strings.EqualFold(f.value.Value, "auto") {
-				c.Concurrency = d.positive(f)
-			}
-		case "max":
-			c.Max = d.positive(f)
-		case "wait":
-			c.Wait = new(d.duration(f))
-		case "streams":
-			c.Streams = d.texts(f)
-		case "except":
-			c.Except = d.texts(f)
-		case "shadow":
-			c.Shadow = d.boolean(f)
-		default:
-			d.unknown(of, f, "concurrency, max, wait, streams, except or shadow")
-		}
+func (d *decoder) rules(of field) (rules []policy.Rule) {
+	for _, item := range d.list(of) {
+		rules = append(rules, d.rule(item))
 	}
-	return c
+	return rules
+}
+
+func (d *decoder) version(f field) {
+	if v := d.number(f); v != 1 && v != invalid {
+		d.reject(f, "must be 1, the only version that this release reads")
+	}
+}
+
+func (d *decoder) plan(f field) string {
+	name, _ := d.text(f)
+	return cmp.Or(name, invalidPlan)
+}
+
+func (d *decoder) methods(f field) []string {
+	methods := d.texts(f)
+	if len(methods) == 0 {
+		d.reject(f, "is empty: list some, or leave the key out to match every method")
+	}
+	return methods
+}
+
+// word reads one of a few fixed words, in any case.
+func (d *decoder) word(f field) string {
+	word, _ := d.text(f)
+	return strings.ToLower(word)
+}
+
+func (d *decoder) places(f field) int64 {
+	if strings.EqualFold(f.value.Value, "auto") {
+		return policy.Auto
+	}
+	return d.positive(f)
 }
 
 // name reads the name of a key or a unit. One that cannot be read is still there,
 // so that nothing else is blamed for its absence.
 func (d *decoder) name(f field) string {
-	name, ok := d.text(f)
-	if !ok {
-		return "unreadable"
-	}
-	return name
+	name, _ := d.text(f)
+	return cmp.Or(name, "unreadable")
 }
 
 // positive reads a number for which a Config takes zero or less to mean something else.
@@ -203,41 +208,9 @@ func (d *decoder) concurrency(f field) int64 {
 	return n
 }
 
-// budget reads the budget's keys in a mapping, and gives the others to rest.
-func (d *decoder) budget(of field, rest func(field)) (b policy.Budget, unlimited field) {
-	fields := d.mapping(of)
-	for _, f := range fields {
-		if f.name == "unlimited" {
-			unlimited = f
-			if d.boolean(f) {
-				b = policy.Unlimited()
-			} else if d.unreadable[f.value] {
-				d.markUnreadable(of)
-			}
-		}
-	}
-	for _, f := range fields {
-		switch f.name {
-		case "unlimited":
-		case "limit":
-			b = b.WithLimit(d.limit(f))
-		case "window":
-			b = b.WithWindow(d.duration(f))
-		case "burst":
-			b = b.WithBurst(d.number(f))
-		case "algorithm":
-			algorithm, _ := d.text(f)
-			b = b.WithAlgorithm(policy.Algorithm(strings.ToLower(algorithm)))
-		default:
-			rest(f)
-		}
-	}
-	return b, unlimited
-}
-
 // unknown reports a key of the mapping in. It may be a misspelling of one that
 // the mapping needs.
-func (d *decoder) unknown(in, f field, known string) {
+func (d *decoder) unknown(in, f field, keys []key) {
 	d.markUnreadable(in)
 	switch {
 	case strings.Contains(f.name, ":"):
@@ -246,6 +219,14 @@ func (d *decoder) unknown(in, f field, known string) {
 	case len(f.name) == 3 && strings.Trim(f.name, "0123456789") == "" && isNull(f.value):
 		d.reject(f, "unknown key: a comma ends a value, so write numbers like 6000 or 6_000")
 	default:
-		d.reject(f, "unknown key: use "+known)
+		var names []string
+		for _, k := range keys {
+			// A plan is read on any layer, so that validation can say that only a tenant has one.
+			if k.name != "plan" || d.layer.Section == "tenants" {
+				names = append(names, k.name)
+			}
+		}
+		last := len(names) - 1
+		d.reject(f, "unknown key: use "+strings.Join(names[:last], ", ")+" or "+names[last])
 	}
 }

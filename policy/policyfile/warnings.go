@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -39,22 +39,16 @@ func (d *decoder) warnOfTag(f field, n *yaml.Node) {
 
 // A reviewer looks through a valid Config.
 type reviewer struct {
-	config   policy.Config
-	exempt   map[string]bool
+	review.Answers
 	root     *yaml.Node
 	index    nodeIndex
 	warnings *findings
 }
 
-func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config) {
-	r := reviewer{config: c, exempt: map[string]bool{}, root: root, index: nodeIndex{}, warnings: &d.warnings}
-	for _, pattern := range c.Exempt {
-		r.exempt[pattern] = true
-	}
-	r.exempt["/grpc.health.v1.Health/*"] = true
-
-	r.reviewRules(c.Default, "default")
-	r.reviewLayer(c.Anonymous, "anonymous")
+func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config, answers review.Answers) {
+	r := reviewer{Answers: answers, root: root, index: nodeIndex{}, warnings: &d.warnings}
+	r.reviewLayer(c.Default, "default", "")
+	r.reviewLayer(c.Anonymous, "anonymous", "")
 	for name, p := range c.Plans {
 		// A plan named default or anonymous is fine, since tenants can name it.
 		r.warn(doubtAboutName(name), "plans", name)
@@ -65,7 +59,7 @@ func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config) {
 		r.reviewLayer(p, "tenants", id)
 	}
 	for pattern := range c.Costs {
-		if r.isExempt(pattern) {
+		if r.IsExempt(pattern) {
 			r.warn("is exempt, so its cost is never charged", "costs", pattern)
 		}
 	}
@@ -78,36 +72,18 @@ func (r *reviewer) warn(cause string, path ...string) {
 	}
 }
 
-func (r *reviewer) isExempt(pattern string) bool {
-	for root := range compiled.Roots(strings.TrimSuffix(pattern, "/*")) {
-		if r.exempt[root+"/*"] {
-			return true
-		}
+// reviewLayer takes no name for the default and anonymous.
+func (r *reviewer) reviewLayer(p policy.Policy, section, name string) {
+	path := []string{section}
+	if name != "" {
+		path = append(path, name)
 	}
-	return r.exempt[pattern]
-}
-
-// reviewLayer looks at a layer that inherits from the default.
-func (r *reviewer) reviewLayer(p policy.Policy, path ...string) {
-	r.reviewRules(p, path...)
-	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && r.inheritsShadow(p) {
+	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && r.InheritsShadow(review.Layer{Section: section, Name: name}) {
 		r.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
 	}
-}
-
-func (r *reviewer) inheritsShadow(p policy.Policy) bool {
-	plan := r.config.Plans[p.Plan]
-	shadow := plan.Shadow
-	if shadow == nil && !plan.Budget.IsUnlimited() {
-		shadow = r.config.Default.Shadow
-	}
-	return shadow != nil && *shadow
-}
-
-func (r *reviewer) reviewRules(p policy.Policy, path ...string) {
 	for i, rule := range p.Rules {
 		for j, pattern := range rule.Methods {
-			if r.isExempt(pattern) {
+			if r.IsExempt(pattern) {
 				at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "methods", strconv.Itoa(j)})
 				r.warn(fmt.Sprintf("%.80q is exempt, so the rule never applies to it", pattern), at...)
 			}
