@@ -6,11 +6,13 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -78,15 +80,34 @@ func (h *Handler) Close() error {
 // A route answers one method on one last segment.
 type route func(h *Handler, w http.ResponseWriter, r *request) error
 
+// jsonRoute returns a route that takes these parameters and no others.
+func jsonRoute[T adminapi.Reply](answer func(*Handler, *request) (T, error), parameters ...string) route {
+	return func(h *Handler, w http.ResponseWriter, r *request) error {
+		if err := r.only(parameters); err != nil {
+			return err
+		}
+		reply, err := answer(h, r)
+		if err == nil {
+			writeJSON(w, http.StatusOK, reply)
+		}
+		return err
+	}
+}
+
+var callParameters = []string{"tenant", "anonymous", "method", "plan", "address", keyParameter}
+
 var routes = map[string]map[string]route{
 	"":          {http.MethodGet: (*Handler).page},
-	"health":    {http.MethodGet: (*Handler).getHealth},
-	"top":       {http.MethodGet: (*Handler).getTop},
-	"tenant":    {http.MethodGet: (*Handler).getTenant},
-	"overrides": {http.MethodGet: (*Handler).getOverrides},
-	"override":  {http.MethodPut: (*Handler).setOverride, http.MethodDelete: (*Handler).clearOverride},
-	"shadow":    {http.MethodGet: (*Handler).getShadow, http.MethodDelete: (*Handler).clearShadow},
-	"reset":     {http.MethodPost: (*Handler).reset},
+	"health":    {http.MethodGet: jsonRoute((*Handler).getHealth)},
+	"top":       {http.MethodGet: jsonRoute((*Handler).getTop, "by", "n")},
+	"tenant":    {http.MethodGet: jsonRoute((*Handler).getTenant, callParameters...)},
+	"overrides": {http.MethodGet: jsonRoute((*Handler).getOverrides)},
+	"override": {
+		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous"),
+		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous"),
+	},
+	"shadow": {http.MethodGet: jsonRoute((*Handler).getShadow, "rule"), http.MethodDelete: jsonRoute((*Handler).clearShadow)},
+	"reset":  {http.MethodPost: jsonRoute((*Handler).reset, callParameters...)},
 }
 
 var sameOrigin = http.NewCrossOriginProtection()
@@ -127,9 +148,9 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(methods)), ", "))
 		return fail(http.StatusMethodNotAllowed, "this route takes "+w.Header().Get("Allow"))
 	}
-	req, err := newRequest(r, who)
+	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return err
+		return badField("query", err.Error())
 	}
-	return methods[method](h, w, req)
+	return methods[method](h, w, &request{Request: r, who: who, query: query, body: http.MaxBytesReader(w, r.Body, maxBody)})
 }

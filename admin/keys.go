@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 )
 
@@ -13,31 +14,29 @@ import (
 // address or an API key, so it goes into no reply, error or log.
 const keyParameter = "key"
 
-// keys returns the values of the request's keys, by name.
-func (r *request) keys() (map[string]string, error) {
-	keys := map[string]string{}
+// readKeys gives c the request's keys.
+func (r *request) readKeys(c *tenantlimit.Call) error {
+	seen := map[string]bool{}
 	for _, pair := range r.query[keyParameter] {
 		name, value, _ := strings.Cut(pair, "=")
 		switch {
 		case name == "" || value == "":
-			return nil, badField(keyParameter, "must be a name and a value, such as user=ann")
-		case keys[name] != "":
-			return nil, badField(keyParameter, "has the same name more than once")
+			return badField(keyParameter, "must be a name and a value, such as user=ann")
+		case seen[name]:
+			return badField(keyParameter, "has the same name more than once")
 		}
-		keys[name] = value
+		seen[name] = true
+		c.SetKey(name, value)
 	}
-	return keys, nil
+	r.keys = slices.Sorted(maps.Keys(seen))
+	return nil
 }
 
-// keyNames returns the names of the request's keys, in order. One that none of t's
-// budgets has is an error, since a reset of it would succeed and forget nothing.
-func (r *request) keyNames(t adminapi.Tenant) ([]string, error) {
-	keys, err := r.keys()
-	if err != nil {
-		return nil, err
-	}
-	names, known := slices.Sorted(maps.Keys(keys)), t.KeyNames()
-	for _, name := range names {
+// checkKeys refuses a key that none of t's budgets has, since a reset of it would
+// succeed and forget nothing.
+func (r *request) checkKeys(t adminapi.Tenant) error {
+	known := t.KeyNames()
+	for _, name := range r.keys {
 		if slices.Contains(known, name) {
 			continue
 		}
@@ -51,7 +50,7 @@ func (r *request) keyNames(t adminapi.Tenant) ([]string, error) {
 		if t.PlanUnknown {
 			cause += "; its plan is unknown here, so give that if it has one"
 		}
-		return nil, badField(keyParameter, cause)
+		return badField(keyParameter, cause)
 	}
-	return names, nil
+	return nil
 }

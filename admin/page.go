@@ -42,13 +42,16 @@ func link(w adminapi.Who) string {
 func (h *Handler) page(w http.ResponseWriter, r *request) error {
 	v := view{Now: time.Now(), Health: h.health(), Overrides: h.overrides()}
 	if r.query.Get("tenant") != "" || r.query.Has("anonymous") {
-		t, err := h.requestedTenant(r, v.Overrides)
+		if err := r.only(callParameters); err != nil {
+			return err
+		}
+		t, err := h.getTenant(r)
 		if err != nil {
 			return err
 		}
 		v.Tenant = &t
 	} else {
-		top, err := h.top(r)
+		top, err := h.getTop(r)
 		if err != nil {
 			return err
 		}

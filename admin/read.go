@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"strconv"
 	"sync"
 	"time"
@@ -22,49 +21,18 @@ const (
 	byPlaces = "places"
 )
 
-func (h *Handler) getHealth(w http.ResponseWriter, r *request) error {
-	if err := r.only(); err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, h.health())
-	return nil
-}
+func (h *Handler) getHealth(*request) (adminapi.Health, error) { return h.health(), nil }
 
-func (h *Handler) getOverrides(w http.ResponseWriter, r *request) error {
-	if err := r.only(); err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, h.overrides())
-	return nil
-}
+func (h *Handler) getOverrides(*request) (adminapi.Overrides, error) { return h.overrides(), nil }
 
-func (h *Handler) getTop(w http.ResponseWriter, r *request) error {
-	if err := r.only("by", "n"); err != nil {
-		return err
-	}
-	top, err := h.top(r)
-	if err == nil {
-		writeJSON(w, http.StatusOK, top)
-	}
-	return err
-}
-
-func (h *Handler) getTenant(w http.ResponseWriter, r *request) error {
-	t, err := h.requestedTenant(r, h.overrides())
-	if err == nil {
-		writeJSON(w, http.StatusOK, t)
-	}
-	return err
-}
-
-func (h *Handler) requestedTenant(r *request, overrides adminapi.Overrides) (adminapi.Tenant, error) {
-	c, err := r.call("method", "plan", "address", keyParameter)
+func (h *Handler) getTenant(r *request) (adminapi.Tenant, error) {
+	c, err := r.call()
 	if err != nil {
 		return adminapi.Tenant{}, err
 	}
-	t := h.tenant(r.Context(), c, overrides, h.limiter.CapacityStatus())
-	t.Keys, err = r.keyNames(t)
-	return t, err
+	t := h.tenant(r.Context(), c, h.overrides(), h.limiter.CapacityStatus())
+	t.Keys = r.keys
+	return t, r.checkKeys(t)
 }
 
 func (h *Handler) health() adminapi.Health {
@@ -100,7 +68,7 @@ func (h *Handler) overrides() adminapi.Overrides {
 	return all
 }
 
-func (h *Handler) top(r *request) (adminapi.Top, error) {
+func (h *Handler) getTop(r *request) (adminapi.Top, error) {
 	by := cmp.Or(r.query.Get("by"), "refused")
 	n, err := strconv.Atoi(cmp.Or(r.query.Get("n"), strconv.Itoa(defaultTop)))
 	switch {

@@ -23,18 +23,14 @@ type request struct {
 	*http.Request
 	who   string
 	query url.Values
-}
-
-func newRequest(r *http.Request, who string) (*request, error) {
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return nil, badField("query", err.Error())
-	}
-	return &request{r, who, query}, nil
+	// body is the request's, cut off at maxBody.
+	body io.Reader
+	// keys has the names of the request's keys in order, once call has read them.
+	keys []string
 }
 
 // only refuses other parameters, since a misspelt one could widen a change.
-func (r *request) only(known ...string) error {
+func (r *request) only(known []string) error {
 	for name, values := range r.query {
 		switch {
 		case !slices.Contains(known, name):
@@ -46,12 +42,9 @@ func (r *request) only(known ...string) error {
 	return nil
 }
 
-// call reads whom the request is about. It takes only the further parameters
-// named. An empty tenant is not anonymous: it may be a script's unset variable.
-func (r *request) call(further ...string) (c tenantlimit.Call, err error) {
-	if err := r.only(append(further, "tenant", "anonymous")...); err != nil {
-		return c, err
-	}
+// call reads whom the request is about. An empty tenant is not anonymous: it may
+// be a script's unset variable.
+func (r *request) call() (c tenantlimit.Call, err error) {
 	c.Tenant, c.Method, c.Plan = r.query.Get("tenant"), r.query.Get("method"), r.query.Get("plan")
 	switch anonymous := r.query.Has("anonymous"); {
 	case anonymous && (r.query.Get("anonymous") != "true" || r.query.Has("tenant")):
@@ -67,15 +60,12 @@ func (r *request) call(further ...string) (c tenantlimit.Call, err error) {
 			return c, badField("address", "must be an IP address")
 		}
 	}
-	keys, err := r.keys()
-	for name, value := range keys {
-		c.SetKey(name, value)
-	}
+	err = r.readKeys(&c)
 	return c, err
 }
 
-func (r *request) decode(w http.ResponseWriter, body *adminapi.SetOverride) error {
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
+func (r *request) decode(body *adminapi.SetOverride) error {
+	decoder := json.NewDecoder(r.body)
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(body)
 	if err == nil {
@@ -87,7 +77,8 @@ func (r *request) decode(w http.ResponseWriter, body *adminapi.SetOverride) erro
 		return &failure{http.StatusRequestEntityTooLarge, adminapi.Failure{Field: "body", Message: "body: is over 16 KB"}}
 	}
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && e.Field != "" {
-		return badField(e.Field, "must be "+map[reflect.Kind]string{reflect.Int64: "a whole number", reflect.String: "a string", reflect.Bool: "true or false"}[e.Type.Kind()])
+		// The path to a field may start with the Go name of the struct that it is embedded in.
+		return badField(strings.TrimPrefix(e.Field, "Budget."), "must be "+map[reflect.Kind]string{reflect.Int64: "a whole number", reflect.String: "a string", reflect.Bool: "true or false"}[e.Type.Kind()])
 	}
 	if name, ok := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); ok {
 		return badField(strings.Trim(name, `"`), "is unknown: use limit, window, unlimited, reason, and for or until")

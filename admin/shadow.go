@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -77,21 +76,13 @@ func (s *shadowList) report(node, rule string) adminapi.Shadow {
 	return report
 }
 
-func (h *Handler) getShadow(w http.ResponseWriter, r *request) error {
-	if err := r.only("rule"); err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, h.activity.shadow.Load().report(h.node, r.query.Get("rule")))
-	return nil
+func (h *Handler) getShadow(r *request) (adminapi.Shadow, error) {
+	return h.activity.shadow.Load().report(h.node, r.query.Get("rule")), nil
 }
 
-func (h *Handler) clearShadow(w http.ResponseWriter, r *request) error {
-	if err := r.only(); err != nil {
-		return err
-	}
+func (h *Handler) clearShadow(r *request) (adminapi.Shadow, error) {
 	fresh := newShadowList()
 	h.activity.shadow.Store(fresh)
 	faultlog.OrDefault(h.logger).Info("tenantlimit: shadow list cleared", "by", text.Label(r.who))
-	writeJSON(w, http.StatusOK, fresh.report(h.node, ""))
-	return nil
+	return fresh.report(h.node, ""), nil
 }

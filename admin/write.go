@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
@@ -19,26 +18,26 @@ import (
 
 const nodeOnlyWarning = "This override is on this node only, and will not survive a restart."
 
-func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
+func (h *Handler) setOverride(r *request) (change adminapi.Change, err error) {
 	c, err := r.call()
 	if err != nil {
-		return err
+		return change, err
 	}
 	var body adminapi.SetOverride
-	if err := r.decode(w, &body); err != nil {
-		return err
+	if err := r.decode(&body); err != nil {
+		return change, err
 	}
 	o := policy.Override{Tenant: c.Tenant, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
-	o.Budget, err = budgetOf(body)
+	o.Budget, err = body.Decode()
 	if err != nil {
-		return err
+		return change, badField("window", err.Error())
 	}
 	o.Until, err = endOf(body)
 	if err != nil {
-		return err
+		return change, err
 	}
 
-	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
+	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
 	if h.shared != nil {
 		err = h.shared.SetOverride(r.Context(), o)
 	} else {
@@ -50,14 +49,13 @@ func (h *Handler) setOverride(w http.ResponseWriter, r *request) error {
 		if field == "until" && body.For != "" {
 			field = "for"
 		}
-		return badField(field, mistake.Reason)
+		return change, badField(field, mistake.Reason)
 	}
 	if err != nil {
-		return unconfirmed(err)
+		return change, unconfirmed(err)
 	}
 	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), c))
-	writeJSON(w, http.StatusOK, change)
-	return nil
+	return change, nil
 }
 
 // overrideWarnings says why an override that is in force may not do what was meant.
@@ -75,23 +73,6 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		}
 	}
 	return warnings
-}
-
-func budgetOf(body adminapi.SetOverride) (b policy.Budget, err error) {
-	if body.Unlimited {
-		b = policy.Unlimited()
-	}
-	if body.Limit != nil {
-		b = b.WithLimit(*body.Limit)
-	}
-	if body.Window != "" {
-		window, err := duration.Parse(body.Window)
-		if err != nil {
-			return b, badField("window", err.Error())
-		}
-		b = b.WithWindow(window)
-	}
-	return b, nil
 }
 
 func endOf(body adminapi.SetOverride) (time.Time, error) {
@@ -112,45 +93,42 @@ func endOf(body adminapi.SetOverride) (time.Time, error) {
 	return until, nil
 }
 
-func (h *Handler) clearOverride(w http.ResponseWriter, r *request) error {
+func (h *Handler) clearOverride(r *request) (change adminapi.Change, err error) {
 	c, err := r.call()
 	if err != nil {
-		return err
+		return change, err
 	}
-	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
+	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
 	if h.shared == nil {
 		change.Changed = h.limiter.Policies().ClearOverride(c.Tenant, r.who)
 	} else {
 		change.Changed, err = h.shared.ClearOverride(r.Context(), c.Tenant, r.who)
 	}
 	if err != nil {
-		return unconfirmed(err)
+		return change, unconfirmed(err)
 	}
-	writeJSON(w, http.StatusOK, change)
-	return nil
+	return change, nil
 }
 
-func (h *Handler) reset(w http.ResponseWriter, r *request) error {
-	c, err := r.call("method", "plan", "address", keyParameter)
+func (h *Handler) reset(r *request) (change adminapi.Change, err error) {
+	c, err := r.call()
 	if err != nil {
-		return err
+		return change, err
 	}
 	c.Plan = cmp.Or(c.Plan, h.activity.of(c.Tenant).lastPlan())
-	change := adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared)}
+	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared), Keys: r.keys}
 	logger := faultlog.OrDefault(h.logger)
 	if r.query.Has(keyParameter) {
-		change.Keys, err = r.keyNames(h.tenant(r.Context(), c, adminapi.Overrides{}, tenantlimit.CapacityStatus{}))
-		if err != nil {
-			return err
+		if err := r.checkKeys(h.tenant(r.Context(), c, adminapi.Overrides{}, tenantlimit.CapacityStatus{})); err != nil {
+			return change, err
 		}
 		logger = logger.With("keys", strings.Join(change.Keys, ","))
 	}
 	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
-		return unconfirmed(err)
+		return change, unconfirmed(err)
 	}
 	logger.Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
-	writeJSON(w, http.StatusOK, change)
-	return nil
+	return change, nil
 }
 
 // unconfirmed wraps a store's error, after which the change may or may not stand.

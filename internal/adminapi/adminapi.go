@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/tenantlimit/tenantlimit/internal/overridejson"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -143,12 +144,10 @@ type Tenant struct {
 // Override is one that is in force.
 type Override struct {
 	Who
-	Limit     *int64    `json:"limit,omitempty"`
-	Window    string    `json:"window,omitempty"`
-	Unlimited bool      `json:"unlimited,omitempty"`
-	Reason    string    `json:"reason"`
-	By        string    `json:"by"`
-	Until     time.Time `json:"until"`
+	overridejson.Budget
+	Reason string    `json:"reason"`
+	By     string    `json:"by"`
+	Until  time.Time `json:"until"`
 }
 
 // Overrides is the reply of the route overrides.
@@ -159,12 +158,10 @@ type Overrides struct {
 
 // SetOverride is the body of a request to set one.
 type SetOverride struct {
-	Limit     *int64 `json:"limit,omitempty"`
-	Window    string `json:"window,omitempty"`
-	Unlimited bool   `json:"unlimited,omitempty"`
-	Reason    string `json:"reason"`
-	For       string `json:"for,omitempty"`
-	Until     string `json:"until,omitempty"`
+	overridejson.Budget
+	Reason string `json:"reason"`
+	For    string `json:"for,omitempty"`
+	Until  string `json:"until,omitempty"`
 }
 
 // Change is the reply of each route that writes.

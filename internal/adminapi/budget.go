@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/overridejson"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -52,9 +53,12 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 	}
 	for _, b := range u.Budgets {
 		budget := Budget{
-			Rule: b.Rule, Source: b.Source, Unlimited: b.Unlimited, Limit: b.Limit, Window: formatWindow(b.Window),
+			Rule: b.Rule, Source: b.Source, Unlimited: b.Unlimited, Limit: b.Limit,
 			Algorithm: string(b.Algorithm), Methods: b.Methods, Per: string(b.Per), Standalone: b.Standalone, Shadow: b.Shadow,
 			Key: b.Key, Unit: b.Unit, Reserve: b.Reserve,
+		}
+		if b.Window != 0 {
+			budget.Window = duration.Format(b.Window)
 		}
 		if b.Measured {
 			budget.Usage = &Usage{b.Limit - b.Remaining, b.Remaining, millis(b.RetryAfter), millis(b.ResetAfter)}
@@ -66,21 +70,7 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 
 // OverrideOf puts o into the form that is sent.
 func OverrideOf(o policy.Override) *Override {
-	sent := &Override{
-		Who: WhoIs(o.Tenant), Window: formatWindow(o.Budget.Window()), Unlimited: o.Budget.IsUnlimited(),
-		Reason: o.Reason, By: o.By, Until: o.Until.UTC(),
-	}
-	if limit, ok := o.Budget.Limit(); ok {
-		sent.Limit = &limit
-	}
-	return sent
-}
-
-func formatWindow(window time.Duration) string {
-	if window == 0 {
-		return ""
-	}
-	return duration.Format(window)
+	return &Override{Who: WhoIs(o.Tenant), Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, Until: o.Until.UTC()}
 }
 
 func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/overridejson"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -30,22 +30,14 @@ const (
 const maxReplaced = 4
 
 type record struct {
-	Limit     *int64 `json:"limit,omitempty"`
-	Window    string `json:"window,omitempty"`
-	Unlimited bool   `json:"unlimited,omitempty"`
-	Reason    string `json:"reason"`
-	By        string `json:"by"`
-	UntilMs   int64  `json:"until_ms"`
+	overridejson.Budget
+	Reason  string `json:"reason"`
+	By      string `json:"by"`
+	UntilMs int64  `json:"until_ms"`
 }
 
 func encode(o policy.Override) string {
-	r := record{Unlimited: o.Budget.IsUnlimited(), Reason: o.Reason, By: o.By, UntilMs: o.Until.UnixMilli()}
-	if limit, ok := o.Budget.Limit(); ok {
-		r.Limit = &limit
-	}
-	if window := o.Budget.Window(); window > 0 {
-		r.Window = duration.Format(window)
-	}
+	r := record{Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, UntilMs: o.Until.UnixMilli()}
 	// Marshaling cannot fail on these types.
 	value, _ := json.Marshal(r)
 	return string(value)
@@ -56,20 +48,11 @@ func decode(tenant, value string) (policy.Override, error) {
 	if err := json.Unmarshal([]byte(value), &r); err != nil {
 		return policy.Override{}, err
 	}
-	o := policy.Override{Tenant: tenant, Reason: r.Reason, By: r.By, Until: time.UnixMilli(r.UntilMs)}
-	if r.Unlimited {
-		o.Budget = policy.Unlimited()
+	budget, err := r.Decode()
+	if err != nil {
+		return policy.Override{}, err
 	}
-	if r.Limit != nil {
-		o.Budget = o.Budget.WithLimit(*r.Limit)
-	}
-	if r.Window != "" {
-		window, err := duration.Parse(r.Window)
-		if err != nil {
-			return policy.Override{}, err
-		}
-		o.Budget = o.Budget.WithWindow(window)
-	}
+	o := policy.Override{Tenant: tenant, Budget: budget, Reason: r.Reason, By: r.By, Until: time.UnixMilli(r.UntilMs)}
 	return o, o.Validate()
 }
 
