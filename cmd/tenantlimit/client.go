@@ -58,18 +58,30 @@ func parseCall(in *invocation) (*remote, error) {
 // parseTenant parses a command line whose one argument is a tenant.
 func (r *remote) parseTenant() error {
 	args, err := r.arguments("TENANT")
-	switch {
-	case err != nil:
-	case args[0] == "":
-		r.query.Set("anonymous", "true")
-	default:
-		r.query.Set("tenant", args[0])
+	if err == nil {
+		r.setTenant(args[0])
 	}
 	return err
 }
 
+func (r *remote) setTenant(id string) {
+	if id == "" {
+		r.query.Set("anonymous", "true")
+	} else {
+		r.query.Set("tenant", id)
+	}
+}
+
 // ask makes the request, and shows the reply as JSON or for people.
-func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (reply T, err error) {
+func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (T, error) {
+	reply, err := fetch[T](r, method, route)
+	if err == nil {
+		show(r.invocation, reply, func() { forPeople(reply) })
+	}
+	return reply, err
+}
+
+func fetch[T adminapi.Reply](r *remote, method, route string) (reply T, err error) {
 	target, err := url.Parse(r.base)
 	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
 		return reply, usageError("set TENANTLIMIT_URL or --url to where the admin handler is, such as http://127.0.0.1:8081/")
@@ -107,6 +119,5 @@ func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (
 	if decoder.Decode(&reply) != nil {
 		return reply, errors.New(notAdmin)
 	}
-	show(r.invocation, reply, func() { forPeople(reply) })
 	return reply, nil
 }

@@ -29,7 +29,7 @@ func newInvocation(ctx context.Context, args []string, env func(string) string, 
 
 // arguments parses the command line, where flags may come anywhere, and returns
 // one value for each name. A name in brackets is optional. For TENANT, the value
-// is "" with --anonymous.
+// is "" with --anonymous. For FILE, it is the server's address with --url.
 func (in *invocation) arguments(names ...string) ([]string, error) {
 	var anonymous bool
 	tenantAt := slices.Index(names, "TENANT")
@@ -47,6 +47,9 @@ func (in *invocation) arguments(names ...string) ([]string, error) {
 		if len(rest) > 0 {
 			values, rest = append(values, rest[0]), rest[1:]
 		}
+	}
+	if server := in.Lookup("url"); slices.Contains(names, "FILE") && server != nil && server.Value.String() != "" {
+		values = slices.Insert(values, 0, server.Value.String())
 	}
 	if i := slices.Index(values, ""); i >= 0 && i < len(names) {
 		return nil, usageError(names[i] + " is empty")

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/review"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/policy/policyfile"
+)
+
+// An explanation is what explain prints with --json.
+type explanation struct {
+	adminapi.Tenant
+	Capacity *share `json:"capacity,omitempty"`
+}
+
+func explain(in *invocation) error {
+	plan := in.String("plan", "", "")
+	// TENANTLIMIT_URL is not read, since it would change what the first argument means.
+	server := in.String("url", "", "")
+	args, err := in.arguments("FILE", "TENANT", "[METHOD]")
+	if err != nil {
+		return err
+	}
+	call := tenantlimit.Call{Tenant: args[1], Method: args[2], Plan: *plan}
+	if call.Method != "" && (!strings.HasPrefix(call.Method, "/") || strings.HasSuffix(call.Method, "*")) {
+		return usageError("METHOD must be a full name, such as /shop.v1.Search/Query")
+	}
+	if *server != "" {
+		return explainServer(&remote{invocation: in, base: *server, query: url.Values{}}, call)
+	}
+	return explainFile(in, args[0], call)
+}
+
+// explainServer shows no capacity, because a server tells a tenant's weight only
+// while the tenant holds a place.
+func explainServer(r *remote, call tenantlimit.Call) error {
+	r.setTenant(call.Tenant)
+	r.query.Set("plan", call.Plan)
+	if call.Method != "" {
+		r.query.Set("method", call.Method)
+	}
+	t, err := fetch[adminapi.Tenant](r, http.MethodGet, "tenant")
+	if err == nil {
+		r.showExplanation(t, nil, "")
+	}
+	return err
+}
+
+func explainFile(in *invocation, path string, call tenantlimit.Call) error {
+	c, err := policyfile.Load(path)
+	if err != nil {
+		return err
+	}
+	if _, known := c.Plans[call.Plan]; call.Plan != "" && !known {
+		return fmt.Errorf("%s has no plan %q", path, call.Plan)
+	}
+
+	// A real limiter answers, so that this cannot differ from what a server does.
+	policies, err := policy.NewSet(c)
+	if err != nil {
+		return err
+	}
+	limiter, err := tenantlimit.New(policies)
+	if err != nil {
+		return err
+	}
+	defer limiter.Close()
+	usage, err := limiter.Usage(in.ctx, call)
+	if err != nil {
+		return err
+	}
+	capacity, err := shareOf(in.ctx, limiter, c.Capacity, call)
+	if err != nil {
+		return err
+	}
+	var note string
+	if _, listed := c.Tenants[call.Tenant]; !listed && call.Tenant != "" {
+		note = "\nThe file does not list this tenant.\n"
+	}
+	in.showExplanation(adminapi.TenantOf(call, usage), capacity, note)
+	return nil
+}
+
+// showExplanation shows what governs a tenant, and nothing of what it has used.
+func (in *invocation) showExplanation(t adminapi.Tenant, capacity *share, note string) {
+	t.UsageScope, t.StoreError, t.Recent, t.Places = "", "", nil, nil
+	for i := range t.Budgets {
+		t.Budgets[i].Usage = nil
+	}
+	show(in, explanation{t, capacity}, func() {
+		in.printTenant(t, capacity.facts()...)
+		in.printf("%s", note)
+	})
+}
+
+// A share is a policy's capacity, and one tenant's weight in it.
+type share struct {
+	Places int64 `json:"places,omitempty"`
+	Auto   bool  `json:"auto,omitempty"`
+	Max    int64 `json:"max,omitempty"`
+	Shadow bool  `json:"shadow,omitempty"`
+	// Weight is zero if the call takes no place, as when it is exempt or blocked.
+	Weight int64 `json:"weight,omitempty"`
+}
+
+// shareOf returns nil if there is no capacity.
+func shareOf(ctx context.Context, limiter *tenantlimit.Limiter, c policy.Capacity, call tenantlimit.Call) (*share, error) {
+	if c.Concurrency == 0 {
+		return nil, nil
+	}
+	s := &share{Places: max(c.Concurrency, 0), Auto: c.Concurrency == policy.Auto, Max: c.Max, Shadow: c.Shadow}
+	// With no method, Usage would list every rule. No pattern covers a name without a slash.
+	call.Method = cmp.Or(call.Method, "any")
+	usage, err := limiter.Usage(ctx, call)
+	neverFits := func(b tenantlimit.BudgetUsage) bool {
+		rule, _, _ := strings.Cut(b.Rule, ":")
+		charged := rule != "messages" && rule != "concurrency"
+		return charged && !b.Unlimited && !b.Shadow && b.Limit < cmp.Or(b.Reserve, usage.Cost)
+	}
+	if !slices.ContainsFunc(usage.Budgets, neverFits) {
+		s.Weight = review.Weight(limiter.Policies(), call.Tenant, call.Plan, call.Method)
+	}
+	return s, err
+}
+
+// facts returns rows for a tenant's heading, and none if s is nil.
+func (s *share) facts() [][]string {
+	if s == nil {
+		return nil
+	}
+	size := fmt.Sprint(s.Places, " places on each node")
+	if s.Auto {
+		size = "auto"
+	}
+	if s.Max > 0 {
+		size += fmt.Sprint(", at most ", s.Max)
+	}
+	if s.Shadow {
+		size += ", in shadow"
+	}
+	weight := fmt.Sprint(s.Weight)
+	if s.Weight == 0 {
+		weight = "none: this call takes no place"
+	}
+	return [][]string{{"Capacity", size}, {"Weight", weight}}
+}
