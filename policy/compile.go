@@ -166,8 +166,8 @@ func unshare(v reflect.Value) {
 	switch {
 	case !v.CanSet():
 	case v.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			unshare(v.Field(i))
+		for _, field := range v.Fields() {
+			unshare(field)
 		}
 	case v.Kind() == reflect.Pointer && !v.IsNil():
 		copied := reflect.New(v.Type().Elem())
