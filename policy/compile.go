@@ -91,7 +91,7 @@ func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Sou
 		r.mayInherit = c.inAPlan
 	case parent.unknown:
 		ps.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
-	case reflect.DeepEqual(p, Policy{Plan: p.Plan}):
+	case p.Budget == Budget{} && reflect.DeepEqual(p, Policy{Plan: p.Plan}):
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)
@@ -164,17 +164,17 @@ func (p Policy) clone() *Policy {
 // that a new key needs no line here.
 func unshare(v reflect.Value) {
 	switch {
-	case !v.CanSet():
+	case !v.CanSet(), v.IsZero():
 	case v.Kind() == reflect.Struct:
 		for _, field := range v.Fields() {
 			unshare(field)
 		}
-	case v.Kind() == reflect.Pointer && !v.IsNil():
+	case v.Kind() == reflect.Pointer:
 		copied := reflect.New(v.Type().Elem())
 		copied.Elem().Set(v.Elem())
 		v.Set(copied)
 		unshare(v.Elem())
-	case v.Kind() == reflect.Slice && !v.IsNil():
+	case v.Kind() == reflect.Slice:
 		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
 		for i := range v.Len() {
 			unshare(v.Index(i))

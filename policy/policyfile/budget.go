@@ -1,6 +1,8 @@
 package policyfile
 
 import (
+	"strings"
+
 	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -13,22 +15,27 @@ type budget struct {
 	value    policy.Budget
 }
 
-func (b *budget) keys() []key {
-	return []key{
-		{"limit", func(f field) { b.value = b.value.WithLimit(b.limit(f)) }},
-		{"window", func(f field) { b.value = b.value.WithWindow(b.duration(f)) }},
-		{"burst", func(f field) { b.value = b.value.WithBurst(b.number(f)) }},
-		{"algorithm", func(f field) { b.value = b.value.WithAlgorithm(policy.Algorithm(b.word(f))) }},
-		{"unlimited", b.unlimited},
-	}
-}
+// budgetKeys stands in a table for all the keys that set reads.
+const budgetKeys = "limit, window, burst, algorithm, unlimited"
 
-// unlimited is read before the other keys, so that validation finds any that are
-// combined with it.
-func (b *budget) unlimited(f field) {
-	b.flag = f
-	if b.waiver(f) {
-		b.value = policy.Unlimited()
+var eachBudgetKey = strings.Split(budgetKeys, ", ")
+
+func (b *budget) set(f field) {
+	switch f.name {
+	case "limit":
+		b.value = b.value.WithLimit(b.limit(f))
+	case "window":
+		b.value = b.value.WithWindow(b.duration(f))
+	case "burst":
+		b.value = b.value.WithBurst(b.number(f))
+	case "algorithm":
+		b.value = b.value.WithAlgorithm(policy.Algorithm(b.word(f)))
+	case "unlimited":
+		// This key is read first, so validation finds any that are combined with it.
+		b.flag = f
+		if b.waiver(f) {
+			b.value = policy.Unlimited()
+		}
 	}
 }
 

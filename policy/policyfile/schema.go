@@ -21,6 +21,13 @@ type key struct {
 	read func(field)
 }
 
+func (k key) is(name string) bool {
+	if k.name == budgetKeys {
+		return slices.Contains(eachBudgetKey, name)
+	}
+	return k.name == name
+}
+
 func into[T any](value *T, read func(field) T) func(field) {
 	return func(f field) { *value = read(f) }
 }
@@ -51,38 +58,43 @@ func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 func (d *decoder) policy(of field, layer review.Layer) (p policy.Policy) {
 	d.layer = layer
 	b := budget{decoder: d, in: of}
-	d.read(of, slices.Concat([]key{{"plan", into(&p.Plan, d.plan)}}, b.keys(), []key{
+	d.read(of, []key{
+		{"plan", into(&p.Plan, d.plan)},
+		{budgetKeys, b.set},
 		{"rules", into(&p.Rules, d.rules)},
 		{"concurrency", into(&p.Concurrency, d.concurrency)},
 		{"messages", into(&p.Messages, d.messages)},
 		{"weight", into(&p.Weight, d.positive)},
 		{"shadow", optional(&p.Shadow, d.boolean)},
-	}))
+	})
 	p.Budget = b.finish(compiled.Main)
 	return p
 }
 
 func (d *decoder) rule(of field) (r policy.Rule) {
 	b := budget{decoder: d, in: of}
-	d.read(of, slices.Concat([]key{
+	d.read(of, []key{
 		{"name", func(f field) { r.Name, _ = d.text(f) }},
 		{"methods", into(&r.Methods, d.methods)},
 		{"per", func(f field) { r.Per = policy.Split(d.word(f)) }},
 		{"key", into(&r.Key, d.name)},
 		{"unit", into(&r.Unit, d.name)},
 		{"reserve", into(&r.Reserve, d.positive)},
-	}, b.keys(), []key{
+		{budgetKeys, b.set},
 		{"standalone", optional(&r.Standalone, d.boolean)},
 		{"shadow", optional(&r.Shadow, d.boolean)},
 		{"disabled", optional(&r.Disabled, b.waiver)},
-	}))
+	})
 	r.Budget = b.finish(r.Name)
 	return r
 }
 
 func (d *decoder) messages(of field) (m policy.Messages) {
 	b := budget{decoder: d, in: of}
-	d.read(of, append(b.keys(), key{"refuse", optional(&m.Refuse, d.boolean)}))
+	d.read(of, []key{
+		{budgetKeys, b.set},
+		{"refuse", optional(&m.Refuse, d.boolean)},
+	})
 	m.Budget = b.finish(compiled.Messages)
 	return m
 }
@@ -106,7 +118,7 @@ func (d *decoder) read(of field, keys []key) {
 		entries[0], entries[i] = entries[i], entries[0]
 	}
 	for _, f := range entries {
-		if i := slices.IndexFunc(keys, func(k key) bool { return k.name == f.name }); i >= 0 {
+		if i := slices.IndexFunc(keys, func(k key) bool { return k.is(f.name) }); i >= 0 {
 			keys[i].read(f)
 		} else {
 			d.unknown(of, f, keys)
@@ -219,14 +231,15 @@ func (d *decoder) unknown(in, f field, keys []key) {
 	case len(f.name) == 3 && strings.Trim(f.name, "0123456789") == "" && isNull(f.value):
 		d.reject(f, "unknown key: a comma ends a value, so write numbers like 6000 or 6_000")
 	default:
-		var names []string
+		var list strings.Builder
 		for _, k := range keys {
 			// A plan is read on any layer, so that validation can say that only a tenant has one.
 			if k.name != "plan" || d.layer.Section == "tenants" {
-				names = append(names, k.name)
+				list.WriteString(", " + k.name)
 			}
 		}
-		last := len(names) - 1
-		d.reject(f, "unknown key: use "+strings.Join(names[:last], ", ")+" or "+names[last])
+		known := list.String()
+		last := strings.LastIndex(known, ",")
+		d.reject(f, "unknown key: use"+known[1:last]+" or"+known[last+1:])
 	}
 }
