@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -37,8 +38,12 @@ type Server struct {
 }
 
 // New picks a port for a server with these lines of configuration, and does not start it.
+// Under -short it skips the test.
 func New(tb testing.TB, config ...string) *Server {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("-short leaves out the tests that need a Redis server")
+	}
 	program := programs.Find(tb, "redis-server", cmp.Or(os.Getenv("TENANTLIMIT_REDIS_SERVER"), "redis-server"))
 	s := &Server{tb: tb, dir: tb.TempDir(), Port: FreePort(tb)}
 	s.Addr, s.args = "127.0.0.1:"+s.Port, []string{program, filepath.Join(s.dir, "redis.conf")}
@@ -110,11 +115,29 @@ func Closing[C redis.UniversalClient](tb testing.TB, client C) C {
 	return client
 }
 
-// FreePort returns a loopback port that nothing listens on.
+// FreePort returns a loopback port that nothing listens on, and keeps it for the test.
+//
+// A port that the kernel chose could go to a parallel test, or to an outgoing
+// connection, while its server is down. So these lie below the ephemeral range,
+// and a UDP socket with the same number tells other tests that one is taken.
 func FreePort(tb testing.TB) string {
-	listener := listen(tb)
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+	tb.Helper()
+	const first, count = 20_000, 10_000
+	var config net.ListenConfig
+	for range 1000 {
+		port := fmt.Sprint(first + rand.IntN(count))
+		claim, err := config.ListenPacket(context.Background(), "udp", "127.0.0.1:"+port)
+		if err != nil {
+			continue
+		}
+		tb.Cleanup(func() { _ = claim.Close() })
+		if listener, err := config.Listen(context.Background(), "tcp", "127.0.0.1:"+port); err == nil {
+			require.NoError(tb, listener.Close())
+			return port
+		}
+	}
+	tb.Fatal("no loopback port is free")
+	return ""
 }
 
 func listen(tb testing.TB) net.Listener {

@@ -1,0 +1,205 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A scriptedRedis is a client's hook that gives the replies that a test has chosen,
+// and never dials. It lets this node's side be tested in virtual time, with no
+// server. Every call has one counter.
+type scriptedRedis struct {
+	mu    sync.Mutex
+	free  int64
+	delay time.Duration
+	err   error
+	ops   []op // These are the scripts that were run, apart from probes.
+}
+
+func (*scriptedRedis) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*scriptedRedis) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(context.Context, redis.Cmder) error { return errors.New("only pipelines are scripted") }
+}
+
+func (r *scriptedRedis) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(_ context.Context, commands []redis.Cmder) error {
+		delay, err := r.answer(commands)
+		time.Sleep(delay)
+		return err
+	}
+}
+
+// answer grants every lease. A counter with nothing free has one slot, which lasts a window.
+func (r *scriptedRedis) answer(commands []redis.Cmder) (time.Duration, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err != nil {
+		return r.delay, r.err
+	}
+	for _, cmd := range commands {
+		if cmd.Name() != "evalsha" {
+			continue
+		}
+		key, packed := cmd.Args()[3].(string), cmd.Args()[4].([]byte)
+		if !strings.HasSuffix(key, ":probe") {
+			r.ops = append(r.ops, op(packed[0]))
+		}
+		extra, limit, window := wire.Uint32(packed[5:]), double(packed[13:]), double(packed[21:])
+		var slots []byte
+		if r.free == 0 {
+			slots = appendDoubles(nil, 0, 0, limit)
+		}
+		b := appendDoubles(append(wire.AppendUint32(nil, extra), 0), r.free, window, 1, 1)
+		b = append(wire.AppendUint32(b, uint32(len(slots))), slots...)
+		cmd.(command).SetVal(string(b))
+	}
+	return r.delay, nil
+}
+
+func (r *scriptedRedis) set(delay time.Duration, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.delay, r.err = delay, err
+}
+
+// ran returns the operations since it was last called.
+func (r *scriptedRedis) ran() []op {
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ops := r.ops
+	r.ops = nil
+	return ops
+}
+
+// scripted returns a store that has warmed up, on a Redis where so many units are always free.
+func scripted(t *testing.T, free int64, opts ...Option) (*Store, *scriptedRedis) {
+	server, client := &scriptedRedis{free: free}, redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
+	client.AddHook(server)
+	s, err := New(client, opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		assert.NoError(t, s.Close())
+		assert.NoError(t, client.Close())
+		time.Sleep(time.Second) // The watchdog stops by itself.
+	})
+	synctest.Wait()
+	return s, server
+}
+
+func takeOne(ctx context.Context, s *Store, limit int64) (store.Result, error) {
+	results := make([]store.Result, 1)
+	err := s.Take(ctx, "g", perMinute(limit, 1), results)
+	return results[0], err
+}
+
+func TestASilentRedisCostsOneTimeoutAndIsProbedUntilItAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10)
+		server.set(time.Second, nil)
+		start := time.Now()
+		for range 3 {
+			_, err := takeOne(t.Context(), s, 10)
+			require.ErrorContains(t, err, "no reply within 50ms")
+			assert.Equal(t, 50*time.Millisecond, time.Since(start))
+		}
+		require.Error(t, s.Status().Err)
+
+		server.set(0, nil)
+		time.Sleep(time.Second)
+		r, err := takeOne(t.Context(), s, 10)
+		require.NoError(t, err)
+		assert.Equal(t, store.Result{Allowed: true, Remaining: 9, ResetAfter: time.Minute}, r)
+	})
+}
+
+func TestARefusalIsRepeatedLocallyUntilAReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 0)
+		for elapsed := time.Duration(0); elapsed < time.Second; elapsed += 10 * time.Millisecond {
+			r, err := takeOne(t.Context(), s, 10)
+			require.NoError(t, err)
+			require.False(t, r.Allowed)
+			require.Equal(t, time.Minute-elapsed%(trustFor/2), r.RetryAfter)
+			time.Sleep(10 * time.Millisecond)
+		}
+		assert.Equal(t, []op{opTake, opTake}, server.ran())
+
+		require.NoError(t, s.Reset(t.Context(), "g", perMinute(10, 1)))
+		assert.Zero(t, s.Status().Keys)
+	})
+}
+
+func TestACallerWhoLeavesInFlightIsRefunded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10)
+		server.set(10*time.Millisecond, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+		defer cancel()
+		_, err := takeOne(ctx, s, 10)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		time.Sleep(time.Second)
+		assert.Equal(t, []op{opTake, opRefund}, server.ran())
+		assert.NoError(t, s.Status().Err)
+	})
+}
+
+func TestALeaseSparesRoundTripsAndItsRestIsRefunded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10_000, WithLeases())
+		for range 10 {
+			r, err := takeOne(t.Context(), s, 10_000)
+			require.NoError(t, err)
+			require.True(t, r.Allowed)
+		}
+		assert.Equal(t, []op{opTake, opTake}, server.ran())
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []op{opRefund}, server.ran())
+		assert.Zero(t, s.Status().Keys)
+	})
+}
+
+func TestTheFallbackDecidesAndTheFaultNamesItsCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10, WithFallback())
+		server.set(0, errors.New("NOAUTH Authentication required"))
+		for _, want := range []bool{true, true, false} {
+			r, err := takeOne(t.Context(), s, 2)
+			require.ErrorIs(t, err, store.ErrDegraded)
+			require.ErrorContains(t, err, "the client has no password")
+			assert.Equal(t, want, r.Allowed)
+		}
+	})
+}
+
+func TestADamagedReplyIsAFault(t *testing.T) {
+	r := request{op: opTake, key: keyFor("g", perMinute(10, 1)), costs: []int64{1}}
+	decode := func(b []byte) error {
+		cmd := r.command(t.Context(), newScript(counterLua), true)
+		cmd.SetVal(string(b))
+		_, err := r.decode(cmd)
+		return err
+	}
+	// Four units are in a closed slot, and six are in the open one.
+	slots := append(appendDoubles(nil, 0, 0, 6), 100, 4)
+	whole := slices.Concat(wire.AppendUint32(appendDoubles(make([]byte, 5), 0, 1000, 1, 1), uint32(len(slots))), slots)
+	require.NoError(t, decode(whole))
+	for size := range whole {
+		require.ErrorIs(t, decode(whole[:size]), errMalformed)
+	}
+	whole[len(whole)-1]++
+	require.ErrorIs(t, decode(whole), errCorruptSlots)
+}
