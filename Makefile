@@ -6,30 +6,42 @@ export GOWORK := off
 # A test that lacks a program fails here, where `go test` alone would skip it.
 export TENANTLIMIT_NO_SKIP := 1
 
-.PHONY: test test-oldest test-newest test-valkey lint api bench overload soak collector install-check generate screenshot tidy tools
+# Most parallel tests wait for Redis or a timer, so more run at once than there are cores. `make lint` runs vet.
+TEST := go test -vet off -parallel 8 -timeout 30m
+# The package that waits longest starts first, so that the others run meanwhile.
+LIBRARY := ./store/redisstore ./...
+LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./...
+
+.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench overload soak collector install-check generate screenshot tidy tools
 
 test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
-	@set -e; for m in examples bench; do (cd $$m && go test -race -timeout 30m ./...); done
+	@set -e; for m in examples bench; do (cd $$m && $(TEST) -race ./...); done
 
-# The race detector is off here because the tests of memory size do not run under it.
+# The race detector is off here because the tests of memory size and the long simulations do not run under it.
 test-oldest:
 	@.ci/install redis-server curl
-	go test -timeout 30m ./...
+	$(TEST) $(LIBRARY)
 
 # The workspace raises the library's dependencies to the versions that examples and bench require.
 test-newest:
 	@.ci/install redis-server curl
 	.ci/check-newest
-	GOWORK=$(CURDIR)/go.work go test -race -timeout 30m ./...
+	GOWORK=$(CURDIR)/go.work $(TEST) -race $(LIBRARY)
 
 test-valkey:
-	TENANTLIMIT_REDIS_SERVER=valkey-server go test -count 1 ./store/redisstore ./policy/redisoverrides
+	TENANTLIMIT_REDIS_SERVER=valkey-server $(TEST) -count 1 ./store/redisstore ./policy/redisoverrides
 
-lint:
-	@set -e; for m in $(MODULES) bench/overload bench/etcd examples/collector; do (cd $$m && go vet -tags soak ./... && golangci-lint run ./...); done
+lint: lint-library lint-others
 
-api: tools
+lint-library:
+	$(LINT)
+
+lint-others:
+	@set -e; for m in examples bench bench/overload bench/etcd examples/collector; do (cd $$m && $(LINT)); done
+
+api:
+	cd tools && GOBIN=$(BIN) go install golang.org/x/exp/cmd/apidiff
 	.ci/api
 
 bench: tools

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -26,6 +27,7 @@ func heapBytes() int64 {
 }
 
 func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
+	slow.Sequential(t)
 	synctest.Test(t, func(t *testing.T) {
 		const keys = 1_000_000
 		m, before := newMemory(t), heapBytes()
@@ -43,6 +45,7 @@ func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
 }
 
 func TestSaturatedKeyIsSmall(t *testing.T) {
+	slow.Sequential(t)
 	for _, c := range []store.Counter{
 		per(100, time.Minute), per(101, time.Minute), per(1000, time.Minute), per(1000, 24*time.Hour),
 		{Name: "tokens", Limit: 1e9, Window: 30 * 24 * time.Hour, Cost: 1e6},
@@ -77,6 +80,7 @@ func TestLongIDsCostBoundedMemory(t *testing.T) {
 }
 
 func TestAdjustedKeyIsSmall(t *testing.T) {
+	slow.Sequential(t)
 	const keys, calls, inFlight = 50, 3000, 3
 	for name, tc := range map[string]struct{ reserve, refund, debt int64 }{
 		"whole refunds":         {reserve: 20_000, refund: 20_000},

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,9 +18,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 )
 
 const adminToken = "TENANTLIMIT_TOKEN=a-secret-for-tests"
+
+// noPauseAtExit spares each program the second that the race detector sleeps by default.
+const noPauseAtExit = "GORACE=atexit_sleep_ms=0"
 
 // A process is a running examples/server.
 type process struct {
@@ -32,7 +37,7 @@ func startProcess(t *testing.T, bin, redis string) process {
 	const free = "127.0.0.1:0"
 	cmd := exec.CommandContext(context.Background(), filepath.Join(bin, "server"),
 		"-grpc", free, "-http", free, "-admin", free, "-redis", redis, "-policy", "../server/limits.yaml")
-	cmd.Env = []string{adminToken}
+	cmd.Env = []string{noPauseAtExit, adminToken}
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
@@ -63,7 +68,9 @@ func (p process) limit(t *testing.T) string {
 
 func TestAnOverrideGovernsAFleet(t *testing.T) {
 	redis, bin := redistest.Start(t), t.TempDir()
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", bin, "../server", "github.com/tenantlimit/tenantlimit/cmd/tenantlimit").CombinedOutput()
+	// Built as this test was, the programs find their dependencies in the build cache.
+	race := "-race=" + strconv.FormatBool(slow.RaceDetector)
+	output, err := exec.CommandContext(t.Context(), "go", "build", race, "-o", bin, "../server", "github.com/tenantlimit/tenantlimit/cmd/tenantlimit").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	fleet := []process{startProcess(t, bin, redis.Addr), startProcess(t, bin, redis.Addr)}
 	await := func(want string) {
@@ -76,7 +83,7 @@ func TestAnOverrideGovernsAFleet(t *testing.T) {
 	until := time.Now().Add(8 * time.Second).Truncate(time.Second)
 	set := exec.CommandContext(t.Context(), filepath.Join(bin, "tenantlimit"),
 		"set", "acme", "--limit", "9000", "--until", until.Format(time.RFC3339), "--reason", "launch")
-	set.Env = []string{adminToken, "TENANTLIMIT_URL=" + fleet[0].addrs["admin"]}
+	set.Env = []string{noPauseAtExit, adminToken, "TENANTLIMIT_URL=" + fleet[0].addrs["admin"]}
 	output, err = set.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	assert.Contains(t, string(output), "[whole fleet]")

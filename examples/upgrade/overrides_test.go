@@ -102,7 +102,6 @@ type fleet struct {
 
 // eachFleet runs test on a fleet for each release.
 func eachFleet(t *testing.T, test func(t *testing.T, f fleet)) {
-	t.Parallel()
 	eachRelease(t, func(t *testing.T, r *release) {
 		server := redistest.Start(t)
 		test(t, fleet{t: t, server: server, old: startOld(t, r, server), new: startNew(t, server)})

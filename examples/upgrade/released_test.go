@@ -99,6 +99,7 @@ func requireHistory(t *testing.T, err error) {
 
 // eachRelease runs test against every release, in parallel. Each release is built once.
 func eachRelease(t *testing.T, test func(t *testing.T, r *release)) {
+	t.Parallel()
 	programs.Find(t, "git", "git")
 	releases, err := listReleases()
 	requireHistory(t, err)

@@ -44,6 +44,7 @@ func override(tenant string, b policy.Budget, lasts time.Duration) policy.Overri
 }
 
 func TestEveryNodeGetsEachChange(t *testing.T) {
+	t.Parallel()
 	_, cluster := redistest.StartCluster(t)
 	for name, client := range map[string]redis.UniversalClient{"server": redistest.Start(t).Client(), "cluster": cluster} {
 		t.Run(name, func(t *testing.T) {
@@ -76,6 +77,7 @@ func TestEveryNodeGetsEachChange(t *testing.T) {
 }
 
 func TestOverridesEndOnTimeWhileRedisIsDown(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	n := newNode(t, server.Client())
 	short, long := override("a", policy.PerHour(1), time.Second), override("b", policy.PerHour(1), time.Hour)
@@ -96,6 +98,7 @@ func TestOverridesEndOnTimeWhileRedisIsDown(t *testing.T) {
 }
 
 func TestANodeStartsWithoutRedis(t *testing.T) {
+	t.Parallel()
 	server := redistest.New(t)
 	early := newNode(t, server.Client())
 	require.Error(t, early.Err())
@@ -107,6 +110,7 @@ func TestANodeStartsWithoutRedis(t *testing.T) {
 }
 
 func TestAMistakeIsNotStored(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	var mistake *policy.FieldError
 	require.ErrorAs(t, newNode(t, server.Client()).SetOverride(t.Context(), override("acme", policy.PerHour(-1), time.Hour)), &mistake)
@@ -115,6 +119,7 @@ func TestAMistakeIsNotStored(t *testing.T) {
 
 // Every release must read these records.
 func TestFormatOne(t *testing.T) {
+	t.Parallel()
 	server, until := redistest.Start(t), time.Now().Add(time.Hour).Truncate(time.Millisecond)
 	server.Do("hset", key, "revision", "1",
 		"t:acme", fmt.Sprintf(`{"limit":9000,"window":"1d12h","reason":"launch","by":"ops","until_ms":%d,"later":true}`, until.UnixMilli()),
@@ -132,6 +137,7 @@ func TestFormatOne(t *testing.T) {
 }
 
 func TestNodesPutBackWhatRedisLoses(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	a, b := newNode(t, server.Client()), newNode(t, server.Client())
 	o := override("abuser", policy.PerHour(0), time.Hour)

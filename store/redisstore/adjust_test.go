@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -39,6 +40,8 @@ func overdrawUnits(t *testing.T, s store.Adjuster, group string, c store.Counter
 }
 
 func TestAnAdjustedKeyIsSmall(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	const calls, inFlight = 1000, 3
 	server := redistest.Start(t)
 	clock, c := newClock(server), per(1e6, time.Minute)
@@ -63,6 +66,7 @@ func TestAnAdjustedKeyIsSmall(t *testing.T) {
 }
 
 func TestALeasedCallIsRefunded(t *testing.T) {
+	t.Parallel()
 	clock, holder, other := withLease(t)
 	before := used(t, other, "g", leasable)
 	early, late := reserveUnits(t, holder, "g", leasable, 1), reserveUnits(t, holder, "g", leasable, 1)
@@ -77,6 +81,7 @@ func TestALeasedCallIsRefunded(t *testing.T) {
 }
 
 func TestDebtEndsALease(t *testing.T) {
+	t.Parallel()
 	_, holder, other := withLease(t)
 	require.True(t, overdrawUnits(t, holder, "g", leasable, 100).Allowed)
 	require.True(t, take(t, holder, "g", leasable).Allowed)
@@ -88,6 +93,7 @@ func TestDebtEndsALease(t *testing.T) {
 }
 
 func TestAdjustmentsFollowTheFallback(t *testing.T) {
+	t.Parallel()
 	server, c := redistest.Start(t), per(10, time.Hour)
 	s := newStore(t, server.Client(), redisstore.WithTimeout(time.Second), redisstore.WithFallback())
 	awaitRedis := func() {
@@ -128,6 +134,8 @@ func TestAdjustmentsFollowTheFallback(t *testing.T) {
 // Prorating is no part of the contract that storetest checks, so both of this
 // module's stores are held to it here.
 func TestAShorterWindowCountsOnlyItsShareOfAnOldSlot(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	daily, override := per(1_000_000, 24*time.Hour), per(600, time.Minute)
 	type run struct {
 		pause time.Duration // It comes before each call.

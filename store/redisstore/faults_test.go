@@ -32,6 +32,7 @@ plans:
   busy: {limit: 1000000}`
 
 // A rig is a limiter on Redis with the default timeout, under load that is within budget.
+// It bounds the whole process's goroutines and heap, so its test cannot be parallel.
 type rig struct {
 	*harness.Limiter
 	t     *testing.T
@@ -242,6 +243,7 @@ func TestACorruptValueIsReplaced(t *testing.T) {
 }
 
 func TestTheCallersDeadlineLeavesTheStoreUp(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	l := harness.New(t, outagePolicy, tenantlimit.WithStore(newStore(t, server.Client(), patient)))
 	server.Freeze()
@@ -333,6 +335,7 @@ func TestAFrozenShardLeavesTheOthersEnforcing(t *testing.T) {
 }
 
 func TestCloseReturnsWithAClientThatNeverGivesUp(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	s := newStore(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})))
 	awaitUp(t, s)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -24,10 +25,14 @@ var (
 )
 
 func eachFleet(t *testing.T, run func(t *testing.T, spread []int, opts ...redisstore.Option)) {
-	t.Run("even", func(t *testing.T) { run(t, even) })
-	t.Run("skewed", func(t *testing.T) { run(t, skewed) })
-	t.Run("even with leases", func(t *testing.T) { run(t, even, redisstore.WithLeases()) })
-	t.Run("skewed with leases", func(t *testing.T) { run(t, skewed, redisstore.WithLeases()) })
+	for name, spread := range map[string][]int{"even": even, "skewed": skewed} {
+		for mode, opts := range map[string][]redisstore.Option{"plain": nil, "leases": {redisstore.WithLeases()}} {
+			t.Run(name+"/"+mode, func(t *testing.T) {
+				t.Parallel()
+				run(t, spread, opts...)
+			})
+		}
+	}
 }
 
 // between counts the sorted times in [from, to).
@@ -58,6 +63,8 @@ func fleetOf(t *testing.T, clock *clock, opts ...redisstore.Option) []store.Stor
 }
 
 func TestAFloodedFleetKeepsToOneBudget(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	eachFleet(t, func(t *testing.T, spread []int, opts ...redisstore.Option) {
 		const limit, windows = 2000, 4
 		clock, c := newClock(redistest.Start(t)), per(limit, time.Minute)
@@ -80,6 +87,7 @@ func TestAFloodedFleetKeepsToOneBudget(t *testing.T) {
 // A call is decided somewhere between its start and its end, so those that lie
 // wholly within a window must be within the limit.
 func TestAFloodedFleetOnTheRealClock(t *testing.T) {
+	t.Parallel()
 	eachFleet(t, func(t *testing.T, spread []int, opts ...redisstore.Option) {
 		const limit, windows, callers = 500, 3, 20
 		server, c := redistest.Start(t), per(limit, time.Second)
@@ -119,8 +127,11 @@ func TestAFloodedFleetOnTheRealClock(t *testing.T) {
 }
 
 func TestMostDecisionsOnALeaseAreLocal(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	for _, load := range []int{50, 90, 1000} {
 		t.Run(fmt.Sprint(load, "%"), func(t *testing.T) {
+			t.Parallel()
 			server := redistest.Start(t)
 			clock, c := newClock(server), per(10_000, time.Minute)
 			offered, admitted := simulate(t, clock, fleetOf(t, clock, redisstore.WithLeases()), even, c, 100*load, 2)

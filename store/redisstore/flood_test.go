@@ -76,6 +76,7 @@ func (b *backlog) add(t *testing.T, s store.Store, group string, counters ...sto
 }
 
 func TestASpentBudgetRefusesEveryCostWithoutRedis(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	clock := newClock(server)
 	c := store.Counter{Name: "main", Limit: store.MaxExactLimit, Window: time.Hour, Cost: 10, Algorithm: store.Exact}
@@ -98,6 +99,7 @@ func TestASpentBudgetRefusesEveryCostWithoutRedis(t *testing.T) {
 }
 
 func TestVariedCostsShareRequests(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	s, c := newStore(t, server.Client(), patient), per(1_000_000, time.Hour)
 	awaitUp(t, s)
@@ -165,6 +167,7 @@ func TestABusyNodeIsNotTakenForADeadRedis(t *testing.T) {
 }
 
 func TestAKnownRefusalStandsWhileItIsRefreshed(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	clock, c := newClock(server), per(10, time.Minute)
 	s := clock.node(t)
@@ -190,8 +193,10 @@ func TestAKnownRefusalStandsWhileItIsRefreshed(t *testing.T) {
 }
 
 func TestAKnownRefusalStandsWhileRedisIsAway(t *testing.T) {
+	t.Parallel()
 	for name, fail := range map[string]func(*redistest.Server){"frozen": (*redistest.Server).Freeze, "dead": (*redistest.Server).Kill} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			server := redistest.Start(t)
 			clock, c := newClock(server), per(10, time.Minute)
 			s := clock.node(t, redisstore.WithTimeout(time.Second))
@@ -218,6 +223,7 @@ func TestAKnownRefusalStandsWhileRedisIsAway(t *testing.T) {
 }
 
 func TestAResetOrANewBudgetEndsAKnownRefusal(t *testing.T) {
+	t.Parallel()
 	clock, c := newClock(redistest.Start(t)), per(100, 24*time.Hour)
 	s, other := clock.node(t), clock.node(t)
 	for _, group := range []string{"reset", "limit", "window"} {
@@ -238,6 +244,7 @@ func TestAResetOrANewBudgetEndsAKnownRefusal(t *testing.T) {
 }
 
 func TestOneTenantsBacklogDoesNotDelayAnother(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	client, seen := server.Client(), new(recorder)
 	client.AddHook(seen)

@@ -29,6 +29,7 @@ func withLease(t *testing.T) (c *clock, holder, other *redisstore.Store) {
 }
 
 func TestALeaseIsSpentLocallyAndGoesBackOnClose(t *testing.T) {
+	t.Parallel()
 	clock, holder, other := withLease(t)
 	before := used(t, other, "g", leasable)
 	for want := range int64(5) {
@@ -44,6 +45,7 @@ func TestALeaseIsSpentLocallyAndGoesBackOnClose(t *testing.T) {
 }
 
 func TestAnIdleLeaseGoesBack(t *testing.T) {
+	t.Parallel()
 	clock, holder, other := withLease(t)
 	clock.advance(2 * time.Second)
 	redistest.Await(t, "the lease is back", func() bool { return used(t, other, "g", leasable) == 2 })
@@ -51,6 +53,7 @@ func TestAnIdleLeaseGoesBack(t *testing.T) {
 }
 
 func TestALeaseGoesBackOnlyToTheValueThatItCameFrom(t *testing.T) {
+	t.Parallel()
 	clock, holder, other := withLease(t)
 	require.NoError(t, other.Reset(t.Context(), "g", []store.Counter{leasable}))
 	clock.advance(time.Millisecond)
@@ -62,11 +65,13 @@ func TestALeaseGoesBackOnlyToTheValueThatItCameFrom(t *testing.T) {
 }
 
 func TestANewLimitDropsTheLease(t *testing.T) {
+	t.Parallel()
 	_, holder, _ := withLease(t)
 	assert.False(t, take(t, holder, "g", per(2, time.Minute)).Allowed)
 }
 
 func TestALeaseIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
+	t.Parallel()
 	_, holder, other := withLease(t)
 	for spent := int64(3); spent <= leasable.Limit; spent++ {
 		require.True(t, take(t, holder, "g", leasable).Allowed)
@@ -78,6 +83,7 @@ func TestALeaseIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
 }
 
 func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
+	t.Parallel()
 	_, holder, other := withLease(t)
 	spent := int64(2)
 	for method := range 40 {
@@ -93,6 +99,7 @@ func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
 // Nodes come and go, with random pauses, bursts and costs. In every case no
 // window holds more than the limit.
 func TestLeasesNeverGoOver(t *testing.T) {
+	t.Parallel()
 	clock := newClock(redistest.Start(t))
 	nodes := fleetOf(t, clock, redisstore.WithLeases())
 	random := rand.New(rand.NewPCG(7, 7))

@@ -114,6 +114,7 @@ func TestCallsThatTheirClientsLeftAreRefunded(t *testing.T) {
 }
 
 func TestTheConcurrencyCapHoldsOverANetwork(t *testing.T) {
+	t.Parallel()
 	s := distant(t, time.Millisecond, new(recorder), patient)
 	l := harness.New(t, `default: {limit: 100000, window: 1h, concurrency: 5}`, tenantlimit.WithStore(s))
 	var served atomic.Int64
@@ -143,6 +144,7 @@ var slowerTimeout = redisstore.WithTimeout(slower * 50 * time.Millisecond)
 func TestNoCallFailsOpenOverALongRoundTrip(t *testing.T) {
 	for _, roundTrip := range []time.Duration{20 * time.Millisecond, 30 * time.Millisecond} {
 		t.Run(roundTrip.String(), func(t *testing.T) {
+			t.Parallel()
 			seen := new(recorder)
 			s := distant(t, slower*roundTrip, seen, slowerTimeout)
 			var faults atomic.Int64
@@ -210,6 +212,7 @@ func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
 		"between bursts": {2000, 2000, 900 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			server, options := redistest.StartTLS(t, "timeout 1")
 			options.ConnMaxIdleTime = c.maxIdle
 			client := redistest.Closing(t, redis.NewClient(options))

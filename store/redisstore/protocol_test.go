@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -44,6 +45,7 @@ func (b bareScript) run(at int, op op, group string, counters []store.Counter, c
 // Waits alone differ: they allow for the whole batch, since a caller who retried
 // after its own wait would meet the later calls' charges too.
 func TestABatchOfMixedCostsIsDecidedAsIfOneAtATime(t *testing.T) {
+	t.Parallel()
 	b := bareScript{t, redistest.Start(t).Client(), counterLua}
 	counters := []store.Counter{
 		{Name: "a", Limit: 60, Window: time.Minute},
@@ -89,6 +91,8 @@ func TestABatchOfMixedCostsIsDecidedAsIfOneAtATime(t *testing.T) {
 }
 
 func TestTheScriptsWorkDoesNotGrowWithCost(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	server := redistest.Start(t)
 	counters := []store.Counter{{Name: "a", Limit: store.MaxExactLimit, Window: 24 * time.Hour, Algorithm: store.Exact}}
 

@@ -17,10 +17,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 	"github.com/tenantlimit/tenantlimit/store/storetest"
 )
+
+// Tests here are parallel unless they need the process to themselves, as a rig does,
+// or would fail if a reply came a fraction of a second late. Go runs those first.
 
 // patient is for tests that are not about the timeout, on a machine that stalls.
 var patient = redisstore.WithTimeout(10 * time.Second)
@@ -125,6 +129,7 @@ func (f following) Overdraw(ctx context.Context, group string, counters []store.
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	_, cluster := redistest.StartCluster(t)
 	var stores atomic.Int64
@@ -135,11 +140,16 @@ func TestConformance(t *testing.T) {
 		"cluster": func(t *testing.T) store.Store { return newStore(t, cluster, fresh(), patient) },
 		"leases":  func(t *testing.T) store.Store { return newStore(t, cluster, fresh(), patient, redisstore.WithLeases()) },
 	} {
-		t.Run(name, func(t *testing.T) { storetest.Run(t, open) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			storetest.Run(t, open)
+		})
 	}
 
 	t.Run("clock", func(t *testing.T) {
-		c := newClock(server)
+		slow.Sequential(t)
+		t.Parallel()
+		c := newClock(redistest.Start(t))
 		storetest.RunWithClock(t, func(t *testing.T, now func() time.Time) store.Store {
 			// The suite wants exact figures for every counter, which a remembered
 			// refusal does not have. On this node, each has lapsed when next read.
@@ -152,6 +162,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestKeysAreBoundedTaggedAndExpire(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	s := newStore(t, server.Client(), patient, redisstore.WithPrefix("shop"))
 	for _, group := range []string{"acme", "", "a}:{b", "\xff \n", strings.Repeat("é", 1<<20)} {
@@ -177,6 +188,7 @@ func TestKeysAreBoundedTaggedAndExpire(t *testing.T) {
 // The value is format 1, for 2 units at 0 s, 3 at 10 s and 1 at 20 s. Every
 // release must read it.
 func TestFormatOne(t *testing.T) {
+	t.Parallel()
 	const stored = "5300000000004be428001b4300b40fe928001b4300000000389c8c410000000000001840fcff4ae428001b43" +
 		"005aade628001b4300b40fe928001b43000000000000f03f005334e928001b43010280ade20403"
 	server := redistest.Start(t)
@@ -194,6 +206,8 @@ func TestFormatOne(t *testing.T) {
 }
 
 func TestASaturatedKeyIsSmall(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	server := redistest.Start(t)
 	clock := newClock(server)
 	s := clock.node(t)
@@ -215,6 +229,8 @@ func TestASaturatedKeyIsSmall(t *testing.T) {
 }
 
 func TestAKeyGrowsWithItsSlots(t *testing.T) {
+	slow.Sequential(t)
+	t.Parallel()
 	server := redistest.Start(t)
 	clock := newClock(server)
 	s := clock.node(t)
@@ -234,6 +250,7 @@ func TestAKeyGrowsWithItsSlots(t *testing.T) {
 }
 
 func TestAFloodDoesNotReachRedis(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	clock, c := newClock(server), per(1, time.Minute)
 	s := clock.node(t)
@@ -279,6 +296,7 @@ func TestCallsAtOnceShareRequests(t *testing.T) {
 }
 
 func TestNodeClocksDoNotMatter(t *testing.T) {
+	t.Parallel()
 	server, start := redistest.Start(t), time.Now()
 	behind := redisstore.WithLocalClock(func() time.Duration { return time.Since(start) - 10*time.Second })
 	nodes, admitted := []store.Store{newStore(t, server.Client(), patient), newStore(t, server.Client(), patient, behind)}, 0
@@ -291,6 +309,7 @@ func TestNodeClocksDoNotMatter(t *testing.T) {
 }
 
 func TestTheServersClockGoingBackNeitherFreesNorHoldsUsage(t *testing.T) {
+	t.Parallel()
 	for _, step := range []time.Duration{300 * time.Millisecond, 30 * time.Second, time.Hour} {
 		clock, c := newClock(redistest.Start(t)), per(10, time.Second)
 		clock.advance(2 * time.Hour)
@@ -309,6 +328,7 @@ func TestTheServersClockGoingBackNeitherFreesNorHoldsUsage(t *testing.T) {
 }
 
 func TestDecidesAfterClose(t *testing.T) {
+	t.Parallel()
 	s := newStore(t, redistest.Start(t).Client(), patient)
 	require.NoError(t, s.Close())
 	assert.True(t, take(t, s, "g", per(1, time.Hour)).Allowed)

@@ -23,6 +23,7 @@ import (
 )
 
 func TestEachSetUpFaultNamesItsCause(t *testing.T) {
+	t.Parallel()
 	nodes, _ := redistest.StartCluster(t)
 	primary, replica, sentinel, _ := redistest.StartSentinel(t)
 	_, secure := redistest.StartTLS(t)
@@ -105,6 +106,7 @@ func expectOnlyOneServerAway(t *testing.T, s *redisstore.Store, tenants map[stri
 func TestANodeStartsWhileOnePrimaryIsAway(t *testing.T) {
 	for name, fail := range map[string]func(*redistest.Server){"frozen": (*redistest.Server).Freeze, "dead": (*redistest.Server).Kill} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			nodes, cluster := redistest.StartCluster(t)
 			serverFor := func(key string) (*redis.Client, error) { return cluster.MasterForKey(t.Context(), key) }
 			tenants := tenantsByServer(t, serverFor)
@@ -127,6 +129,7 @@ func TestANodeStartsWhileOnePrimaryIsAway(t *testing.T) {
 // A new client asks one server, at random, for the cluster's layout, and these
 // clients would wait an hour for its answer. With twenty, some ask the frozen one.
 func TestANodeDoesNotWaitForAFrozenPrimaryToLearnTheLayout(t *testing.T) {
+	t.Parallel()
 	nodes, cluster := redistest.StartCluster(t)
 	healthy, err := cluster.MasterForKey(t.Context(), "{@acme}")
 	require.NoError(t, err)
@@ -171,6 +174,7 @@ func TestAFrozenShardOfARingLeavesTheOthersEnforcing(t *testing.T) {
 }
 
 func TestAServerThatHasLeftIsForgotten(t *testing.T) {
+	t.Parallel()
 	servers, ring := startRing(t)
 	s := newStore(t, ring, patient)
 	for _, tenant := range tenantsByServer(t, ring.GetShardClientForKey) {
@@ -182,6 +186,7 @@ func TestAServerThatHasLeftIsForgotten(t *testing.T) {
 }
 
 func TestAHookThatIsAddedFirstSeesTheCommands(t *testing.T) {
+	t.Parallel()
 	_, cluster := redistest.StartCluster(t)
 	_, ring := startRing(t)
 	for name, client := range map[string]redis.UniversalClient{"server": redistest.Start(t).Client(), "cluster": cluster, "ring": ring} {
@@ -193,6 +198,7 @@ func TestAHookThatIsAddedFirstSeesTheCommands(t *testing.T) {
 }
 
 func TestTheManualsACLIsEnough(t *testing.T) {
+	t.Parallel()
 	page, err := os.ReadFile("../../docs/redis.md")
 	require.NoError(t, err)
 	var rules [][]string

@@ -26,6 +26,7 @@ func tokensUsed(t *testing.T, l *harness.Limiter) int64 {
 }
 
 func TestAFleetNeverServesMoreTokensThanTheLimit(t *testing.T) {
+	t.Parallel()
 	for name, opts := range map[string][]redisstore.Option{"plain": {patient}, "leases": {patient, redisstore.WithLeases()}} {
 		t.Run(name, func(t *testing.T) {
 			server := redistest.Start(t)
@@ -89,6 +90,7 @@ func TestACallWithinItsReserveMakesOneMoreRequestOffTheReplysPath(t *testing.T) 
 }
 
 func TestDebtOnOneNodeRefusesOnAnother(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	node := func() *harness.Limiter {
 		return harness.New(t, tokenPolicy, tenantlimit.WithStore(newStore(t, server.Client(), patient, redisstore.WithLeases())))
