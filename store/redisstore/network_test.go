@@ -202,6 +202,7 @@ func TestACollectionOfMetricsIsCompleteOverANetwork(t *testing.T) {
 }
 
 // A client cannot tell that the server has closed a TLS connection until it uses it.
+// The cases take turns, since the server would time out a handshake that waited for a CPU.
 func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
 	for name, c := range map[string]struct {
 		before, after int // These are the sizes of the bursts on each side of the pause.
@@ -212,7 +213,6 @@ func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
 		"between bursts": {2000, 2000, 900 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			server, options := redistest.StartTLS(t, "timeout 1")
 			options.ConnMaxIdleTime = c.maxIdle
 			client := redistest.Closing(t, redis.NewClient(options))
