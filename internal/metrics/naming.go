@@ -3,6 +3,7 @@ package metrics
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -37,6 +38,40 @@ const (
 type reader struct {
 	collection int64
 	at         time.Time
+}
+
+// A readerID is the address of something that belongs to one reader alone.
+type readerID uintptr
+
+// identify returns the reader that o collects for, which the API does not say. The
+// SDK's Observer cannot be compared, but holds a pointer to its reader's pipeline.
+// Wrappers are looked through, since they may be new or changed at each collection.
+// If an id does change, closed rows only stay for longer.
+func identify(o metric.Observer) (id readerID) {
+	const maxWrappers = 16 // An Observer might refer to itself.
+	v := reflect.ValueOf(o)
+	for range maxWrappers {
+		if v.Kind() == reflect.Pointer {
+			id, v = readerID(v.Pointer()), v.Elem()
+		}
+		if v.Kind() != reflect.Struct {
+			break
+		}
+		var inner reflect.Value
+		for _, field := range v.Fields() {
+			switch {
+			case field.Type().Implements(reflect.TypeFor[metric.Observer]()) && !field.IsZero():
+				inner = field
+			case field.Kind() == reflect.Pointer && !field.IsNil():
+				id = readerID(field.Pointer())
+			}
+		}
+		v = inner
+		if v.Kind() == reflect.Interface {
+			v = v.Elem()
+		}
+	}
+	return id
 }
 
 type rowID struct {
@@ -78,12 +113,12 @@ func (reg *registry) addLocked(r *row) {
 }
 
 // collect returns the points to report to the reader with this id.
-func (reg *registry) collect(readerID string) (points []point) {
+func (reg *registry) collect(id readerID) (points []point) {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	now := time.Now()
 	reg.collection++
-	reg.dropSeenLocked(reg.noteReaderLocked(readerID, now))
+	reg.dropSeenLocked(reg.noteReaderLocked(id, now))
 
 	reg.rankLocked(now)
 	var fixed []*row
@@ -128,7 +163,7 @@ func (reg *registry) grantFixedLocked(fixed []*row, limit int64, now time.Time) 
 
 // noteReaderLocked records a collection. It returns the latest collection that
 // no reader was behind, before this one.
-func (reg *registry) noteReaderLocked(id string, now time.Time) (seenByAll int64) {
+func (reg *registry) noteReaderLocked(id readerID, now time.Time) (seenByAll int64) {
 	seenByAll = reg.readers[id].collection
 	reg.readers[id] = reader{reg.collection, now}
 	for id, r := range reg.readers {
@@ -239,7 +274,6 @@ func (reg *registry) nameLocked(r *row, s *series) {
 func (reg *registry) closeLocked(r *row) {
 	r.closed, r.closedAt = true, reg.collection
 	r.owner.byTenant.Delete(r.tenant)
-	r.owner.uncache(r)
 	for _, s := range r.series() {
 		s.collected = s.count.Swap(closed)
 		if s.name == nil {

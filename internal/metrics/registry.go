@@ -53,7 +53,7 @@ type registry struct {
 	namedFixed int64
 
 	collection int64
-	readers    map[string]reader
+	readers    map[readerID]reader
 }
 
 // registries is by the provider's address. It is weak, since only a provider's
@@ -72,7 +72,7 @@ func registryFor(provider metric.MeterProvider) (*registry, error) {
 	}
 	reg := &registry{
 		provider: provider, byName: map[string]*Decisions{}, members: map[string]bool{},
-		barred: map[rowID]int64{}, readers: map[string]reader{},
+		barred: map[rowID]int64{}, readers: map[readerID]reader{},
 	}
 	if err := reg.register(); err != nil {
 		return nil, err
@@ -98,10 +98,7 @@ func (reg *registry) register() error {
 		return err
 	}
 	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		// The API does not say which reader is collecting. The SDK gives each its own
-		// Observer, which cannot be compared but prints the same every time. If one
-		// printed differently each time, closed rows would only stay for longer.
-		for _, p := range reg.collect(fmt.Sprint(o)) {
+		for _, p := range reg.collect(identify(o)) {
 			o.ObserveInt64(counter, p.count, p.name)
 		}
 		return nil
