@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-	"unsafe"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -151,14 +150,12 @@ func (l *Limiter) hasHeaders(d *Decision) bool {
 	return !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed)
 }
 
-// budgetHeaders is what the x-ratelimit-* values say. It has room for the three
-// values and their digits, which saves four allocations.
+// budgetHeaders is what the x-ratelimit-* values say.
 type budgetHeaders struct {
 	set                     bool
 	limit, remaining, reset int64
 
-	values [3]string
-	digits [40]byte
+	values [3]string // The slices that format returns point here.
 }
 
 func (h *budgetHeaders) fill(d *Decision) {
@@ -175,13 +172,14 @@ func (h *budgetHeaders) metadata() metadata.MD {
 	return metadata.MD{wire.Limit: limit, wire.Remaining: remaining, wire.Reset: reset}
 }
 
-// format may be called only once: nothing may write to the digits after they have become strings.
+// format cuts the three values from one string, to save allocations.
 func (h *budgetHeaders) format() (limit, remaining, reset []string) {
-	free := h.digits[:0]
-	for i, n := range [...]int64{h.limit, h.remaining, h.reset} {
-		digits := strconv.AppendInt(free, n, 10)
-		h.values[i], free = unsafe.String(&digits[0], len(digits)), digits[len(digits):]
-	}
+	digits := strconv.AppendInt(make([]byte, 0, 64), h.limit, 10)
+	remainingAt := len(digits)
+	digits = strconv.AppendInt(digits, h.remaining, 10)
+	resetAt := len(digits)
+	all := string(strconv.AppendInt(digits, h.reset, 10))
+	h.values = [...]string{all[:remainingAt], all[remainingAt:resetAt], all[resetAt:]}
 	return h.values[0:1:1], h.values[1:2:2], h.values[2:3:3]
 }
 
