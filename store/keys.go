@@ -48,7 +48,7 @@ func (k *key) matches(group string, c *Counter) bool {
 type keyTable struct {
 	byHash *xsync.Map[uint64, *key]
 	seeds  [3]maphash.Seed
-	cache  shortcut.LargeTable[key]
+	cache  shortcut.LargeTable[key] // BenchmarkKeyCache shows its gain.
 
 	max              int64
 	count, untrusted atomic.Int64

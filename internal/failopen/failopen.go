@@ -101,6 +101,7 @@ func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Co
 	if s.memory == nil || op != Take {
 		return s.doCopy(ctx, op, group, counters, results)
 	}
+	// A direct call needs no copy of the slices. BenchmarkMemoryRoute shows the gain.
 	// Testing a flag is quicker than calling recover on every call.
 	succeeded := false
 	defer func() {

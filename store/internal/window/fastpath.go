@@ -35,6 +35,7 @@ func (s Swap) Stamp(p *Page) int64 { return p.unpack(s.new).stamp }
 // that charges it.
 //
 // It must answer as a view does, and TestFastPathAgreesWithView holds it to that.
+// BenchmarkFastPath shows its gain.
 func (p *Page) FastPath(r *Request, now int64) (verdict Verdict, swap Swap, ok bool) {
 	head, i := unpackHint(p.hint.Load())
 	current := &p.tail[i]
