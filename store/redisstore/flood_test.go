@@ -20,6 +20,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
@@ -76,6 +77,7 @@ func (b *backlog) add(t *testing.T, s store.Store, group string, counters ...sto
 }
 
 func TestASpentBudgetRefusesEveryCostWithoutRedis(t *testing.T) {
+	slow.Sequential(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	clock := newClock(server)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -99,6 +100,7 @@ func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
 // Nodes come and go, with random pauses, bursts and costs. In every case no
 // window holds more than the limit.
 func TestLeasesNeverGoOver(t *testing.T) {
+	slow.Sequential(t)
 	t.Parallel()
 	clock := newClock(redistest.Start(t))
 	nodes := fleetOf(t, clock, redisstore.WithLeases())
