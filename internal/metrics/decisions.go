@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -36,6 +37,7 @@ type Decisions struct {
 	attributes []attribute.KeyValue
 
 	byTenant *xsync.Map[string, *row]
+	cache    shortcut.Table[row] // BenchmarkRowCache shows its gain.
 	// These rows always exist, and have a series with no rule for each outcome.
 	anonymous, keys, overflow *row
 }
@@ -94,9 +96,9 @@ func (d *Decisions) newRow(tenant, kind string) *row {
 
 // Count records a decision for a tenant.
 func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
-	r, ok := d.byTenant.Load(tenant)
-	if !ok {
-		r = d.add(tenant, outcome)
+	r := d.cache.Place(shortcut.Hash(tenant)).Load()
+	if r == nil || r.tenant != tenant {
+		r = d.find(tenant, outcome)
 	}
 	if *r.plan.Load() != plan && r != d.overflow {
 		r.plan.Store(new(plan))
@@ -107,6 +109,7 @@ func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
 	}
 	if s.count.Add(1) < 0 {
 		// The row was closed after this call found it.
+		d.uncache(r)
 		r.fallback(outcome).count.Add(1)
 	}
 }
@@ -115,6 +118,19 @@ func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
 func (d *Decisions) CountKey(outcome Outcome, rule string) {
 	d.seriesFor(d.keys, outcome, rule).count.Add(1)
 }
+
+func (d *Decisions) find(tenant string, outcome Outcome) *row {
+	r, ok := d.byTenant.Load(tenant)
+	if !ok {
+		return d.add(tenant, outcome)
+	}
+	if place := d.cache.Place(shortcut.Hash(tenant)); place.Load() == nil {
+		place.Store(r)
+	}
+	return r
+}
+
+func (d *Decisions) uncache(r *row) { d.cache.Place(shortcut.Hash(r.tenant)).CompareAndSwap(r, nil) }
 
 // add makes a row for any tenant that is refused, and for others while there is room.
 func (d *Decisions) add(tenant string, outcome Outcome) *row {
@@ -148,6 +164,7 @@ func (d *Decisions) seriesFor(r *row, outcome Outcome, rule string) *series {
 	d.registry.mu.Lock()
 	defer d.registry.mu.Unlock()
 	if r.closed {
+		d.uncache(r)
 		return r.fallback(outcome)
 	}
 	s := r.find(outcome, rule)

@@ -274,6 +274,7 @@ func (reg *registry) nameLocked(r *row, s *series) {
 func (reg *registry) closeLocked(r *row) {
 	r.closed, r.closedAt = true, reg.collection
 	r.owner.byTenant.Delete(r.tenant)
+	r.owner.uncache(r)
 	for _, s := range r.series() {
 		s.collected = s.count.Swap(closed)
 		if s.name == nil {
