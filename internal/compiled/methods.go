@@ -18,7 +18,7 @@ type Method struct {
 	// Ambiguous is set for a path that a router might read in another way.
 	Ambiguous bool
 
-	Cost  int64 // It is zero if the policy gives none.
+	Cost int64 // It is zero if the policy gives none.
 	// Patterns are those by which rules name the method, the narrowest first.
 	Patterns []PatternID
 }
