@@ -21,7 +21,7 @@ const (
 // Calls to those queue in the Go scheduler, before any interceptor sees them, and once a
 // call runs it is as quick as ever. The cure is fewer places than CPUs: the CPU that is
 // left moves calls from the scheduler's queue into the fair one. A background job or a
-// batching server looks the same, so the cure lasts only while it costs few calls.
+// batching server looks the same, so the cure ends if the CPUs in use do too few calls.
 type cpuWatch struct {
 	read             func() runQueue
 	last             runQueue
