@@ -51,12 +51,12 @@ bench: tools
 
 overload: tools
 	@mkdir -p bench/results
-	cd bench/overload && go test -count 1 -timeout 20m -skip TestDraws -results ../results/overload.txt
+	cd bench/overload && go test -count 1 -timeout 20m -results ../results/overload.txt
 	cd bench && go run ./charts -overload results/overload.txt ../docs
 	cd bench/overload && go test -run '^$$' -bench . -benchtime 200ms -count 10 >../results/overload-speed.txt
 	benchstat bench/results/overload-speed.txt
 	cd bench/etcd && go test -count 1 -timeout 20m
-	cd bench/overload && go test -count 1 -timeout 90m -run TestDraws
+	go test -C internal/fairqueue -count 1 -timeout 30m -run TestDraws -draws 200 -seed $$(date +%s)
 
 soak:
 	@.ci/install redis-server

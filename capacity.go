@@ -5,16 +5,25 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // capacityRule is the Rule of a refusal for capacity. A policy may have a rule of
 // this name too, so it is the Reason that tells them apart.
 const capacityRule = "capacity"
+
+// noCapacity lets in the calls that were waiting when the policy's capacity was removed.
+var noCapacity = fairqueue.Config{Places: math.MaxInt32}
+
+func (l *Limiter) queueConfig() *fairqueue.Config {
+	return cmp.Or((*fairqueue.Config)(l.table.Load().Capacity), &noCapacity)
+}
 
 // takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
 func (l *Limiter) takePlace(ctx context.Context, c *Call, weight int64, shadow bool, d *Decision, h *holdings) error {
@@ -34,7 +43,7 @@ func (l *Limiter) takePlace(ctx context.Context, c *Call, weight int64, shadow b
 		l.crowdedOut.Add(1)
 		// Nobody knows when there will be room. The waits are spread so that callers do not return together.
 		wait := time.Second/2 + rand.N(time.Second)
-		_, places, _, _ := l.queue.Status()
+		places, _, _ := l.queue.Status()
 		d.merge(refusal(capacityRule, ReasonCapacity, int64(places), wait), shadow)
 	}
 	d.Queued = queued
@@ -69,10 +78,11 @@ type Holder struct {
 
 // CapacityStatus reports who holds this node's places now.
 func (l *Limiter) CapacityStatus() CapacityStatus {
-	config, places, inUse, waiting := l.queue.Status()
+	config := l.table.Load().Capacity
 	if config == nil {
 		return CapacityStatus{}
 	}
+	places, inUse, waiting := l.queue.Status()
 	s := CapacityStatus{Places: places, InUse: inUse, Waiting: waiting, Auto: config.Auto, Shadow: config.Shadow}
 	l.queue.Holders(func(tenant string, weight int64, held, waiting int) {
 		s.Holders = append(s.Holders, Holder{Tenant: tenant, Weight: weight, InUse: held, Waiting: waiting})

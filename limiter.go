@@ -88,7 +88,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
 		unknownUnits: xsync.NewMap[string, struct{}](),
 	}
-	l.queue = fairqueue.New(func() *fairqueue.Config { return (*fairqueue.Config)(l.table.Load().Capacity) }, l.reportQueueFault)
+	l.queue = fairqueue.New(l.queueConfig, l.reportQueueFault)
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())

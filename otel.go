@@ -76,7 +76,8 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(overrides, int64(len(l.table.Load().Overrides)), own)
 		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
-		if config, limit, held, queued := l.queue.Status(); config != nil {
+		if l.table.Load().Capacity != nil {
+			limit, held, queued := l.queue.Status()
 			o.ObserveInt64(places, int64(limit), own)
 			o.ObserveInt64(inUse, int64(held), own)
 			o.ObserveInt64(waiting, int64(queued), own)

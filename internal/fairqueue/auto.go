@@ -21,6 +21,8 @@ const (
 	overloadMemory = 5
 	// So many more watched calls must run into their deadlines than not to show a collapse, which takes two tenants or two turns.
 	maxExpiries = 2 * maxTenantSamples
+	// With nothing else to go by, a collapse is cut by this factor. Deadlines are often as many times a call's time.
+	blindCut = 64
 	// A slow dependency rarely multiplies the calls in flight by more than this. An overload has no bound.
 	maxLag = 4
 )
@@ -92,11 +94,8 @@ func (e *estimator) standard(s *sample) standard {
 // watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
 	if e.draining && !t.light() && float64(inUse) <= e.limit+1 {
-		e.draining, e.traffic.at = false, now
-		if !e.steady && e.checked.at == 0 {
-			e.openRate, _ = e.traffic.rate(e.changed)
-		}
-		e.change(e.limit)
+		e.traffic.at = now
+		e.onDrained()
 	}
 	// Calls from a busier server may have been slow themselves, so they are no peers.
 	most := margin*float64(inUse) + minLight/2
@@ -111,15 +110,21 @@ func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration,
 func (e *estimator) finish(s *sample, now time.Duration, inUse int) {
 	v, proven := &e.evidence, &e.traffic.proven
 	e.traffic.ends++
-	if s == nil || s.index >= len(v.samples) || v.samples[s.index] != s {
+	if s == nil || s.since != v.since || s.began < s.history.began-1 {
 		return
 	}
 	// A caller gives up a little before the deadline that the server sees.
 	expired := now >= s.deadline-(s.deadline-s.began)/16
-	v.count(s, now, e.standard(s), !expired)
 	// A call that a flood overtook was slowed by it, however calm its start.
-	s.inUse = max(s.inUse, int32(inUse-minLight)/2)
-	v.drop(s, now, !expired && e.learns(int(s.inUse)))
+	if e.belief < onTrial || e.draining && s.began < e.changed.at {
+		s.inUse = max(s.inUse, int32(inUse-minLight)/2)
+	}
+	s.history.end(s, now, !expired && e.learns(int(s.inUse)))
+	if s.index < 0 {
+		return
+	}
+	v.count(s, now, e.standard(s), !expired)
+	v.drop(s)
 	switch {
 	case !expired:
 		e.expiries = max(e.expiries-1, 0)
@@ -143,27 +148,34 @@ func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float
 	if v.slow < 1 {
 		e.onset = t.mark
 	}
-	if v.slow < slowBound {
+	if v.slow < slowBound && e.belief != excused {
 		e.doubt = mark{}
 	}
-	t.current.slow = t.current.slow || v.slow >= slowBound || e.belief >= onTrial
+	t.current.slow = t.current.slow || v.slow >= slowBound || e.belief >= onTrial || e.belief == excused && float64(inUse) > maxLag*t.proven.peak
 	proven, plateau := t.endPeriod(callTime)
 	v.proven = t.proven.end
-	e.draining = e.draining && (now-e.changed.at).Seconds() < 4*callTime // By then, only light calls can be filling the limit.
+	if e.draining && (now-e.changed.at).Seconds() >= 4*callTime {
+		e.onDrained() // By now, only light calls can be filling the limit.
+	}
 	over := (now - e.lastDemand).Seconds() > max(overloadMemory, memoryCalls*callTime)
 	switch {
 	case e.belief == excused && (proven || plateau), e.belief >= onTrial && over:
+		if plateau && e.belief == excused && (t.last.peak < maxLag*t.proven.peak || now < e.nextTrial) {
+			t.proven = t.last // The server carries this much now, and a later stall must not pass for a surge.
+		}
 		e.reopen(e.belief == excused && plateau)
 	case e.expiries >= maxExpiries && !e.draining && inUse > 1:
 		// Calls that all run until their deadlines take equally long, so only the deadlines show the overload.
 		v.forget(now)
-		e.cut(full, float64(inUse), min(max(t.proven.peak, float64(inUse)/64), float64(inUse)/4))
-	case v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining:
+		e.cut(full, float64(inUse), min(max(t.proven.peak, float64(inUse)/blindCut), float64(inUse)/4))
+	case e.belief >= onTrial && (v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining):
 		e.onCalm(callTime)
-	case e.belief != full && e.overflow > e.limit:
+	case e.belief == onTrial && e.overflow > e.limit:
 		e.reopen(false)
 		e.belief, e.released = excused, waiting
-	case v.slow >= slowBound && e.belief < onTrial:
+	case e.belief == excused:
+		e.onExcused()
+	case v.slow >= slowBound && e.belief == roomy:
 		e.onSlowdown(callTime)
 	case v.slow >= max(slowBound, 5*math.Log(1+v.calls)) && !e.draining:
 		// The bound grows with the calls that were counted, each of which was a chance to reach it.
@@ -171,24 +183,34 @@ func (e *estimator) review(now time.Duration, inUse, waiting int, callTime float
 	}
 }
 
+// onDrained starts to judge a cut, once the calls from before it have gone.
+func (e *estimator) onDrained() {
+	if !e.steady && e.checked.at == 0 {
+		e.openRate, _ = e.traffic.rate(e.changed)
+	}
+	// A blind cut may be less than light calls alone hold, and then no call would ever count as usual.
+	if inUse := float64(e.traffic.inUse); e.safe == e.limit && e.ceiling >= blindCut*e.limit && inUse < maxLag*e.limit {
+		e.limit, e.safe = max(e.limit, inUse), max(e.limit, inUse)
+	}
+	e.draining = false
+	e.change(e.limit)
+}
+
 func (e *estimator) onCalm(callTime float64) {
 	t, v := &e.traffic, &e.evidence
-	v.calm = 0
-	if e.belief < onTrial {
-		return
-	}
-	e.belief, e.uncalmed, e.rateBefore = max(e.belief, helped), false, 0
+	learning := v.proven < v.since && e.limit == e.safe // The usual times come from this limit.
+	v.calm, e.belief, e.uncalmed, e.rateBefore = 0, max(e.belief, helped), false, 0
 	switch target := nearCeiling * e.ceiling; {
 	case e.lastDemand < t.at && e.belief == helped:
 		e.reopen(false)
 	case e.draining && v.witnesses >= 1 && v.proven > v.since:
 		// Light calls are quick again although the long ones are still there, so the cut went too far.
 		e.limit = max(e.limit, backoff*min(e.ceiling, float64(t.inUse)))
-	case e.draining, e.lastDemand < e.lastRaise, float64(t.inUse) < e.limit/2:
+	case learning && v.calls < 2*enoughPeers, e.draining, e.lastDemand < e.lastRaise, float64(t.inUse) < e.limit/2:
 	case e.limit < target:
 		// While the server has room, its rate of calls is in proportion to the limit.
 		least, most := t.rate(e.changed)
-		if v.proven < v.since && e.limit == e.safe {
+		if learning {
 			e.safeRate = least
 		}
 		step := min(max(climb, backoff*e.openRate/most), maxLag)
@@ -206,27 +228,17 @@ func (e *estimator) onSlowdown(callTime float64) {
 	t, v, inUse := &e.traffic, &e.evidence, float64(e.traffic.inUse)
 	// Callers that start together take a few ticks to arrive, which is no pile-up.
 	e.doubt = cmp.Or(e.doubt, t.mark)
-	if t.at-e.doubt.at <= 3*tick && e.belief != excused {
+	if t.at-e.doubt.at <= 3*tick {
 		e.doubt.inUse = int(max(t.current.peak, t.last.peak))
 	}
 	// Quick calls that do not pile up leave time to see if it passes, and what the server does with no limit.
 	e.steady = t.inUse < 2*e.doubt.inUse && callTime < quickCall
 	e.openRate, _ = t.rate(e.doubt)
 	switch {
-	case e.belief == excused:
-		// Behind a slow dependency calls pile up only until they begin to end. Here they go on, and too far.
-		more, ends := float64(t.inUse-e.doubt.inUse), t.ends-e.changed.ends
-		explained := max(maxLag*t.proven.peak+float64(max(e.released-ends, 0)), margin*t.last.peak)
-		if ends < maxExpiries {
-			e.doubt = t.mark
-		} else if more > float64(ends)/4+3*math.Sqrt(inUse) && inUse > explained && e.expiries < maxTenantSamples {
-			v.heavySince, e.steady = t.at, false
-			e.cut(full, inUse, t.proven.peak)
-		}
 	case e.steady && t.at-e.doubt.at < rateWindow:
 	case t.at < e.nextTrial:
 		e.belief, e.changed = excused, t.mark
-	case t.surged(e.onset):
+	case t.surged(e.onset, v.newcomers):
 		limit := t.firstLimit(e.onset)
 		e.cut(full, min(max(float64(e.onset.inUse), 2*limit), inUse), limit)
 	default:
@@ -234,6 +246,19 @@ func (e *estimator) onSlowdown(callTime float64) {
 			v.heavySince = t.at
 		}
 		e.cut(onTrial, inUse, min(inUse/2, t.proven.mean+1))
+	}
+}
+
+// onExcused sets a limit after all if calls pile up too far. Behind a slow dependency, they do so only until they begin to end.
+func (e *estimator) onExcused() {
+	t, inUse := &e.traffic, float64(e.traffic.inUse)
+	more, ends := float64(t.inUse-e.doubt.inUse), t.ends-e.changed.ends
+	explained := max(maxLag*t.proven.peak+float64(max(e.released-ends, 0)), 1.1*t.last.peak)
+	if ends < maxExpiries {
+		e.doubt = t.mark
+	} else if more > float64(ends)/16+3*math.Sqrt(inUse) && inUse > explained && e.expiries < maxTenantSamples {
+		e.evidence.heavySince, e.steady = t.at, false
+		e.cut(full, inUse, t.proven.peak)
 	}
 }
 
@@ -252,15 +277,14 @@ func (e *estimator) onSlowAtLimit(callTime float64) {
 		// The limit does not help, or this server does more with more calls, as one that works in batches does.
 		e.nextTrial = t.at + trialRest
 		e.reopen(true)
-	case most < keptRate*e.rateBefore, e.uncalmed && e.limit == 1:
-		// Calls are slow whatever the limit, so the work has changed. The limit climbs again from before the cuts.
+	case most < keptRate*e.rateBefore, e.uncalmed && e.limit <= max(t.proven.mean, 1):
+		// Cuts have cost calls and cured nothing, so the usual times are wrong. The limit climbs again from here.
 		e.evidence.forget(t.at)
-		e.change(e.limit / cutAgain / cutAgain)
-		e.ceiling, e.safe, e.rateBefore, e.uncalmed = 2*e.limit, e.limit*cutAgain, 0, false
+		e.change(e.limit)
+		e.ceiling, e.safe, e.rateBefore, e.uncalmed = maxLag*e.limit, e.limit, 0, false
 	case e.limit >= climb*e.safe && e.safe >= minLight/2 && most < margin*e.safeRate:
 		// More places did no more, so the server was full already when the usual times were learned.
 		e.evidence.forget(t.at)
-		e.safeRate = 0
 		e.cut(full, e.limit, e.safe/2)
 	case e.uncalmed:
 		e.rateBefore = least
@@ -268,6 +292,7 @@ func (e *estimator) onSlowAtLimit(callTime float64) {
 	default:
 		e.cut(full, e.limit, backoff*e.limit)
 	}
+	e.safeRate = 0
 }
 
 func (e *estimator) cut(b belief, ceiling, limit float64) {

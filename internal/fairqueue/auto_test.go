@@ -99,5 +99,5 @@ func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
 		})
 		return served
 	}
-	assert.Greater(t, float64(throughput(&Config{Places: noMax, Auto: true, Wait: 250 * ms})), 0.9*float64(throughput(nil)))
+	assert.Greater(t, float64(throughput(&Config{Places: noMax, Auto: true, Wait: 250 * ms})), 0.9*float64(throughput(&Config{Places: noMax})))
 }

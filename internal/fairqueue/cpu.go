@@ -10,26 +10,24 @@ import (
 const (
 	// The runtime lets a goroutine run for 10 ms, so a wait of twice that many seconds means a line of busy ones.
 	longWait = 0.02
-	// The cure starts once such waits have been seen in so many more windows than not. One pause is not enough.
+	// The cure starts, and ends, once so many more windows speak for that than against. One pause is not enough.
 	cpuWindows = 3
-	// The calls in flight must drain within so long, or they are waiting for something else.
-	cpuDrain = 10 * rateWindow
 )
 
 // A cpuWatch notices handlers that are bound by the CPU.
 //
 // Calls to those queue in the Go scheduler, before any interceptor sees them, and once a
-// call runs it is as quick as ever. The cure is fewer places than CPUs: the CPU that is
-// left moves calls from the scheduler's queue into the fair one. A background job or a
-// batching server looks the same, so the cure ends if the CPUs in use do too few calls.
+// call runs it is as quick as ever. The cure is no more places than CPUs, which moves the
+// line from the scheduler into the fair queue. A background job or a batching server
+// looks the same, so the cure ends if it costs calls or leaves the CPUs idle.
 type cpuWatch struct {
-	read             func() runQueue
-	last             runQueue
-	bound, drained   bool
-	busy, idle       int  // These are the windows with long waits, and the checks that failed less those that did not.
-	first, window    mark // These are the starts of the first such window, and of the present one.
-	rate             float64
-	started, retryAt time.Duration
+	read          func() runQueue
+	last          runQueue
+	bound         bool
+	votes, idle   int  // These are the windows that speak for a change, and the checks that failed less those that did not.
+	first, window mark // These are the starts of the first window with long waits, and of the present one.
+	rate          float64
+	retryAt       time.Duration
 }
 
 // A runQueue is the Go scheduler at one moment. Active goroutines are running or runnable.
@@ -53,12 +51,12 @@ func readRunQueue() (q runQueue) {
 	return runQueue{s[0].Value.Uint64(), s[2].Value.Uint64() + s[3].Value.Uint64(), q.longWaits}
 }
 
-// limit leaves an eighth of the CPUs free, and at least one if there are two.
+// limit leaves an eighth of the CPUs free, to take calls off the network.
 func (w *cpuWatch) limit() float64 {
 	if !w.bound {
 		return math.Inf(1)
 	}
-	return float64(max(w.last.cpus-max(w.last.cpus/8, 1), 1))
+	return float64(w.last.cpus - w.last.cpus/8)
 }
 
 // check tests the cure while calls wait. A call that is bound by the CPU is always active, and so is the caller, which is none of them.
@@ -70,31 +68,29 @@ func (w *cpuWatch) check(inUse int) {
 }
 
 func (w *cpuWatch) review(now mark, lastDemand time.Duration) {
-	if w.bound && !w.drained && float64(now.inUse) <= w.limit()+1 {
-		w.drained, w.window = true, now
-	}
 	if now.at-w.window.at < rateWindow {
 		return
 	}
 	window, last, idle := w.window, w.last, w.idle > 0
 	w.window, w.last, w.idle = now, w.read(), 0
+	_, rate := now.rate(window)
+	change := w.last.longWaits > last.longWaits && last.cpus > 0 && now.at >= w.retryAt
+	if w.bound {
+		change = idle || rate < keptRate*w.rate || (now.at-lastDemand).Seconds() > overloadMemory
+	}
+	if w.votes == 0 {
+		w.first = window
+	}
 	switch {
-	case w.bound:
-		// Of the calls that the CPUs in use could do, a third may go on refusing and on noise.
-		_, rate := now.rate(window)
-		failed := idle || w.drained && rate < w.rate*w.limit()/float64(w.last.cpus)*2/3 || !w.drained && now.at-w.started > cpuDrain
-		w.bound = !failed && now.at-lastDemand < cpuDrain
-		if failed && lastDemand > window.at {
+	case !change:
+		w.votes = max(w.votes-1, 0)
+	case w.votes+1 < cpuWindows:
+		w.votes++
+	default:
+		if w.bound && lastDemand > window.at {
 			w.retryAt = now.at + 3*trialRest // This cure refuses calls, so it rests for longer than a trial.
 		}
-	case w.last.longWaits == last.longWaits || last.cpus == 0 || now.at < w.retryAt:
-		w.busy = max(w.busy-1, 0)
-	case w.busy == 0:
-		w.busy, w.first = 1, window
-	case w.busy+1 < cpuWindows:
-		w.busy++
-	default:
+		w.bound, w.votes = !w.bound, 0
 		w.rate, _ = now.rate(w.first)
-		w.bound, w.busy, w.drained, w.started = true, 0, false, now.at
 	}
 }

@@ -18,7 +18,7 @@ type load struct {
 
 var (
 	cpuFlood = load{inUse: 2, active: 500, rate: 1000, longWaits: true}
-	cured    = load{inUse: 1, active: 2, rate: 500}
+	cured    = load{inUse: 2, active: 3, rate: 900}
 )
 
 type watchedServer struct {
@@ -47,11 +47,11 @@ func (s *watchedServer) play(d time.Duration, l load) (bound time.Duration) {
 func newCPUBoundServer(t *testing.T) *watchedServer {
 	s := new(watchedServer)
 	s.play((cpuWindows+1)*rateWindow, cpuFlood)
-	require.InDelta(t, 1, s.limit(), 0)
+	require.InDelta(t, 2, s.limit(), 0)
 	return s
 }
 
-func TestCPUBoundHandlersLeaveACPUFree(t *testing.T) {
+func TestCPUBoundHandlersGetAPlaceForEachCPU(t *testing.T) {
 	assert.Equal(t, time.Minute, newCPUBoundServer(t).play(time.Minute, cured))
 }
 
@@ -63,16 +63,13 @@ func TestCPUWatchIgnoresPauses(t *testing.T) {
 }
 
 func TestACureThatFailsEndsSoonAndRests(t *testing.T) {
-	for name, c := range map[string]struct {
-		load   load
-		within time.Duration
-	}{
-		"handlers wait, and the CPUs idle":  {load{inUse: 1, active: 1, rate: 1000}, 2 * rateWindow},
-		"one place does far fewer calls":    {load{inUse: 1, active: 100, rate: 200, longWaits: true}, 2 * rateWindow},
-		"long calls wait beside a busy job": {load{inUse: 50, active: 100, rate: 1000, longWaits: true}, cpuDrain + 2*rateWindow},
+	for name, l := range map[string]load{
+		"handlers wait, and the CPUs idle":  {inUse: 2, active: 1, rate: 1000},
+		"the server does more in batches":   {inUse: 2, active: 100, rate: 500, longWaits: true},
+		"long calls wait beside a busy job": {inUse: 50, active: 100, rate: 100, longWaits: true},
 	} {
 		s := newCPUBoundServer(t)
-		assert.LessOrEqual(t, s.play(10*time.Second, c.load), c.within, name)
+		assert.LessOrEqual(t, s.play(10*time.Second, l), (cpuWindows+1)*rateWindow, name)
 		assert.Zero(t, s.play(30*time.Second, cpuFlood), name)
 		assert.Positive(t, s.play(time.Minute, cpuFlood), name)
 	}
@@ -81,7 +78,10 @@ func TestACureThatFailsEndsSoonAndRests(t *testing.T) {
 func TestTheCureEndsWhenNoCallWaits(t *testing.T) {
 	s := newCPUBoundServer(t)
 	s.play(time.Second, cured)
-	s.review(mark{at: s.now.at + cpuDrain, ends: s.now.ends + 1000}, s.now.at)
+	for i := range overloadMemory + cpuWindows {
+		require.True(t, s.bound)
+		s.review(mark{at: s.now.at + time.Duration(i+1)*time.Second, ends: s.now.ends + (i+1)*1000}, s.now.at)
+	}
 	assert.False(t, s.bound)
 }
 

@@ -32,11 +32,12 @@ type Queue struct {
 	tickDue   atomic.Bool
 }
 
-// New returns a Queue that follows the Config that current returns. While that is nil, there
-// is no limit. A panic in the Queue goes no further than onPanic, which returns it as an error.
+// New returns a Queue that follows the Config that current returns. A panic in
+// the Queue goes no further than onPanic, which returns it as an error.
 func New(current func() *Config, onPanic func(recovered any) error) *Queue {
-	wake := func(w *waiter) { close(w.answered) }
-	return &Queue{current: current, onPanic: onPanic, scheduler: scheduler{epoch: time.Now(), since: time.Since, runQueue: readRunQueue, wake: wake}}
+	s := scheduler{epoch: time.Now(), since: time.Since, runQueue: readRunQueue, wake: func(w *waiter) { close(w.answered) }}
+	s.byID = map[string]*tenant{}
+	return &Queue{current: current, onPanic: onPanic, scheduler: s}
 }
 
 // do runs f under the lock, with the latest Config.
@@ -44,7 +45,10 @@ func (q *Queue) do(f func(*scheduler)) (err error) {
 	q.mu.Lock()
 	defer func() {
 		if q.scheduler.waiting > 0 && !q.tickDue.Swap(true) {
-			time.AfterFunc(tick, q.onTick)
+			time.AfterFunc(tick, func() {
+				q.tickDue.Store(false)
+				_ = q.do((*scheduler).onTick)
+			})
 		}
 		q.mu.Unlock()
 		if v := recover(); v != nil {
@@ -54,11 +58,6 @@ func (q *Queue) do(f func(*scheduler)) (err error) {
 	q.scheduler.follow(q.current())
 	f(&q.scheduler)
 	return nil
-}
-
-func (q *Queue) onTick() {
-	q.tickDue.Store(false)
-	_ = q.do((*scheduler).onTick)
 }
 
 // Acquire takes a place for a call, and reports how long it waited. It returns no place
@@ -92,10 +91,10 @@ func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64
 // Release gives back a place that Acquire returned. Call it once for each.
 func (q *Queue) Release(p Place) { _ = q.do(func(s *scheduler) { s.release(p) }) }
 
-// Status returns the Config in force, the present limit, and the calls that hold places and that wait.
-func (q *Queue) Status() (c *Config, limit, inUse, waiting int) {
-	_ = q.do(func(s *scheduler) { c, limit, inUse, waiting = s.config, s.estimate(), s.inUse, s.waiting })
-	return c, limit, inUse, waiting
+// Status returns the present limit, and the calls that hold places and that wait.
+func (q *Queue) Status() (limit, inUse, waiting int) {
+	_ = q.do(func(s *scheduler) { limit, inUse, waiting = s.estimate(), s.inUse, s.waiting })
+	return limit, inUse, waiting
 }
 
 // Holders calls f, under the lock, for each tenant that holds places or waits.

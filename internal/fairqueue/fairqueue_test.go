@@ -90,7 +90,7 @@ func (c *chaos) changeConfig() {
 	if c.most == 0 {
 		config.Places, config.Shadow = 1+c.random.IntN(30), c.random.IntN(4) == 0
 		if c.random.IntN(4) == 0 {
-			config = nil
+			config = &Config{Places: noMax}
 		}
 	}
 	c.config.Store(config)
@@ -186,7 +186,7 @@ func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
 			calls.Go(func() { run(t.Context(), q, "acme", 100*ms) })
 		}
 		synctest.Wait()
-		_, _, _, waiting := q.Status()
+		_, _, waiting := q.Status()
 		assert.InDelta(t, 10, waiting, 2, "ten calls fit in the wait")
 	})
 }
@@ -227,7 +227,7 @@ func TestTicksOutliveAPanic(t *testing.T) {
 		}, failopen.AsError)
 		_, _, _ = q.Acquire(t.Context(), "", "", 1)
 		time.AfterFunc(15*ms, func() { broken.Store(true) })
-		time.AfterFunc(95*ms, func() { config.Store(nil) })
+		time.AfterFunc(95*ms, func() { config.Store(&Config{Places: noMax}) })
 
 		p, waited, _ := q.Acquire(t.Context(), "", "", 1)
 		assert.True(t, p.Held())

@@ -1,7 +1,6 @@
 package fairqueue
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -48,18 +47,6 @@ func TestScenarios(t *testing.T) {
 					assert.LessOrEqual(t, score.Delayed, 0.01, m.name)
 				}
 			}
-		})
-	}
-}
-
-// The benchmarks play hundreds of fresh draws, of which some miss. These few guard against a fall.
-func TestDraws(t *testing.T) {
-	skipUnlessThorough(t)
-	for seed := uint64(2); seed <= 4; seed++ {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			t.Parallel()
-			modes[1].judge(t, overload.DrawRoom(seed), seed)
-			modes[1].judge(t, overload.DrawOverload(seed), seed)
 		})
 	}
 }

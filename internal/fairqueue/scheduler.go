@@ -54,7 +54,7 @@ type scheduler struct {
 	wake     func(*waiter)
 
 	config *Config
-	auto   *estimator // It is nil unless config.Auto is set.
+	auto   *estimator // Unless config.Auto is set, it sees no calls and so sets no limit.
 	tenants
 	inUse, waiting, tickCalls int
 	reviewed                  time.Duration
@@ -64,20 +64,18 @@ func (s *scheduler) follow(c *Config) {
 	if c == s.config {
 		return
 	}
+	if s.config == nil || s.config.Auto != c.Auto {
+		s.auto = newEstimator(s.since(s.epoch), s.runQueue)
+	}
 	s.config = c
 	s.advance()
-	if c == nil || !c.Auto {
-		s.auto = nil
-	} else if s.auto == nil {
-		s.auto = newEstimator(s.now, s.runQueue)
-	}
 	s.dispatch()
 }
 
 // advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
 func (s *scheduler) advance() {
 	s.usage.advance(s.since(s.epoch), s.inUse)
-	if s.auto != nil && (s.now-s.reviewed >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
+	if s.config.Auto && (s.now-s.reviewed >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
 		s.reviewed, s.tickCalls = s.now, 0
 		s.auto.review(s.now, s.inUse, s.waiting, s.callTime())
 	}
@@ -86,41 +84,31 @@ func (s *scheduler) advance() {
 func (s *scheduler) onTick() {
 	s.advance()
 	s.rankAll()
-	if s.auto != nil {
-		s.auto.cpu.check(s.inUse)
-	}
+	s.auto.cpu.check(s.inUse)
 	s.dispatch()
 }
 
 // limit returns the places that heavy tenants may fill.
-func (s *scheduler) limit() float64 {
-	switch {
-	case s.config == nil:
-		return math.Inf(1)
-	case s.auto == nil:
-		return float64(s.config.Places)
-	}
-	return min(s.auto.places(), float64(s.config.Places))
-}
+func (s *scheduler) limit() float64 { return min(s.auto.places(), float64(s.config.Places)) }
 
 // estimate is the limit to show. While auto has none, it is twice what the server is known to carry.
 func (s *scheduler) estimate() int {
-	if s.auto != nil && math.IsInf(s.auto.places(), 1) {
+	if s.config.Auto && math.IsInf(s.auto.places(), 1) {
 		return min(2*max(int(s.auto.traffic.proven.peak), s.inUse, minLight), s.config.Places)
 	}
-	return int(min(math.Ceil(s.limit()), math.MaxInt32))
+	return int(math.Ceil(s.limit()))
 }
 
 // firm reports whether the limit is known well enough to refuse calls for it.
 func (s *scheduler) firm() bool {
-	return s.auto == nil || s.auto.firm() || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
+	return s.auto.firm() || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
 }
 
 // enter returns a place, a waiter, or for a refusal neither.
 func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *waiter) {
 	t := s.find(id, weight)
 	s.tickCalls++
-	timed := s.auto != nil && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
+	timed := s.config.Auto && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
 	// Under half of the limit every call fits, whatever its tenant's level.
 	if !timed && s.waiting == 0 && float64(2*s.inUse+2) < s.limit() {
 		s.inUse, t.held = s.inUse+1, t.held+1
@@ -136,7 +124,7 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 	}
 	first := t.line.Len() == 0 && (s.waiting == 0 || t.before(s.byTurn[0]))
 	// In shadow, a call that would have been near the front counts as served.
-	if first && s.fits(t) || s.config != nil && s.config.Shadow && (t.held == 0 || t.light() && 2*t.held < s.inUse) {
+	if first && s.fits(t) || s.config.Shadow && (t.held == 0 || t.light() && 2*t.held < s.inUse) {
 		return s.grant(r), nil
 	}
 	patience, left := s.config.Wait, r.deadline-s.now
@@ -156,19 +144,24 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 // so that a wrong one cannot hurt it. Any tenant can look light for a few calls, so light calls
 // are bounded too: by twice the limit for the very lightest, and by half for the barely light.
 func (s *scheduler) fits(t *tenant) bool {
+	inUse, limit, e := float64(s.inUse), s.limit(), s.auto
 	switch {
-	case s.config == nil || s.inUse == 0:
+	case s.inUse == 0:
 		return true
+	case !t.light() && e.limit < e.ceiling/2:
+		return inUse < limit // So far below the ceiling, light calls have room without a reserve.
 	case !t.light():
-		return float64(s.inUse)+s.reserve(s.inUse, s.limit(), s.config.Wait) < s.limit()
+		return inUse+s.reserve(s.inUse, limit, s.config.Wait) < limit
+	case e.draining && e.evidence.isNew(&t.history) && t.demand > 0.25 && inUse > 2*max(limit, minLight):
+		return false // The tenants of a flood look light in turn as it drains, and would keep it going.
 	}
-	return s.inUse < s.config.Places && (s.auto == nil || float64(s.timed-s.heavy) < max(s.limit(), s.auto.ceiling, minLight)*(2-1.5*t.demand))
+	return s.inUse < s.config.Places && (!s.config.Auto || float64(s.timed-s.heavy) < max(limit, e.ceiling, minLight)*(2-1.5*t.demand))
 }
 
 // hopeless reports whether t's line is too long to be served in time, even with twice a fair
 // share. An automatic limit may rise at any moment, so there is hope under one.
 func (s *scheduler) hopeless(t *tenant, patience time.Duration) bool {
-	if t.line.Len() == 0 || t.callTime == 0 || s.auto != nil {
+	if t.line.Len() == 0 || t.callTime == 0 || s.config.Auto {
 		return false
 	}
 	places := min(max(2*t.weight*s.typical(), float64(2*t.held+1)), s.limit())
@@ -186,9 +179,7 @@ func (s *scheduler) makeRoom(t *tenant) bool {
 
 // lastWord answers a call that can wait no longer. Unless the limit is firm, the call goes.
 func (s *scheduler) lastWord(r request) Place {
-	if s.auto != nil {
-		s.auto.overflow, s.auto.lastDemand = s.auto.overflow+1, s.now
-	}
+	s.auto.overflow, s.auto.lastDemand = s.auto.overflow+1, s.now
 	if !s.firm() {
 		return s.grant(r)
 	}
@@ -200,7 +191,7 @@ func (s *scheduler) grant(r request) Place {
 	t := r.tenant
 	// The nanosecond keeps since from being zero.
 	p := Place{tenant: t, since: s.now + 1, level: float32(t.level), heavy: !t.light()}
-	if s.auto != nil {
+	if s.config.Auto {
 		p.sample = s.auto.watch(t, r.method, s.now, r.deadline, s.inUse+1)
 	}
 	s.fade(t)
@@ -240,9 +231,7 @@ func (s *scheduler) release(p Place) {
 	if p.since != 0 {
 		t.callTime = average(t.callTime, s.end(p))
 	}
-	if s.auto != nil {
-		s.auto.finish(p.sample, s.now, s.inUse)
-	}
+	s.auto.finish(p.sample, s.now, s.inUse)
 	if t.line.Len() > 0 {
 		s.rank(t)
 	}

@@ -42,6 +42,7 @@ func auto(w *overload.World) overload.Gate {
 
 func simulate(w *overload.World, c Config) *simulatedQueue {
 	q := &simulatedQueue{world: w, config: c, places: map[*overload.Call]Place{}, waiters: map[*waiter]*overload.Call{}}
+	q.byID = map[string]*tenant{}
 	q.since = func(time.Time) time.Duration { return w.Now() }
 	q.runQueue = func() runQueue { return runQueue{} }
 	q.wake = func(w *waiter) {

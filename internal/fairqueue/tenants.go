@@ -62,28 +62,25 @@ func (ts *tenants) find(id string, weight int64) *tenant {
 	}
 	t := ts.byID[id]
 	if t == nil {
+		ts.evict()
 		t = &tenant{id: strings.Clone(id)}
-		ts.add(t)
+		ts.byID[t.id] = t
 	}
 	t.weight = float64(weight)
 	return t
 }
 
-// add makes room, if need be, by dropping the idle among eight tenants picked at random.
-func (ts *tenants) add(t *tenant) {
-	if ts.byID == nil {
-		ts.byID, ts.longest = map[string]*tenant{}, t
-	}
+// evict makes room, if need be, by dropping the idle among eight tenants picked at random.
+func (ts *tenants) evict() {
 	looked := 0
-	for id, other := range ts.byID {
+	for id, t := range ts.byID {
 		if len(ts.byID) < maxTenants || looked == 8 {
 			break
-		} else if other.idle() {
+		} else if t.idle() {
 			delete(ts.byID, id)
 		}
 		looked++
 	}
-	ts.byID[t.id] = t
 }
 
 // fade brings t's averages up to the present. It comes before any change to what t holds.
@@ -93,9 +90,10 @@ func (u *usage) fade(t *tenant) {
 }
 
 // oneCall returns what one call adds to t's use. Until one has ended, a tenant's first call is
-// taken to be like most calls, and any further one like those that fill the server.
+// taken to be like most calls, and any further one like those that fill the server. Its own
+// time counts for at most twice theirs, or one call that a flood slowed would shut it out for good.
 func (u *usage) oneCall(t *tenant) float64 {
-	return min(cmp.Or(t.callTime, max(u.meanTime, float64(min(t.held, 1))*u.callTime()))/u.memory(), 1)
+	return min(cmp.Or(min(t.callTime, 2*u.callTime()), max(u.meanTime, float64(min(t.held, 1))*u.callTime()))/u.memory(), 1)
 }
 
 // judge works out t's level: the places that it will have held lately, when one more call has ended. So that a
@@ -107,7 +105,7 @@ func (u *usage) judge(t *tenant) {
 	forecast := t.used + (held-t.used)*u.oneCall(t)
 	t.level = min(max(forecast, (held-2)*each), 2*held) / t.weight
 	asked := max(forecast+t.missed, (held+float64(t.line.Len())-2)*each)
-	t.demand = asked / max(t.weight*u.typical(), lightCalls*u.meanTime/u.memory(), 1e-12)
+	t.demand = asked / max(t.weight*u.typical(), lightCalls*max(u.meanTime, u.callTime()/2)/u.memory(), 1e-12)
 }
 
 func (ts *tenants) rank(t *tenant) {
@@ -115,7 +113,7 @@ func (ts *tenants) rank(t *tenant) {
 	if t.line.Len() > 0 {
 		heap.Fix(&ts.byTurn, t.index)
 	}
-	if t.backlog() > ts.longest.backlog() {
+	if ts.longest == nil || t.backlog() > ts.longest.backlog() {
 		ts.longest = t
 	}
 }
@@ -166,4 +164,73 @@ func (h byTurn) Swap(i, j int) {
 func (h *byTurn) Pop() any {
 	(*h)[len(*h)-1], *h = nil, (*h)[:len(*h)-1]
 	return nil
+}
+
+// Use of the server is remembered for so many calls' time, which evens out the luck
+// of single calls, and for between a second and ten minutes.
+const memoryCalls, minMemory, maxMemory = 16, 1.0, 600.0
+
+// usage describes the timed calls in flight. Its times are in seconds.
+type usage struct {
+	now          time.Duration // This is the latest reading of the clock.
+	timed, heavy int
+	starts       time.Duration // This sum may wrap, which leaves the sum of the ages right.
+	levels       float64
+	// These are moving averages: of their age, of the light calls in flight, and of the time of a light call and of any call.
+	age, light, lightTime, meanTime float64
+}
+
+// average moves a mean towards a new value. An eighth is TCP's gain for round-trip times.
+func average(mean, value float64) float64 {
+	if mean == 0 {
+		return max(value, 1e-9)
+	}
+	return mean + (value-mean)/8
+}
+
+// callTime returns the time of the calls that hold most places. Those in flight are half done, on average.
+func (u *usage) callTime() float64 { return max(2*u.age, 1e-9) }
+
+func (u *usage) memory() float64 { return min(max(memoryCalls*u.callTime(), minMemory), maxMemory) }
+
+// typical returns the mean level that the calls in flight began at.
+func (u *usage) typical() float64 { return u.levels / float64(max(u.timed, 1)) }
+
+func (u *usage) advance(now time.Duration, inUse int) {
+	if u.timed > 0 {
+		u.age = average(u.age, (time.Duration(u.timed)*now-u.starts).Seconds()/float64(u.timed))
+	}
+	u.light += (float64(inUse-u.heavy) - u.light) * min((now-u.now).Seconds()/max(8*u.lightTime, 1e-9), 1)
+	u.now = now
+}
+
+// count adds a call, or with an n of -1 takes it away.
+func (u *usage) count(p Place, n int) {
+	u.timed, u.starts, u.levels = u.timed+n, u.starts+time.Duration(n)*p.since, u.levels+float64(n)*float64(p.level)
+	if p.heavy {
+		u.heavy += n
+	}
+}
+
+func (u *usage) end(p Place) (took float64) {
+	u.count(p, -1)
+	took = max(u.now-p.since, 1).Seconds()
+	u.meanTime = average(u.meanTime, took)
+	if !p.heavy {
+		u.lightTime = average(u.lightTime, took)
+	}
+	return took
+}
+
+// reserve returns the places that a heavy call must leave free: what light tenants usually
+// hold and do not hold now, and slack for their bursts, which vary by the square root of that.
+// Places that come free within half a light call's time, or a quarter of the wait, need not be kept.
+// Slack stands idle, so it is at most a sixth of the places. The whole is from a 32nd to a third.
+func (u *usage) reserve(inUse int, limit float64, wait time.Duration) float64 {
+	patience := wait.Seconds() / 4
+	if u.lightTime > 0 {
+		patience = min(patience, u.lightTime/2)
+	}
+	away, slack := max(u.light-float64(inUse-u.heavy), 0), min(1+1.5*math.Sqrt(u.light), limit/6)
+	return min(max(away+slack-float64(u.heavy)*patience/u.callTime(), min(u.light, limit/32)), limit/3)
 }

@@ -68,10 +68,11 @@ func (t *traffic) endPeriod(callTime float64) (proven, plateau bool) {
 // surged reports whether callers caused a slowdown that showed at onset. Slow calls pile up
 // whatever the cause, so it counts those in flight at the onset, less the usual arrivals of
 // the call's time that it took to show, and since then only the arrivals beyond the usual.
-func (t *traffic) surged(onset mark) bool {
+// If the usual callers make the usual calls and none ends, that is a stall.
+func (t *traffic) surged(onset mark, newcomers bool) bool {
 	arrived := float64(t.arrivals - onset.arrivals)
 	beyond := arrived - 2*math.Sqrt(arrived) - margin*t.proven.rate*(t.at-onset.at).Seconds()
-	return float64(onset.inUse)-t.proven.mean+max(beyond, 0) > margin*t.proven.peak+2
+	return (newcomers || beyond > 0 || t.ends > onset.ends) && float64(t.inUse) > t.proven.peak && float64(onset.inUse)-t.proven.mean+max(beyond, 0) > margin*t.proven.peak+2
 }
 
 // firstLimit guesses low at the places that a surge has overrun: a step above the most that the server has

@@ -69,7 +69,7 @@ func newDraw(random *rand.Rand, least, most float64) *draw {
 	quiet.Quiet = true
 	d.Crowds = []Crowd{quiet}
 
-	// A limiter has the time of a dozen slow calls to settle, or of 300 quiet calls, or half a second.
+	// A run is laid out in spans of a dozen slow calls, or 300 quiet calls, or half a second. A limiter has one to settle.
 	d.Settle = max(scale(d.loudTime, 12*d.shape.slow), scale(sec, 300/quiet.Rate), sec/2)
 	d.Onset, d.Length = 2*d.Settle, 11*d.Settle
 	d.Name = fmt.Sprintf("%d workers, %s, %d quiet of %.3gs, loud of %.3gs", d.Workers, d.shape.name, quiet.Tenants, d.quietTime.Seconds(), d.loudTime.Seconds())
@@ -115,6 +115,8 @@ func DrawOverload(seed uint64) Scenario {
 		loud.Read = scale(d.loudTime, d.uniform(0.1, 1))
 	}
 	d.Crowds = append(d.Crowds, loud)
+	// It has at least as long as in the named scenarios.
+	d.Length, d.Settle = d.Length+max(usualSettle-d.Settle, 0), max(d.Settle, usualSettle)
 	return d.Scenario
 }
 

@@ -92,6 +92,9 @@ func (w Work) slowing(k float64, from, to time.Duration) Work {
 	}
 }
 
+// usualSettle is how long a limiter has to settle, unless calls are long.
+const usualSettle = 3 * sec
+
 // Scenarios returns the named scenarios. Unless one says otherwise, ten quiet
 // tenants use a fifth of 32 workers, and trouble lasts from 10 s to 40 s.
 func Scenarios() []Scenario {
@@ -148,7 +151,7 @@ func Scenarios() []Scenario {
 		if sc.Room {
 			sc.Workers = 1000
 		}
-		sc.Workers, sc.Onset, sc.Settle, sc.Length = cmp.Or(sc.Workers, 32), cmp.Or(sc.Onset, onset), cmp.Or(sc.Settle, 3*sec), cmp.Or(sc.Length, 40*sec)
+		sc.Workers, sc.Onset, sc.Settle, sc.Length = cmp.Or(sc.Workers, 32), cmp.Or(sc.Onset, onset), cmp.Or(sc.Settle, usualSettle), cmp.Or(sc.Length, 40*sec)
 	}
 	return all
 }
