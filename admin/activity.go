@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 	// Past maxTracked tenants, only those that are refused are added, up to maxRefused.
 	maxTracked, maxRefused = 250_000, 300_000
 	maxTrackedID           = 512
+	// maxQuotaNames bounds the names that are kept, since code may build them from input.
+	maxQuotaNames = 100
 
 	// stride is how many tenants a walk visits before it lets calls run.
 	stride = 1024
@@ -32,44 +35,28 @@ const (
 // activity counts each tenant's recent decisions. The metrics cannot say who is
 // busiest, since they name only the first thousand or so tenants.
 type activity struct {
-	byTenant  *xsync.Map[string, *counts]
-	tracked   atomic.Int64
-	untracked counts
-	quotas    quotaActivity
-	shadow    atomic.Pointer[shadowList]
-	bucket    atomic.Uint32
-	stop      func()
+	tenants tally
+	// quotas has the decisions of Limiter.Take. Only refusals are counted by name: a
+	// decision that allows names just one of the quotas it charged.
+	quotas tally
+	shadow atomic.Pointer[shadowList]
+	bucket atomic.Uint32
+	stop   func()
 }
 
-// Each decision is counted once, under one of these kinds.
+// A tally counts recent decisions by name, for a bounded number of names.
+type tally struct {
+	byName *xsync.Map[string, *counts]
+	others counts
+}
+
+// Each decision is counted once: under one of these kinds if it found the server full,
+// and otherwise under its Outcome.
 const (
-	kindAllowed = iota
-	kindRefused
-	kindRefusedForCapacity
-	kindShadowDenied
-	kindShadowDeniedForCapacity
-	kindFailedOpen
+	refusedForCapacity = tenantlimit.OutcomeFailedOpen + 1 + iota
+	shadowDeniedForCapacity
 	kinds
 )
-
-// kindOf goes by the Reason, since a policy may have a rule named capacity.
-func kindOf(d *tenantlimit.Decision) int {
-	full := d.Reason == tenantlimit.ReasonCapacity
-	switch {
-	case d.Outcome == tenantlimit.OutcomeAllowed:
-		return kindAllowed
-	case d.Outcome == tenantlimit.OutcomeFailedOpen:
-		return kindFailedOpen
-	case d.Allowed && full:
-		return kindShadowDeniedForCapacity
-	case d.Allowed:
-		return kindShadowDenied
-	case full:
-		return kindRefusedForCapacity
-	default:
-		return kindRefused
-	}
-}
 
 type counts struct {
 	byKind [buckets][kinds]atomic.Uint32
@@ -78,10 +65,12 @@ type counts struct {
 }
 
 func watch(limiter *tenantlimit.Limiter) *activity {
-	a := &activity{byTenant: xsync.NewMap[string, *counts](), quotas: quotaActivity{byName: map[string]*counts{}}}
+	a := new(activity)
+	a.tenants.byName = xsync.NewMap[string, *counts]()
+	a.quotas.byName = xsync.NewMap[string, *counts]()
 	a.shadow.Store(newShadowList())
 	stopObserving := limiter.Observe(a.record)
-	stopObservingQuotas := limiter.ObserveQuotas(func(d tenantlimit.Decision) { a.quotas.record(a.bucket.Load(), d) })
+	stopObservingQuotas := limiter.ObserveQuotas(a.recordQuota)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -104,10 +93,11 @@ func watch(limiter *tenantlimit.Limiter) *activity {
 }
 
 func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
-	c, ok := a.byTenant.Load(call.Tenant)
-	if !ok {
-		c = a.add(call.Tenant, d.Allowed)
+	most := maxRefused
+	if d.Allowed {
+		most = maxTracked
 	}
+	c := a.tenants.track(call.Tenant, most)
 	c.add(a.bucket.Load(), &d)
 	if d.Outcome == tenantlimit.OutcomeShadowDenied {
 		a.shadow.Load().record(call.Tenant, d.Rule)
@@ -117,37 +107,49 @@ func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
 	}
 }
 
-func (a *activity) add(tenant string, allowed bool) *counts {
-	if n := a.tracked.Load(); n >= maxRefused || allowed && n >= maxTracked || len(tenant) > maxTrackedID {
-		return &a.untracked
+func (a *activity) recordQuota(d tenantlimit.Decision) {
+	c := &a.quotas.others
+	if !d.Allowed {
+		c = a.quotas.track(text.Label(d.Rule), maxQuotaNames)
 	}
-	c, loaded := a.byTenant.LoadOrStore(strings.Clone(tenant), new(counts))
-	if !loaded {
-		a.tracked.Add(1)
-	}
-	return c
+	c.add(a.bucket.Load(), &d)
 }
 
-// rotate empties the oldest bucket, makes it the current one, and forgets idle
-// tenants. A call that races with the forgetting may go uncounted.
+// rotate empties the oldest bucket, and makes it the current one.
 func (a *activity) rotate() {
 	next := (a.bucket.Load() + 1) % buckets
-	a.untracked.empty(next)
+	a.tenants.empty(next)
 	a.quotas.empty(next)
-	a.walk(func(tenant string, c *counts) {
-		c.empty(next)
-		if c.sum().Calls == 0 {
-			a.byTenant.Delete(tenant)
-			a.tracked.Add(-1)
-		}
-	})
 	a.bucket.Store(next)
 }
 
-func (a *activity) walk(visit func(tenant string, c *counts)) {
+// track returns where to count a name. That is with the others if it is new, and there are most names already.
+func (t *tally) track(name string, most int) *counts {
+	if c, ok := t.byName.Load(name); ok {
+		return c
+	}
+	if t.byName.Size() >= most || len(name) > maxTrackedID {
+		return &t.others
+	}
+	c, _ := t.byName.LoadOrStore(strings.Clone(name), new(counts))
+	return c
+}
+
+// empty clears a bucket, and forgets idle names. A call that races with the forgetting may go uncounted.
+func (t *tally) empty(bucket uint32) {
+	t.others.empty(bucket)
+	t.walk(func(name string, c *counts) {
+		c.empty(bucket)
+		if c.sum().Calls == 0 {
+			t.byName.Delete(name)
+		}
+	})
+}
+
+func (t *tally) walk(visit func(name string, c *counts)) {
 	visited := 0
-	for tenant, c := range a.byTenant.AllRelaxed() {
-		visit(tenant, c)
+	for name, c := range t.byName.AllRelaxed() {
+		visit(name, c)
 		if visited%stride == stride-1 {
 			runtime.Gosched()
 		}
@@ -155,21 +157,21 @@ func (a *activity) walk(visit func(tenant string, c *counts)) {
 	}
 }
 
-// of returns a tenant's counts, which are zero if it has none.
-func (a *activity) of(tenant string) *counts {
-	if c, ok := a.byTenant.Load(tenant); ok {
+// of returns a name's counts, which are zero if it has none.
+func (t *tally) of(name string) *counts {
+	if c, ok := t.byName.Load(name); ok {
 		return c
 	}
 	return new(counts)
 }
 
-func (a *activity) total() adminapi.Recent {
-	total := a.untracked.sum()
-	a.walk(func(_ string, c *counts) { c.addTo(&total) })
+func (t *tally) total() adminapi.Recent {
+	total := t.others.sum()
+	t.walk(func(_ string, c *counts) { c.addTo(&total) })
 	return total
 }
 
-// A ranking orders tenants, first first.
+// A ranking orders counts, first first.
 type ranking func(a, b adminapi.Recent) int
 
 var rankings = map[string]ranking{
@@ -180,21 +182,16 @@ var rankings = map[string]ranking{
 }
 
 type ranked struct {
-	tenant string
+	name   string
 	recent adminapi.Recent
 }
 
-// top returns the first n tenants.
-func (a *activity) top(n int, by ranking) []ranked {
-	compare := func(a, b ranked) int {
-		if order := by(a.recent, b.recent); order != 0 {
-			return order
-		}
-		return cmp.Compare(a.tenant, b.tenant)
-	}
+// top returns the first n names.
+func (t *tally) top(n int, by ranking) []ranked {
+	compare := func(a, b ranked) int { return cmp.Or(by(a.recent, b.recent), cmp.Compare(a.name, b.name)) }
 	first := make([]ranked, 0, n+1)
-	a.walk(func(tenant string, c *counts) {
-		r := ranked{tenant, c.sum()}
+	t.walk(func(name string, c *counts) {
+		r := ranked{name, c.sum()}
 		if len(first) == n && compare(r, first[n-1]) >= 0 {
 			return
 		}
@@ -205,16 +202,6 @@ func (a *activity) top(n int, by ranking) []ranked {
 	return first
 }
 
-// holders returns the n tenants that hold the most places.
-func (a *activity) holders(n int, capacity tenantlimit.CapacityStatus) []ranked {
-	first := make([]ranked, min(n, len(capacity.Holders)))
-	for i := range first {
-		tenant := capacity.Holders[i].Tenant
-		first[i] = ranked{tenant, a.of(tenant).sum()}
-	}
-	return first
-}
-
 func (c *counts) lastPlan() string {
 	if plan := c.plan.Load(); plan != nil {
 		return *plan
@@ -222,7 +209,17 @@ func (c *counts) lastPlan() string {
 	return ""
 }
 
-func (c *counts) add(bucket uint32, d *tenantlimit.Decision) { c.byKind[bucket][kindOf(d)].Add(1) }
+// add goes by the Reason, since a policy may have a rule named capacity.
+func (c *counts) add(bucket uint32, d *tenantlimit.Decision) {
+	kind := d.Outcome
+	switch full := d.Reason == tenantlimit.ReasonCapacity; {
+	case full && kind == tenantlimit.OutcomeDenied:
+		kind = refusedForCapacity
+	case full && kind == tenantlimit.OutcomeShadowDenied:
+		kind = shadowDeniedForCapacity
+	}
+	c.byKind[bucket][kind].Add(1)
+}
 
 func (c *counts) empty(bucket uint32) {
 	for i := range c.byKind[bucket] {
@@ -245,9 +242,9 @@ func (c *counts) addTo(r *adminapi.Recent) {
 	for _, count := range n {
 		r.Calls += count
 	}
-	r.Refused += n[kindRefused] + n[kindRefusedForCapacity]
-	r.RefusedForCapacity += n[kindRefusedForCapacity]
-	r.ShadowDenied += n[kindShadowDenied] + n[kindShadowDeniedForCapacity]
-	r.ShadowDeniedForCapacity += n[kindShadowDeniedForCapacity]
-	r.FailedOpen += n[kindFailedOpen]
+	r.Refused += n[tenantlimit.OutcomeDenied] + n[refusedForCapacity]
+	r.RefusedForCapacity += n[refusedForCapacity]
+	r.ShadowDenied += n[tenantlimit.OutcomeShadowDenied] + n[shadowDeniedForCapacity]
+	r.ShadowDeniedForCapacity += n[shadowDeniedForCapacity]
+	r.FailedOpen += n[tenantlimit.OutcomeFailedOpen]
 }

@@ -78,19 +78,19 @@ func (h *Handler) Close() error {
 }
 
 // A route answers one method on one last segment.
-type route func(h *Handler, w http.ResponseWriter, r *request) error
+type route func(h *Handler, w http.ResponseWriter, r *request) *failure
 
 // jsonRoute returns a route that takes these parameters and no others.
-func jsonRoute[T adminapi.Reply](answer func(*Handler, *request) (T, error), parameters ...string) route {
-	return func(h *Handler, w http.ResponseWriter, r *request) error {
-		if err := r.only(parameters); err != nil {
-			return err
+func jsonRoute[T adminapi.Reply](answer func(*Handler, *request) (*T, *failure), parameters ...string) route {
+	return func(h *Handler, w http.ResponseWriter, r *request) *failure {
+		if failed := r.parse(parameters); failed != nil {
+			return failed
 		}
-		reply, err := answer(h, r)
-		if err == nil {
-			writeJSON(w, http.StatusOK, reply)
+		reply, failed := answer(h, r)
+		if failed == nil {
+			writeJSON(w, http.StatusOK, *reply)
 		}
-		return err
+		return failed
 	}
 }
 
@@ -116,12 +116,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'")
-	if err := h.serve(w, r); err != nil {
-		writeFailure(w, err)
+	if failed := h.serve(w, r); failed != nil {
+		writeJSON(w, failed.Status, *failed)
 	}
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request) *failure {
 	method, need := r.Method, Write
 	if method == http.MethodGet || method == http.MethodHead {
 		method, need = http.MethodGet, Read
@@ -152,5 +152,5 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return badField("query", err.Error())
 	}
-	return methods[method](h, w, &request{Request: r, who: who, query: query, body: http.MaxBytesReader(w, r.Body, maxBody)})
+	return methods[method](h, w, &request{Request: r, who: who, query: query})
 }

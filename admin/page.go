@@ -25,8 +25,8 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 // A view has Top or Tenant.
 type view struct {
 	Now       time.Time
-	Health    adminapi.Health
-	Overrides adminapi.Overrides
+	Health    *adminapi.Health
+	Overrides *adminapi.Overrides
 	Top       *adminapi.Top
 	Tenant    *adminapi.Tenant
 }
@@ -39,23 +39,15 @@ func link(w adminapi.Who) string {
 	return "?tenant=" + url.QueryEscape(w.ID())
 }
 
-func (h *Handler) page(w http.ResponseWriter, r *request) error {
+func (h *Handler) page(w http.ResponseWriter, r *request) (failed *failure) {
 	v := view{Now: time.Now(), Health: h.health(), Overrides: h.overrides()}
-	if r.query.Get("tenant") != "" || r.query.Has("anonymous") {
-		if err := r.only(callParameters); err != nil {
-			return err
-		}
-		t, err := h.getTenant(r)
-		if err != nil {
-			return err
-		}
-		v.Tenant = &t
-	} else {
-		top, err := h.getTop(r)
-		if err != nil {
-			return err
-		}
-		v.Top = &top
+	if r.query.Get("tenant") == "" && !r.query.Has("anonymous") {
+		v.Top, failed = h.getTop(r)
+	} else if failed = r.parse(callParameters); failed == nil {
+		v.Tenant, failed = h.getTenant(r)
+	}
+	if failed != nil {
+		return failed
 	}
 	var html bytes.Buffer
 	if err := pageTemplate.Execute(&html, v); err != nil {

@@ -21,24 +21,25 @@ const (
 	byPlaces = "places"
 )
 
-func (h *Handler) getHealth(*request) (adminapi.Health, error) { return h.health(), nil }
+func (h *Handler) getHealth(*request) (*adminapi.Health, *failure) { return h.health(), nil }
 
-func (h *Handler) getOverrides(*request) (adminapi.Overrides, error) { return h.overrides(), nil }
+func (h *Handler) getOverrides(*request) (*adminapi.Overrides, *failure) { return h.overrides(), nil }
 
-func (h *Handler) getTenant(r *request) (adminapi.Tenant, error) {
-	c, err := r.call()
-	if err != nil {
-		return adminapi.Tenant{}, err
-	}
-	t := h.tenant(r.Context(), c, h.overrides(), h.limiter.CapacityStatus())
+func (h *Handler) getTenant(r *request) (*adminapi.Tenant, *failure) {
+	t := h.tenant(r.Context(), r.call, h.overrides().Overrides, h.limiter.CapacityStatus())
 	t.Keys = r.keys
-	return t, r.checkKeys(t)
+	return &t, r.checkKeys(t)
 }
 
-func (h *Handler) health() adminapi.Health {
+func (h *Handler) health() *adminapi.Health {
 	policies, status := h.limiter.Policies(), h.limiter.StoreStatus()
 	reloading := policies.Health()
-	health := adminapi.Health{Node: h.node, Recent: h.activity.total(), Quotas: h.activity.quotas.sum()}
+	quotas := &h.activity.quotas
+	health := &adminapi.Health{Node: h.node, Recent: h.activity.tenants.total()}
+	health.Quotas = adminapi.Quotas{Recent: quotas.total(), OtherRefused: quotas.others.sum().Refused}
+	for _, q := range quotas.top(maxQuotaNames, rankings["refused"]) {
+		health.Quotas.Refusing = append(health.Quotas.Refusing, adminapi.Quota{Name: q.name, Refused: q.recent.Refused})
+	}
 	health.Capacity = adminapi.CapacityOf(h.limiter.CapacityStatus())
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
@@ -60,40 +61,42 @@ func check(err error) adminapi.Check {
 	return adminapi.Check{Healthy: true}
 }
 
-func (h *Handler) overrides() adminapi.Overrides {
-	all := adminapi.Overrides{Scope: adminapi.ScopeOf(h.shared != nil), Overrides: []adminapi.Override{}}
+func (h *Handler) overrides() *adminapi.Overrides {
+	all := &adminapi.Overrides{Scope: adminapi.ScopeOf(h.shared != nil), Overrides: []adminapi.Override{}}
 	for _, o := range h.limiter.Policies().Overrides() {
 		all.Overrides = append(all.Overrides, *adminapi.OverrideOf(o))
 	}
 	return all
 }
 
-func (h *Handler) getTop(r *request) (adminapi.Top, error) {
+func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 	by := cmp.Or(r.query.Get("by"), "refused")
 	n, err := strconv.Atoi(cmp.Or(r.query.Get("n"), strconv.Itoa(defaultTop)))
 	switch {
 	case rankings[by] == nil && by != byPlaces:
-		return adminapi.Top{}, badField("by", "must be refused, calls or places")
+		return nil, badField("by", "must be refused, calls or places")
 	case err != nil || n < 1 || n > maxTop:
-		return adminapi.Top{}, badField("n", fmt.Sprintf("must be a number from 1 to %d", maxTop))
+		return nil, badField("n", fmt.Sprintf("must be a number from 1 to %d", maxTop))
 	}
 
 	ctx, cancel := context.WithTimeout(r.Context(), topPatience)
 	defer cancel()
-	capacity, overrides := h.limiter.CapacityStatus(), h.overrides()
+	capacity, overrides := h.limiter.CapacityStatus(), h.overrides().Overrides
 	var first []ranked
 	if by == byPlaces {
-		first = h.activity.holders(n, capacity)
+		for _, holder := range capacity.Holders[:min(n, len(capacity.Holders))] {
+			first = append(first, ranked{holder.Tenant, h.activity.tenants.of(holder.Tenant).sum()})
+		}
 	} else {
-		first = h.activity.top(n, rankings[by])
+		first = h.activity.tenants.top(n, rankings[by])
 	}
-	top := adminapi.Top{Node: h.node, By: by, Active: int(h.activity.tracked.Load()), Tenants: make([]adminapi.Tenant, len(first))}
+	top := &adminapi.Top{Node: h.node, By: by, Active: h.activity.tenants.byName.Size(), Tenants: make([]adminapi.Tenant, len(first))}
 	top.Capacity = adminapi.CapacityOf(capacity)
 	// Asked in turn, a distant store would cost a round trip for each tenant.
 	var asking sync.WaitGroup
 	for i, ranked := range first {
 		asking.Go(func() {
-			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.tenant}, overrides, capacity)
+			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.name}, overrides, capacity)
 			top.Tenants[i].Recent = &ranked.recent
 		})
 	}
@@ -102,8 +105,8 @@ func (h *Handler) getTop(r *request) (adminapi.Top, error) {
 }
 
 // tenant reports a store's fault beside the budgets, which are known without it.
-func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides adminapi.Overrides, capacity tenantlimit.CapacityStatus) adminapi.Tenant {
-	seen := h.activity.of(c.Tenant)
+func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []adminapi.Override, capacity tenantlimit.CapacityStatus) adminapi.Tenant {
+	seen := h.activity.tenants.of(c.Tenant)
 	c.Plan = cmp.Or(c.Plan, seen.lastPlan())
 	usage, err := h.limiter.Usage(ctx, c)
 
@@ -112,7 +115,7 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides admi
 	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
 	// Unless the policy or the request gives the plan, only a call can tell of it.
 	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0
-	for _, o := range overrides.Overrides {
+	for _, o := range overrides {
 		if o.ID() == c.Tenant {
 			t.Override = &o
 		}

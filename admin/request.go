@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,19 +19,22 @@ import (
 
 const maxBody = 16 << 10
 
+// keyParameter is written NAME=VALUE, once for each name. A value may be a user's
+// address or an API key, so it goes into no reply, error or log.
+const keyParameter = "key"
+
 // A request is one that has been authorized.
 type request struct {
 	*http.Request
 	who   string
 	query url.Values
-	// body is the request's, cut off at maxBody.
-	body io.Reader
-	// keys has the names of the request's keys in order, once call has read them.
+	// call is whom the request is about, and keys has the names of its keys in order. parse sets them.
+	call tenantlimit.Call
 	keys []string
 }
 
-// only refuses other parameters, since a misspelt one could widen a change.
-func (r *request) only(known []string) error {
+// parse refuses other parameters than these, since a misspelt one could widen a change.
+func (r *request) parse(known []string) *failure {
 	for name, values := range r.query {
 		switch {
 		case !slices.Contains(known, name):
@@ -39,33 +43,71 @@ func (r *request) only(known []string) error {
 			return badField(name, "is given more than once")
 		}
 	}
+	if !slices.Contains(known, "tenant") {
+		return nil
+	}
+	return cmp.Or(r.readCall(), r.readKeys())
+}
+
+// readCall does not take an empty tenant for anonymous: it may be a script's unset variable.
+func (r *request) readCall() *failure {
+	address, err := netip.ParseAddr(r.query.Get("address"))
+	c := tenantlimit.Call{Tenant: r.query.Get("tenant"), Method: r.query.Get("method"), Plan: r.query.Get("plan"), Address: address}
+	switch anonymous := r.query.Has("anonymous"); {
+	case anonymous && (r.query.Get("anonymous") != "true" || r.query.Has("tenant")):
+		return badField("anonymous", "must be true, and come without tenant")
+	case !anonymous && c.Tenant == "":
+		return badField("tenant", "is missing: give a tenant's id, or anonymous=true")
+	case r.query.Has("method") && (!strings.HasPrefix(c.Method, "/") || strings.HasSuffix(c.Method, "*")):
+		return badField("method", "must be a full name, such as /shop.v1.Search/Query")
+	case r.query.Has("address") && err != nil:
+		return badField("address", "must be an IP address")
+	}
+	r.call = c
 	return nil
 }
 
-// call reads whom the request is about. An empty tenant is not anonymous: it may
-// be a script's unset variable.
-func (r *request) call() (c tenantlimit.Call, err error) {
-	c.Tenant, c.Method, c.Plan = r.query.Get("tenant"), r.query.Get("method"), r.query.Get("plan")
-	switch anonymous := r.query.Has("anonymous"); {
-	case anonymous && (r.query.Get("anonymous") != "true" || r.query.Has("tenant")):
-		return c, badField("anonymous", "must be true, and come without tenant")
-	case !anonymous && c.Tenant == "":
-		return c, badField("tenant", "is missing: give a tenant's id, or anonymous=true")
-	case r.query.Has("method") && (!strings.HasPrefix(c.Method, "/") || strings.HasSuffix(c.Method, "*")):
-		return c, badField("method", "must be a full name, such as /shop.v1.Search/Query")
-	}
-	if r.query.Has("address") {
-		c.Address, err = netip.ParseAddr(r.query.Get("address"))
-		if err != nil {
-			return c, badField("address", "must be an IP address")
+func (r *request) readKeys() *failure {
+	for _, pair := range r.query[keyParameter] {
+		name, value, _ := strings.Cut(pair, "=")
+		switch {
+		case name == "" || value == "":
+			return badField(keyParameter, "must be a name and a value, such as user=ann")
+		case r.call.Key(name) != "":
+			return badField(keyParameter, "has the same name more than once")
 		}
+		r.call.SetKey(name, value)
+		r.keys = append(r.keys, name)
 	}
-	err = r.readKeys(&c)
-	return c, err
+	slices.Sort(r.keys)
+	return nil
 }
 
-func (r *request) decode(body *adminapi.SetOverride) error {
-	decoder := json.NewDecoder(r.body)
+// checkKeys refuses a key that none of t's budgets has, since a reset of it would
+// succeed and forget nothing.
+func (r *request) checkKeys(t adminapi.Tenant) *failure {
+	known := t.KeyNames()
+	for _, name := range r.keys {
+		if slices.Contains(known, name) {
+			continue
+		}
+		cause := fmt.Sprintf("no rule of this tenant has the key %.80q", name)
+		if r.query.Has("method") {
+			cause += " for that method"
+		}
+		if len(known) > 0 {
+			cause += ": use " + strings.Join(known, " or ")
+		}
+		if t.PlanUnknown {
+			cause += "; its plan is unknown here, so give that if it has one"
+		}
+		return badField(keyParameter, cause)
+	}
+	return nil
+}
+
+func (r *request) decode(body *adminapi.SetOverride) *failure {
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(body)
 	if err == nil {
@@ -74,7 +116,7 @@ func (r *request) decode(body *adminapi.SetOverride) error {
 		}
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return &failure{http.StatusRequestEntityTooLarge, adminapi.Failure{Field: "body", Message: "body: is over 16 KB"}}
+		return &failure{Status: http.StatusRequestEntityTooLarge, Field: "body", Message: "body: is over 16 KB"}
 	}
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && e.Field != "" {
 		// The path to a field may start with the Go name of the struct that it is embedded in.
@@ -86,29 +128,13 @@ func (r *request) decode(body *adminapi.SetOverride) error {
 	return badField("body", "must be one JSON object")
 }
 
-// A failure is an error that knows its reply.
-type failure struct {
-	status int
-	adminapi.Failure
-}
+// A failure is the reply to a request that did not succeed.
+type failure = adminapi.Failure
 
-func (f *failure) Error() string { return f.Message }
+func fail(status int, message string) *failure { return &failure{Status: status, Message: message} }
 
-func fail(status int, message string) error {
-	return &failure{status, adminapi.Failure{Message: message}}
-}
-
-func badField(field, cause string) error {
-	return &failure{http.StatusBadRequest, adminapi.Failure{Field: field, Message: field + ": " + cause}}
-}
-
-// writeFailure takes any other error for that of a store.
-func writeFailure(w http.ResponseWriter, err error) {
-	f, ok := errors.AsType[*failure](err)
-	if !ok {
-		f = &failure{http.StatusServiceUnavailable, adminapi.Failure{Message: err.Error()}}
-	}
-	writeJSON(w, f.status, f.Failure)
+func badField(field, cause string) *failure {
+	return &failure{Status: http.StatusBadRequest, Field: field, Message: field + ": " + cause}
 }
 
 func writeJSON[T adminapi.Reply](w http.ResponseWriter, status int, reply T) {

@@ -60,8 +60,8 @@ func (s *shadowList) newCount() (count *shadowCount, full bool) {
 }
 
 // report puts the most calls first. With a rule, it leaves out the other rules.
-func (s *shadowList) report(node, rule string) adminapi.Shadow {
-	report := adminapi.Shadow{Node: node, Since: s.since.UTC().Truncate(time.Second), MaxEntries: maxShadowEntries, Entries: []adminapi.ShadowEntry{}}
+func (s *shadowList) report(node, rule string) *adminapi.Shadow {
+	report := &adminapi.Shadow{Node: node, Since: s.since.UTC().Truncate(time.Second), MaxEntries: maxShadowEntries, Entries: []adminapi.ShadowEntry{}}
 	for key, count := range s.entries.All() {
 		if calls := count.calls.Load(); calls > 0 && (rule == "" || rule == key.rule) {
 			last := time.Unix(count.last.Load(), 0).UTC()
@@ -76,11 +76,11 @@ func (s *shadowList) report(node, rule string) adminapi.Shadow {
 	return report
 }
 
-func (h *Handler) getShadow(r *request) (adminapi.Shadow, error) {
+func (h *Handler) getShadow(r *request) (*adminapi.Shadow, *failure) {
 	return h.activity.shadow.Load().report(h.node, r.query.Get("rule")), nil
 }
 
-func (h *Handler) clearShadow(r *request) (adminapi.Shadow, error) {
+func (h *Handler) clearShadow(r *request) (*adminapi.Shadow, *failure) {
 	fresh := newShadowList()
 	h.activity.shadow.Store(fresh)
 	faultlog.OrDefault(h.logger).Info("tenantlimit: shadow list cleared", "by", text.Label(r.who))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -18,26 +19,22 @@ import (
 
 const nodeOnlyWarning = "This override is on this node only, and will not survive a restart."
 
-func (h *Handler) setOverride(r *request) (change adminapi.Change, err error) {
-	c, err := r.call()
-	if err != nil {
-		return change, err
-	}
+func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 	var body adminapi.SetOverride
-	if err := r.decode(&body); err != nil {
-		return change, err
+	if failed := r.decode(&body); failed != nil {
+		return nil, failed
 	}
-	o := policy.Override{Tenant: c.Tenant, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
-	o.Budget, err = body.Decode()
+	budget, err := body.Decode()
 	if err != nil {
-		return change, badField("window", err.Error())
+		return nil, badField("window", err.Error())
 	}
-	o.Until, err = endOf(body)
-	if err != nil {
-		return change, err
+	until, failed := endOf(body)
+	if failed != nil {
+		return nil, failed
 	}
 
-	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
+	o := policy.Override{Tenant: r.call.Tenant, Budget: budget, Until: until, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
+	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
 	if h.shared != nil {
 		err = h.shared.SetOverride(r.Context(), o)
 	} else {
@@ -49,18 +46,18 @@ func (h *Handler) setOverride(r *request) (change adminapi.Change, err error) {
 		if field == "until" && body.For != "" {
 			field = "for"
 		}
-		return change, badField(field, mistake.Reason)
+		return nil, badField(field, mistake.Reason)
 	}
 	if err != nil {
-		return change, unconfirmed(err)
+		return nil, unconfirmed(err)
 	}
-	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), c))
+	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), r.call))
 	return change, nil
 }
 
 // overrideWarnings says why an override that is in force may not do what was meant.
 func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (warnings string) {
-	t := h.tenant(ctx, c, adminapi.Overrides{}, tenantlimit.CapacityStatus{})
+	t := h.tenant(ctx, c, nil, tenantlimit.CapacityStatus{})
 	if t.Recent.Calls == 0 {
 		warnings += " This node has had no call from that tenant in the last minute: check the id."
 	}
@@ -75,7 +72,7 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 	return warnings
 }
 
-func endOf(body adminapi.SetOverride) (time.Time, error) {
+func endOf(body adminapi.SetOverride) (time.Time, *failure) {
 	if (body.For == "") == (body.Until == "") {
 		return time.Time{}, badField("for", "give either for, such as 2h, or until: every override ends")
 	}
@@ -93,43 +90,38 @@ func endOf(body adminapi.SetOverride) (time.Time, error) {
 	return until, nil
 }
 
-func (h *Handler) clearOverride(r *request) (change adminapi.Change, err error) {
-	c, err := r.call()
-	if err != nil {
-		return change, err
-	}
-	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
+func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
+	change := &adminapi.Change{Who: adminapi.WhoIs(r.call.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
+	var err error
 	if h.shared == nil {
-		change.Changed = h.limiter.Policies().ClearOverride(c.Tenant, r.who)
+		change.Changed = h.limiter.Policies().ClearOverride(r.call.Tenant, r.who)
 	} else {
-		change.Changed, err = h.shared.ClearOverride(r.Context(), c.Tenant, r.who)
+		change.Changed, err = h.shared.ClearOverride(r.Context(), r.call.Tenant, r.who)
 	}
 	if err != nil {
-		return change, unconfirmed(err)
+		return nil, unconfirmed(err)
 	}
 	return change, nil
 }
 
-func (h *Handler) reset(r *request) (change adminapi.Change, err error) {
-	c, err := r.call()
-	if err != nil {
-		return change, err
-	}
-	c.Plan = cmp.Or(c.Plan, h.activity.of(c.Tenant).lastPlan())
-	change = adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared), Keys: r.keys}
+func (h *Handler) reset(r *request) (*adminapi.Change, *failure) {
+	c := r.call
+	c.Plan = cmp.Or(c.Plan, h.activity.tenants.of(c.Tenant).lastPlan())
 	logger := faultlog.OrDefault(h.logger)
-	if r.query.Has(keyParameter) {
-		if err := r.checkKeys(h.tenant(r.Context(), c, adminapi.Overrides{}, tenantlimit.CapacityStatus{})); err != nil {
-			return change, err
+	if len(r.keys) > 0 {
+		if _, failed := h.getTenant(r); failed != nil {
+			return nil, failed
 		}
-		logger = logger.With("keys", strings.Join(change.Keys, ","))
+		logger = logger.With("keys", strings.Join(r.keys, ","))
 	}
 	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
-		return change, unconfirmed(err)
+		return nil, unconfirmed(err)
 	}
 	logger.Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
-	return change, nil
+	return &adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared), Keys: r.keys}, nil
 }
 
-// unconfirmed wraps a store's error, after which the change may or may not stand.
-func unconfirmed(err error) error { return fmt.Errorf("the change was not confirmed: %w", err) }
+// unconfirmed reports a store's error, after which the change may or may not stand.
+func unconfirmed(err error) *failure {
+	return fail(http.StatusServiceUnavailable, "the change was not confirmed: "+err.Error())
+}

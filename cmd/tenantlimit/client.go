@@ -24,76 +24,72 @@ var httpClient = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// A remote is a command that asks a server.
-type remote struct {
-	*invocation
-	base  string
-	query url.Values
-	body  []byte
-}
-
-// newRemote takes flags that go to the server as parameters of the same names.
-func newRemote(in *invocation, parameters ...string) *remote {
-	r := &remote{invocation: in, query: url.Values{}}
-	in.StringVar(&r.base, "url", in.env("TENANTLIMIT_URL"), "")
+// parseRemote parses the command line of a command that asks a server. Each parameter
+// is a flag that goes to the server under the same name, but for "tenant", which is the one argument.
+func (in *invocation) parseRemote(parameters ...string) error {
+	in.StringVar(&in.base, "url", in.env("TENANTLIMIT_URL"), "")
+	var names []string
 	for _, name := range parameters {
+		if name == "tenant" {
+			names = []string{"TENANT"}
+			continue
+		}
 		in.Func(name, "", func(value string) error {
-			r.query.Set(name, value)
+			if name != "key" {
+				in.query.Del(name)
+			}
+			in.query.Add(name, value)
 			return nil
 		})
 	}
-	return r
-}
-
-// parseCall parses a command line that names a tenant, and perhaps some of its counters.
-func parseCall(in *invocation) (*remote, error) {
-	r := newRemote(in, "method", "address", "plan")
-	in.Func("key", "", func(pair string) error {
-		r.query.Add("key", pair)
-		return nil
-	})
-	return r, r.parseTenant()
-}
-
-// parseTenant parses a command line whose one argument is a tenant.
-func (r *remote) parseTenant() error {
-	args, err := r.arguments("TENANT")
-	if err == nil {
-		r.setTenant(args[0])
+	args, err := in.arguments(names...)
+	if len(args) > 0 {
+		in.setTenant(args[0])
 	}
 	return err
 }
 
-func (r *remote) setTenant(id string) {
+func (in *invocation) setTenant(id string) {
 	if id == "" {
-		r.query.Set("anonymous", "true")
+		in.query.Set("anonymous", "true")
 	} else {
-		r.query.Set("tenant", id)
+		in.query.Set("tenant", id)
 	}
 }
 
 // ask makes the request, and shows the reply as JSON or for people.
-func ask[T adminapi.Reply](r *remote, method, route string, forPeople func(T)) (T, error) {
-	reply, err := fetch[T](r, method, route)
+func ask[T adminapi.Reply](in *invocation, method, route string, forPeople func(*invocation, T)) (T, error) {
+	reply, err := fetch[T](in, method, route)
 	if err == nil {
-		show(r.invocation, reply, func() { forPeople(reply) })
+		show(in, reply, func() { forPeople(in, reply) })
 	}
 	return reply, err
 }
 
-func fetch[T adminapi.Reply](r *remote, method, route string) (reply T, err error) {
-	target, err := url.Parse(r.base)
+// request returns a command that only makes one request, and shows the reply.
+func request[T adminapi.Reply](method, route string, forPeople func(*invocation, T), parameters ...string) command {
+	return func(in *invocation) error {
+		err := in.parseRemote(parameters...)
+		if err == nil {
+			_, err = ask(in, method, route, forPeople)
+		}
+		return err
+	}
+}
+
+func fetch[T adminapi.Reply](in *invocation, method, route string) (reply T, err error) {
+	target, err := url.Parse(in.base)
 	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
 		return reply, usageError("set TENANTLIMIT_URL or --url to where the admin handler is, such as http://127.0.0.1:8081/")
 	}
 	target = target.JoinPath(route)
-	target.RawQuery = r.query.Encode()
-	req, err := http.NewRequestWithContext(r.ctx, method, target.String(), bytes.NewReader(r.body))
+	target.RawQuery = in.query.Encode()
+	req, err := http.NewRequestWithContext(in.ctx, method, target.String(), bytes.NewReader(in.body))
 	if err != nil {
 		return reply, err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	if token := strings.TrimSpace(r.env("TENANTLIMIT_TOKEN")); token != "" {
+	if token := strings.TrimSpace(in.env("TENANTLIMIT_TOKEN")); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	// Errors leave out the query, since it may hold a key's value.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -25,7 +24,7 @@ type explanation struct {
 func explain(in *invocation) error {
 	plan := in.String("plan", "", "")
 	// TENANTLIMIT_URL is not read, since it would change what the first argument means.
-	server := in.String("url", "", "")
+	in.StringVar(&in.base, "url", "", "")
 	args, err := in.arguments("FILE", "TENANT", "[METHOD]")
 	if err != nil {
 		return err
@@ -34,23 +33,23 @@ func explain(in *invocation) error {
 	if call.Method != "" && (!strings.HasPrefix(call.Method, "/") || strings.HasSuffix(call.Method, "*")) {
 		return usageError("METHOD must be a full name, such as /shop.v1.Search/Query")
 	}
-	if *server != "" {
-		return explainServer(&remote{invocation: in, base: *server, query: url.Values{}}, call)
+	if in.base != "" {
+		return explainServer(in, call)
 	}
 	return explainFile(in, args[0], call)
 }
 
 // explainServer shows no capacity, because a server tells a tenant's weight only
 // while the tenant holds a place.
-func explainServer(r *remote, call tenantlimit.Call) error {
-	r.setTenant(call.Tenant)
-	r.query.Set("plan", call.Plan)
+func explainServer(in *invocation, call tenantlimit.Call) error {
+	in.setTenant(call.Tenant)
+	in.query.Set("plan", call.Plan)
 	if call.Method != "" {
-		r.query.Set("method", call.Method)
+		in.query.Set("method", call.Method)
 	}
-	t, err := fetch[adminapi.Tenant](r, http.MethodGet, "tenant")
+	t, err := fetch[adminapi.Tenant](in, http.MethodGet, "tenant")
 	if err == nil {
-		r.showExplanation(t, nil, "")
+		in.showExplanation(t, nil, "")
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/url"
 	"slices"
 )
 
@@ -18,10 +19,15 @@ type invocation struct {
 	env            func(string) string
 	stdout, stderr io.Writer
 	json           bool
+
+	// These make the request, if the command asks a server.
+	base  string
+	query url.Values
+	body  []byte
 }
 
 func newInvocation(ctx context.Context, args []string, env func(string) string, stdout, stderr io.Writer) *invocation {
-	in := &invocation{FlagSet: flag.NewFlagSet("", flag.ContinueOnError), ctx: ctx, args: args, env: env, stdout: stdout, stderr: stderr}
+	in := &invocation{FlagSet: flag.NewFlagSet("", flag.ContinueOnError), ctx: ctx, args: args, env: env, stdout: stdout, stderr: stderr, query: url.Values{}}
 	in.SetOutput(io.Discard)
 	in.BoolVar(&in.json, "json", false, "")
 	return in
@@ -48,8 +54,8 @@ func (in *invocation) arguments(names ...string) ([]string, error) {
 			values, rest = append(values, rest[0]), rest[1:]
 		}
 	}
-	if server := in.Lookup("url"); slices.Contains(names, "FILE") && server != nil && server.Value.String() != "" {
-		values = slices.Insert(values, 0, server.Value.String())
+	if slices.Contains(names, "FILE") && in.base != "" {
+		values = slices.Insert(values, 0, in.base)
 	}
 	if i := slices.Index(values, ""); i >= 0 && i < len(names) {
 		return nil, usageError(names[i] + " is empty")

@@ -14,8 +14,11 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/signal"
+
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 )
 
 const help = `Usage: tenantlimit COMMAND [ARGUMENTS] [--json]
@@ -47,10 +50,18 @@ Environment:
   TENANTLIMIT_TOKEN             the bearer token
 `
 
-var commands = map[string]func(*invocation) error{
-	"check": check, "explain": explain,
-	"health": health, "top": top, "get": get, "overrides": overrides, "shadow": shadow,
-	"set": set, "clear": clearOverride, "reset": reset,
+type command func(*invocation) error
+
+var callParameters = []string{"tenant", "method", "address", "plan", "key"}
+
+var commands = map[string]command{
+	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set,
+
+	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
+	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
+	"overrides": request(http.MethodGet, "overrides", (*invocation).printOverrides),
+	"clear":     request(http.MethodDelete, "override", (*invocation).printCleared, "tenant"),
+	"reset":     request(http.MethodPost, "reset", (*invocation).printReset, callParameters...),
 }
 
 func main() {

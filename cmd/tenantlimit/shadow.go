@@ -9,15 +9,14 @@ import (
 
 // shadow fails if the list is incomplete, so that a script does not take it for everyone.
 func shadow(in *invocation) error {
-	r := newRemote(in, "rule")
 	startAgain := in.Bool("clear", false, "")
-	if _, err := in.arguments(); err != nil {
+	if err := in.parseRemote("rule"); err != nil {
 		return err
 	}
 	if *startAgain {
-		return clearShadow(r)
+		return clearShadow(in)
 	}
-	list, err := ask(r, http.MethodGet, "shadow", in.printShadow)
+	list, err := ask(in, http.MethodGet, "shadow", (*invocation).printShadow)
 	if err == nil && !list.Complete {
 		return fmt.Errorf("the list is incomplete: %d shadow-denied calls are not in it. A node lists %d pairs of tenant and rule, and no id over 512 bytes",
 			list.Unlisted, list.MaxEntries)
@@ -25,12 +24,12 @@ func shadow(in *invocation) error {
 	return err
 }
 
-func clearShadow(r *remote) error {
-	if r.query.Has("rule") {
+func clearShadow(in *invocation) error {
+	if in.query.Has("rule") {
 		return usageError("--clear empties the whole list, and takes no --rule")
 	}
-	_, err := ask(r, http.MethodDelete, "shadow", func(list adminapi.Shadow) {
-		r.printf("The shadow list on node %s is cleared.\n", list.Node)
+	_, err := ask(in, http.MethodDelete, "shadow", func(in *invocation, list adminapi.Shadow) {
+		in.printf("The shadow list on node %s is cleared.\n", list.Node)
 	})
 	return err
 }

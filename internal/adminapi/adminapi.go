@@ -213,6 +213,7 @@ type Check struct {
 type Failure struct {
 	Message string `json:"error"`
 	Field   string `json:"field,omitempty"`
+	Status  int    `json:"-"`
 }
 
 // A Reply is the body of any response.
