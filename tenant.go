@@ -2,7 +2,6 @@ package tenantlimit
 
 import (
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
 	"net/http"
@@ -85,9 +84,12 @@ func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
 	}
 	// PeerCertificates names nobody: a client can put any certificate there if
 	// the server only requests one.
-	state := tlsState(p)
+	info, plain := p.AuthInfo.(credentials.TLSInfo)
+	state := &info.State
 	if len(state.VerifiedChains) == 0 || len(state.VerifiedChains[0]) == 0 {
-		if len(state.PeerCertificates) > 0 || wrapsTLS(p) {
+		// Some credentials, such as go-spiffe's, wrap the details of TLS in a type of their own.
+		wrapped := !plain && p.AuthInfo != nil && p.AuthInfo.AuthType() == info.AuthType()
+		if len(state.PeerCertificates) > 0 || wrapped {
 			l.warnUnverified.Do(l.reportUnverified)
 		}
 		return ""
@@ -96,18 +98,6 @@ func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
 		return id
 	}
 	return ""
-}
-
-func tlsState(p *peer.Peer) tls.ConnectionState {
-	info, _ := p.AuthInfo.(credentials.TLSInfo)
-	return info.State
-}
-
-// wrapsTLS reports whether p came over TLS whose details some other package has
-// wrapped in a type of its own, as go-spiffe's credentials do.
-func wrapsTLS(p *peer.Peer) bool {
-	_, plain := p.AuthInfo.(credentials.TLSInfo)
-	return !plain && p.AuthInfo != nil && p.AuthInfo.AuthType() == credentials.TLSInfo{}.AuthType()
 }
 
 func (l *Limiter) reportUnverified() {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/credentials"
@@ -45,28 +46,17 @@ func exposeAddress(r *http.Request) {
 	if len(r.Header.Values("X-Forwarded-For")) > 0 {
 		return
 	}
-	if hops := otherHops(r.Header); len(hops) > 0 {
+	var hops []string
+	for hop := range address.Hops(r.Header.Values) {
+		if hop.IsValid() {
+			hops = append(hops, hop.String())
+		} else {
+			hops = append(hops, "unknown")
+		}
+	}
+	if len(hops) > 0 {
+		slices.Reverse(hops)
 		r.Header = r.Header.Clone()
 		r.Header.Set("X-Forwarded-For", strings.Join(hops, ", "))
 	}
-}
-
-// otherHops returns the addresses in Forwarded, or else in X-Real-IP. An entry
-// that cannot be read keeps its place, so that the one before it gains no trust.
-func otherHops(header http.Header) (hops []string) {
-	for _, name := range address.Headers[1:] {
-		for _, value := range header.Values(name) {
-			for entry := range strings.SplitSeq(value, ",") {
-				hop := "unknown"
-				if a := address.ParseHop(name, entry); a.IsValid() {
-					hop = a.String()
-				}
-				hops = append(hops, hop)
-			}
-		}
-		if len(hops) > 0 {
-			break
-		}
-	}
-	return hops
 }

@@ -54,20 +54,14 @@ func (r *response) finish() {
 	r.header = nil
 }
 
+var headerKeys = []string{wire.RetryAfter, wire.Limit, wire.Remaining, wire.Reset}
+
 func (r *response) set(md metadata.MD) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.header != nil {
-		setHeaders(r.header, md)
-	}
-}
-
-var headerKeys = []string{wire.RetryAfter, wire.Limit, wire.Remaining, wire.Reset}
-
-func setHeaders(header http.Header, md metadata.MD) {
 	for _, key := range headerKeys {
-		if values := md[key]; len(values) > 0 {
-			header.Set(key, values[0])
+		if values := md[key]; len(values) > 0 && r.header != nil {
+			r.header.Set(key, values[0])
 		}
 	}
 }

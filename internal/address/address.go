@@ -3,6 +3,7 @@ package address
 
 import (
 	"context"
+	"iter"
 	"net"
 	"net/http"
 	"net/netip"
@@ -38,19 +39,34 @@ func behind(proxies []netip.Prefix, address netip.Addr, valuesOf func(header str
 	if !trusts(proxies, address) {
 		return address
 	}
-	for _, header := range Headers {
-		values := valuesOf(header)
-		for _, hops := range slices.Backward(values) {
-			for hops != "" && trusts(proxies, address) {
-				comma := strings.LastIndexByte(hops, ',')
-				address, hops = ParseHop(header, hops[comma+1:]), hops[:max(comma, 0)]
-			}
-		}
-		if len(values) > 0 {
+	for address = range Hops(valuesOf) {
+		if !trusts(proxies, address) {
 			break
 		}
 	}
 	return address
+}
+
+// Hops returns the addresses that a call's headers list, the last first. An entry that
+// cannot be read keeps its place as the zero address, so that the one before it gains no trust.
+func Hops(valuesOf func(header string) []string) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		for _, header := range Headers {
+			values := valuesOf(header)
+			for _, hops := range slices.Backward(values) {
+				for hops != "" {
+					comma := strings.LastIndexByte(hops, ',')
+					if !yield(parseHop(header, hops[comma+1:])) {
+						return
+					}
+					hops = hops[:max(comma, 0)]
+				}
+			}
+			if len(values) > 0 {
+				return
+			}
+		}
+	}
 }
 
 // trusts also takes an IPv4 range that is written as IPv6.
@@ -71,9 +87,9 @@ func ofPeer(p *peer.Peer) netip.Addr {
 	return Parse(p.Addr.String())
 }
 
-// ParseHop reads one entry of a header. In Forwarded, that is such as
+// parseHop reads one entry of a header. In Forwarded, that is such as
 // for="[2001:db8::1]:443";proto=https.
-func ParseHop(header, hop string) netip.Addr {
+func parseHop(header, hop string) netip.Addr {
 	if header != forwarded {
 		return Parse(hop)
 	}
