@@ -16,8 +16,6 @@ import (
 	"sync"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	// Without these types, a 429 fails to marshal and becomes a 500.
-	_ "google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit/internal/wire"

@@ -19,8 +19,11 @@ import (
 type explanation struct {
 	adminapi.Tenant
 	Capacity *share `json:"capacity,omitempty"`
+	// unlisted says that the policy file has no entry for the tenant.
+	unlisted bool
 }
 
+// explain shows what governs a tenant, and nothing of what it has used.
 func explain(in *invocation) error {
 	plan := in.String("plan", "", "")
 	// TENANTLIMIT_URL is not read, since it would change what the first argument means.
@@ -33,72 +36,66 @@ func explain(in *invocation) error {
 	if call.Method != "" && (!strings.HasPrefix(call.Method, "/") || strings.HasSuffix(call.Method, "*")) {
 		return usageError("METHOD must be a full name, such as /shop.v1.Search/Query")
 	}
+	var e explanation
 	if in.base != "" {
-		return explainServer(in, call)
+		e.Tenant, err = explainServer(in, call)
+	} else {
+		e, err = explainFile(in.ctx, args[0], call)
 	}
-	return explainFile(in, args[0], call)
+	if err != nil {
+		return err
+	}
+	e.UsageScope, e.StoreError, e.Recent, e.Places = "", "", nil, nil
+	for i := range e.Budgets {
+		e.Budgets[i].Usage = nil
+	}
+	show(in, e, func() {
+		in.printTenant(e.Tenant, e.Capacity.facts()...)
+		if e.unlisted {
+			in.printf("\nThe file does not list this tenant.\n")
+		}
+	})
+	return nil
 }
 
 // explainServer shows no capacity, because a server tells a tenant's weight only
 // while the tenant holds a place.
-func explainServer(in *invocation, call tenantlimit.Call) error {
+func explainServer(in *invocation, call tenantlimit.Call) (adminapi.Tenant, error) {
 	in.setTenant(call.Tenant)
 	in.query.Set("plan", call.Plan)
 	if call.Method != "" {
 		in.query.Set("method", call.Method)
 	}
-	t, err := fetch[adminapi.Tenant](in, http.MethodGet, "tenant")
-	if err == nil {
-		in.showExplanation(t, nil, "")
-	}
-	return err
+	return fetch[adminapi.Tenant](in, http.MethodGet, "tenant")
 }
 
-func explainFile(in *invocation, path string, call tenantlimit.Call) error {
+func explainFile(ctx context.Context, path string, call tenantlimit.Call) (e explanation, err error) {
 	c, err := policyfile.Load(path)
 	if err != nil {
-		return err
+		return e, err
 	}
 	if _, known := c.Plans[call.Plan]; call.Plan != "" && !known {
-		return fmt.Errorf("%s has no plan %q", path, call.Plan)
+		return e, fmt.Errorf("%s has no plan %q", path, call.Plan)
 	}
 
 	// A real limiter answers, so that this cannot differ from what a server does.
 	policies, err := policy.NewSet(c)
 	if err != nil {
-		return err
+		return e, err
 	}
 	limiter, err := tenantlimit.New(policies)
 	if err != nil {
-		return err
+		return e, err
 	}
 	defer limiter.Close()
-	usage, err := limiter.Usage(in.ctx, call)
+	usage, err := limiter.Usage(ctx, call)
 	if err != nil {
-		return err
+		return e, err
 	}
-	capacity, err := shareOf(in.ctx, limiter, c.Capacity, call)
-	if err != nil {
-		return err
-	}
-	var note string
-	if _, listed := c.Tenants[call.Tenant]; !listed && call.Tenant != "" {
-		note = "\nThe file does not list this tenant.\n"
-	}
-	in.showExplanation(adminapi.TenantOf(call, usage), capacity, note)
-	return nil
-}
-
-// showExplanation shows what governs a tenant, and nothing of what it has used.
-func (in *invocation) showExplanation(t adminapi.Tenant, capacity *share, note string) {
-	t.UsageScope, t.StoreError, t.Recent, t.Places = "", "", nil, nil
-	for i := range t.Budgets {
-		t.Budgets[i].Usage = nil
-	}
-	show(in, explanation{t, capacity}, func() {
-		in.printTenant(t, capacity.facts()...)
-		in.printf("%s", note)
-	})
+	_, listed := c.Tenants[call.Tenant]
+	e = explanation{Tenant: adminapi.TenantOf(call, usage), unlisted: !listed && call.Tenant != ""}
+	e.Capacity, err = shareOf(ctx, limiter, c.Capacity, call)
+	return e, err
 }
 
 // A share is a policy's capacity, and one tenant's weight in it.

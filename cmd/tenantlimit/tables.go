@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -104,7 +105,7 @@ func (in *invocation) printTop(top adminapi.Top) {
 		rows[0] = append(rows[0], "NOTES")
 	}
 	for _, t := range top.Tenants {
-		b, r := t.Tightest(), recent(t)
+		b, r := t.Tightest(), cmp.Or(t.Recent, new(adminapi.Recent))
 		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait(), t.TopNotes()}
 		if p := t.Places; p != nil {
 			row = slices.Insert(row, afterRefused, fmt.Sprint(r.RefusedForCapacity), fmt.Sprint(p.InUse), fmt.Sprint(p.Waiting))
@@ -117,13 +118,6 @@ func (in *invocation) printTop(top adminapi.Top) {
 	if top.Capacity != nil {
 		in.printf("%s. FULL is the part of REFUSED that found the server full; the rest was over a budget.\n", top.Capacity.Summary())
 	}
-}
-
-func recent(t adminapi.Tenant) adminapi.Recent {
-	if t.Recent == nil {
-		return adminapi.Recent{}
-	}
-	return *t.Recent
 }
 
 func used(b adminapi.Budget) string {
@@ -142,7 +136,7 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 			facts = append(facts, []string{name, value})
 		}
 	}
-	r, live := recent(t), t.UsageScope != ""
+	r, live := cmp.Or(t.Recent, new(adminapi.Recent)), t.UsageScope != ""
 	fact(t.Plan != "", "Plan", text.Printable(t.Plan))
 	fact(t.PlanUnknown, "Plan", "unknown here: the policy gives none, and this node has no recent call to tell by")
 	fact(t.Exempt, "Method", "exempt: neither limited nor counted")
