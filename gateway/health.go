@@ -1,27 +1,26 @@
 package gateway
 
 import (
+	"fmt"
 	"reflect"
 	goruntime "runtime"
-	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 )
 
-// exceptHealth applies m to every route but the mux's health endpoints. It decides
-// when a route is registered, so nothing in a request can earn the exemption.
-func exceptHealth(m runtime.Middleware) runtime.Middleware {
-	return func(next runtime.HandlerFunc) runtime.HandlerFunc {
-		if isHealth(next) {
-			return next
-		}
-		return m(next)
+// isHealth reports whether runtime.WithHealthEndpointAt made h. The mux marks the
+// route in no way, so h is compared with the handler that a spare mux is given.
+func isHealth(h runtime.HandlerFunc) (same bool) {
+	compare := func(health runtime.HandlerFunc) runtime.HandlerFunc {
+		same = sourceOf(health) == sourceOf(h)
+		return health
 	}
+	runtime.NewServeMux(runtime.WithMiddlewares(compare), runtime.WithHealthzEndpoint(nil))
+	return same
 }
 
-// isHealth reports whether runtime.WithHealthEndpointAt made h. The mux marks the
-// route in no way, so the function's name is all there is to go by. Inlining
-// changes what comes before this part of the name.
-func isHealth(h runtime.HandlerFunc) bool {
-	return strings.Contains(goruntime.FuncForPC(reflect.ValueOf(h).Pointer()).Name(), ".WithHealthEndpointAt.")
+// sourceOf returns where h is written. Inlining copies a closure, so its address and name may vary.
+func sourceOf(h runtime.HandlerFunc) string {
+	entry := reflect.ValueOf(h).Pointer()
+	return fmt.Sprint(goruntime.FuncForPC(entry).FileLine(entry))
 }

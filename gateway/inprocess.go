@@ -35,36 +35,34 @@ func WithMethodFunc(f func(*http.Request) string) Option {
 // charged twice.
 func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOption {
 	return func(mux *runtime.ServeMux) {
-		p := &inProcess{limiter: limiter, mux: mux, method: func(*http.Request) string { return "" }}
+		p := &inProcess{method: func(*http.Request) string { return "" }}
 		for _, opt := range opts {
 			opt(p)
 		}
-		runtime.WithMiddlewares(exceptHealth(p.limit))(mux)
+		// The limiter's callbacks are shown what they would see of an RPC.
+		identify := func(r *http.Request, method string) tenantlimit.Call { return limiter.Identify(asRPC(r), method, nil) }
+		refuse := func(w http.ResponseWriter, r *http.Request, err error) {
+			_, marshaler := runtime.MarshalerForRequest(mux, r)
+			runtime.HTTPError(runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{}), mux, marshaler, w, r, err)
+		}
+		p.middleware = httplimit.Middleware(limiter, httplimit.WithMethodFunc(p.method), httplimit.WithIdentifyFunc(identify), httplimit.WithRefusalFunc(refuse))
+		runtime.WithMiddlewares(p.limit)(mux)
 	}
 }
 
 type inProcess struct {
-	limiter *tenantlimit.Limiter
-	mux     *runtime.ServeMux
-	method  func(*http.Request) string
+	method     func(*http.Request) string
+	middleware func(http.Handler) http.Handler
 }
 
+// limit runs when a route is registered, so nothing in a request can earn health's exemption.
 func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
-	limit := httplimit.Middleware(p.limiter,
-		httplimit.WithMethodFunc(p.method), httplimit.WithIdentifyFunc(p.identify), httplimit.WithRefusalFunc(p.refuse))
-	return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
-		limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next(w, r, params) })).ServeHTTP(w, r)
+	if isHealth(next) {
+		return next
 	}
-}
-
-// identify shows the limiter's callbacks what they would see of an RPC.
-func (p *inProcess) identify(r *http.Request, method string) tenantlimit.Call {
-	return p.limiter.Identify(asRPC(r), method, nil)
-}
-
-func (p *inProcess) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	_, marshaler := runtime.MarshalerForRequest(p.mux, r)
-	runtime.HTTPError(runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{}), p.mux, marshaler, w, r, err)
+	return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
+		p.middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next(w, r, params) })).ServeHTTP(w, r)
+	}
 }
 
 // ErrorHandler gives the limiter's headers to a refusal that a handler returns,
