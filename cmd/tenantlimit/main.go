@@ -60,8 +60,8 @@ var commands = map[string]command{
 	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
 	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
 	"overrides": request(http.MethodGet, "overrides", (*invocation).printOverrides),
-	"clear":     request(http.MethodDelete, "override", (*invocation).printCleared, "tenant"),
-	"reset":     request(http.MethodPost, "reset", (*invocation).printReset, callParameters...),
+	"clear":     request(http.MethodDelete, "override", printChange("override cleared"), "tenant"),
+	"reset":     request(http.MethodPost, "reset", printChange("usage reset"), callParameters...),
 }
 
 func main() {

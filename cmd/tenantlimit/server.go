@@ -49,37 +49,25 @@ func set(in *invocation) error {
 
 	// Marshaling cannot fail on this type.
 	in.body, _ = json.Marshal(body)
-	_, err := ask(in, http.MethodPut, "override", (*invocation).printSet)
+	_, err := ask(in, http.MethodPut, "override", printChange("override set"))
 	return err
 }
 
-func (in *invocation) printSet(c adminapi.Change) {
-	done := "override set"
-	if c.Override != nil {
-		done = fmt.Sprintf("%s until %s", c.Override.Size(), c.Override.Ends())
-	}
-	in.printChange(c, done)
-}
-
-func (in *invocation) printCleared(c adminapi.Change) {
-	done := "override cleared"
-	if !c.Changed {
-		done = "there was no override"
-	}
-	in.printChange(c, done)
-}
-
-func (in *invocation) printReset(c adminapi.Change) {
-	done := "usage reset"
-	if len(c.Keys) > 0 {
-		done += " for that " + strings.Join(c.Keys, " and ") + " only"
-	}
-	in.printChange(c, done)
-}
-
-func (in *invocation) printChange(c adminapi.Change, done string) {
-	in.printf("%s: %s [%s]\n", c.Name(), done, c.Scope.Label())
-	if c.Warning != "" {
-		in.printf("%s\n", c.Warning)
+// printChange returns what prints the reply to a change, where done says what was done.
+func printChange(done string) func(*invocation, adminapi.Change) {
+	return func(in *invocation, c adminapi.Change) {
+		result := done
+		switch {
+		case c.Override != nil:
+			result = fmt.Sprintf("%s until %s", c.Override.Size(), c.Override.Ends())
+		case !c.Changed:
+			result = "there was no override"
+		case len(c.Keys) > 0:
+			result += " for that " + strings.Join(c.Keys, " and ") + " only"
+		}
+		in.printf("%s: %s [%s]\n", c.Name(), result, c.Scope.Label())
+		if c.Warning != "" {
+			in.printf("%s\n", c.Warning)
+		}
 	}
 }
