@@ -64,13 +64,13 @@ func (d Decision) message() string {
 	case ReasonConcurrency:
 		return fmt.Sprintf("too many calls in flight: the limit is %d", d.Limit)
 	case ReasonCapacity:
-		return fmt.Sprintf("the server is full: retry in %ds", d.retrySeconds())
+		return fmt.Sprintf("the server is full: retry in %ss", d.retrySeconds())
 	case ReasonBlocked:
 		return "calls are blocked by rule " + rule
 	case ReasonCostTooLarge:
 		return fmt.Sprintf("the call costs more than the whole limit of %d under rule %s", d.Limit, rule)
 	default:
-		return fmt.Sprintf("rate limit exceeded under rule %s: retry in %ds", rule, d.retrySeconds())
+		return fmt.Sprintf("rate limit exceeded under rule %s: retry in %ss", rule, d.retrySeconds())
 	}
 }
 
@@ -119,17 +119,13 @@ func (d *Decision) readInfo(info map[string]string) {
 // made, or nil if there are none. The interceptors send them; this is for other
 // transports.
 func (l *Limiter) Metadata(d Decision) metadata.MD {
-	var md metadata.MD
+	var budget budgetHeaders
 	if l.hasHeaders(&d) {
-		budget := new(budgetHeaders)
 		budget.fill(&d)
-		md = budget.metadata()
 	}
+	md := budget.metadata()
 	if d.Outcome == OutcomeDenied {
-		if md == nil {
-			md = metadata.MD{}
-		}
-		md[wire.RetryAfter] = []string{strconv.FormatInt(d.retrySeconds(), 10)}
+		md = metadata.Join(md, metadata.Pairs(wire.RetryAfter, d.retrySeconds()))
 	}
 	return md
 }
@@ -137,12 +133,12 @@ func (l *Limiter) Metadata(d Decision) metadata.MD {
 // SetHeaders sets the values of [Limiter.Metadata] in an HTTP response's header.
 func (l *Limiter) SetHeaders(header http.Header, d Decision) {
 	if l.hasHeaders(&d) {
-		budget := new(budgetHeaders)
+		var budget budgetHeaders
 		budget.fill(&d)
-		header[wire.HTTPLimit], header[wire.HTTPRemaining], header[wire.HTTPReset] = budget.format()
+		header[wire.HTTPLimit], header[wire.HTTPRemaining], header[wire.HTTPReset] = budget[0:1:1], budget[1:2:2], budget[2:3:3]
 	}
 	if d.Outcome == OutcomeDenied {
-		header[wire.HTTPRetryAfter] = []string{strconv.FormatInt(d.retrySeconds(), 10)}
+		header.Set(wire.RetryAfter, d.retrySeconds())
 	}
 }
 
@@ -150,37 +146,20 @@ func (l *Limiter) hasHeaders(d *Decision) bool {
 	return !l.options.noHeaders && (d.Limit > 0 || d.Reason == ReasonBlocked && !d.Allowed)
 }
 
-// budgetHeaders is what the x-ratelimit-* values say.
-type budgetHeaders struct {
-	set                     bool
-	limit, remaining, reset int64
-
-	values [3]string // The slices that format returns point here.
-}
+// budgetHeaders has the x-ratelimit-* values: the limit, what remains, and the time of the reset.
+type budgetHeaders []string
 
 func (h *budgetHeaders) fill(d *Decision) {
-	h.set, h.limit, h.remaining = true, d.Limit, d.Remaining
-	h.reset = time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
+	reset := time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
+	*h = budgetHeaders{strconv.FormatInt(d.Limit, 10), strconv.FormatInt(d.Remaining, 10), strconv.FormatInt(reset, 10)}
 }
 
 // metadata returns nil if h was never filled.
-func (h *budgetHeaders) metadata() metadata.MD {
-	if !h.set {
+func (h budgetHeaders) metadata() metadata.MD {
+	if h == nil {
 		return nil
 	}
-	limit, remaining, reset := h.format()
-	return metadata.MD{wire.Limit: limit, wire.Remaining: remaining, wire.Reset: reset}
-}
-
-// format cuts the three values from one string, to save allocations.
-func (h *budgetHeaders) format() (limit, remaining, reset []string) {
-	digits := strconv.AppendInt(make([]byte, 0, 64), h.limit, 10)
-	remainingAt := len(digits)
-	digits = strconv.AppendInt(digits, h.remaining, 10)
-	resetAt := len(digits)
-	all := string(strconv.AppendInt(digits, h.reset, 10))
-	h.values = [...]string{all[:remainingAt], all[remainingAt:resetAt], all[resetAt:]}
-	return h.values[0:1:1], h.values[1:2:2], h.values[2:3:3]
+	return metadata.MD{wire.Limit: h[0:1:1], wire.Remaining: h[1:2:2], wire.Reset: h[2:3:3]}
 }
 
 // refusalTrailer adds the pushback that drives a stock client's retries. It
@@ -200,6 +179,6 @@ func (l *Limiter) refusalTrailer(ctx context.Context, d Decision, replayable boo
 	return md
 }
 
-func (d Decision) retrySeconds() int64 { return max(ceil(d.RetryAfter, time.Second), 1) }
+func (d Decision) retrySeconds() string { return fmt.Sprint(max(ceil(d.RetryAfter, time.Second), 1)) }
 
 func ceil(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }

@@ -88,15 +88,9 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 }
 
-func pathOf(r *http.Request) string {
-	// The limiter may keep a method's name, and a path shares its memory with the
-	// whole request line, which the caller can make very long.
-	const longRequest = 1024
-	if len(r.RequestURI) > longRequest {
-		return strings.Clone(wire.CleanPath(r.URL.Path))
-	}
-	return wire.CleanPath(r.URL.Path)
-}
+// pathOf makes a copy. The limiter may keep a method's name, and a path shares its
+// memory with the whole request line, which the caller can make very long.
+func pathOf(r *http.Request) string { return strings.Clone(wire.CleanPath(r.URL.Path)) }
 
 // isTightest reports whether d leaves less than any limiter further out has announced.
 func isTightest(header http.Header, d *tenantlimit.Decision) bool {

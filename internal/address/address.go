@@ -104,9 +104,6 @@ func parseHop(header, hop string) netip.Addr {
 // Parse reads an address with or without a port, brackets, a zone or quotes. It
 // returns the zero address for anything else.
 func Parse(s string) netip.Addr {
-	if usual, err := netip.ParseAddrPort(s); err == nil {
-		return usual.Addr().Unmap().WithZone("")
-	}
 	s = strings.Trim(s, " \t\"")
 	if host, _, err := net.SplitHostPort(s); err == nil {
 		s = host

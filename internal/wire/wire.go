@@ -2,6 +2,9 @@
 package wire
 
 import (
+	"path"
+	"strings"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -17,10 +20,9 @@ const (
 
 // These are the same keys as net/http spells them.
 const (
-	HTTPRetryAfter = "Retry-After"
-	HTTPLimit      = "X-Ratelimit-Limit"
-	HTTPRemaining  = "X-Ratelimit-Remaining"
-	HTTPReset      = "X-Ratelimit-Reset"
+	HTTPLimit     = "X-Ratelimit-Limit"
+	HTTPRemaining = "X-Ratelimit-Remaining"
+	HTTPReset     = "X-Ratelimit-Reset"
 )
 
 // A Refusal is the error for a refusal that was made in this process. Another
@@ -49,3 +51,6 @@ func Undecided(cause error) error {
 	}
 	return status.Error(codes.InvalidArgument, cause.Error())
 }
+
+// CleanPath is path.Clean for a request's path, which may lack its first slash.
+func CleanPath(p string) string { return path.Clean("/" + strings.TrimPrefix(p, "/")) }
