@@ -77,7 +77,9 @@ func (a *attempt) judge(k *key, p *window.Page, c *Counter, r *Result, now int64
 func (m *Memory) settle(a *attempt, group string, c *Counter, r *Result) error {
 	for r.Allowed {
 		if a.key != nil {
-			a.receipt = m.charge(a, c)
+			request := c.request()
+			stamp, next, ok := a.view.Charge(&request)
+			a.receipt = m.commit(a, stamp, next, ok)
 		} else {
 			var err error
 			a.receipt, err = m.create(group, c)
@@ -115,14 +117,8 @@ func (m *Memory) create(group string, c *Counter) (receipt, error) {
 	return receipt{key: k, stamp: now}, err
 }
 
-// charge charges the counter, unless it has changed since it was checked.
-func (m *Memory) charge(a *attempt, c *Counter) receipt {
-	request := c.request()
-	stamp, next, ok := a.view.Charge(&request)
-	return m.commit(a, stamp, next, ok)
-}
-
-// commit puts in place the page that a charge may have made.
+// commit puts in place the page that a charge may have made. It returns no receipt
+// if the counter has changed since it was checked.
 func (m *Memory) commit(a *attempt, stamp int64, next *window.Page, ok bool) receipt {
 	if ok && next != nil {
 		ok = m.save(a, next)

@@ -2,7 +2,6 @@ package storetest
 
 import (
 	"context"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -57,7 +56,7 @@ var adjusterContract = []contractCase{
 		assert.EqualValues(s.t, 3, s.peek(c).Remaining)
 	}},
 	{"a shadow counter is refunded only where it was charged", func(s *fixture) {
-		adjuster := adjusterOrSkip(s.t, s.store)
+		adjuster := s.adjuster()
 		enforced, shadow := withCost(s.counter("a", 10, time.Hour), 2), withCost(s.counter("b", 3, time.Hour), 2)
 		enforced.Refundable, shadow.Refundable, shadow.Shadow = true, true, true
 		counters := []store.Counter{enforced, shadow}
@@ -90,7 +89,7 @@ var adjusterContract = []contractCase{
 		wide, narrow, shadow := s.counter("a", 100, time.Hour), s.counter("b", 10, time.Hour), s.counter("c", 10, time.Hour)
 		shadow.Shadow = true
 		counters, results := []store.Counter{withCost(wide, 30), withCost(narrow, 30), withCost(shadow, 30)}, make([]store.Result, 3)
-		require.NoError(s.t, adjusterOrSkip(s.t, s.store).Overdraw(context.Background(), s.group, counters, results))
+		require.NoError(s.t, s.adjuster().Overdraw(context.Background(), s.group, counters, results))
 		for i, c := range counters {
 			assert.Equal(s.t, i == 0, results[i].Allowed)
 			assert.EqualValues(s.t, 70, s.peek(s.counter(c.Name, 100, time.Hour)).Remaining)
@@ -116,7 +115,7 @@ var adjusterContract = []contractCase{
 		s.denied(c)
 	}},
 	{"an adjustment out of bounds is an error and changes nothing", func(s *fixture) {
-		adjuster, good := adjusterOrSkip(s.t, s.store), s.counter("good", 5, time.Hour)
+		adjuster, good := s.adjuster(), s.counter("good", 5, time.Hour)
 		receipts := []store.Receipt{s.reserve(good, 2), {}}
 		for _, bad := range []store.Counter{
 			s.counter("a", 0, time.Hour), s.counter("a", 5, 0),
@@ -237,11 +236,11 @@ var adjusterTimed = []timedCase{
 	}},
 }
 
-func adjusterOrSkip(t *testing.T, s store.Store) store.Adjuster {
-	t.Helper()
-	adjuster, ok := s.(store.Adjuster)
+func (s *fixture) adjuster() store.Adjuster {
+	s.t.Helper()
+	adjuster, ok := s.store.(store.Adjuster)
 	if !ok {
-		t.Skip("the store is not a store.Adjuster")
+		s.t.Skip("the store is not a store.Adjuster")
 	}
 	return adjuster
 }
@@ -250,7 +249,7 @@ func adjusterOrSkip(t *testing.T, s store.Store) store.Adjuster {
 // skips the test unless the store is an Adjuster.
 func (s *fixture) reserve(c store.Counter, units int64) store.Receipt {
 	s.t.Helper()
-	adjusterOrSkip(s.t, s.store)
+	s.adjuster()
 	c.Cost, c.Refundable = units, true
 	receipt := s.allowed(c).Receipt
 	require.NotZero(s.t, receipt)
@@ -260,12 +259,12 @@ func (s *fixture) reserve(c store.Counter, units int64) store.Receipt {
 func (s *fixture) refund(c store.Counter, units int64, receipt store.Receipt) {
 	s.t.Helper()
 	counters := []store.Counter{withCost(c, units)}
-	require.NoError(s.t, adjusterOrSkip(s.t, s.store).Refund(context.Background(), s.group, counters, []store.Receipt{receipt}))
+	require.NoError(s.t, s.adjuster().Refund(context.Background(), s.group, counters, []store.Receipt{receipt}))
 }
 
 func (s *fixture) overdraw(c store.Counter, units int64) store.Result {
 	s.t.Helper()
 	counters, results := []store.Counter{withCost(c, units)}, make([]store.Result, 1)
-	require.NoError(s.t, adjusterOrSkip(s.t, s.store).Overdraw(context.Background(), s.group, counters, results))
+	require.NoError(s.t, s.adjuster().Overdraw(context.Background(), s.group, counters, results))
 	return results[0]
 }

@@ -32,13 +32,6 @@ type hit struct {
 	doubtful bool
 }
 
-func (l *counterModel) set(b budget) {
-	l.Limit, l.Window = b.Limit, b.Window
-	if l.Algorithm == store.Exact {
-		l.Limit = min(l.Limit, store.MaxExactLimit)
-	}
-}
-
 // usage returns the units that must count, and those that may. The two are equal
 // except after deep debt or prorating.
 func (l *counterModel) usage() (least, most int64) {

@@ -3,13 +3,13 @@ package storetest
 import (
 	"context"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
+	"reflect"
 	"slices"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -18,79 +18,25 @@ import (
 // Those with refunds and overdrafts make more calls, so there are fewer.
 const plainScripts, adjustedScripts = 150, 60
 
-// A step is one line of a script: a pause, perhaps a new budget, then calls.
-type step struct {
-	// Pause is measured in windows of the first counter called.
-	Pause    float64
-	Change   *budget
-	Counters []int
-	// CostShare is a fraction of the limit. Zero means a cost of one.
-	CostShare float64
-	Calls     int
-	Retry     bool
-}
-
-type budget struct {
-	Limit  int64
-	Window time.Duration
-}
-
-type script struct {
-	Budgets    []budget
-	Algorithms []store.Algorithm
-	LastShadow bool
-	Steps      []step
-}
-
 const countersPerScript = 3
 
-var (
-	budgets = rapid.Custom(func(t *rapid.T) budget {
-		limits := rapid.OneOf(rapid.Int64Range(1, 100), rapid.Int64Range(101, 2000), rapid.Int64Range(2001, store.MaxLimit))
-		micros := rapid.OneOf(rapid.Int64Range(1000, 120e6), rapid.Int64Range(1000, store.MaxWindow.Microseconds()/4))
-		return budget{limits.Draw(t, "limit"), time.Duration(micros.Draw(t, "window")) * time.Microsecond}
-	})
-	steps = rapid.Custom(func(t *rapid.T) step {
-		s := step{
-			Pause:     rapid.SampledFrom([]float64{0, 0.001, 0.004, 0.009, 0.02, 0.1, 0.3, 1}).Draw(t, "pause"),
-			Counters:  rapid.SliceOfNDistinct(rapid.IntRange(0, countersPerScript-1), 1, countersPerScript, rapid.ID).Draw(t, "counters"),
-			CostShare: rapid.SampledFrom([]float64{0, 0, 0.003, 0.009, 0.03, 0.2, 1}).Draw(t, "cost"),
-			Calls:     rapid.IntRange(1, 12).Draw(t, "calls"),
-			Retry:     rapid.Bool().Draw(t, "retry"),
-		}
-		if rapid.IntRange(0, 15).Draw(t, "change") == 7 {
-			s.Change = new(budgets.Draw(t, "budget"))
-		}
-		return s
-	})
-	scriptsOf = rapid.Custom(func(t *rapid.T) script {
-		algorithm := rapid.SampledFrom([]store.Algorithm{store.Sliding, store.Sliding, store.Exact, store.Fixed})
-		return script{
-			Budgets:    rapid.SliceOfN(budgets, countersPerScript, countersPerScript).Draw(t, "budgets"),
-			Algorithms: rapid.SliceOfN(algorithm, countersPerScript, countersPerScript).Draw(t, "algorithms"),
-			LastShadow: rapid.Bool().Draw(t, "shadow"),
-			Steps:      rapid.SliceOfN(steps, 30, 80).Draw(t, "steps"),
-		}
-	})
-)
-
-// checkPromises plays the scripts. Unless adjuster is nil, it mixes in refunds and overdrafts.
-func checkPromises(t *testing.T, s store.Store, adjuster store.Adjuster, clock *clock) {
-	p := scriptRunner{t: t, store: s, adjuster: adjuster, clock: clock}
-	scripts := plainScripts
-	if adjuster != nil {
+// checkPromises plays the scripts. If adjusts is set, it mixes in refunds and overdrafts.
+func checkPromises(s *fixture, adjusts bool) {
+	p, scripts := scriptRunner{fixture: s, adjusts: adjusts}, plainScripts
+	if adjusts {
+		s.adjuster()
 		scripts = adjustedScripts
 	}
 	for seed := range scripts {
 		p.group, p.reserves = fmt.Sprint("seed ", seed), nil
 		p.random = rand.New(rand.NewPCG(uint64(seed), 0))
-		p.play(scriptsOf.Example(seed))
+		p.play()
 	}
-	require.Greater(t, p.refusals, scripts, "the scripts hardly reach a limit")
-	if adjuster != nil {
-		require.Greater(t, p.refunds, scripts, "the scripts hardly refund")
-		require.Greater(t, p.lateRefunds, scripts, "hardly a call outlives its window")
-		require.Greater(t, p.debts, scripts, "the scripts hardly run into debt")
+	require.Greater(s.t, p.refusals, scripts, "the scripts hardly reach a limit")
+	if adjusts {
+		require.Greater(s.t, p.refunds, scripts, "the scripts hardly refund")
+		require.Greater(s.t, p.lateRefunds, scripts, "hardly a call outlives its window")
+		require.Greater(s.t, p.debts, scripts, "the scripts hardly run into debt")
 	}
 }
 
@@ -103,73 +49,85 @@ type reserve struct {
 }
 
 type scriptRunner struct {
-	t        *testing.T
-	store    store.Store
-	adjuster store.Adjuster
-	clock    *clock
+	*fixture
+	adjusts bool
 
 	// These belong to the current script.
-	group    string
 	random   *rand.Rand
 	reserves []reserve
 
 	refusals, refunds, lateRefunds, debts int
 }
 
-func (p *scriptRunner) play(s script) {
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+// upTo returns a number from 0 to most. Each order of magnitude is as likely as the next.
+func (p *scriptRunner) upTo(most int64) int64 {
+	return p.random.Int64N(most+1) >> p.random.IntN(bits.Len64(uint64(most)))
+}
+
+func (p *scriptRunner) drawBudget(l *counterModel) {
+	l.Limit = oneOf(p.random, 1+p.upTo(99), 101+p.upTo(1899), store.MaxLimit-p.upTo(store.MaxLimit/2), 2001+p.upTo(store.MaxLimit/2))
+	if l.Algorithm == store.Exact {
+		l.Limit = min(l.Limit, store.MaxExactLimit)
+	}
+	longest := oneOf(p.random, 2*time.Minute, store.MaxWindow/4)
+	l.Window = time.Millisecond + time.Duration(p.upTo(longest.Microseconds()))*time.Microsecond
+}
+
+func (p *scriptRunner) play() {
 	// Scripts share a clock. This keeps their sum within what it can hold.
 	end := p.clock.since() + store.MaxWindow/3
 
-	all := make([]*counterModel, countersPerScript)
-	for i, b := range s.Budgets {
-		all[i] = &counterModel{Counter: store.Counter{Name: fmt.Sprint(i), Algorithm: s.Algorithms[i]}, window: b.Window}
-		all[i].set(b)
-		all[i].Refundable = p.adjuster != nil
+	models := make([]*counterModel, countersPerScript)
+	for i := range models {
+		algorithm := oneOf(p.random, store.Sliding, store.Sliding, store.Exact, store.Fixed)
+		models[i] = &counterModel{Counter: store.Counter{Name: fmt.Sprint(i), Algorithm: algorithm, Refundable: p.adjusts}}
+		p.drawBudget(models[i])
+		models[i].window = models[i].Window
 	}
-	all[countersPerScript-1].Shadow = s.LastShadow
+	models[0].Shadow = oneOf(p.random, false, true)
 
-	for _, st := range s.Steps {
-		var called []*counterModel
-		for _, i := range st.Counters {
-			called = append(called, all[i])
-		}
-		p.clock.advance(time.Duration(st.Pause * float64(called[0].Window)).Truncate(time.Microsecond))
-		if st.Change != nil && p.adjuster != nil {
-			// A receipt cannot tell a charge just before a change from one just after.
-			p.clock.advance(time.Microsecond)
-		}
-		if st.Change != nil {
-			called[0].set(*st.Change)
-			called[0].settledAt = -1
-		}
-		for _, l := range called {
-			l.Cost = max(1, int64(st.CostShare*float64(l.Limit)))
-		}
-		var wait time.Duration
-		for range st.Calls {
-			wait = p.call(called)
-		}
-		if wait > 0 && st.Retry {
-			p.clock.advance(wait)
-			require.Zero(p.t, p.call(called), "%s: honest wait: refused again after %v", p.group, wait)
-		}
-		if p.adjuster != nil {
-			p.adjust(called)
-		}
-		if p.clock.since() > end {
-			return
-		}
+	for steps := 30 + p.random.IntN(50); steps > 0 && p.clock.since() <= end; steps-- {
+		p.random.Shuffle(len(models), reflect.Swapper(models))
+		p.step(models[:1+p.random.IntN(len(models))])
+	}
+}
+
+// step is one line of a script: a pause, perhaps a new budget, then calls.
+func (p *scriptRunner) step(called []*counterModel) {
+	pause := oneOf(p.random, 0, 0, 0.001, 0.004, 0.009, 0.02, 0.1, 0.3, 1) * float64(called[0].Window)
+	p.clock.advance(time.Duration(pause).Truncate(time.Microsecond))
+	if p.random.IntN(16) == 0 {
+		// A receipt cannot tell a charge just before a change from one just after.
+		p.clock.advance(time.Microsecond)
+		p.drawBudget(called[0])
+		called[0].settledAt = -1
+	}
+	share := oneOf(p.random, 0, 0, 0.003, 0.009, 0.03, 0.2, 1)
+	for _, l := range called {
+		l.Cost = max(1, int64(share*float64(l.Limit)))
+	}
+	var wait time.Duration
+	for range 1 + p.random.IntN(12) {
+		wait = p.call(called)
+	}
+	if wait > 0 && oneOf(p.random, false, true) {
+		p.clock.advance(wait)
+		require.Zero(p.t, p.call(called), "%s: honest wait: refused again after %v", p.group, wait)
+	}
+	if p.adjusts {
+		p.adjust(called)
 	}
 }
 
 // call makes one call, checks each result, and returns the wait if it was refused.
 func (p *scriptRunner) call(called []*counterModel) (wait time.Duration) {
-	counters, results := make([]store.Counter, len(called)), make([]store.Result, len(called))
+	counters := make([]store.Counter, len(called))
 	for i, l := range called {
 		counters[i] = l.Counter
 	}
-	require.NoError(p.t, p.store.Take(context.Background(), p.group, counters, results))
-
+	results := p.take(counters...)
 	now, ok := p.clock.since(), admitted(counters, results)
 	for i, l := range called {
 		r := results[i]
@@ -195,22 +153,22 @@ func (p *scriptRunner) call(called []*counterModel) (wait time.Duration) {
 func (p *scriptRunner) adjust(called []*counterModel) {
 	for range p.random.IntN(6) {
 		if len(p.reserves) > 0 {
-			p.refund()
+			p.refundOne()
 		}
 	}
 	if p.random.IntN(6) == 0 {
 		for range 1 + p.random.IntN(4) {
-			p.overdraw(called)
+			p.overdrawAll(called)
 		}
 	}
 }
 
-func (p *scriptRunner) refund() {
+func (p *scriptRunner) refundOne() {
 	i := len(p.reserves) - 1 - p.random.IntN(min(len(p.reserves), 1<<p.random.IntN(9)))
 	r := p.reserves[i]
 	p.reserves = slices.Delete(p.reserves, i, i+1)
-	r.counter.Cost = []int64{r.counter.Cost, max(r.counter.Cost-1, 1), 1 + p.random.Int64N(r.counter.Cost)}[p.random.IntN(3)]
-	require.NoError(p.t, p.adjuster.Refund(context.Background(), p.group, []store.Counter{r.counter}, []store.Receipt{r.receipt}))
+	r.counter.Cost = oneOf(p.random, r.counter.Cost, max(r.counter.Cost-1, 1), 1+p.random.Int64N(r.counter.Cost))
+	p.refund(r.counter, r.counter.Cost, r.receipt)
 	if r.log.refund(p.clock.since(), r.hit, r.counter) {
 		p.refunds++
 	} else {
@@ -218,13 +176,13 @@ func (p *scriptRunner) refund() {
 	}
 }
 
-func (p *scriptRunner) overdraw(called []*counterModel) {
-	share := []float64{0, 0.004, 0.3, 1, 2.5, store.MaxLimit}[p.random.IntN(6)]
+func (p *scriptRunner) overdrawAll(called []*counterModel) {
+	share := oneOf(p.random, 0, 0.004, 0.3, 1, 2.5, store.MaxLimit)
 	counters, results := make([]store.Counter, len(called)), make([]store.Result, len(called))
 	for i, l := range called {
 		counters[i] = withCost(l.Counter, max(1, int64(min(share*float64(l.Limit), store.MaxLimit))))
 	}
-	require.NoError(p.t, p.adjuster.Overdraw(context.Background(), p.group, counters, results))
+	require.NoError(p.t, p.adjuster().Overdraw(context.Background(), p.group, counters, results))
 
 	now := p.clock.since()
 	for i, l := range called {

@@ -8,7 +8,6 @@ package storetest
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -35,23 +34,17 @@ func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
 // seeded property test against a log of every hit. newStore returns an empty
 // store that reads the time only from now, which moves in whole microseconds.
 func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time) store.Store) {
+	newFixture := func(t *testing.T, algorithm store.Algorithm) *fixture {
+		clock := new(clock)
+		return &fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock}
+	}
 	for _, c := range slices.Concat(timed, adjusterTimed) {
 		for _, algorithm := range c.algorithms {
-			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) {
-				clock := new(clock)
-				c.run(&fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock})
-			})
+			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) { c.run(newFixture(t, algorithm)) })
 		}
 	}
-	t.Run("promises", func(t *testing.T) {
-		clock := new(clock)
-		checkPromises(t, newStore(t, clock.now), nil, clock)
-	})
-	t.Run("promises with refunds and debts", func(t *testing.T) {
-		clock := new(clock)
-		s := newStore(t, clock.now)
-		checkPromises(t, s, adjusterOrSkip(t, s), clock)
-	})
+	t.Run("promises", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), false) })
+	t.Run("promises with refunds and debts", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), true) })
 }
 
 var algorithms = []string{store.Sliding: "sliding", store.Exact: "exact", store.Fixed: "fixed"}
@@ -120,12 +113,7 @@ func (s *fixture) offer(n int, counters ...store.Counter) (passed int) {
 }
 
 // at moves the clock to d from the start.
-func (s *fixture) at(d time.Duration) {
-	if d < s.clock.since() {
-		panic(fmt.Sprintf("storetest: the clock is already past %v", d))
-	}
-	s.clock.advance(d - s.clock.since())
-}
+func (s *fixture) at(d time.Duration) { s.clock.advance(d - s.clock.since()) }
 
 func admitted(counters []store.Counter, results []store.Result) bool {
 	for i, c := range counters {
