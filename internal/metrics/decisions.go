@@ -54,6 +54,7 @@ type row struct {
 
 	// The registry's mutex guards the rest.
 	score                 float64 // These are its refusals, halved at each collection.
+	weight                float64 // This is what it was last ranked by.
 	lastCall, lastRefusal time.Time
 	closed                bool
 	closedAt              int64 // This is a collection's number.

@@ -195,23 +195,15 @@ func (reg *registry) dropSeenLocked(seenByAll int64) {
 
 // rankLocked brings the rows' scores up to date, and puts the most refused first.
 func (reg *registry) rankLocked(now time.Time) {
-	type ranked struct {
-		*row
-		weight float64
-	}
-	ranking := make([]ranked, len(reg.rows))
-	for i, r := range reg.rows {
+	for _, r := range reg.rows {
 		r.updateLocked(now)
-		ranking[i] = ranked{r, r.score}
+		r.weight = r.score
 		// A named row has an edge, so that equals do not take turns.
 		if r.namedLocked() && now.Sub(r.lastRefusal) < idleAfter {
-			ranking[i].weight = 1.25*r.score + 1
+			r.weight = 1.25*r.score + 1
 		}
 	}
-	slices.SortStableFunc(ranking, func(a, b ranked) int { return cmp.Compare(b.weight, a.weight) })
-	for i, r := range ranking {
-		reg.rows[i] = r.row
-	}
+	slices.SortStableFunc(reg.rows, func(a, b *row) int { return cmp.Compare(b.weight, a.weight) })
 }
 
 // updateLocked takes in what has been counted since the last time.

@@ -3,8 +3,8 @@ package metrics
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
-	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -77,17 +77,9 @@ func registryFor(provider metric.MeterProvider) (*registry, error) {
 	if err := reg.register(); err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(registries, func(_ string, p weak.Pointer[registry]) bool { return p.Value() == nil })
 	registries[address] = weak.Make(reg)
-	runtime.AddCleanup(reg, forgetRegistry, address)
 	return reg, nil
-}
-
-func forgetRegistry(address string) {
-	registriesMu.Lock()
-	defer registriesMu.Unlock()
-	if registries[address].Value() == nil {
-		delete(registries, address)
-	}
 }
 
 func (reg *registry) register() error {
