@@ -86,11 +86,9 @@ func newReplica() *replica {
 
 // loadAll replaces the copy with the fields of the whole hash.
 func (r *replica) loadAll(fields map[string]string) {
-	for tenant := range r.stored {
-		if fields[recordPrefix+tenant] == "" && fields[stampPrefix+tenant] == "" {
-			delete(r.stored, tenant)
-		}
-	}
+	maps.DeleteFunc(r.stored, func(tenant string, _ storedEntry) bool {
+		return fields[recordPrefix+tenant] == "" && fields[stampPrefix+tenant] == ""
+	})
 	for field := range fields {
 		if strings.HasPrefix(field, recordPrefix) || strings.HasPrefix(field, stampPrefix) {
 			_, tenant, _ := strings.Cut(field, ":")
@@ -207,14 +205,9 @@ func (r *replica) plan(now time.Time) plan {
 
 // wanted returns each tenant's latest change, less those that are over.
 func (r *replica) wanted(now time.Time) map[string]entry {
-	wanted := make(map[string]entry, len(r.stored))
+	wanted := maps.Clone(r.known)
 	for tenant := range r.stored {
 		wanted[tenant] = r.latest(tenant, now)
-	}
-	for tenant, known := range r.known {
-		if _, found := wanted[tenant]; !found {
-			wanted[tenant] = known
-		}
 	}
 
 	cutoff := now.Add(-grace)
