@@ -17,7 +17,7 @@ func (p *Permit) Charge(ctx context.Context, unit string, n int64) (Decision, er
 		return Decision{}, err
 	}
 	d, found, err := p.charge(ctx, unit, n)
-	if !found && !p.limiter.table.Load().Units[unit] {
+	if !found && !p.limiter.table.Load().HasUnit(unit) {
 		p.limiter.reportUnknownUnit(unit)
 	}
 	return d, err
@@ -67,7 +67,7 @@ func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 		if found && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.standing().tighterThan(d.standing())) {
 			d = next
 		}
-		known = known || found || c.permit.limiter.table.Load().Units[unit]
+		known = known || found || c.permit.limiter.table.Load().HasUnit(unit)
 		err = errors.Join(err, fault)
 	}
 	if !known {

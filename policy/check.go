@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"math/big"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
@@ -58,14 +57,10 @@ func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
 
 // equivalent suggests the budget that has b's rate and b's burst as its limit.
 func (b Budget) equivalent() string {
-	if b.limit == 0 {
-		return ""
-	}
-	window := big.NewInt(int64(b.window))
-	window.Mul(window, big.NewInt(b.burst)).Quo(window, big.NewInt(b.limit))
-	if window.Cmp(big.NewInt(int64(store.MaxWindow))) > 0 {
+	window := float64(b.window) * float64(b.burst) / float64(b.limit)
+	if b.limit == 0 || window > float64(store.MaxWindow) {
 		return ""
 	}
 	return fmt.Sprintf(": for the same rate, use limit %d and window %s",
-		b.burst, duration.Format(time.Duration(window.Int64()).Round(time.Millisecond)))
+		b.burst, duration.Format(time.Duration(window).Round(time.Millisecond)))
 }

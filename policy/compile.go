@@ -6,47 +6,48 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 // A compiler checks a Config and resolves it into the form that calls read. It
-// goes on past mistakes, so as to report them all. Once its table is in force it
-// is only read.
+// goes on past mistakes, so as to report them all. Once its table is in force,
+// calls read its layers, and only its methods and units change.
 type compiler struct {
 	defaults *layer
 	plans    map[string]*layer
-	// inAPlan holds the names of the plans' rules, and units the units of any rule.
-	inAPlan, units map[string]bool
-
-	// methods holds what the Config says of each pattern itself, apart from its rules.
-	methods map[string]*compiled.Method
-	// ids numbers the patterns that rules name.
-	ids map[string]compiled.PatternID
+	// inAPlan holds the names of the plans' rules.
+	inAPlan map[string]bool
+	methods *methodIndex
+	units   *xsync.Map[string, bool]
 
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
 	checkOnly bool
 }
 
 func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) {
-	c := &compiler{
-		plans: map[string]*layer{}, inAPlan: map[string]bool{}, units: map[string]bool{},
-		ids: map[string]compiled.PatternID{}, checkOnly: checkOnly,
-	}
-	t := &compiled.Table{Plans: map[string]*compiled.Profile{}, Tenants: map[string]*compiled.Profile{}}
 	ps := new(problems)
-	var root *path
+	c := &compiler{
+		plans: map[string]*layer{}, inAPlan: map[string]bool{},
+		methods: indexMethods(ps, &config), units: xsync.NewMap[string, bool](), checkOnly: checkOnly,
+	}
+	t := &compiled.Table{
+		Plans: map[string]*compiled.Profile{}, Tenants: map[string]*compiled.Profile{},
+		Methods: c.methods.Methods, Units: c.units,
+	}
 
-	c.defaults = c.layer(ps, config.Default, new(layer), compiled.FromDefault, root.to("default"))
+	c.defaults = c.layer(ps, config.Default, new(layer), compiled.FromDefault, top.to("default"))
 	t.Default = c.defaults.profile
 
 	if config.Default.Budget == Unlimited() && config.Anonymous.Budget == (Budget{}) {
-		ps.add(root.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
+		ps.add(top.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
 	}
-	t.Anonymous = c.layer(ps, config.Anonymous, c.defaults, compiled.FromAnonymous, root.to("anonymous")).profile
+	t.Anonymous = c.layer(ps, config.Anonymous, c.defaults, compiled.FromAnonymous, top.to("anonymous")).profile
 
 	for name, p := range config.Plans {
-		at := root.to("plans").to(name)
+		at := top.to("plans").to(name)
 		if name == "" {
 			ps.add(at, "a plan's name cannot be empty")
 		}
@@ -62,9 +63,7 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 			t.Tenants[id] = profile
 		}
 	}
-	t.Capacity = config.Capacity.compile(ps, root.to("capacity"))
-	c.methods = gatherMethods(ps, &config)
-	c.index(t)
+	t.Capacity = config.Capacity.compile(ps, top.to("capacity"))
 	return c, t, ps.err()
 }
 
@@ -73,18 +72,20 @@ func (c *compiler) layer(ps *problems, p Policy, parent *layer, source compiled.
 	if p.Plan != "" {
 		ps.add(at.to("plan"), "only a tenant can have a plan")
 	}
-	c.checkRules(ps, p.Rules, at)
+	checkRules(ps, p.Rules, at)
 	l := resolver{problems: ps, source: source}.resolve(&p, parent, at)
-	l.build(c.ids)
+	l.build()
+	c.indexRules(p.Rules)
 	return &l
 }
 
+// tenant resolves a tenant's entry. Once there is any problem, it changes nothing.
 func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Source) *compiled.Profile {
-	at := (*path)(nil).to("tenants").to(id)
+	at := top.to("tenants").to(id)
 	if id == "" {
 		ps.add(at, "a tenant id cannot be empty: calls with no tenant are governed by anonymous")
 	}
-	c.checkRules(ps, p.Rules, at)
+	checkRules(ps, p.Rules, at)
 	r, parent := resolver{problems: ps, source: source}, c.parent(p.Plan)
 	switch {
 	case p.Plan == "":
@@ -95,10 +96,11 @@ func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Sou
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)
-	if c.checkOnly {
+	if c.checkOnly || len(*ps) > 0 {
 		return nil
 	}
-	profile := l.build(c.ids)
+	c.indexRules(p.Rules)
+	profile := l.build()
 	if p.Plan == "" && len(c.plans) > 0 {
 		entry := p.clone()
 		profile.Entry = &compiled.Layer{Apply: func(plan *compiled.Profile) *compiled.Profile { return c.onPlan(entry, plan.Plan, source) }}
@@ -139,7 +141,7 @@ func (c *compiler) onPlan(entry *Policy, plan string, source compiled.Source) *c
 		plans, _ := base.rule(own.Name)
 		refit(&l.rules[own.Name].budget, own.Budget, plans.budget, plain.rules[own.Name].budget)
 	}
-	return l.build(c.ids)
+	return l.build()
 }
 
 func (c *compiler) listPlans() string {

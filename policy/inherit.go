@@ -45,7 +45,10 @@ type resolver struct {
 // or an override. The layer starts as a copy of its parent, so each key needs only
 // a line that sets it.
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
-	parent = parent.leftTo(p.Budget)
+	if p.Budget.IsUnlimited() {
+		// This drops every inherited limit, which a plan's name and a weight are not.
+		parent = &layer{Settings: compiled.Settings{Plan: parent.Plan, Weight: parent.Weight}}
+	}
 	l := *parent
 	l.parent, l.profile = parent, nil
 	l.main = r.budget(p.Budget, parent.main, at)
@@ -72,15 +75,6 @@ func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	return l
 }
 
-// leftTo returns what a Policy with this main budget inherits from l. An unlimited
-// one drops every limit, which a plan's name and a weight are not.
-func (l *layer) leftTo(main Budget) *layer {
-	if main.IsUnlimited() {
-		return &layer{Settings: compiled.Settings{Plan: l.Plan, Weight: l.Weight}}
-	}
-	return l
-}
-
 func set(inherited, own *bool) {
 	if own != nil {
 		*inherited = *own
@@ -102,14 +96,14 @@ func (r resolver) budget(own Budget, parent budget, at *path) budget {
 }
 
 // build completes the layer's Settings, and returns them as calls read them.
-func (l *layer) build(ids map[string]compiled.PatternID) *compiled.Profile {
+func (l *layer) build() *compiled.Profile {
 	rules := make([]*compiled.Rule, 0, len(l.rules))
 	for _, r := range l.rules {
 		if !r.budget.broken {
 			rules = append(rules, r.build())
 		}
 	}
-	l.Rules = compiled.NewRules(l.Rules, rules, ids)
+	l.Rules = compiled.NewRules(l.Rules, rules)
 	l.Main = l.main.build(store.Counter{Name: compiled.Main}).Named(compiled.Main)
 	if l.messages != (budget{}) {
 		l.Messages = l.messages.build(store.Counter{Name: compiled.Messages}).Named(compiled.Messages)

@@ -1,12 +1,14 @@
 package policy
 
 import (
-	"cmp"
-	"maps"
+	"iter"
 	gopath "path"
+	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"unique"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -32,55 +34,88 @@ func checkPattern(ps *problems, at *path, pattern string) (ok bool) {
 	return ok
 }
 
-// index gives t all that the policy says about each method, and its units.
-func (c *compiler) index(t *compiled.Table) {
-	own := maps.Clone(c.methods)
-	for pattern, id := range c.ids {
-		m := *cmp.Or(own[pattern], new(compiled.Method))
-		m.Patterns = []compiled.PatternID{id}
-		own[pattern] = &m
-	}
-	methods := make(map[string]*compiled.Method, len(own))
-	for pattern, stated := range own {
-		m := *stated
-		for root := range compiled.Roots(strings.TrimSuffix(pattern, "/*")) {
-			if wider := own[root+"/*"]; wider != nil && wider != stated {
-				m.Inherit(wider)
-			}
-		}
-		methods[pattern] = &m
-	}
-	t.Methods, t.Units = compiled.NewMethods(methods), c.units
+// A methodIndex keeps a compiled.Methods up to date as patterns are added to it. A
+// pattern is worked out again only when a wildcard that covers it changes.
+type methodIndex struct {
+	*compiled.Methods
+	// stated holds what is said of each pattern itself.
+	stated map[string]*compiled.Method
+	// beneath holds, for each root, the patterns that its wildcard would cover.
+	beneath map[string][]string
 }
 
-// gatherMethods returns what is said of each pattern itself.
-func gatherMethods(ps *problems, c *Config) map[string]*compiled.Method {
-	methods := map[string]*compiled.Method{healthService: {Exempt: true}}
-	find := func(pattern string) *compiled.Method {
-		if methods[pattern] == nil {
-			methods[pattern] = new(compiled.Method)
+func rootsOf(pattern string) iter.Seq[string] {
+	return compiled.Roots(strings.TrimSuffix(pattern, "/*"))
+}
+
+// add notes one more thing that is said of a pattern.
+func (x *methodIndex) add(pattern string, said compiled.Method) {
+	if before := x.stated[pattern]; before == nil {
+		for root := range rootsOf(pattern) {
+			x.beneath[root] = append(x.beneath[root], pattern)
 		}
-		return methods[pattern]
+	} else {
+		said.Inherit(before)
+		said.Patterns = slices.Compact(said.Patterns)
+		if reflect.DeepEqual(&said, before) {
+			return
+		}
 	}
-	mark := func(patterns []string, at *path, set func(*compiled.Method)) {
+	x.stated[pattern] = &said
+	x.publish(pattern)
+	if root, isWildcard := strings.CutSuffix(pattern, "/*"); isWildcard {
+		for _, covered := range x.beneath[root] {
+			x.publish(covered)
+		}
+	}
+}
+
+// publish gives calls what is said of a pattern and of the wildcards that cover it.
+func (x *methodIndex) publish(pattern string) {
+	m := *x.stated[pattern]
+	for root := range rootsOf(pattern) {
+		if wider := x.stated[root+"/*"]; wider != nil && wider != x.stated[pattern] {
+			m.Inherit(wider)
+		}
+	}
+	x.Store(pattern, &m)
+}
+
+// indexMethods checks and indexes the patterns of a Config, apart from those of its rules.
+func indexMethods(ps *problems, c *Config) *methodIndex {
+	x := &methodIndex{compiled.NewMethods(), map[string]*compiled.Method{}, map[string][]string{}}
+	x.add(healthService, compiled.Method{Exempt: true})
+	mark := func(patterns []string, at *path, said compiled.Method) {
 		for i, pattern := range patterns {
 			if checkPattern(ps, at.to(strconv.Itoa(i)), pattern) {
-				set(find(pattern))
+				x.add(pattern, said)
 			}
 		}
 	}
-	var root *path
-	mark(c.Exempt, root.to("exempt"), func(m *compiled.Method) { m.Exempt = true })
-	mark(c.Capacity.Streams, root.to("capacity").to("streams"), func(m *compiled.Method) { m.QueuedStream = true })
-	mark(c.Capacity.Except, root.to("capacity").to("except"), func(m *compiled.Method) { m.Unqueued = true })
+	mark(c.Exempt, top.to("exempt"), compiled.Method{Exempt: true})
+	mark(c.Capacity.Streams, top.to("capacity").to("streams"), compiled.Method{QueuedStream: true})
+	mark(c.Capacity.Except, top.to("capacity").to("except"), compiled.Method{Unqueued: true})
 	for pattern, cost := range c.Costs {
-		at := root.to("costs").to(pattern)
+		at := top.to("costs").to(pattern)
 		if checkPattern(ps, at, pattern) {
-			find(pattern).Cost = cost
+			x.add(pattern, compiled.Method{Cost: cost})
 		}
 		if cost < 1 || cost > store.MaxLimit {
 			ps.add(at, "%d is out of range: costs run from 1 to 10^12, and free methods go under exempt", cost)
 		}
 	}
-	return methods
+	return x
+}
+
+// indexRules makes the patterns and units of rules known to calls. It must come
+// before a call can meet the rules.
+func (c *compiler) indexRules(rules []Rule) {
+	for _, r := range rules {
+		if r.Unit != "" {
+			c.units.Store(r.Unit, true)
+		}
+		for _, pattern := range r.Methods {
+			c.methods.add(pattern, compiled.Method{Patterns: []compiled.PatternID{unique.Make(pattern)}})
+		}
+	}
 }

@@ -44,21 +44,20 @@ func (o Override) Equal(other Override) bool {
 func (o Override) Validate() error { return o.check().err() }
 
 func (o Override) check() (ps problems) {
-	var root *path
 	switch b := o.Budget; {
-	case b.checkFields(&ps, root) != b:
+	case b.checkFields(&ps, top) != b:
 	case b.has(hasBurst) || b.algorithm != "":
-		ps.add(root.to("limit"), "an override sets only a limit and a window, not a burst or an algorithm")
+		ps.add(top.to("limit"), "an override sets only a limit and a window, not a burst or an algorithm")
 	case b == Budget{}:
-		ps.add(root.to("limit"), "is missing: give a limit, a window or unlimited")
+		ps.add(top.to("limit"), "is missing: give a limit, a window or unlimited")
 	}
 	for name, note := range map[string]string{"reason": o.Reason, "by": o.By} {
 		if len(note) > maxNote || !utf8.ValidString(note) {
-			ps.add(root.to(name), "must be text of up to %d bytes", maxNote)
+			ps.add(top.to(name), "must be text of up to %d bytes", maxNote)
 		}
 	}
 	if o.Reason == "" {
-		ps.add(root.to("reason"), "is missing: say why, for whoever finds this override")
+		ps.add(top.to("reason"), "is missing: say why, for whoever finds this override")
 	}
 	return ps
 }
@@ -66,16 +65,15 @@ func (o Override) check() (ps problems) {
 // checkAgainst adds what depends on the time and on the policy beneath.
 func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
 	ps := o.check()
-	var root *path
 	if left := o.Until.Sub(now); left <= 0 || left > store.MaxWindow {
-		ps.add(root.to("until"), "must be in the future, and within 366 days")
+		ps.add(top.to("until"), "must be in the future, and within 366 days")
 	}
 	switch main := base.Main.Counter; {
 	case len(ps) > 0, o.Budget.IsUnlimited(), o.Budget.blocks():
 	case !o.Budget.has(hasLimit) && main.Limit == 0:
-		ps.add(root.to("limit"), "is missing, and the tenant has none to keep")
+		ps.add(top.to("limit"), "is missing, and the tenant has none to keep")
 	case !o.Budget.has(hasWindow) && main.Window == 0:
-		ps.add(root.to("window"), "is missing, and the tenant has none to keep")
+		ps.add(top.to("window"), "is missing, and the tenant has none to keep")
 	}
 	return ps.err()
 }
@@ -94,5 +92,5 @@ func (o Override) apply(base *compiled.Profile) *compiled.Profile {
 	}
 	parent := &layer{Settings: base.Settings, main: budget{Budget: inherited}}
 	l := resolver{problems: new(problems), source: compiled.FromOverride}.resolve(&Policy{Budget: o.Budget}, parent, nil)
-	return l.build(nil)
+	return l.build()
 }

@@ -31,11 +31,14 @@ func (e *FieldError) Error() string {
 	return strings.Join(steps, ".") + ": " + e.Reason
 }
 
-// A path is a FieldError's Path, last step first. Nil is the root.
+// A path is a FieldError's Path, last step first.
 type path struct {
 	parent *path
 	step   string
 }
+
+// top is the path with no steps.
+var top *path
 
 func (p *path) to(step string) *path { return &path{p, step} }
 

@@ -17,9 +17,8 @@ var (
 	splits        = map[Split]compiled.Split{"": compiled.Whole, ByTenant: compiled.Whole, ByMethod: compiled.ByMethod, ByAddress: compiled.ByAddress, ByKey: compiled.ByKey}
 )
 
-// checkRules checks what rules say apart from their budgets, and gives their
-// patterns ids.
-func (c *compiler) checkRules(ps *problems, rules []Rule, of *path) {
+// checkRules checks what rules say apart from their budgets.
+func checkRules(ps *problems, rules []Rule, of *path) {
 	seen := map[string]bool{}
 	for i, r := range rules {
 		at := of.to("rules").to(strconv.Itoa(i))
@@ -39,13 +38,8 @@ func (c *compiler) checkRules(ps *problems, rules []Rule, of *path) {
 		}
 		checkName(ps, at, "key", r.Key)
 		checkName(ps, at, "unit", r.Unit)
-		if r.Unit != "" && !c.units[r.Unit] {
-			c.units[r.Unit] = true
-		}
 		for j, pattern := range r.Methods {
-			if checkPattern(ps, at.to("methods").to(strconv.Itoa(j)), pattern) && c.ids[pattern] == 0 {
-				c.ids[pattern] = compiled.PatternID(len(c.ids) + 1)
-			}
+			checkPattern(ps, at.to("methods").to(strconv.Itoa(j)), pattern)
 		}
 	}
 }

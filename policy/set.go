@@ -20,7 +20,7 @@ type Set struct {
 
 	// mu orders changes.
 	mu sync.Mutex
-	// file is the policy with no overrides.
+	// file is the policy with no overrides. Calls read a copy.
 	file      *compiled.Table
 	overrides map[string]Override
 	expiry    *time.Timer
@@ -84,7 +84,8 @@ func (s *Set) Replace(c Config) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.compiler, s.file = s.carryEntriesLocked(compiler, table), table
+	s.carryEntriesLocked(compiler, table)
+	s.compiler, s.file = compiler, table
 	s.publishLocked()
 	h := s.Health()
 	h.Reloads, h.LastSuccess, h.Err, h.Fallbacks = h.Reloads+1, time.Now(), nil, len(s.fallbacks)

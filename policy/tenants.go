@@ -2,8 +2,6 @@ package policy
 
 import (
 	"log/slog"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/puzpuzpuz/xsync/v4"
@@ -25,18 +23,12 @@ func (s *Set) SetTenant(id string, p Policy) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id, entry := strings.Clone(id), p.clone()
-	next, profile, err := s.compiler.entry(id, entry)
+	profile, err := s.compiler.entry(id, entry)
 	if err != nil {
 		return err
 	}
-	if next != s.compiler || s.file.Entries == nil {
-		// The table goes first, so that no call finds a rule whose methods are not indexed.
-		table := *s.file
-		if table.Entries == nil {
-			table.Entries = xsync.NewMap[string, *compiled.Profile]()
-		}
-		next.index(&table)
-		s.compiler, s.file = next, &table
+	if s.file.Entries == nil {
+		s.file.Entries = xsync.NewMap[string, *compiled.Profile]()
 		s.publishLocked()
 	}
 	s.file.Entries.Store(id, profile)
@@ -66,58 +58,44 @@ func (s *Set) clearFallbackLocked(id string) {
 }
 
 // carryEntriesLocked compiles the entries again, into a table that is not yet in force.
-func (s *Set) carryEntriesLocked(c *compiler, table *compiled.Table) *compiler {
+func (s *Set) carryEntriesLocked(c *compiler, table *compiled.Table) {
 	s.fallbacks = map[string]bool{}
 	if len(s.entries) == 0 {
-		return c
+		return
 	}
 	table.Entries = xsync.NewMap[string, *compiled.Profile](xsync.WithPresize(len(s.entries)))
 	var example error
 	for id, entry := range s.entries {
-		next, profile, err := c.entry(id, entry)
+		profile, err := c.entry(id, entry)
 		if err != nil {
 			s.fallbacks[id], example = true, err
-			next, profile = c.fallback(id, *entry)
+			profile = c.fallback(id, *entry)
 		}
-		c = next
 		table.Entries.Store(id, profile)
 	}
-	c.index(table)
 	if example != nil {
 		faultlog.OrDefault(s.logger).Warn("tenantlimit: tenants that were set from code do not fit the new policy, and fall back to default",
 			slog.Int("tenants", len(s.fallbacks)), slog.String("example", text.Printable(example.Error())))
 	}
-	return c
 }
 
-// entry compiles a tenant's entry from code. Calls may be reading c, so if the
-// entry names a new pattern or unit, the compiler that it returns is a copy.
-func (c *compiler) entry(id string, p *Policy) (*compiler, *compiled.Profile, error) {
-	next := c
-	if slices.ContainsFunc(p.Rules, c.lacks) {
-		next = new(*c)
-		next.ids, next.units = maps.Clone(c.ids), maps.Clone(c.units)
-	}
+// entry compiles a tenant's entry from code.
+func (c *compiler) entry(id string, p *Policy) (*compiled.Profile, error) {
 	var ps problems
-	profile := next.tenant(&ps, id, *p, compiled.FromCode)
-	return next, profile, ps.err()
-}
-
-func (c *compiler) lacks(r Rule) bool {
-	return r.Unit != "" && !c.units[r.Unit] ||
-		slices.ContainsFunc(r.Methods, func(pattern string) bool { return c.ids[pattern] == 0 })
+	profile := c.tenant(&ps, id, *p, compiled.FromCode)
+	return profile, ps.err()
 }
 
 // fallback compiles an entry that no longer fits as it is. It keeps as much as it
 // can, so that a blocked tenant, above all, stays blocked.
-func (c *compiler) fallback(id string, p Policy) (*compiler, *compiled.Profile) {
+func (c *compiler) fallback(id string, p Policy) *compiled.Profile {
 	p.Plan = ""
 	for _, rest := range []Policy{p, {Budget: p.Budget, Shadow: p.Shadow}} {
-		if next, profile, err := c.entry(id, &rest); err == nil {
+		if profile, err := c.entry(id, &rest); err == nil {
 			// The entry named its own plan, so a call's does not apply.
 			profile.Entry = nil
-			return next, profile
+			return profile
 		}
 	}
-	return c, c.defaults.profile
+	return c.defaults.profile
 }

@@ -3,6 +3,9 @@ package policy_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -157,5 +160,69 @@ func TestMistakesInUnitsAndKeys(t *testing.T) {
 		}
 		assert.ErrorContains(t, err, want, keys)
 		assert.Regexp(t, `^f:2: [^\n]*$`, fmt.Sprint(err), keys)
+	}
+}
+
+// ownEntries are the ways in which a tenant's rule can name something that no other does.
+var ownEntries = map[string]func(i int) policy.Rule{
+	"method":   func(i int) policy.Rule { return policy.Rule{Methods: []string{fmt.Sprint("/a.Reports/Export", i)}} },
+	"wildcard": func(i int) policy.Rule { return policy.Rule{Methods: []string{fmt.Sprintf("/v1/%d/*", i), "/*"}} },
+	"unit":     func(i int) policy.Rule { return policy.Rule{Unit: fmt.Sprint("unit", i)} },
+}
+
+// loadTenants sets so many tenants, and then reloads the policy beneath them.
+func loadTenants(tb testing.TB, tenants int, ruleOf func(int) policy.Rule) {
+	config := policy.Config{Default: policy.Policy{Budget: policy.PerHour(5)}}
+	set, err := policy.NewSet(config, policy.WithLogger(slog.New(slog.DiscardHandler)))
+	require.NoError(tb, err)
+	for i := range tenants {
+		rule := ruleOf(i)
+		rule.Name, rule.Budget = "own", policy.PerHour(1)
+		require.NoError(tb, set.SetTenant(fmt.Sprint(i), policy.Policy{Rules: []policy.Rule{rule}}))
+	}
+	require.NoError(tb, set.Replace(config))
+}
+
+func bytesAllocated(f func()) float64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return float64(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestEntriesWithPatternsOfTheirOwnTakeLinearWork(t *testing.T) {
+	for name, ruleOf := range ownEntries {
+		few := bytesAllocated(func() { loadTenants(t, 500, ruleOf) })
+		many := bytesAllocated(func() { loadTenants(t, 2000, ruleOf) })
+		assert.Less(t, many/few, 6.0, "four times the tenants, each with its own %s", name)
+	}
+}
+
+func BenchmarkSetTenantWithItsOwn(b *testing.B) {
+	for name, ruleOf := range ownEntries {
+		for _, tenants := range []int{2000, 20_000} {
+			b.Run(fmt.Sprint(name, "/tenants=", tenants), func(b *testing.B) {
+				for b.Loop() {
+					loadTenants(b, tenants, ruleOf)
+				}
+			})
+		}
+	}
+}
+
+func TestPatternsFromCodeMeetWhateverTheirOrder(t *testing.T) {
+	const method = "/v1/files/big"
+	patterns := []string{method, "/v1/files/*", "/v1/*", "/*"}
+	for first := range patterns {
+		l := harness.New(t, "default: {limit: 100, window: 1h}\ncosts: {/v1/*: 2}")
+		l.Decide(tenantlimit.Call{Method: method}) // The method is now cached, with no rule.
+		for _, pattern := range slices.Concat(patterns[first:], patterns[:first]) {
+			rule := policy.Rule{Name: "own", Methods: []string{pattern}, Budget: policy.PerHour(6)}
+			require.NoError(t, l.Set.SetTenant(pattern, policy.Policy{Rules: []policy.Rule{rule}}))
+		}
+		for _, tenant := range patterns {
+			assert.Equal(t, 3, l.Offer(9, tenantlimit.Call{Tenant: tenant, Method: method}), "%s, with %s set first", tenant, patterns[first])
+		}
 	}
 }

@@ -6,6 +6,10 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"unique"
+
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 )
@@ -35,8 +39,8 @@ func (m *Method) Inherit(wider *Method) {
 	m.Patterns = slices.Concat(m.Patterns, wider.Patterns)
 }
 
-// A PatternID stands for a pattern that some rule names. Zero is none.
-type PatternID int32
+// A PatternID stands for a pattern that some rule names. It is quicker to look up than the text.
+type PatternID = unique.Handle[string]
 
 // Roots returns the roots of the wildcards that would cover a name, the narrowest
 // first. A wildcard's root is the pattern less its "/*", and it covers that root
@@ -51,34 +55,39 @@ func Roots(name string) iter.Seq[string] {
 	}
 }
 
-// Methods finds the Method for a name.
+// Methods finds the Method for a name. Any number of calls may read it while one stores.
 type Methods struct {
-	byName, byRoot map[string]*Method
-	longestRoot    int
+	byName, byRoot *xsync.Map[string, *Method]
+	longestRoot    atomic.Int64
 
 	// seen saves several map lookups on each call. BenchmarkFind shows the gain.
-	seen shortcut.Table[seenMethod]
+	// An entry is good only if it was looked up under the current version.
+	seen    shortcut.Table[seenMethod]
+	version atomic.Int64
 }
 
 type seenMethod struct {
-	name string
+	name    string
+	version int64
 	*Method
 }
 
 const maxSeenName = 256
 
-// NewMethods indexes methods by pattern. Each must already include what the
-// wildcards that cover it say.
-func NewMethods(byPattern map[string]*Method) *Methods {
-	ms := &Methods{byName: map[string]*Method{}, byRoot: map[string]*Method{}}
-	for pattern, m := range byPattern {
-		if root, ok := strings.CutSuffix(pattern, "/*"); ok {
-			ms.byRoot[root], ms.longestRoot = m, max(ms.longestRoot, len(root))
-		} else {
-			ms.byName[pattern] = m
-		}
+// NewMethods returns an empty index.
+func NewMethods() *Methods {
+	return &Methods{byName: xsync.NewMap[string, *Method](), byRoot: xsync.NewMap[string, *Method]()}
+}
+
+// Store sets a pattern's Method, which must already include what the wildcards that cover it say.
+func (ms *Methods) Store(pattern string, m *Method) {
+	if root, ok := strings.CutSuffix(pattern, "/*"); ok {
+		ms.longestRoot.Store(max(ms.longestRoot.Load(), int64(len(root))))
+		ms.byRoot.Store(root, m)
+	} else {
+		ms.byName.Store(pattern, m)
 	}
-	return ms
+	ms.version.Add(1)
 }
 
 // unlisted is a method that the policy says nothing about.
@@ -87,25 +96,26 @@ var unlisted Method
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
 	place := ms.seen.Place(shortcut.Hash(name))
-	seen := place.Load()
-	if seen != nil && seen.name == name {
+	seen, version := place.Load(), ms.version.Load()
+	taken := seen != nil && seen.version == version
+	if taken && seen.name == name {
 		return seen.Method
 	}
 	m := ms.lookUp(name)
-	if seen == nil && len(name) <= maxSeenName {
+	if !taken && len(name) <= maxSeenName {
 		// The name is not copied: generated code passes one constant, which compares by address.
-		place.Store(&seenMethod{name, m})
+		place.Store(&seenMethod{name, version, m})
 	}
 	return m
 }
 
 func (ms *Methods) lookUp(name string) *Method {
-	if m := ms.byName[name]; m != nil {
+	if m, ok := ms.byName.Load(name); ok {
 		return m
 	}
 	// The rest of a long name cannot matter, and a caller may have made it very long.
-	for root := range Roots(name[:min(len(name), ms.longestRoot+1)]) {
-		if m := ms.byRoot[root]; m != nil {
+	for root := range Roots(name[:min(len(name), int(ms.longestRoot.Load())+1)]) {
+		if m, ok := ms.byRoot.Load(root); ok {
 			return m
 		}
 	}

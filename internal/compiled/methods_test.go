@@ -5,7 +5,9 @@ import "testing"
 func BenchmarkFind(b *testing.B) {
 	const name = "/shop.v1.Search/Query"
 	want := &Method{Cost: 2}
-	methods := NewMethods(map[string]*Method{"/grpc.health.v1.Health/*": {Exempt: true}, "/shop.v1.Search/*": want})
+	methods := NewMethods()
+	methods.Store("/grpc.health.v1.Health/*", &Method{Exempt: true})
+	methods.Store("/shop.v1.Search/*", want)
 	for label, find := range map[string]func(string) *Method{"cache=on": methods.Find, "cache=off": methods.lookUp} {
 		b.Run(label, func(b *testing.B) {
 			for b.Loop() {

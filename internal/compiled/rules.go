@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -98,7 +99,7 @@ type Rules struct {
 }
 
 // NewRules puts rules on top of parent, which may be nil.
-func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
+func NewRules(parent *Rules, rules []*Rule) *Rules {
 	if len(rules) == 0 {
 		return parent
 	}
@@ -111,7 +112,7 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 		case len(r.Methods) == 0:
 			rs.every = append(rs.every, r)
 		default:
-			rs.index(r, ids)
+			rs.index(r)
 		}
 	}
 	return rs
@@ -120,12 +121,13 @@ func NewRules(parent *Rules, rules []*Rule, ids map[string]PatternID) *Rules {
 // HasUnits reports whether any call could meet a rule with a unit.
 func (rs *Rules) HasUnits() bool { return rs != nil && rs.hasUnits }
 
-func (rs *Rules) index(r *Rule, ids map[string]PatternID) {
+func (rs *Rules) index(r *Rule) {
 	if rs.byPattern == nil {
 		rs.byPattern = map[PatternID][]*Rule{}
 	}
 	for _, pattern := range r.Methods {
-		rs.byPattern[ids[pattern]] = append(rs.byPattern[ids[pattern]], r)
+		id := unique.Make(pattern)
+		rs.byPattern[id] = append(rs.byPattern[id], r)
 	}
 }
 

@@ -2,8 +2,7 @@ package compiled
 
 import (
 	"cmp"
-	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
@@ -14,9 +13,9 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	// Entries are the tenants that were set from code, or nil. Unlike the rest of a
-	// Table, they change while it is in force.
+	// Table, they, Units and Methods change while it is in force.
 	Entries   *xsync.Map[string, *Profile]
-	Units     map[string]bool // These are the units that any rule has.
+	Units     *xsync.Map[string, bool] // These are the units that any rule has.
 	Methods   *Methods
 	Capacity  *Capacity         // It is nil if there is none.
 	Overrides map[string]*Layer // They are by tenant, and nil if there are none.
@@ -46,6 +45,12 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 		}
 	}
 	return p, known
+}
+
+// HasUnit reports whether any rule has this unit.
+func (t *Table) HasUnit(unit string) bool {
+	_, found := t.Units.Load(unit)
+	return found
 }
 
 // entry returns a tenant's own profile, or nil.
@@ -80,25 +85,14 @@ func (t *Table) onPlan(entry *Profile, plan string) (p *Profile, known bool) {
 // a call first needs it, and kept.
 type Layer struct {
 	Apply func(base *Profile) *Profile
-	made  atomic.Pointer[[]pairing]
+	made  sync.Map // It holds the result for each base.
 }
-
-type pairing struct{ base, result *Profile }
 
 // Over returns base with the layer applied.
 func (l *Layer) Over(base *Profile) *Profile {
-	var made []pairing
-	old := l.made.Load()
-	if old != nil {
-		made = *old
+	result, found := l.made.Load(base)
+	if !found {
+		result, _ = l.made.LoadOrStore(base, l.Apply(base))
 	}
-	for _, p := range made {
-		if p.base == base {
-			return p.result
-		}
-	}
-	result := l.Apply(base)
-	// If another call wins this race, a later one makes the pairing again.
-	l.made.CompareAndSwap(old, new(append(slices.Clip(made), pairing{base, result})))
-	return result
+	return result.(*Profile)
 }

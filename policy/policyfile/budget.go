@@ -1,9 +1,10 @@
 package policyfile
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 
-	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -49,27 +50,32 @@ func (b *budget) waiver(f field) bool {
 	return on
 }
 
-// A limitedFlag is an "unlimited: false" with no limit beside it. A Config cannot
-// tell that from an empty budget, so the loader asks for a limit to inherit.
-type limitedFlag struct {
-	in, flag field
-	layer    review.Layer
-	budget   string
-}
-
-// finish returns the budget, which has this name in its layer.
-func (b *budget) finish(name string) policy.Budget {
-	if b.flag.value != nil && !b.unreadable[b.in.value] && b.value == (policy.Budget{}) {
-		b.limitedFlags = append(b.limitedFlags, limitedFlag{b.in, b.flag, b.layer, name})
+// finish returns the budget.
+func (b *budget) finish() policy.Budget {
+	if b.flag.value == nil || b.unreadable[b.in.value] || b.value != (policy.Budget{}) {
+		return b.value
 	}
-	return b.value
+	b.limitedFlags[b.in.value] = b.flag
+	return b.limited
 }
 
-func (d *decoder) checkLimitedFlags(answers review.Answers) {
-	for _, f := range d.limitedFlags {
-		if answers.InheritsUnlimited(f.layer, f.budget) {
-			d.reject(f.flag, "is false, but there is no limit to inherit: give a limit and window")
-			d.markUnreadable(f.in)
+// checkLimitedFlags reports each "unlimited: false" that has no limit to inherit. A
+// Config cannot tell one from an empty budget, which may inherit no limit. So the
+// file is read again with a budget in its place that suits any limit, but needs one.
+func (d *decoder) checkLimitedFlags(known []*policy.FieldError) {
+	if len(d.limitedFlags) == 0 {
+		return
+	}
+	again := newDecoder()
+	again.limited = policy.Budget{}.WithAlgorithm(policy.Sliding)
+	for _, e := range fieldErrors(again.config(d.root)) {
+		in := d.find(e.Path)
+		flag, isFlagged := d.limitedFlags[in.value]
+		// A layer or rule that lacks a limit anyway has its own message. Messages need none but for the flag.
+		lacksAnyway := in.name != "messages" && slices.ContainsFunc(known, func(k *policy.FieldError) bool { return reflect.DeepEqual(k, e) })
+		if isFlagged && !lacksAnyway && strings.HasPrefix(e.Reason, "has no limit") {
+			d.reject(flag, "is false, but there is no limit to inherit: give a limit and window")
+			d.markUnreadable(in)
 		}
 	}
 }

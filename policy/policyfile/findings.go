@@ -19,20 +19,17 @@ type finding struct {
 // findings is a set, because an alias repeats what is found in its anchor.
 type findings map[finding]bool
 
-func (fs *findings) add(line int, cause string) {
-	if *fs == nil {
-		*fs = findings{}
-	}
+func (fs findings) add(line int, cause string) {
 	if !fs.full() {
-		(*fs)[finding{max(line, 1), cause}] = true
+		fs[finding{max(line, 1), cause}] = true
 	}
 }
 
-func (fs *findings) full() bool { return len(*fs) >= maxFindings }
+func (fs findings) full() bool { return len(fs) >= maxFindings }
 
 // lines returns the findings in the order of the file.
-func (fs *findings) lines(name, prefix string) []string {
-	sorted := slices.SortedFunc(maps.Keys(*fs), func(a, b finding) int {
+func (fs findings) lines(name, prefix string) []string {
+	sorted := slices.SortedFunc(maps.Keys(fs), func(a, b finding) int {
 		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.cause, b.cause))
 	})
 	var lines []string

@@ -129,6 +129,18 @@ func newSet(t *testing.T, c policy.Config) *policy.Set {
 
 func tableOf(set *policy.Set) *compiled.Table { return compiled.Of(set).Load() }
 
+// contents is a Table in a form that can be compared, which its concurrent maps cannot.
+type contents struct {
+	table        compiled.Table
+	sampleMethod *compiled.Method
+}
+
+func contentsOf(set *policy.Set) contents {
+	c := contents{*tableOf(set), tableOf(set).Methods.Find("/a.B/C")}
+	c.table.Entries, c.table.Methods, c.table.Units = nil, nil, nil
+	return c
+}
+
 var source = regexp.MustCompile(`"Source":\d`)
 
 // settingsOf describes what governs a tenant, whichever layers it came from.
@@ -149,7 +161,8 @@ func forEachKey(t *testing.T, test func(t *testing.T, key string)) {
 
 func TestEveryKeyIsParsedAndCompiled(t *testing.T) {
 	forEachKey(t, func(t *testing.T, key string) {
-		with, without := tableOf(newSet(t, sampleConfig(t, key))), tableOf(newSet(t, plainConfig(t)))
+		with, without := contentsOf(newSet(t, sampleConfig(t, key))), contentsOf(newSet(t, plainConfig(t)))
+		require.True(t, reflect.DeepEqual(without, contentsOf(newSet(t, plainConfig(t)))), "equal policies must compare equal")
 		assert.False(t, reflect.DeepEqual(with, without), "the key changes nothing: see resolve, rule or compile in package policy")
 	})
 }
@@ -189,7 +202,7 @@ func erase(v reflect.Value) {
 
 func TestEveryKeyIsCloned(t *testing.T) {
 	forEachKey(t, func(t *testing.T, key string) {
-		var tables []compiled.Table
+		var tables []contents
 		var entries []string
 		for _, erased := range []bool{false, true} {
 			c := sampleConfig(t, key)
@@ -198,12 +211,10 @@ func TestEveryKeyIsCloned(t *testing.T) {
 			if erased {
 				erase(reflect.ValueOf(&c))
 			}
-			// A first entry indexes the methods again, and a new Config compiles the entries again.
+			// A first entry publishes the table again, and a new Config compiles the entries again.
 			require.NoError(t, set.SetTenant("first", policy.Policy{}))
 			require.NoError(t, fromCode.Replace(plainConfig(t)))
-			table := *tableOf(set)
-			table.Entries = nil
-			tables, entries = append(tables, table), append(entries, settingsOf(t, fromCode, "code", ""))
+			tables, entries = append(tables, contentsOf(set)), append(entries, settingsOf(t, fromCode, "code", ""))
 		}
 		assert.True(t, reflect.DeepEqual(tables[0], tables[1]), "the Set shares memory with its Config")
 		assert.Equal(t, entries[0], entries[1], "the Set shares memory with an entry: see unshare in package policy")

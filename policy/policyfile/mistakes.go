@@ -7,13 +7,16 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 // A decoder turns YAML nodes into a Config, and goes on past mistakes so as to
 // report many at once.
 type decoder struct {
+	root *yaml.Node
+	// index remembers the entries of mappings, by key.
+	index map[*yaml.Node]map[string]field
+
 	mistakes, warnings findings
 	// incomplete is set if validation stopped at its own bound on mistakes.
 	incomplete bool
@@ -24,9 +27,19 @@ type decoder struct {
 	// plansUnread is set if a mistake may have hidden all the plans, in which case
 	// the tenants that name one are not to blame.
 	plansUnread bool
-	// layer is the one being read.
-	layer        review.Layer
-	limitedFlags []limitedFlag
+	// inTenants is set while the tenants are being read.
+	inTenants bool
+	// limitedFlags holds each "unlimited: false" with no limit beside it, by its
+	// mapping, and limited is the budget that it is read as.
+	limitedFlags map[*yaml.Node]field
+	limited      policy.Budget
+}
+
+func newDecoder() *decoder {
+	return &decoder{
+		index: map[*yaml.Node]map[string]field{}, mistakes: findings{}, warnings: findings{},
+		unreadable: map[*yaml.Node]bool{}, limitedFlags: map[*yaml.Node]field{},
+	}
 }
 
 func (d *decoder) add(line int, cause string) { d.mistakes.add(line, cause) }
@@ -45,41 +58,38 @@ func describe(cause string, path ...string) string {
 }
 
 // markUnreadable suppresses validation errors about f, but not about its entries.
-func (d *decoder) markUnreadable(f field) {
-	if d.unreadable == nil {
-		d.unreadable = map[*yaml.Node]bool{}
+func (d *decoder) markUnreadable(f field) { d.unreadable[f.value] = true }
+
+// fieldErrors returns the mistakes that validation finds in c.
+func fieldErrors(c policy.Config) (all []*policy.FieldError) {
+	if joined, ok := c.Validate().(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			e, _ := errors.AsType[*policy.FieldError](err)
+			all = append(all, e)
+		}
 	}
-	d.unreadable[f.value] = true
+	return all
 }
 
-// locate gives each of Config.Validate's errors its line.
-func (d *decoder) locate(root *yaml.Node, err error) {
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok || d.mistakes.full() {
-		return
-	}
-	d.incomplete = len(joined.Unwrap()) >= maxFindings
-	index := nodeIndex{}
-	for _, err := range joined.Unwrap() {
-		e, _ := errors.AsType[*policy.FieldError](err)
+// locate gives each of validation's mistakes its line.
+func (d *decoder) locate(mistakes []*policy.FieldError) {
+	d.incomplete = len(mistakes) >= maxFindings
+	for _, e := range mistakes {
 		if d.plansUnread && len(e.Path) == 3 && e.Path[0] == "tenants" && e.Path[2] == "plan" {
 			continue
 		}
-		at := index.find(root, e.Path)
+		at := d.find(e.Path)
 		if !d.unreadable[at.value] {
 			d.add(at.line, e.Error())
 		}
 	}
 }
 
-// A nodeIndex remembers the entries of mappings, by key.
-type nodeIndex map[*yaml.Node]map[string]field
-
-// find follows path from root, as far as the file spells it out.
-func (x nodeIndex) find(root *yaml.Node, path []string) field {
-	at := field{value: root, line: root.Line}
+// find follows path from the root, as far as the file spells it out.
+func (d *decoder) find(path []string) field {
+	at := field{value: d.root, line: d.root.Line}
 	for _, step := range path {
-		next, ok := x.child(at.value, step)
+		next, ok := d.child(at.value, step)
 		if !ok {
 			break
 		}
@@ -88,7 +98,7 @@ func (x nodeIndex) find(root *yaml.Node, path []string) field {
 	return at
 }
 
-func (x nodeIndex) child(n *yaml.Node, step string) (f field, ok bool) {
+func (d *decoder) child(n *yaml.Node, step string) (f field, ok bool) {
 	if n.Kind == yaml.SequenceNode {
 		i, err := strconv.Atoi(step)
 		if err != nil || i < 0 || i >= len(n.Content) {
@@ -96,14 +106,13 @@ func (x nodeIndex) child(n *yaml.Node, step string) (f field, ok bool) {
 		}
 		return field{step, n.Content[i].Line, follow(n.Content[i])}, true
 	}
-	if x[n] == nil {
-		var silent decoder
-		x[n] = map[string]field{}
-		for _, entry := range silent.mapping(field{value: n}) {
-			x[n][entry.name] = entry
+	if d.index[n] == nil {
+		d.index[n] = map[string]field{}
+		for _, entry := range newDecoder().mapping(field{value: n}) {
+			d.index[n][entry.name] = entry
 		}
 	}
-	f, ok = x[n][step]
+	f, ok = d.index[n][step]
 	return f, ok
 }
 

@@ -43,7 +43,9 @@ func (d *decoder) mapping(f field) []field {
 	for i := 0; i+1 < len(content) && !d.mistakes.full(); i += 2 {
 		key := follow(content[i])
 		entry := field{key.Value, content[i].Line, follow(content[i+1])}
-		d.warnOfSyntax(entry, key)
+		d.warnOfNull(entry, key)
+		d.warnOfTag(entry, key)
+		d.warnOfTag(entry, entry.value)
 		switch first, repeated := lines[entry.name]; {
 		case key.Kind != yaml.ScalarNode:
 			d.add(entry.line, "a key must be text: quote it if it starts with a bracket")

@@ -11,7 +11,6 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -44,22 +43,22 @@ func parse(name string, data []byte, maxSize int) (c policy.Config, warnings []s
 	if err := checkSize(data, maxSize); err != nil {
 		return policy.Config{}, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	var d decoder
-	root := d.document(markFlowDocument(withoutVersion12(data)))
-	if root == nil || !d.checkAliases(root) {
+	d := newDecoder()
+	d.root = d.document(markFlowDocument(withoutVersion12(data)))
+	if d.root == nil || !d.checkAliases(d.root) {
 		return policy.Config{}, nil, d.err(name)
 	}
-	c = d.config(root)
+	c = d.config(d.root)
 	if d.mistakes.full() {
 		return policy.Config{}, nil, d.err(name)
 	}
-	answers, err := review.Validate(c)
-	d.checkLimitedFlags(answers)
-	d.locate(root, err)
+	mistakes := fieldErrors(c)
+	d.checkLimitedFlags(mistakes)
+	d.locate(mistakes)
 	if err := d.err(name); err != nil {
 		return policy.Config{}, nil, err
 	}
-	d.warnOfMeaning(root, c, answers)
+	d.warnOfMeaning(c)
 	return c, d.warnings.lines(name, "warning: "), nil
 }
 

@@ -7,8 +7,6 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -40,13 +38,13 @@ func optional[T any](value **T, read func(field) T) func(field) {
 func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 	d.read(field{"policy", root.Line, root}, []key{
 		{"version", d.version},
-		{"default", into(&c.Default, d.section)},
-		{"anonymous", into(&c.Anonymous, d.section)},
+		{"default", into(&c.Default, d.policy)},
+		{"anonymous", into(&c.Anonymous, d.policy)},
 		{"plans", func(f field) {
-			c.Plans = d.layers(f)
+			c.Plans = byName(d, f, d.policy)
 			d.plansUnread = d.unreadable[f.value]
 		}},
-		{"tenants", into(&c.Tenants, d.layers)},
+		{"tenants", into(&c.Tenants, d.tenants)},
 		{"costs", func(f field) { c.Costs = byName(d, f, d.number) }},
 		{"exempt", into(&c.Exempt, d.texts)},
 		{"capacity", into(&c.Capacity, d.capacity)},
@@ -55,8 +53,7 @@ func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 	return c
 }
 
-func (d *decoder) policy(of field, layer review.Layer) (p policy.Policy) {
-	d.layer = layer
+func (d *decoder) policy(of field) (p policy.Policy) {
 	b := budget{decoder: d, in: of}
 	d.read(of, []key{
 		{"plan", into(&p.Plan, d.plan)},
@@ -67,7 +64,7 @@ func (d *decoder) policy(of field, layer review.Layer) (p policy.Policy) {
 		{"weight", into(&p.Weight, d.positive)},
 		{"shadow", optional(&p.Shadow, d.boolean)},
 	})
-	p.Budget = b.finish(compiled.Main)
+	p.Budget = b.finish()
 	return p
 }
 
@@ -85,7 +82,7 @@ func (d *decoder) rule(of field) (r policy.Rule) {
 		{"shadow", optional(&r.Shadow, d.boolean)},
 		{"disabled", optional(&r.Disabled, b.waiver)},
 	})
-	r.Budget = b.finish(r.Name)
+	r.Budget = b.finish()
 	return r
 }
 
@@ -95,7 +92,7 @@ func (d *decoder) messages(of field) (m policy.Messages) {
 		{budgetKeys, b.set},
 		{"refuse", optional(&m.Refuse, d.boolean)},
 	})
-	m.Budget = b.finish(compiled.Messages)
+	m.Budget = b.finish()
 	return m
 }
 
@@ -135,14 +132,10 @@ func byName[T policy.Policy | int64](d *decoder, of field, read func(field) T) m
 	return values
 }
 
-// section reads the default or anonymous.
-func (d *decoder) section(of field) policy.Policy {
-	return d.policy(of, review.Layer{Section: of.name})
-}
-
-// layers reads the plans or the tenants.
-func (d *decoder) layers(of field) map[string]policy.Policy {
-	return byName(d, of, func(f field) policy.Policy { return d.policy(f, review.Layer{Section: of.name, Name: f.name}) })
+func (d *decoder) tenants(of field) map[string]policy.Policy {
+	d.inTenants = true
+	defer func() { d.inTenants = false }()
+	return byName(d, of, d.policy)
 }
 
 func (d *decoder) rules(of field) (rules []policy.Rule) {
@@ -234,7 +227,7 @@ func (d *decoder) unknown(in, f field, keys []key) {
 		var list strings.Builder
 		for _, k := range keys {
 			// A plan is read on any layer, so that validation can say that only a tenant has one.
-			if k.name != "plan" || d.layer.Section == "tenants" {
+			if k.name != "plan" || d.inTenants {
 				list.WriteString(", " + k.name)
 			}
 		}

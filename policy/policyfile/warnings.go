@@ -10,19 +10,12 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/review"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 // This file finds what loads, but is unlikely to mean what it says. A warning
 // never changes the policy.
-
-// warnOfSyntax looks at one entry of a mapping.
-func (d *decoder) warnOfSyntax(entry field, key *yaml.Node) {
-	d.warnOfNull(entry, key)
-	d.warnOfTag(entry, key)
-	d.warnOfTag(entry, entry.value)
-}
 
 func (d *decoder) warnOfNull(f field, n *yaml.Node) {
 	if isNull(n) && !d.warnings.full() {
@@ -37,55 +30,49 @@ func (d *decoder) warnOfTag(f field, n *yaml.Node) {
 	}
 }
 
-// A reviewer looks through a valid Config.
-type reviewer struct {
-	review.Answers
-	root     *yaml.Node
-	index    nodeIndex
-	warnings *findings
-}
+// warnOfMeaning looks through a valid Config.
+func (d *decoder) warnOfMeaning(c policy.Config) {
+	// The tenants may be many, and nothing inherits from them.
+	shared := c
+	shared.Tenants = nil
+	set, _ := policy.NewSet(shared) // It is valid, since c is.
+	table := compiled.Of(set).Load()
 
-func (d *decoder) warnOfMeaning(root *yaml.Node, c policy.Config, answers review.Answers) {
-	r := reviewer{Answers: answers, root: root, index: nodeIndex{}, warnings: &d.warnings}
-	r.reviewLayer(c.Default, "default", "")
-	r.reviewLayer(c.Anonymous, "anonymous", "")
+	d.reviewLayer(table, c.Default, "default")
+	d.reviewLayer(table, c.Anonymous, "anonymous")
 	for name, p := range c.Plans {
 		// A plan named default or anonymous is fine, since tenants can name it.
-		r.warn(doubtAboutName(name), "plans", name)
-		r.reviewLayer(p, "plans", name)
+		d.warn(doubtAboutName(name), "plans", name)
+		d.reviewLayer(table, p, "plans", name)
 	}
 	for id, p := range c.Tenants {
-		r.warn(cmp.Or(doubtAboutName(id), doubtAboutTenant(id)), "tenants", id)
-		r.reviewLayer(p, "tenants", id)
+		d.warn(cmp.Or(doubtAboutName(id), doubtAboutTenant(id)), "tenants", id)
+		d.reviewLayer(table, p, "tenants", id)
 	}
 	for pattern := range c.Costs {
-		if r.IsExempt(pattern) {
-			r.warn("is exempt, so its cost is never charged", "costs", pattern)
+		if table.Methods.Find(pattern).Exempt {
+			d.warn("is exempt, so its cost is never charged", "costs", pattern)
 		}
 	}
 }
 
 // warn does nothing if there is no cause.
-func (r *reviewer) warn(cause string, path ...string) {
-	if cause != "" && !r.warnings.full() {
-		r.warnings.add(r.index.find(r.root, path).line, describe(cause, slices.Clone(path)...))
+func (d *decoder) warn(cause string, path ...string) {
+	if cause != "" && !d.warnings.full() {
+		d.warnings.add(d.find(path).line, describe(cause, slices.Clone(path)...))
 	}
 }
 
-// reviewLayer takes no name for the default and anonymous.
-func (r *reviewer) reviewLayer(p policy.Policy, section, name string) {
-	path := []string{section}
-	if name != "" {
-		path = append(path, name)
-	}
-	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && r.InheritsShadow(review.Layer{Section: section, Name: name}) {
-		r.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
+func (d *decoder) reviewLayer(table *compiled.Table, p policy.Policy, path ...string) {
+	parent := cmp.Or(table.Plans[p.Plan], table.Default)
+	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && parent.Shadow {
+		d.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
 	}
 	for i, rule := range p.Rules {
 		for j, pattern := range rule.Methods {
-			if r.IsExempt(pattern) {
+			if table.Methods.Find(pattern).Exempt {
 				at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "methods", strconv.Itoa(j)})
-				r.warn(fmt.Sprintf("%.80q is exempt, so the rule never applies to it", pattern), at...)
+				d.warn(fmt.Sprintf("%.80q is exempt, so the rule never applies to it", pattern), at...)
 			}
 		}
 	}

@@ -21,8 +21,8 @@ const pollInterval = 250 * time.Millisecond
 // over 64 KB is rewritten in place and given back its size and modification time.
 func Watch(ctx context.Context, path string, opts ...Option) (*policy.Set, error) {
 	w := &watcher{options: newOptions(opts), path: path}
-	first := w.takeSnapshot()
-	c, err := w.load(first)
+	data, err := read(path, w.maxSize)
+	c, err := w.load(data, err)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func Watch(ctx context.Context, path string, opts ...Option) (*policy.Set, error
 	if err != nil {
 		return nil, err
 	}
-	go w.poll(ctx, set, first.digest)
+	go w.poll(ctx, set, digestOf(data, nil))
 	return set, nil
 }
 
@@ -49,53 +49,45 @@ func (w *watcher) poll(ctx context.Context, set *policy.Set, handled digest) {
 			return
 		case <-ticker.C:
 		}
-		if !detector.mayHaveChanged(w.path, time.Now()) && previous == handled && handled.wasRead() {
+		if !detector.mayHaveChanged(w.path, time.Now()) && previous == handled && handled.failure == "" {
 			continue
 		}
 		// Half a file can be a valid policy, so contents count only once they
 		// have been seen twice.
-		current := w.takeSnapshot()
-		if current.digest == previous && current.digest != handled {
-			handled = current.digest
-			if c, err := w.load(current); err != nil {
+		data, err := read(w.path, w.maxSize)
+		current := digestOf(data, err)
+		if current == previous && current != handled {
+			handled = current
+			if c, err := w.load(data, err); err != nil {
 				set.ReportFailure(err)
 			} else {
 				// Replace reports its own failure.
 				_ = set.Replace(c)
 			}
 		}
-		previous = current.digest
+		previous = current
 	}
 }
 
-// A snapshot is the result of reading the file once.
-type snapshot struct {
-	data   []byte
-	err    error
-	digest digest
-}
-
-// A digest tells snapshots apart without keeping their contents.
+// A digest tells readings of the file apart without keeping their contents.
 type digest struct {
 	sum     [sha256.Size]byte
 	failure string
 }
 
-func (d digest) wasRead() bool { return d.failure == "" }
-
-func (w *watcher) takeSnapshot() snapshot {
-	data, err := read(w.path, w.maxSize)
+func digestOf(data []byte, err error) digest {
 	if err != nil {
-		return snapshot{err: err, digest: digest{failure: err.Error()}}
+		return digest{failure: err.Error()}
 	}
-	return snapshot{data: data, digest: digest{sum: sha256.Sum256(data)}}
+	return digest{sum: sha256.Sum256(data)}
 }
 
-func (w *watcher) load(s snapshot) (policy.Config, error) {
-	if s.err != nil {
-		return policy.Config{}, s.err
+// load parses what read returned, and logs the warnings.
+func (w *watcher) load(data []byte, err error) (policy.Config, error) {
+	if err != nil {
+		return policy.Config{}, err
 	}
-	c, warnings, err := parse(w.path, s.data, w.maxSize)
+	c, warnings, err := parse(w.path, data, w.maxSize)
 	for _, warning := range warnings {
 		faultlog.OrDefault(w.logger).Warn("tenantlimit: the policy may not mean what it says", "warning", warning)
 	}
