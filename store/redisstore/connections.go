@@ -1,9 +1,6 @@
 package redisstore
 
-import (
-	"sync"
-	"time"
-)
+import "time"
 
 // keepAlive is how often a shard's connections are reviewed. None that it relies
 // on has been idle for twice as long, which is under any timeout that Redis can have.
@@ -25,8 +22,8 @@ type connections struct {
 	ready int // So many are known to work.
 	peak  int // So many have been in use at once since the last review.
 
-	// opening is set while pings are in flight. They were sent at openedAt.
-	opening  bool
+	// So many pings are in flight. They were sent at openedAt.
+	opening  int
 	openedAt time.Time
 }
 
@@ -35,50 +32,39 @@ type connections struct {
 func (sh *shard) openConnectionsLocked() {
 	c := &sh.connections
 	wanted := min(max(c.ready, 3), c.limit-c.ready)
-	if c.opening || wanted == 0 {
+	if c.opening > 0 || wanted == 0 {
 		return
 	}
-	c.opening, c.openedAt = true, time.Now()
+	c.opening, c.openedAt = wanted, time.Now()
 	ping := &request{op: opPing, key: probeKey(sh.lastKey)}
-	sh.store.spawn(func() {
-		opened := 0
-		var pings sync.WaitGroup
-		for range wanted {
-			pings.Go(func() {
-				if err := sh.store.execOne(ping); err != nil {
-					return
-				}
-				sh.mu.Lock()
-				defer sh.mu.Unlock()
-				opened++
+	for range wanted {
+		sh.store.spawn(func() {
+			err := sh.store.execOne(ping)
+			sh.mu.Lock()
+			defer sh.mu.Unlock()
+			c.opening--
+			if err == nil {
+				c.ready = min(c.ready+1, c.limit)
+				c.peak = max(c.peak, c.ready)
 				sh.lastReply = time.Now()
-			})
-		}
-		pings.Wait()
-
-		sh.mu.Lock()
-		defer sh.mu.Unlock()
-		c.ready = min(c.ready+opened, c.limit)
-		c.peak = max(c.peak, c.ready)
-		c.opening = false
-		if opened > 0 {
-			sh.dispatchLocked()
-		}
-	})
+				sh.dispatchLocked()
+			}
+		})
+	}
 }
 
 // keepConnectionsAlive pings each server that has gone unused since the last
 // time. It forgets one that has lost its keys, as after a failover, or else
 // shards would pile up with every address that the client has ever had.
 func (s *Store) keepConnectionsAlive() {
-	for sh := range s.allShards() {
+	for addr, sh := range s.shards.All() {
 		key, idle := sh.reviewConnections()
 		switch {
 		case !idle:
 		case s.shardForKey(key) == sh:
 			sh.submit(request{op: opPing, key: probeKey(key)})
-		default:
-			s.shards.Delete(sh.addr)
+		case sh != s.main:
+			s.shards.Delete(addr)
 		}
 	}
 }

@@ -22,4 +22,4 @@ func WithLocalClock(elapsed func() time.Duration) Option {
 }
 
 // Servers returns how many servers of a Cluster or a Ring the Store keeps track of.
-func (s *Store) Servers() int { return s.shards.Size() }
+func (s *Store) Servers() int { return s.shards.Size() - 1 }

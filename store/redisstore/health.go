@@ -30,15 +30,6 @@ func (sh *shard) fault() error {
 	return nil
 }
 
-// watchLocked gives p a deadline, and sees that the watchdog is running.
-func (sh *shard) watchLocked(p *pipeline) {
-	p.deadline = p.start.Add(sh.store.timeout)
-	if !sh.watched {
-		sh.watched = true
-		go sh.watch()
-	}
-}
-
 // watch times pipelines out, for as long as there are any.
 //
 // A plain timer would blame Redis for this node's own delays: under a flood, a
@@ -50,13 +41,13 @@ func (sh *shard) watch() {
 		start := time.Now()
 		time.Sleep(pause)
 		runtime.Gosched()
-		pause = sh.expire(start, max(time.Since(start)-pause-watchTick, 0))
+		pause = sh.expire(max(time.Since(start)-pause-watchTick, 0))
 	}
 }
 
 // expire ends the pipelines that are overdue. It returns how long the watchdog
 // should pause, or zero if it should stop.
-func (sh *shard) expire(lastLook time.Time, lost time.Duration) (pause time.Duration) {
+func (sh *shard) expire(lost time.Duration) (pause time.Duration) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	now, timeout := time.Now(), sh.store.timeout
@@ -84,7 +75,7 @@ func (sh *shard) expire(lastLook time.Time, lost time.Duration) (pause time.Dura
 		}
 	}
 	sh.dispatchLocked()
-	if len(sh.inFlight) == 0 && sh.lastStart.Before(lastLook) {
+	if len(sh.inFlight) == 0 {
 		sh.watched = false
 		return 0
 	}

@@ -64,13 +64,8 @@ func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
 		hash = mix(hash, uint64(c.counters[i].Cost))
 	}
 	h, ok := ls.holders.Load(hash)
-	if !ok || !h.key.matches(c.group, c.counters) {
+	if !ok {
 		return false
-	}
-	for i, cost := range h.costs {
-		if cost != c.counters[i].Cost {
-			return false
-		}
 	}
 	l := h.lease.Load()
 	if !l.holds(now, generation) {
@@ -154,9 +149,6 @@ func (ls *leases) holder(key *requestKey, costs []int64) *leaseHolder {
 	h, _ := ls.holders.LoadOrCompute(hash, func() (*leaseHolder, bool) {
 		return &leaseHolder{key: key, costs: slices.Clone(costs)}, ls.holders.Size() >= maxHolders
 	})
-	if h == nil || !slices.Equal(h.costs, costs) || !h.key.equal(key) {
-		return nil
-	}
 	return h
 }
 

@@ -48,11 +48,11 @@ func (s *Store) take(ctx context.Context, c *call) error {
 	if err := c.validate(); err != nil || len(c.counters) == 0 {
 		return err
 	}
-	if s.refusals.refuse(now, false, c.id.group, c.counters, c.results) {
+	if s.refusals.refuse(now, false, c) {
 		return nil
 	}
 	fault := s.shardFor(c.group).do(ctx, c)
-	if fault != nil && ctx.Err() == nil && s.refusals.refuse(s.now(), true, c.id.group, c.counters, c.results) {
+	if fault != nil && ctx.Err() == nil && s.refusals.refuse(s.now(), true, c) {
 		return nil
 	}
 	return s.fallBack(ctx, c, fault)

@@ -100,9 +100,9 @@ func newQueue() queue {
 }
 
 // find returns a waiting job that a call can join, or nil.
-func (q *queue) find(op op, id requestID, group string, counters []store.Counter) *job {
+func (q *queue) find(op op, id requestID) *job {
 	j := q.joinable[jobID{op, id.key}]
-	if j == nil || len(j.gone) >= maxCalls || !j.key.matches(group, counters) {
+	if j == nil || len(j.gone) >= maxCalls {
 		return nil
 	}
 	return j

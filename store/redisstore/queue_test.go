@@ -44,12 +44,22 @@ func TestGroupsTakeTurnsInTheQueue(t *testing.T) {
 func TestACallJoinsAWaitingJobWithTheSameKey(t *testing.T) {
 	q := newQueue()
 	find := func(op op, group string, counters []store.Counter) *job {
-		return q.find(op, identify(group, counters), group, counters)
+		return q.find(op, identify(group, counters))
 	}
 	waiting := enqueue(&q, "acme", perMinute(10, 1))
 	assert.Same(t, waiting, find(opTake, "acme", perMinute(10, 7)), "costs may differ")
 	assert.Nil(t, find(opTake, "acme", perMinute(11, 1)))
 	assert.Nil(t, find(opTake, "globex", perMinute(10, 1)))
+	for _, change := range []func(*store.Counter){
+		func(c *store.Counter) { c.Name, c.Part = c.Part, c.Name },
+		func(c *store.Counter) { c.Window++ },
+		func(c *store.Counter) { c.Algorithm = store.Fixed },
+		func(c *store.Counter) { c.Shadow = true },
+	} {
+		other := perMinute(10, 1)
+		change(&other[0])
+		assert.Nil(t, find(opTake, "acme", other), "%+v", other)
+	}
 	assert.Nil(t, find(opPeek, "acme", perMinute(10, 1)))
 	q.pop(1)
 	assert.Nil(t, find(opTake, "acme", perMinute(10, 1)), "it has been sent")

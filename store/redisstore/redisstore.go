@@ -42,7 +42,7 @@ type Store struct {
 	epoch    time.Time
 
 	main    *shard                     // It takes the calls whose server is not known.
-	shards  *xsync.Map[string, *shard] // They are by the server's address.
+	shards  *xsync.Map[string, *shard] // They are by the server's address, which for main is empty.
 	cluster *redis.ClusterClient       // This is the client, if it is one.
 	ring    *redis.Ring                // So is this.
 	mapped  atomic.Bool                // The cluster's layout is known.
@@ -133,7 +133,8 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		}
 		s.fallback = fallback
 	}
-	s.main = newShard(s, "", poolSize)
+	s.main = newShard(s, poolSize)
+	s.shards.Store("", s.main)
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
 
@@ -208,7 +209,7 @@ func (s *Store) generation(id requestID) *atomic.Uint32 {
 // Status implements [store.Reporter].
 func (s *Store) Status() store.Status {
 	status := store.Status{Shared: true, Bounded: true, Keys: s.refusals.byCounter.Size() + s.leases.holders.Size()}
-	for sh := range s.allShards() {
+	for _, sh := range s.shards.All() {
 		status.Err = cmp.Or(status.Err, sh.fault())
 	}
 	if s.fallback != nil {

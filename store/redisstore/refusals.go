@@ -92,46 +92,27 @@ type refusals struct {
 	bytes     atomic.Int64
 }
 
-// find returns a counter's snapshot, unless it was taken under another budget.
-func (rs *refusals) find(group uint64, c *store.Counter) *snapshot {
-	s, ok := rs.byCounter.Load(hashCounter(group, c))
-	if !ok || s.limit != c.Limit || s.window != c.Window {
-		return nil
-	}
-	return s
-}
-
-// refuse reports whether the snapshots refuse a call, and if so fills in its
-// results. Unless Redis is away, it leaves the call to Redis when a refresh is due.
-func (rs *refusals) refuse(now time.Duration, away bool, group uint64, counters []store.Counter, results []store.Result) bool {
-	refused := false
-	for i := range counters {
-		c := &counters[i]
-		s := rs.find(group, c)
-		if s == nil || c.Shadow || s.wait(c.Cost) <= now-s.sentAt {
+// refuse fills in a call's results from the snapshots, and reports whether they
+// refuse it. A counter with none is reported as empty. Unless Redis is away, it
+// leaves the call to Redis when a refresh is due.
+func (rs *refusals) refuse(now time.Duration, away bool, call *call) (refused bool) {
+	for i := range call.counters {
+		c := &call.counters[i]
+		s, ok := rs.byCounter.Load(hashCounter(call.id.group, c))
+		if !ok || s.limit != c.Limit || s.window != c.Window {
+			call.results[i] = store.Result{Allowed: true, Remaining: c.Limit}
+			continue
+		}
+		call.results[i] = s.result(now, c)
+		if c.Shadow || s.wait(c.Cost) <= now-s.sentAt {
 			continue
 		}
 		if !away && s.needsRedis(now) {
 			return false
 		}
-		if !refused {
-			rs.estimate(now, group, counters, results)
-		}
-		// The counter that refuses is reported from this very snapshot, since
-		// another may have replaced it by now.
-		refused, results[i] = true, s.result(now, c)
+		refused = true
 	}
 	return refused
-}
-
-// estimate fills in results from the snapshots. A counter with none is reported as empty.
-func (rs *refusals) estimate(now time.Duration, group uint64, counters []store.Counter, results []store.Result) {
-	for i := range counters {
-		results[i] = store.Result{Allowed: true, Remaining: counters[i].Limit}
-		if s := rs.find(group, &counters[i]); s != nil {
-			results[i] = s.result(now, &counters[i])
-		}
-	}
 }
 
 func (s *snapshot) result(now time.Duration, c *store.Counter) store.Result {
@@ -162,9 +143,6 @@ func (rs *refusals) update(key *requestKey, r reply, sentAt, repliedAt time.Dura
 // replace puts fresh, which may be nil, in place of any snapshot that was asked
 // for no later than sentAt.
 func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) {
-	if _, ok := rs.byCounter.Load(hash); !ok && fresh == nil {
-		return
-	}
 	rs.byCounter.Compute(hash, func(old *snapshot, found bool) (*snapshot, xsync.ComputeOp) {
 		if found && old.sentAt > sentAt || !found && rs.bytes.Load() >= maxSnapshotBytes {
 			return old, xsync.CancelOp

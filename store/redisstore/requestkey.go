@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -17,8 +16,7 @@ import (
 // with equal keys are batched. A change of policy makes a new key.
 type requestKey struct {
 	id       requestID
-	group    string          // It has been through text.Bound.
-	counters []store.Counter // So have their names and parts.
+	counters []store.Counter // They have no names or parts, which may be large.
 
 	// These have an entry for each counter.
 	redisKeys []string
@@ -33,59 +31,41 @@ type requestKey struct {
 type requestID struct{ group, key uint64 }
 
 // The hashes have a random seed, so a tenant cannot choose names that collide.
-var groupSeed, nameSeed, partSeed = maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()
+// At 64 bits they stand for what was hashed, which need not be kept or compared.
+var seed = maphash.MakeSeed()
 
-func mix(hash, n uint64) uint64 { return (hash^hash>>32)*0x9e3779b97f4a7c15 + n }
+func mix(hash, n uint64) uint64 { return maphash.Comparable(seed, [2]uint64{hash, n}) }
 
 func hashCounter(group uint64, c *store.Counter) uint64 {
-	return group ^ maphash.String(nameSeed, c.Name) ^ maphash.String(partSeed, c.Part)
+	return mix(group, maphash.Comparable(seed, [2]string{c.Name, c.Part}))
 }
 
 func identify(group string, counters []store.Counter) requestID {
-	id := requestID{group: maphash.String(groupSeed, group)}
-	for i := range counters {
-		c := &counters[i]
-		id.key = mix(mix(mix(id.key, hashCounter(id.group, c)), uint64(c.Limit)), uint64(c.Window))
+	id := requestID{group: maphash.String(seed, group)}
+	id.key = id.group
+	for _, c := range counters {
+		c.Cost, c.Refundable, c.Untrusted = 0, false, false
+		id.key = mix(id.key, maphash.Comparable(seed, c))
 	}
 	return id
 }
 
 func newRequestKey(prefix string, id requestID, group string, counters []store.Counter) *requestKey {
 	k := &requestKey{
-		id: id, group: keep(group), counters: slices.Clone(counters), hold: time.Second,
+		id: id, counters: slices.Clone(counters), hold: time.Second,
 		redisKeys: make([]string, len(counters)), hashes: make([]uint64, len(counters)),
 	}
 	tag := groupKey(prefix, group)
 	for i := range k.counters {
 		c := &k.counters[i]
 		k.redisKeys[i], k.hashes[i] = tag+":"+segment(c.Name)+":"+segment(c.Part), hashCounter(id.group, c)
-		*c = store.Counter{Name: keep(c.Name), Part: keep(c.Part), Limit: c.Limit, Window: c.Window, Algorithm: c.Algorithm, Shadow: c.Shadow}
+		c.Name, c.Part = "", ""
 		k.hold = min(k.hold, holdFor(c.Window))
 	}
 	return k
 }
 
 func holdFor(window time.Duration) time.Duration { return min(window/100, time.Second) }
-
-func keep(s string) string { return strings.Clone(text.Bound(s)) }
-
-func (k *requestKey) matches(group string, counters []store.Counter) bool {
-	if k.group != text.Bound(group) || len(k.counters) != len(counters) {
-		return false
-	}
-	for i := range counters {
-		a, b := &k.counters[i], &counters[i]
-		if a.Limit != b.Limit || a.Window != b.Window || a.Algorithm != b.Algorithm || a.Shadow != b.Shadow ||
-			a.Name != text.Bound(b.Name) || a.Part != text.Bound(b.Part) {
-			return false
-		}
-	}
-	return true
-}
-
-func (k *requestKey) equal(other *requestKey) bool {
-	return slices.Equal(k.redisKeys, other.redisKeys) && slices.Equal(k.counters, other.counters)
-}
 
 // probeKey returns the key of a counter that no call uses, in the same hash slot as key.
 func probeKey(key string) *requestKey {

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"iter"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -29,7 +28,7 @@ func (s *Store) shardForKey(key string) *shard {
 		return s.main
 	}
 	sh, _ := s.shards.LoadOrCompute(server.Options().Addr, func() (*shard, bool) {
-		return newShard(s, server.Options().Addr, server.Options().PoolSize), false
+		return newShard(s, server.Options().PoolSize), false
 	})
 	return sh
 }
@@ -47,17 +46,4 @@ func (s *Store) loadLayout(key string) error {
 	}
 	s.mapped.Store(true)
 	return nil
-}
-
-func (s *Store) allShards() iter.Seq[*shard] {
-	return func(yield func(*shard) bool) {
-		if !yield(s.main) {
-			return
-		}
-		for _, sh := range s.shards.All() {
-			if !yield(sh) {
-				return
-			}
-		}
-	}
 }

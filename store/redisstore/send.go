@@ -20,9 +20,12 @@ type outcome struct {
 	err     error
 }
 
-// send makes one round trip, and answers the jobs' callers. It reports whether
-// this flusher should start another pipeline.
-func (sh *shard) send(p *pipeline) (again bool) {
+// flush sends the next pipeline, and answers its jobs' callers.
+func (sh *shard) flush() {
+	p := sh.start()
+	if p == nil {
+		return
+	}
 	s := sh.store
 	sentAt := s.now()
 	requests := make([]*request, len(p.jobs))
@@ -38,7 +41,7 @@ func (sh *shard) send(p *pipeline) (again bool) {
 		r, err := requests[i].decode(commands[i])
 		outcomes[i] = outcome{s.settle(j, r, sentAt, repliedAt), s.explain(err)}
 	}
-	return sh.finish(p, outcomes)
+	sh.finish(p, outcomes)
 }
 
 // prepare returns the request to send for j, without the callers who have left.
@@ -77,7 +80,7 @@ func (s *Store) settle(j *job, r reply, sentAt, repliedAt time.Duration) (result
 	return results
 }
 
-func (sh *shard) finish(p *pipeline, outcomes []outcome) (again bool) {
+func (sh *shard) finish(p *pipeline, outcomes []outcome) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	inTime, now := sh.retireLocked(p), time.Now()
@@ -85,9 +88,6 @@ func (sh *shard) finish(p *pipeline, outcomes []outcome) (again bool) {
 		took := now.Sub(p.start)
 		sh.roundTrip = (3*cmp.Or(sh.roundTrip, took) + took) / 4
 	}
-	// Until this flusher knows whether it goes on, no other should be woken.
-	wasStarting := sh.starting
-	sh.starting = true
 	for i, j := range p.jobs {
 		o := outcomes[i]
 		j.finishLocked(o.results, o.err)
@@ -103,14 +103,7 @@ func (sh *shard) finish(p *pipeline, outcomes []outcome) (again bool) {
 			sh.goDownLocked(j.key.redisKeys[0], o.err)
 		}
 	}
-	sh.starting = wasStarting
-	if sh.store.closed.Err() != nil {
-		sh.dispatchLocked()
-		return false
-	}
-	again = !sh.starting && sh.dueLocked()
-	sh.starting = sh.starting || again
-	return again
+	sh.dispatchLocked()
 }
 
 // refundGoneLocked takes back the charges of callers who left while j was in flight.

@@ -26,14 +26,11 @@ const (
 // A shard sends calls to one Redis server.
 //
 // Callers never do I/O themselves, because a default client ignores a context's
-// deadline in the middle of a command. They join the queue, and flushers send
-// what is queued, in pipelines. So a caller can always leave on time.
+// deadline in the middle of a command. They join the queue, and each pipeline is
+// sent by a goroutine of its own, its flusher. So a caller can always leave on time.
 type shard struct {
 	store *Store
-	addr  string                // The main shard has none.
 	down  atomic.Pointer[error] // It is set while calls fail at once.
-	// wake hands the next pipeline to a flusher that is idle.
-	wake chan struct{}
 
 	mu          sync.Mutex
 	queue       queue
@@ -54,8 +51,8 @@ type pipeline struct {
 	start, deadline time.Time
 }
 
-func newShard(s *Store, addr string, poolSize int) *shard {
-	sh := &shard{store: s, addr: addr, wake: make(chan struct{}), queue: newQueue()}
+func newShard(s *Store, poolSize int) *shard {
+	sh := &shard{store: s, queue: newQueue()}
 	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
 	sh.pacer = time.AfterFunc(time.Hour, func() {
 		sh.mu.Lock()
@@ -105,7 +102,7 @@ func (sh *shard) enqueue(c *call) (j *job, row int, err error) {
 	if err := sh.fault(); err != nil {
 		return nil, 0, err
 	}
-	j = sh.queue.find(c.op, c.id, c.group, c.counters)
+	j = sh.queue.find(c.op, c.id)
 	if j == nil {
 		j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
 		sh.pushLocked(j)
@@ -142,34 +139,21 @@ func (sh *shard) pushLocked(j *job) {
 	sh.dispatchLocked()
 }
 
-// dispatchLocked has a flusher start a pipeline, if one is due.
+// dispatchLocked starts a flusher if a pipeline is due. If one will be due later,
+// it arranges for that.
 func (sh *shard) dispatchLocked() {
-	if sh.starting || !sh.dueLocked() {
+	if sh.starting || len(sh.queue.turns) == 0 {
 		return
 	}
-	sh.starting = true
-	select {
-	case sh.wake <- struct{}{}:
+	switch delay := sh.delayLocked(); {
+	case delay > 0:
+		sh.pacer.Reset(delay)
+	case len(sh.inFlight) >= sh.connections.ready:
+		sh.openConnectionsLocked()
 	default:
+		sh.starting = true
 		sh.store.spawn(sh.flush)
 	}
-}
-
-// dueLocked reports whether a pipeline should start now. If one should start
-// later, it arranges for that.
-func (sh *shard) dueLocked() bool {
-	if len(sh.queue.turns) == 0 {
-		return false
-	}
-	if delay := sh.delayLocked(); delay > 0 {
-		sh.pacer.Reset(delay)
-		return false
-	}
-	if len(sh.inFlight) >= sh.connections.ready {
-		sh.openConnectionsLocked()
-		return false
-	}
-	return true
 }
 
 // delayLocked returns how long the next pipeline should be held back.
@@ -194,23 +178,6 @@ func (sh *shard) delayLocked() time.Duration {
 	return gap - time.Since(sh.lastStart)
 }
 
-// flush sends pipelines until the Store is closed. After that it sends just one,
-// so that Close does not wait for as long as calls go on.
-func (sh *shard) flush() {
-	for {
-		for p := sh.start(); p != nil; p = sh.start() {
-			if !sh.send(p) {
-				break
-			}
-		}
-		select {
-		case <-sh.wake:
-		case <-sh.store.closed.Done():
-			return
-		}
-	}
-}
-
 // start takes the next pipeline's jobs from the queue. It returns nil if there are none.
 func (sh *shard) start() *pipeline {
 	sh.mu.Lock()
@@ -221,10 +188,13 @@ func (sh *shard) start() *pipeline {
 		return nil
 	}
 	sh.lastStart = time.Now()
-	p := &pipeline{jobs: jobs, start: sh.lastStart}
+	p := &pipeline{jobs: jobs, start: sh.lastStart, deadline: sh.lastStart.Add(sh.store.timeout)}
 	sh.inFlight = append(sh.inFlight, p)
 	sh.connections.peak = max(sh.connections.peak, len(sh.inFlight))
-	sh.watchLocked(p)
+	if !sh.watched {
+		sh.watched = true
+		sh.store.spawn(sh.watch)
+	}
 	sh.dispatchLocked()
 	return p
 }
