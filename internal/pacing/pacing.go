@@ -8,7 +8,6 @@ package pacing
 import (
 	"container/list"
 	"context"
-	"sync"
 
 	"github.com/puzpuzpuz/xsync/v4"
 )
@@ -21,9 +20,6 @@ type Lines struct{ byTenant *xsync.Map[string, *line] }
 // at least one. So a budget that frees many units at once is not handed out one
 // round trip at a time.
 type line struct {
-	members int // Only Lines.Join and Ticket.Leave change it, within Compute.
-
-	mu      sync.Mutex
 	waiting list.List // It holds each waiting Ticket.
 	asking  int
 }
@@ -32,7 +28,6 @@ type line struct {
 type Ticket struct {
 	lines  *Lines
 	tenant string
-	line   *line
 	turn   chan struct{}
 	place  *list.Element // It is nil while the stream has its turn.
 }
@@ -48,19 +43,26 @@ func (ls *Lines) Waiting(tenant string) bool {
 
 // Join takes the last place in the tenant's line. The caller must Leave.
 func (ls *Lines) Join(tenant string) *Ticket {
-	l, _ := ls.byTenant.Compute(tenant, func(l *line, found bool) (*line, xsync.ComputeOp) {
+	t := &Ticket{lines: ls, tenant: tenant, turn: make(chan struct{}, 1)}
+	t.withLine(func(l *line) {
+		t.place = l.waiting.PushBack(t)
+		l.callLocked(1)
+	})
+	return t
+}
+
+// withLine runs f with t's line locked. A line exists only while it has streams.
+func (t *Ticket) withLine(f func(*line)) {
+	t.lines.byTenant.Compute(t.tenant, func(l *line, found bool) (*line, xsync.ComputeOp) {
 		if !found {
 			l = new(line)
 		}
-		l.members++
+		f(l)
+		if l.asking == 0 {
+			return nil, xsync.DeleteOp
+		}
 		return l, xsync.UpdateOp
 	})
-	t := &Ticket{lines: ls, tenant: tenant, line: l, turn: make(chan struct{}, 1)}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t.place = l.waiting.PushBack(t)
-	l.callLocked(1)
-	return t
 }
 
 // Wait returns when it is t's turn to ask, or with ctx's error.
@@ -77,35 +79,25 @@ func (t *Ticket) Wait(ctx context.Context) error {
 // asking too, it goes back to the front of the line. Otherwise it keeps its turn,
 // and Yield reports true: it is the one that must wait for the budget.
 func (t *Ticket) Yield() (first bool) {
-	l := t.line
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.asking == 1 {
-		return true
-	}
-	l.asking--
-	t.place = l.waiting.PushFront(t)
-	return false
+	t.withLine(func(l *line) {
+		first = l.asking == 1
+		if !first {
+			l.asking--
+			t.place = l.waiting.PushFront(t)
+		}
+	})
+	return first
 }
 
 // Leave gives up t's place or turn. The budget has room for so many more messages.
 func (t *Ticket) Leave(room int64) {
-	l := t.line
-	l.mu.Lock()
-	if t.place != nil {
-		l.waiting.Remove(t.place)
-	} else {
-		l.asking--
-	}
-	l.callLocked(max(room, 1))
-	l.mu.Unlock()
-
-	t.lines.byTenant.Compute(t.tenant, func(l *line, _ bool) (*line, xsync.ComputeOp) {
-		l.members--
-		if l.members == 0 {
-			return nil, xsync.DeleteOp
+	t.withLine(func(l *line) {
+		if t.place != nil {
+			l.waiting.Remove(t.place)
+		} else {
+			l.asking--
 		}
-		return l, xsync.CancelOp
+		l.callLocked(max(room, 1))
 	})
 }
 
