@@ -39,7 +39,7 @@ func (sh *shard) openConnectionsLocked() {
 	ping := &request{op: opPing, key: probeKey(sh.lastKey)}
 	for range wanted {
 		sh.store.spawn(func() {
-			err := sh.store.execOne(ping)
+			err := sh.store.exec(ping)[0].err
 			sh.mu.Lock()
 			defer sh.mu.Unlock()
 			c.opening--

@@ -31,7 +31,7 @@
 -- library call. That is why the style is flat.
 
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
-local TAKE, PEEK, OVERDRAW = 0, 1, 3
+local TAKE, PEEK, REFUND, OVERDRAW = 0, 1, 2, 3
 local SLIDING, FIXED = 0, 2
 local MAX_SLOT_UNITS = 2e12
 local pack, unpack_bytes, args = struct.pack, struct.unpack, ARGV[1]
@@ -56,7 +56,7 @@ end
 
 local now = redis.call('TIME')
 now = now[1] * 1e6 + now[2]
-local op, runs, extra, hold, next_arg = unpack_bytes('<BI4I4I4', args)
+local op, extra, hold, next_arg = unpack_bytes('<BI4I4', args)
 local counters, corrupt = {}, 0
 
 -- Read each counter, less what has expired or is refunded.
@@ -80,7 +80,7 @@ for i = 1, #KEYS do
       born, base, last, stamp, closes, dirty = now, base - step, last - step, stamp - step, closes - step, true
     end
     -- A refund alone says nothing about the window, which may have changed since.
-    if runs == 0 then window = old_window end
+    if op == REFUND then window = old_window end
 
     -- What has expired under the old window stays expired under a longer one.
     local cutoff, at, gap, held, after = now - (window < old_window and window or old_window), HEADER_SIZE + 1
@@ -189,7 +189,7 @@ end
 -- charged for as many as it has room for. The batch is short if it leaves a
 -- counter with no room for some call's cost.
 local short = false
-for _ = 1, runs do
+while next_arg <= #args do
   local calls
   calls, next_arg = unpack_bytes('<I4', args, next_arg)
   for i = 1, #counters do

@@ -151,7 +151,7 @@ func (s *Store) probe(key string) (took time.Duration, err error) {
 		return 0, err
 	}
 	start := time.Now()
-	err = s.execOne(&request{op: opTake, key: probeKey(key), costs: []int64{1}})
+	err = s.exec(&request{op: opTake, key: probeKey(key), costs: []int64{1}})[0].err
 	if err != nil && s.cluster != nil {
 		// The slot may have a new primary. This returns at once.
 		s.cluster.ReloadState(s.closed)

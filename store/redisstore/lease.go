@@ -29,9 +29,9 @@ type lease struct {
 	reply
 	left atomic.Int64 // It goes below zero once the lease has run out.
 
-	calls                    int64 // The request itself was for so many.
-	generation               uint32
-	sentAt, repliedAt, until time.Duration
+	calls      int64 // The request itself was for so many.
+	generation uint32
+	until      time.Duration
 }
 
 func (l *lease) holds(now time.Duration, generation uint32) bool {
@@ -90,10 +90,11 @@ func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
 }
 
 // maxLease returns how many further calls fit in a hundredth of every limit.
+// A call whose caller has left has no costs, and gets no lease.
 func maxLease(counters []store.Counter, costs []int64) int64 {
 	most := int64(math.MaxInt32 / 2)
 	for i, c := range counters {
-		if c.Algorithm == store.Exact {
+		if c.Algorithm == store.Exact || costs[i] == 0 {
 			return 0
 		}
 		most = min(most, c.Limit/100/costs[i]-1)
@@ -167,12 +168,12 @@ func (ls *leases) reshare(h *leaseHolder, wanted int64) int64 {
 
 // install takes up the lease in r, whose counts are as the request's own calls
 // left them. Even an empty lease is a record of the rate of calls.
-func (h *leaseHolder) install(r reply, generation uint32, sentAt, repliedAt time.Duration) {
-	l := &lease{reply: r, calls: h.calls, generation: generation, sentAt: sentAt, repliedAt: repliedAt, until: sentAt + h.key.hold}
+func (h *leaseHolder) install(r *reply, generation uint32) {
+	l := &lease{reply: *r, calls: h.calls, generation: generation, until: r.sentAt + h.key.hold}
 	for i, c := range r.counts {
 		// A fixed window's units all go when it ends.
 		if h.key.counters[i].Algorithm == store.Fixed {
-			l.until = min(l.until, sentAt+c.resetAfter)
+			l.until = min(l.until, r.sentAt+c.resetAfter)
 		}
 	}
 	l.left.Store(r.extra)

@@ -43,7 +43,7 @@ type request struct {
 	op  op
 	key *requestKey
 
-	// costs has a row for each call, with a cost for each counter.
+	// costs has a row for each call, with a cost for each counter. A row of zeros is left out.
 	costs []int64
 	// refunds has a row for each charge to take back, in the same way.
 	refunds []refund
@@ -57,10 +57,14 @@ type refund struct {
 	receipt store.Receipt
 }
 
-// A reply is the script's answer.
+// A reply is the answer to a request. After a fault it has no counts.
 type reply struct {
 	extra  int64
 	counts []count
+	err    error
+
+	// Redis made the reply between these times, which are on this node's clock.
+	sentAt, repliedAt time.Duration
 }
 
 // A count is what a request found in one counter, and how it left it.
@@ -78,14 +82,10 @@ type script struct{ source, digest string }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
 
-// A command is not sent again after a lost reply, which would charge twice,
-// unless it is harmless.
-type command struct {
-	*redis.Cmd
-	harmless bool
-}
+// A command is not sent again after a lost reply, which would charge twice, unless it is a ping.
+type command struct{ *redis.Cmd }
 
-func (c command) NoRetry() bool { return !c.harmless }
+func (c command) NoRetry() bool { return c.Name() != "get" }
 
 // command sends the whole script if Redis does not have it cached.
 func (r *request) command(ctx context.Context, s script, cached bool) command {
@@ -107,7 +107,7 @@ func (r *request) command(ctx context.Context, s script, cached bool) command {
 	if r.runsScript() {
 		args = append(args, r.encode())
 	}
-	return command{redis.NewCmd(ctx, args...), r.op == opPing}
+	return command{redis.NewCmd(ctx, args...)}
 }
 
 func (r *request) runsScript() bool { return r.op < opReset }
@@ -133,10 +133,9 @@ func duration(b []byte) time.Duration { return time.Duration(double(b)) * time.M
 // calls. Neighbours with equal costs make one run.
 func (r *request) encode() []byte {
 	width := len(r.key.counters)
-	b := append(make([]byte, 0, 17+30*width+24*len(r.refunds)), byte(r.op))
-	for _, n := range [...]int64{0, r.extra, micros(r.key.hold)} {
-		b = wire.AppendUint32(b, uint32(n))
-	}
+	b := append(make([]byte, 0, 13+30*width+24*len(r.refunds)), byte(r.op))
+	b = wire.AppendUint32(b, uint32(r.extra))
+	b = wire.AppendUint32(b, uint32(micros(r.key.hold)))
 	for i, c := range r.key.counters {
 		var shadow byte
 		if c.Shadow {
@@ -149,17 +148,17 @@ func (r *request) encode() []byte {
 		}
 	}
 
-	const runsAt = 1
 	var previous []int64
 	var callsAt int
-	increment := func(at int) { wire.PutUint32(b[at:], wire.Uint32(b[at:])+1) }
 	for costs := range slices.Chunk(r.costs, width) {
+		if costs[0] == 0 {
+			continue
+		}
 		if !slices.Equal(costs, previous) {
-			increment(runsAt)
 			previous, callsAt = costs, len(b)
 			b = appendDoubles(wire.AppendUint32(b, 0), costs...)
 		}
-		increment(callsAt)
+		wire.PutUint32(b[callsAt:], wire.Uint32(b[callsAt:])+1)
 	}
 	return b
 }
@@ -225,7 +224,22 @@ func decodeSlots(b []byte, limit int64, resetAfter time.Duration) *slots {
 	return s
 }
 
-// next returns the results of the next call in the request, and takes what the
+// results returns a row for each of the request's calls, or none after a fault.
+func (r *reply) results(req *request) []store.Result {
+	width := len(r.counts)
+	if width == 0 {
+		return nil
+	}
+	results := make([]store.Result, len(req.costs))
+	for at := 0; at < len(results); at += width {
+		if req.costs[at] > 0 {
+			r.next(req.op, req.key.counters, req.costs[at:][:width], results[at:][:width])
+		}
+	}
+	return results
+}
+
+// next fills in the results of the next call in the request, and takes what the
 // script charged for it off the counts.
 func (r *reply) next(op op, counters []store.Counter, costs []int64, results []store.Result) {
 	admitted := op != opPeek

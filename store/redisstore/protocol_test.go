@@ -35,11 +35,7 @@ func (b bareScript) run(at int, op op, group string, counters []store.Counter, c
 	require.NoError(b.t, b.client.Process(b.t.Context(), cmd))
 	decoded, err := r.decode(cmd)
 	require.NoError(b.t, err)
-	results, width := make([]store.Result, len(costs)), len(counters)
-	for i := 0; i < len(costs); i += width {
-		decoded.next(op, counters, costs[i:][:width], results[i:][:width])
-	}
-	return results
+	return decoded.results(&r)
 }
 
 // Waits alone differ: they allow for the whole batch, since a caller who retried

@@ -157,7 +157,7 @@ func (s *Store) shutDown(stop context.CancelFunc) error {
 	s.refusals.sweep(math.MaxInt64)
 	// This gives up at the first fault, since leases also lapse by themselves.
 	for batch := range slices.Chunk(s.leases.drop(math.MaxInt64), maxBatch) {
-		if slices.ContainsFunc(s.exec(batch), func(cmd command) bool { return cmd.Err() != nil }) {
+		if slices.ContainsFunc(s.exec(batch...), func(r reply) bool { return r.err != nil }) {
 			break
 		}
 	}

@@ -128,15 +128,15 @@ func (s *snapshot) result(now time.Duration, c *store.Counter) store.Result {
 
 // update replaces the snapshots of a request's counters with those in its reply.
 // Where the reply has none there was room, and the old snapshot is out of date.
-func (rs *refusals) update(key *requestKey, r reply, sentAt, repliedAt time.Duration) {
+func (rs *refusals) update(key *requestKey, r *reply) {
 	for i, count := range r.counts {
 		c := &key.counters[i]
 		var fresh *snapshot
 		if count.slots != nil && count.resetAfter > 0 {
-			fresh = &snapshot{slots: count.slots, limit: c.Limit, window: c.Window, sentAt: sentAt, repliedAt: repliedAt}
-			fresh.refreshAt.Store(int64(sentAt + refreshInterval(c.Window)))
+			fresh = &snapshot{slots: count.slots, limit: c.Limit, window: c.Window, sentAt: r.sentAt, repliedAt: r.repliedAt}
+			fresh.refreshAt.Store(int64(r.sentAt + refreshInterval(c.Window)))
 		}
-		rs.replace(key.hashes[i], fresh, sentAt)
+		rs.replace(key.hashes[i], fresh, r.sentAt)
 	}
 }
 

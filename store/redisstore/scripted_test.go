@@ -57,7 +57,7 @@ func (r *scriptedRedis) answer(commands []redis.Cmder) (time.Duration, error) {
 		if !strings.HasSuffix(key, ":probe") {
 			r.ops = append(r.ops, op(packed[0]))
 		}
-		extra, limit, window := wire.Uint32(packed[5:]), double(packed[13:]), double(packed[21:])
+		extra, limit, window := wire.Uint32(packed[1:]), double(packed[9:]), double(packed[17:])
 		var slots []byte
 		if r.free == 0 {
 			slots = appendDoubles(nil, 0, 0, limit)

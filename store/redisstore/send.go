@@ -5,20 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
 )
-
-// An outcome is what came of one job.
-type outcome struct {
-	results []store.Result
-	err     error
-}
 
 // flush sends the next pipeline, and answers its jobs' callers.
 func (sh *shard) flush() {
@@ -30,80 +24,51 @@ func (sh *shard) flush() {
 	sentAt := s.now()
 	requests := make([]*request, len(p.jobs))
 	for i, j := range p.jobs {
+		requests[i] = &j.request
 		j.generation = s.generation(j.key.id).Load()
-		requests[i] = s.prepare(j, sentAt)
-	}
-	commands := s.exec(requests)
-	repliedAt := s.now()
-
-	outcomes := make([]outcome, len(p.jobs))
-	for i, j := range p.jobs {
-		r, err := requests[i].decode(commands[i])
-		outcomes[i] = outcome{s.settle(j, r, sentAt, repliedAt), s.explain(err)}
-	}
-	sh.finish(p, outcomes)
-}
-
-// prepare returns the request to send for j, without the callers who have left.
-func (s *Store) prepare(j *job, now time.Duration) *request {
-	r := j.request
-	if j.op != opTake {
-		return &r
-	}
-	if slices.Contains(r.costs, 0) {
-		r.costs = slices.DeleteFunc(slices.Clone(r.costs), func(cost int64) bool { return cost == 0 })
-	}
-	if s.leasing && s.closed.Err() == nil {
-		j.renews = s.leases.renew(&r, j.generation, now)
-	}
-	return &r
-}
-
-// settle returns each call's results, and keeps what the reply says about later
-// calls. After a fault the reply is empty, and there are no results.
-func (s *Store) settle(j *job, r reply, sentAt, repliedAt time.Duration) (results []store.Result) {
-	width := len(r.counts)
-	if width > 0 {
-		results = make([]store.Result, len(j.costs))
-	}
-	for at := 0; at < len(results); at += width {
-		if j.costs[at] > 0 {
-			r.next(j.op, j.key.counters, j.costs[at:][:width], results[at:][:width])
+		if s.leasing && j.op == opTake && s.closed.Err() == nil {
+			j.renews = s.leases.renew(&j.request, j.generation, sentAt)
 		}
 	}
-	if j.renews != nil {
-		j.renews.install(r, j.generation, sentAt, repliedAt)
-	}
-	if s.generation(j.key.id).Load() == j.generation && s.closed.Err() == nil {
-		s.refusals.update(j.key, r, sentAt, repliedAt)
-	}
-	return results
-}
+	replies := s.exec(requests...)
+	repliedAt := s.now()
 
-func (sh *shard) finish(p *pipeline, outcomes []outcome) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	inTime, now := sh.retireLocked(p), time.Now()
-	if inTime && outcomes[0].err == nil {
-		took := now.Sub(p.start)
+	inTime := sh.retireLocked(p)
+	if inTime && replies[0].err == nil {
+		took := time.Since(p.start)
 		sh.roundTrip = (3*cmp.Or(sh.roundTrip, took) + took) / 4
 	}
 	for i, j := range p.jobs {
-		o := outcomes[i]
-		j.finishLocked(o.results, o.err)
-		switch {
-		case o.err == nil:
-			sh.refundGoneLocked(j, o.results)
-			if inTime {
-				sh.lastReply = now
-			}
-		case errors.Is(o.err, errCorruptSlots):
-			sh.submitLocked(request{op: opReset, key: j.key})
-		case inTime && sh.store.affectsServer(o.err):
-			sh.goDownLocked(j.key.redisKeys[0], o.err)
-		}
+		r := &replies[i]
+		r.sentAt, r.repliedAt = sentAt, repliedAt
+		sh.settleLocked(j, r, inTime)
 	}
 	sh.dispatchLocked()
+}
+
+// settleLocked answers a job's callers, and keeps what the reply says about later calls and about the server.
+func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
+	s := sh.store
+	results := r.results(&j.request)
+	if j.renews != nil {
+		j.renews.install(r, j.generation)
+	}
+	if s.generation(j.key.id).Load() == j.generation && s.closed.Err() == nil {
+		s.refusals.update(j.key, r)
+	}
+	j.finishLocked(results, r.err)
+	sh.refundGoneLocked(j, results)
+	switch {
+	case errors.Is(r.err, errCorruptSlots):
+		sh.submitLocked(request{op: opReset, key: j.key})
+	case !inTime:
+	case r.err == nil:
+		sh.lastReply = time.Now()
+	case s.affectsServer(r.err):
+		sh.goDownLocked(j.key.redisKeys[0], r.err)
+	}
 }
 
 // refundGoneLocked takes back the charges of callers who left while j was in flight.
@@ -121,14 +86,9 @@ func (sh *shard) refundGoneLocked(j *job, results []store.Result) {
 	}
 }
 
-func (s *Store) execOne(r *request) error {
-	_, err := r.decode(s.exec([]*request{r})[0])
-	return s.explain(err)
-}
-
 // exec sends each request once, or twice if Redis said that it lacks the script
 // and so cannot have run it.
-func (s *Store) exec(requests []*request) []command {
+func (s *Store) exec(requests ...*request) []reply {
 	ctx, cancel := context.WithTimeout(context.Background(), s.ioTimeout())
 	defer cancel()
 	commands := make([]command, len(requests))
@@ -147,28 +107,28 @@ func (s *Store) exec(requests []*request) []command {
 	if len(again) > 0 {
 		s.pipeline(ctx, again)
 	}
-	return commands
+
+	replies := make([]reply, len(requests))
+	for i, r := range requests {
+		decoded, err := r.decode(commands[i])
+		decoded.err = s.explain(err)
+		replies[i] = decoded
+	}
+	return replies
 }
 
 // pipeline leaves each command with its reply or an error.
 func (s *Store) pipeline(ctx context.Context, commands []command) {
-	err := func() (err error) {
-		defer func() {
-			// A client's hook may panic here, where the limiter cannot catch it.
-			if v := recover(); v != nil {
-				err = fmt.Errorf("panic: %v", v)
-			}
-		}()
-		pipe := s.client.Pipeline()
-		for _, cmd := range commands {
-			_ = pipe.Process(ctx, cmd) // This only queues the command.
-		}
-		_, err = pipe.Exec(ctx)
-		return err
-	}()
+	pipe := s.client.Pipeline()
+	for _, cmd := range commands {
+		_ = pipe.Process(ctx, cmd) // This only queues the command.
+	}
+	// A client's hook may panic here, where the limiter cannot catch it.
+	var err error
+	panicked := failopen.Catch(func() { _, err = pipe.Exec(ctx) })
 	for _, cmd := range commands {
 		if cmd.Err() == nil && cmd.Val() == nil {
-			cmd.SetErr(err)
+			cmd.SetErr(cmp.Or(panicked, err))
 		}
 	}
 }
