@@ -75,7 +75,7 @@ func (sh *shard) reviewConnections() (key string, idle bool) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	c := &sh.connections
-	idle = c.peak == 0 && sh.lastKey != ""
+	idle = c.peak == 0
 	c.ready, c.peak = max(min(c.ready, c.peak), 1), len(sh.inFlight)
 	return sh.lastKey, idle
 }

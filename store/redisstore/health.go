@@ -93,12 +93,12 @@ func (sh *shard) goDownLocked(key string, err error) {
 }
 
 // warmUp connects and loads the script, so that the first call need not.
-func (s *Store) warmUp(key string) {
+func (s *Store) warmUp() {
+	key := groupKey(s.prefix, "")
 	_, err := s.probe(key)
 	sh := s.shardForKey(key)
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	sh.lastKey = key
 	if err != nil && sh.lastReply.IsZero() {
 		sh.goDownLocked(key, err)
 	}
@@ -109,7 +109,6 @@ func (sh *shard) probeUntilUp(key string) {
 	s := sh.store
 	outcomes, running := make(chan error, maxProbes), 0
 	next := time.NewTimer(0)
-	defer next.Stop()
 	for {
 		select {
 		case <-s.closed.Done():

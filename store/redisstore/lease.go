@@ -131,7 +131,7 @@ func (ls *leases) renew(r *request, generation uint32, now time.Duration) *lease
 		return h // The first call reserves nothing.
 	}
 	var unused int64
-	r.refunds, unused = h.end()
+	r.refunds, unused = last.end(costs)
 
 	// Ask for twice what the last rate would use, but grow by steps, so that two
 	// calls in a row do not take a whole hundredth.
@@ -183,19 +183,15 @@ func (h *leaseHolder) install(r *reply, generation uint32) {
 
 // end stops all spending from the lease, and returns the refunds for the calls
 // that it had left.
-func (h *leaseHolder) end() (refunds []refund, unused int64) {
-	l := h.lease.Load()
-	if l == nil {
-		return nil, 0
-	}
+func (l *lease) end(costs []int64) (refunds []refund, unused int64) {
 	unused = l.left.Swap(0)
 	if unused <= 0 {
 		return nil, 0
 	}
 	refunds = make([]refund, len(l.counts))
 	for i, c := range l.counts {
-		if c.free >= h.costs[i] {
-			refunds[i] = refund{unused * h.costs[i], c.receipt}
+		if c.free >= costs[i] {
+			refunds[i] = refund{unused * costs[i], c.receipt}
 		}
 	}
 	return refunds, unused
@@ -206,13 +202,12 @@ func (h *leaseHolder) end() (refunds []refund, unused int64) {
 // its own lease first, in the same request as a call.
 func (ls *leases) drop(now time.Duration) (requests []*request) {
 	for hash, h := range ls.holders.AllRelaxed() {
-		l := h.lease.Load()
-		if l != nil && now < l.until+h.key.hold/2 || h.busy.Swap(true) {
+		if l := h.lease.Load(); l == nil || now < l.until+h.key.hold/2 || h.busy.Swap(true) {
 			continue
 		}
 		ls.holders.Delete(hash)
 		ls.reshare(h, 0)
-		if refunds, unused := h.end(); unused > 0 {
+		if refunds, unused := h.lease.Load().end(h.costs); unused > 0 {
 			requests = append(requests, &request{op: opRefund, key: h.key, refunds: refunds})
 		}
 	}

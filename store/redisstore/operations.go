@@ -29,33 +29,17 @@ func (c *call) validate() error {
 
 // Take implements [store.Store]. When this node refuses a call by itself, it
 // reports as empty those of the call's counters that it knows nothing of.
-func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) (err error) {
 	c := newCall(opTake, group, counters, results[:len(counters)])
-	err := s.take(ctx, &c)
+	if !s.leasing || !s.leases.spend(&c, s.generation(c.id).Load(), s.now()) {
+		err = s.ask(ctx, c)
+	}
 	for i := range counters {
 		if !counters[i].Refundable {
 			results[i].Receipt = store.Receipt{}
 		}
 	}
 	return err
-}
-
-func (s *Store) take(ctx context.Context, c *call) error {
-	now := s.now()
-	if s.leasing && s.leases.spend(c, s.generation(c.id).Load(), now) {
-		return nil
-	}
-	if err := c.validate(); err != nil || len(c.counters) == 0 {
-		return err
-	}
-	if s.refusals.refuse(now, false, c) {
-		return nil
-	}
-	fault := s.shardFor(c.group).do(ctx, c)
-	if fault != nil && ctx.Err() == nil && s.refusals.refuse(s.now(), true, c) {
-		return nil
-	}
-	return s.fallBack(ctx, c, fault)
 }
 
 // Peek implements [store.Store]. It always asks Redis.
@@ -109,27 +93,35 @@ func (s *Store) Reset(ctx context.Context, group string, counters []store.Counte
 	return err
 }
 
+// ask has Redis answer a call, unless this node knows the answer.
 func (s *Store) ask(ctx context.Context, c call) error {
 	if err := c.validate(); err != nil || len(c.counters) == 0 {
 		return err
 	}
-	return s.fallBack(ctx, &c, s.shardFor(c.group).do(ctx, &c))
+	if s.refusals.refuse(s.now(), false, &c) {
+		return nil
+	}
+	fault := s.shardFor(c.group).do(ctx, &c)
+	if fault == nil || ctx.Err() != nil {
+		return fault
+	}
+	if s.refusals.refuse(s.now(), true, &c) {
+		return nil
+	}
+	return s.fallBack(ctx, &c, fault)
 }
 
 // fallBack answers a call from this node's memory after a fault, if that was asked for.
 func (s *Store) fallBack(ctx context.Context, c *call, fault error) (err error) {
-	if fault == nil || s.fallback == nil || ctx.Err() != nil {
+	switch {
+	case s.fallback == nil || c.op == opRefund:
 		return fault
-	}
-	switch c.op {
-	case opTake:
+	case c.op == opTake:
 		err = s.fallback.Take(ctx, c.group, c.counters, c.results)
-	case opPeek:
-		err = s.fallback.Peek(ctx, c.group, c.counters, c.results)
-	case opOverdraw:
+	case c.op == opOverdraw:
 		err = s.fallback.Overdraw(ctx, c.group, c.counters, c.results)
 	default:
-		return fault
+		err = s.fallback.Peek(ctx, c.group, c.counters, c.results)
 	}
 	if err != nil {
 		return errors.Join(fault, err)

@@ -56,7 +56,7 @@ type Store struct {
 	mu      sync.Mutex // It orders starting a goroutine and closing.
 	closed  context.Context
 	running sync.WaitGroup
-	close   func() error
+	stop    context.CancelFunc
 }
 
 // An Option configures [New].
@@ -133,25 +133,22 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		}
 		s.fallback = fallback
 	}
-	s.main = newShard(s, poolSize)
+	s.main = newShard(s, groupKey(s.prefix, ""), poolSize)
 	s.shards.Store("", s.main)
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
 
-	closed, stop := context.WithCancel(context.Background())
-	s.closed, s.close = closed, sync.OnceValue(func() error { return s.shutDown(stop) })
+	s.closed, s.stop = context.WithCancel(context.Background())
 	s.spawn(s.maintain)
-	s.spawn(func() { s.warmUp(groupKey(s.prefix, "")) })
+	s.spawn(s.warmUp)
 	return s, nil
 }
 
 // Close gives leases back, stops the Store's goroutines and waits for them. It
 // may be called more than once. Later calls are still decided, each by Redis.
-func (s *Store) Close() error { return s.close() }
-
-func (s *Store) shutDown(stop context.CancelFunc) error {
+func (s *Store) Close() error {
 	s.mu.Lock()
-	stop()
+	s.stop()
 	s.mu.Unlock()
 	s.running.Wait()
 	s.refusals.sweep(math.MaxInt64)

@@ -96,6 +96,9 @@ type refusals struct {
 // refuse it. A counter with none is reported as empty. Unless Redis is away, it
 // leaves the call to Redis when a refresh is due.
 func (rs *refusals) refuse(now time.Duration, away bool, call *call) (refused bool) {
+	if call.op != opTake {
+		return false
+	}
 	for i := range call.counters {
 		c := &call.counters[i]
 		s, ok := rs.byCounter.Load(hashCounter(call.id.group, c))

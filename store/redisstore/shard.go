@@ -51,8 +51,8 @@ type pipeline struct {
 	start, deadline time.Time
 }
 
-func newShard(s *Store, poolSize int) *shard {
-	sh := &shard{store: s, queue: newQueue()}
+func newShard(s *Store, key string, poolSize int) *shard {
+	sh := &shard{store: s, queue: newQueue(), lastKey: key}
 	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
 	sh.pacer = time.AfterFunc(time.Hour, func() {
 		sh.mu.Lock()
