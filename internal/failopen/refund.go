@@ -1,9 +1,11 @@
 package failopen
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store"
@@ -31,68 +33,53 @@ func (s *Store) Refund(group string, counters []store.Counter, results []store.R
 		s.sendRefund(context.Background(), group, owed, receipts)
 		return
 	}
-	if !s.refunds.start() {
-		return
-	}
-	go func() {
-		defer s.refunds.finish()
-		ctx, cancel := context.WithTimeout(context.Background(), max(refundTimeout, s.timeout))
-		defer cancel()
-		s.sendRefund(ctx, group, owed, receipts)
-	}()
+	s.refunds.start(group, max(refundTimeout, s.timeout), func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
 }
 
 func (s *Store) sendRefund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) {
-	err := func() (err error) {
-		defer recoverInto(&err)
-		return s.adjuster.Refund(ctx, group, counters, receipts)
-	}()
-	if err != nil {
+	var err error
+	panicked := Catch(func() { err = s.adjuster.Refund(ctx, group, counters, receipts) })
+	if err := cmp.Or(panicked, err); err != nil {
 		_ = s.report(err) // Nobody waits for it.
 	}
 }
 
-// A refundCounter counts the refunds under way. Unlike a sync.WaitGroup, it lets
-// one start during a wait, as happens when calls go on after Close.
+// A refundCounter keeps track of the refunds under way. Unlike a sync.WaitGroup,
+// it lets one start during a wait, as happens when calls go on after Close.
 type refundCounter struct {
-	mu      sync.Mutex
-	running int
-	idle    chan struct{} // It is closed when running falls to zero.
+	running atomic.Int64
+	// latest has the context of each group's latest refund. It ends when that
+	// refund and the group's earlier ones are done, or have run out of time.
+	latest sync.Map
 }
 
-// start reports whether there is room for another refund, which must then finish.
-func (c *refundCounter) start() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.running >= maxRefunds {
-		return false
-	}
-	if c.running == 0 {
-		c.idle = make(chan struct{})
-	}
-	c.running++
-	return true
-}
-
-func (c *refundCounter) finish() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.running--
-	if c.running == 0 {
-		close(c.idle)
-	}
-}
-
-// wait returns when none is under way, or after timeout if the store has stalled.
-func (c *refundCounter) wait(timeout time.Duration) {
-	c.mu.Lock()
-	running, idle := c.running, c.idle
-	c.mu.Unlock()
-	if running == 0 {
+// start runs send on a goroutine of its own, if there is room for another.
+func (c *refundCounter) start(group string, timeout time.Duration, send func(context.Context)) {
+	if c.running.Add(1) > maxRefunds {
+		c.running.Add(-1)
 		return
 	}
-	select {
-	case <-idle:
-	case <-time.After(timeout):
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	previous, found := c.latest.Swap(group, ctx)
+	go func() {
+		defer cancel()
+		send(ctx)
+		if found {
+			<-previous.(context.Context).Done()
+		}
+		c.latest.CompareAndDelete(group, ctx)
+		c.running.Add(-1)
+	}()
+}
+
+// wait returns when the refunds under way are done, or after timeout if the store has stalled.
+func (c *refundCounter) wait(timeout time.Duration) {
+	deadline := time.Now().Add(timeout)
+	for _, refund := range c.latest.Range {
+		select {
+		case <-refund.(context.Context).Done():
+		case <-time.After(time.Until(deadline)):
+			return
+		}
 	}
 }
