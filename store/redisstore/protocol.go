@@ -90,16 +90,14 @@ func (c command) NoRetry() bool { return c.Name() != "get" }
 // command sends the whole script if Redis does not have it cached.
 func (r *request) command(ctx context.Context, s script, cached bool) command {
 	keys := r.key.redisKeys
-	args := make([]any, 0, len(keys)+4)
+	args := append(make([]any, 0, len(keys)+4), "evalsha", s.digest, len(keys))
 	switch {
 	case r.op == opPing:
-		args = append(args, "get")
+		args = []any{"get"}
 	case r.op == opReset:
-		args = append(args, "del")
-	case cached:
-		args = append(args, "evalsha", s.digest, len(keys))
-	default:
-		args = append(args, "eval", s.source, len(keys))
+		args = []any{"del"}
+	case !cached:
+		args = []any{"eval", s.source, len(keys)}
 	}
 	for _, key := range keys {
 		args = append(args, key)

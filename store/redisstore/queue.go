@@ -80,12 +80,8 @@ func (j *job) finishLocked(results []store.Result, err error) {
 type queue struct {
 	groups   map[uint64]*groupQueue // These have jobs waiting or in flight.
 	turns    []*groupQueue          // These have a job that may be sent.
-	joinable map[jobID]*job
-}
-
-type jobID struct {
-	op  op
-	key uint64
+	inFlight int                    // This counts the jobs of all groups.
+	joinable map[uint64]*job        // These are by the hash of their key and op.
 }
 
 type groupQueue struct {
@@ -96,12 +92,12 @@ type groupQueue struct {
 }
 
 func newQueue() queue {
-	return queue{groups: map[uint64]*groupQueue{}, joinable: map[jobID]*job{}}
+	return queue{groups: map[uint64]*groupQueue{}, joinable: map[uint64]*job{}}
 }
 
 // find returns a waiting job that a call can join, or nil.
 func (q *queue) find(op op, id requestID) *job {
-	j := q.joinable[jobID{op, id.key}]
+	j := q.joinable[mix(id.key, uint64(op))]
 	if j == nil || len(j.gone) >= maxCalls {
 		return nil
 	}
@@ -116,7 +112,7 @@ func (q *queue) push(j *job) {
 		q.groups[hash] = j.group
 	}
 	j.group.waiting = append(j.group.waiting, j)
-	q.joinable[jobID{j.op, j.key.id.key}] = j
+	q.joinable[mix(j.key.id.key, uint64(j.op))] = j
 	q.review(j.group)
 }
 
@@ -127,12 +123,13 @@ func (q *queue) pop(n int) (jobs []*job) {
 		j := g.waiting[0]
 		q.turns[0], g.waiting[0] = nil, nil
 		q.turns, g.waiting, g.hasTurn = q.turns[1:], g.waiting[1:], false
-		if id := (jobID{j.op, j.key.id.key}); q.joinable[id] == j {
+		if id := mix(j.key.id.key, uint64(j.op)); q.joinable[id] == j {
 			delete(q.joinable, id)
 		}
 		if !j.abandonedLocked() {
 			j.sent = true
 			g.inFlight++
+			q.inFlight++
 			jobs = append(jobs, j)
 		}
 		q.review(g)
@@ -143,6 +140,7 @@ func (q *queue) pop(n int) (jobs []*job) {
 // done records that a job is no longer in flight.
 func (q *queue) done(j *job) {
 	j.group.inFlight--
+	q.inFlight--
 	q.review(j.group)
 }
 

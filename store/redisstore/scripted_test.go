@@ -94,6 +94,7 @@ func scripted(t *testing.T, free int64, opts ...Option) (*Store, *scriptedRedis)
 	t.Cleanup(func() {
 		assert.NoError(t, s.Close())
 		assert.NoError(t, client.Close())
+		time.Sleep(time.Second) // The watchdog stops by itself.
 	})
 	synctest.Wait()
 	return s, server

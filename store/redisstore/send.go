@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,7 +63,7 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	sh.refundGoneLocked(j, results)
 	switch {
 	case errors.Is(r.err, errCorruptSlots):
-		sh.submitLocked(request{op: opReset, key: j.key})
+		sh.pushLocked(newJob(request{op: opReset, key: j.key}))
 	case !inTime:
 	case r.err == nil:
 		sh.lastReply = time.Now()
@@ -74,15 +75,13 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 // refundGoneLocked takes back the charges of callers who left while j was in flight.
 func (sh *shard) refundGoneLocked(j *job, results []store.Result) {
 	var refunds []refund
-	charged := false
 	for i, r := range results {
 		if j.gone[i/len(j.key.counters)] {
 			refunds = append(refunds, refund{j.costs[i], r.Receipt})
-			charged = charged || r.Receipt != store.Receipt{}
 		}
 	}
-	if charged {
-		sh.submitLocked(request{op: opRefund, key: j.key, refunds: refunds})
+	if slices.ContainsFunc(refunds, func(r refund) bool { return r.receipt != store.Receipt{} }) {
+		sh.pushLocked(newJob(request{op: opRefund, key: j.key, refunds: refunds}))
 	}
 }
 

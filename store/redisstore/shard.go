@@ -78,10 +78,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	j, row, err := sh.enqueue(c)
-	if err != nil {
-		return err
-	}
+	j, row := sh.enqueue(c)
 	select {
 	case <-j.done:
 	case <-ctx.Done():
@@ -96,18 +93,15 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	return nil
 }
 
-func (sh *shard) enqueue(c *call) (j *job, row int, err error) {
+func (sh *shard) enqueue(c *call) (j *job, row int) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	if err := sh.fault(); err != nil {
-		return nil, 0, err
-	}
 	j = sh.queue.find(c.op, c.id)
 	if j == nil {
 		j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
 		sh.pushLocked(j)
 	}
-	return j, j.addLocked(c.counters, c.receipts), nil
+	return j, j.addLocked(c.counters, c.receipts)
 }
 
 // leave reports whether a caller left before its job finished.
@@ -124,16 +118,15 @@ func (sh *shard) leave(j *job, row int) bool {
 func (sh *shard) submit(r request) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	sh.submitLocked(r)
+	sh.pushLocked(newJob(r))
 }
 
-func (sh *shard) submitLocked(r request) {
-	if sh.fault() == nil {
-		sh.pushLocked(newJob(r))
-	}
-}
-
+// pushLocked queues a job, or fails it if the server is down.
 func (sh *shard) pushLocked(j *job) {
+	if err := sh.fault(); err != nil {
+		j.finishLocked(nil, err)
+		return
+	}
 	sh.queue.push(j)
 	sh.lastKey = j.key.redisKeys[0]
 	sh.dispatchLocked()
@@ -167,11 +160,7 @@ func (sh *shard) delayLocked() time.Duration {
 	if len(sh.inFlight) < 2 {
 		return 0
 	}
-	jobs := 0
-	for _, p := range sh.inFlight {
-		jobs += len(p.jobs)
-	}
-	gap := min(time.Duration(jobs)*jobTime, maxBatchDelay)
+	gap := min(time.Duration(sh.queue.inFlight)*jobTime, maxBatchDelay)
 	if limit := sh.connections.limit; len(sh.inFlight) >= limit*3/4 {
 		gap = max(gap, sh.roundTrip/time.Duration(limit))
 	}
@@ -193,7 +182,7 @@ func (sh *shard) start() *pipeline {
 	sh.connections.peak = max(sh.connections.peak, len(sh.inFlight))
 	if !sh.watched {
 		sh.watched = true
-		sh.store.spawn(sh.watch)
+		go sh.watch()
 	}
 	sh.dispatchLocked()
 	return p
