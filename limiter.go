@@ -95,16 +95,19 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	}
 	stopMetrics, err := l.instrument()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), l.stop())
+		l.metrics.Leave()
+		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
 	}
-	l.close = sync.OnceValue(func() error { return errors.Join(l.stop(), stopMetrics()) })
+	ctx, stop := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	background.Go(func() { l.keys.SweepUntil(ctx) })
+	l.close = sync.OnceValue(func() error {
+		stop()
+		background.Wait()
+		l.metrics.Leave()
+		return errors.Join(guarded.Close(), stopMetrics())
+	})
 	return l, nil
-}
-
-func (l *Limiter) stop() error {
-	l.metrics.Leave()
-	l.keys.Close()
-	return l.store.Close()
 }
 
 // Close stops the Limiter's background work and waits for it. It may be called

@@ -123,7 +123,8 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 			cost = 1
 		}
 		if rule.Limited() {
-			bs = bs.withRule(rule, rule.Part(c.Method, c.Address, c.extras), cost, profile.Shadows(rule))
+			part, _ := rule.Part(c.Method, c.Address, c.extras)
+			bs = bs.withRule(rule, part, cost, profile.Shadows(rule))
 		} else if purpose == forUsage {
 			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}

@@ -79,8 +79,9 @@ func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
 	l.resolve(c, &r)
 	bs = r.budgets(c, forUsage, new(scratch))
 	for i, rule := range bs.rules {
+		_, given := rule.Part(c.Method, c.Address, c.extras)
 		switch counter := &bs.counters[i]; {
-		case !rule.Limited() || !rule.Identifies(c.Method, c.Address, c.extras):
+		case !rule.Limited() || !given:
 			counter.Cost = 0
 		case rule.Unit == "":
 			counter.Cost = 1

@@ -47,7 +47,7 @@ func (k *key) matches(group string, c *Counter) bool {
 // Lookups take no lock.
 type keyTable struct {
 	byHash *xsync.Map[uint64, *key]
-	seeds  [3]maphash.Seed
+	seed   maphash.Seed
 	cache  shortcut.LargeTable[key] // BenchmarkKeyCache shows its gain.
 
 	max              int64
@@ -55,18 +55,8 @@ type keyTable struct {
 	generations      atomic.Uint32
 }
 
-func (t *keyTable) init(maxKeys int) {
-	t.byHash = xsync.NewMap[uint64, *key]()
-	t.seeds = [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}
-	t.max = int64(maxKeys)
-}
-
 func (t *keyTable) hash(group string, c *Counter) uint64 {
-	hash := maphash.String(t.seeds[0], group) ^ maphash.String(t.seeds[1], c.Name)
-	if c.Part != "" {
-		hash ^= maphash.String(t.seeds[2], c.Part)
-	}
-	return hash
+	return maphash.Comparable(t.seed, [3]string{group, c.Name, c.Part})
 }
 
 // cacheHash picks a key's place in the cache. The lengths are enough to give

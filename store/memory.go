@@ -3,8 +3,11 @@ package store
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
@@ -56,7 +59,7 @@ func NewMemory(opts ...Option) (*Memory, error) {
 	if m.clock != nil {
 		m.epoch = m.clock()
 	}
-	m.keys.init(o.maxKeys)
+	m.keys = keyTable{byHash: xsync.NewMap[uint64, *key](), seed: maphash.MakeSeed(), max: int64(o.maxKeys)}
 
 	ctx, stop := context.WithCancel(context.Background())
 	m.stop = stop

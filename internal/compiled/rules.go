@@ -39,38 +39,25 @@ type Rule struct {
 	Standalone, Shadow, Disabled bool
 }
 
-// Part returns which of r's counters a call is charged to.
+// Part returns which of r's counters a call is charged to, and whether the call gives what they are split by.
 //
 // A key's part is a colon, the key's name, an equals sign and its value. It cannot
 // collide with the limiter's own parts, which have no equals sign, nor with an
 // address, nor with a method, which is given a second colon if it starts with one.
-func (r *Rule) Part(method string, address netip.Addr, extras *Extras) string {
+func (r *Rule) Part(method string, address netip.Addr, extras *Extras) (part string, given bool) {
 	switch r.Split {
 	case ByMethod:
 		if strings.HasPrefix(method, ":") {
-			return ":" + method
+			return ":" + method, true
 		}
-		return method
+		return method, method != ""
 	case ByAddress:
-		return network(address)
+		return network(address), address.IsValid()
 	case ByKey:
-		return ":" + r.Key + "=" + text.Bound(extras.Key(r.Key))
+		value := extras.Key(r.Key)
+		return ":" + r.Key + "=" + text.Bound(value), value != ""
 	default:
-		return ""
-	}
-}
-
-// Identifies reports whether a call gives what r's counters are split by.
-func (r *Rule) Identifies(method string, address netip.Addr, extras *Extras) bool {
-	switch r.Split {
-	case ByMethod:
-		return method != ""
-	case ByAddress:
-		return address.IsValid()
-	case ByKey:
-		return extras.Key(r.Key) != ""
-	default:
-		return true
+		return "", true
 	}
 }
 

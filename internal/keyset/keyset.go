@@ -4,6 +4,7 @@
 package keyset
 
 import (
+	"context"
 	"hash/maphash"
 	"sync"
 	"sync/atomic"
@@ -22,14 +23,10 @@ const (
 // concurrent use.
 type Sets struct {
 	byBudget *xsync.Map[uint64, *set]
-	seeds    [3]maphash.Seed
+	seed     maphash.Seed
 	epoch    time.Time
 	room     int
 	total    atomic.Int64
-
-	mu      sync.Mutex
-	sweeper *time.Timer // It is nil while no sweep is due.
-	closed  bool
 }
 
 // A set holds hashes in two generations, each a window long. So a key stays for
@@ -42,18 +39,13 @@ type set struct {
 }
 
 // New returns empty Sets that have room for so many keys in all, or with zero for
-// any number. Call Close when done.
+// any number.
 func New(room int) *Sets {
-	return &Sets{
-		room:     room,
-		byBudget: xsync.NewMap[uint64, *set](),
-		seeds:    [...]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()},
-		epoch:    time.Now(),
-	}
+	return &Sets{room: room, byBudget: xsync.NewMap[uint64, *set](), seed: maphash.MakeSeed(), epoch: time.Now()}
 }
 
 func (ss *Sets) hash(tenant, budget string) uint64 {
-	return maphash.String(ss.seeds[0], tenant) ^ maphash.String(ss.seeds[1], budget)
+	return maphash.Comparable(ss.seed, [2]string{tenant, budget})
 }
 
 // Fits reports whether key is in use already, or the budget has fewer than limit
@@ -73,7 +65,7 @@ func (ss *Sets) Fits(tenant, budget, key string, limit int) bool {
 		return true
 	}
 	ss.ageLocked(s)
-	hash := maphash.String(ss.seeds[2], key)
+	hash := maphash.String(ss.seed, key)
 	_, current := s.current[hash]
 	_, previous := s.previous[hash]
 	return current || previous || s.sizeLocked() < limit
@@ -81,11 +73,8 @@ func (ss *Sets) Fits(tenant, budget, key string, limit int) bool {
 
 // Add records that key has been charged under a budget with this window.
 func (ss *Sets) Add(tenant, budget, key string, window time.Duration) {
-	s, loaded := ss.byBudget.LoadOrCompute(ss.hash(tenant, budget), func() (*set, bool) { return new(set), false })
-	if !loaded {
-		ss.scheduleSweep()
-	}
-	hash := maphash.String(ss.seeds[2], key)
+	s, _ := ss.byBudget.LoadOrCompute(ss.hash(tenant, budget), func() (*set, bool) { return new(set), false })
+	hash := maphash.String(ss.seed, key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.dropped {
@@ -119,19 +108,19 @@ func (ss *Sets) ageLocked(s *set) {
 	}
 }
 
-func (ss *Sets) scheduleSweep() {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	if ss.sweeper == nil && !ss.closed {
-		ss.sweeper = time.AfterFunc(sweepInterval, ss.sweep)
+// SweepUntil drops the empty sets from time to time, until ctx ends.
+func (ss *Sets) SweepUntil(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepInterval):
+			ss.sweep()
+		}
 	}
 }
 
-// sweep drops the empty sets.
 func (ss *Sets) sweep() {
-	ss.mu.Lock()
-	ss.sweeper = nil
-	ss.mu.Unlock()
 	for hash, s := range ss.byBudget.AllRelaxed() {
 		s.mu.Lock()
 		ss.ageLocked(s)
@@ -140,18 +129,5 @@ func (ss *Sets) sweep() {
 			ss.byBudget.Delete(hash)
 		}
 		s.mu.Unlock()
-	}
-	if ss.byBudget.Size() > 0 {
-		ss.scheduleSweep()
-	}
-}
-
-// Close stops the sweeps, so that Sets that are dropped can be freed.
-func (ss *Sets) Close() {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	ss.closed = true
-	if ss.sweeper != nil {
-		ss.sweeper.Stop()
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-var adjusterContract = []contractCase{
-	{"a refund gives back part of a charge or all of it", func(s *fixture) {
+var adjusterContract = []testCase{
+	{"a refund gives back part of a charge or all of it", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Hour)
 		first, second := s.reserve(c, 6), s.reserve(c, 4)
 		s.denied(c)
@@ -20,12 +20,12 @@ var adjusterContract = []contractCase{
 		s.refund(c, 4, second)
 		assert.Zero(s.t, s.allowed(withCost(c, 6)).Remaining)
 	}},
-	{"a counter that is wholly refunded is empty", func(s *fixture) {
+	{"a counter that is wholly refunded is empty", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Hour)
 		s.refund(c, 10, s.reserve(c, 10))
 		assert.Equal(s.t, store.Result{Allowed: true, Remaining: 10}, s.peek(c))
 	}},
-	{"only a refundable charge has a receipt", func(s *fixture) {
+	{"only a refundable charge has a receipt", all, func(s *fixture) {
 		c := s.counter("a", 2, time.Hour)
 		s.reserve(c, 1)
 		c.Refundable = true
@@ -39,7 +39,7 @@ var adjusterContract = []contractCase{
 			assert.Zero(s.t, r.Receipt, "the call was refused")
 		}
 	}},
-	{"a zero receipt refunds nothing", func(s *fixture) {
+	{"a zero receipt refunds nothing", all, func(s *fixture) {
 		c, unused := s.counter("a", 10, time.Hour), s.counter("b", 10, time.Hour)
 		s.reserve(c, 6)
 		s.refund(c, 6, store.Receipt{})
@@ -47,7 +47,7 @@ var adjusterContract = []contractCase{
 		assert.EqualValues(s.t, 4, s.peek(c).Remaining)
 		assert.EqualValues(s.t, 10, s.peek(unused).Remaining)
 	}},
-	{"a refund after a reset spares later hits", func(s *fixture) {
+	{"a refund after a reset spares later hits", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Hour)
 		old := s.reserve(c, 6)
 		require.NoError(s.t, s.store.Reset(context.Background(), s.group, []store.Counter{c}))
@@ -55,7 +55,7 @@ var adjusterContract = []contractCase{
 		s.refund(c, 6, old)
 		assert.EqualValues(s.t, 3, s.peek(c).Remaining)
 	}},
-	{"a shadow counter is refunded only where it was charged", func(s *fixture) {
+	{"a shadow counter is refunded only where it was charged", all, func(s *fixture) {
 		adjuster := s.adjuster()
 		enforced, shadow := withCost(s.counter("a", 10, time.Hour), 2), withCost(s.counter("b", 3, time.Hour), 2)
 		enforced.Refundable, shadow.Refundable, shadow.Shadow = true, true, true
@@ -70,7 +70,7 @@ var adjusterContract = []contractCase{
 		assert.EqualValues(s.t, 10, s.peek(enforced).Remaining)
 		assert.EqualValues(s.t, 3, s.peek(shadow).Remaining)
 	}},
-	{"an overdraft is allowed up to the limit and charged past it", func(s *fixture) {
+	{"an overdraft is allowed up to the limit and charged past it", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Hour)
 		for _, want := range []int64{5, 0} {
 			r := s.overdraw(c, 5)
@@ -85,7 +85,7 @@ var adjusterContract = []contractCase{
 		s.denied(c)
 		assert.EqualValues(s.t, 65, s.peek(s.counter("a", 100, time.Hour)).Remaining)
 	}},
-	{"an overdraft charges every counter", func(s *fixture) {
+	{"an overdraft charges every counter", all, func(s *fixture) {
 		wide, narrow, shadow := s.counter("a", 100, time.Hour), s.counter("b", 10, time.Hour), s.counter("c", 10, time.Hour)
 		shadow.Shadow = true
 		counters, results := []store.Counter{withCost(wide, 30), withCost(narrow, 30), withCost(shadow, 30)}, make([]store.Result, 3)
@@ -95,14 +95,14 @@ var adjusterContract = []contractCase{
 			assert.EqualValues(s.t, 70, s.peek(s.counter(c.Name, 100, time.Hour)).Remaining)
 		}
 	}},
-	{"a refund pays off debt first", func(s *fixture) {
+	{"a refund pays off debt first", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Hour)
 		receipt := s.reserve(c, 8)
 		s.overdraw(c, 7)
 		s.refund(c, 8, receipt)
 		assert.EqualValues(s.t, 3, s.peek(c).Remaining)
 	}},
-	{"the largest refund does not cancel the largest debt", func(s *fixture) {
+	{"the largest refund does not cancel the largest debt", all, func(s *fixture) {
 		c := s.counter("a", store.MaxLimit, time.Hour)
 		if s.algorithm == store.Exact {
 			c.Limit = store.MaxExactLimit
@@ -114,7 +114,7 @@ var adjusterContract = []contractCase{
 		s.refund(c, c.Limit, receipt)
 		s.denied(c)
 	}},
-	{"an adjustment out of bounds is an error and changes nothing", func(s *fixture) {
+	{"an adjustment out of bounds is an error and changes nothing", all, func(s *fixture) {
 		adjuster, good := s.adjuster(), s.counter("good", 5, time.Hour)
 		receipts := []store.Receipt{s.reserve(good, 2), {}}
 		for _, bad := range []store.Counter{
@@ -130,7 +130,7 @@ var adjusterContract = []contractCase{
 	}},
 }
 
-var adjusterTimed = []timedCase{
+var adjusterTimed = []testCase{
 	{"a refund after expiry spares later hits", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Minute)
 		old := s.reserve(c, 4)

@@ -15,19 +15,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // Run checks what can be checked on the store's own clock, in a few seconds.
 // newStore returns an empty store and registers its cleanup with t.
 func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
-	for _, c := range slices.Concat(contract, adjusterContract) {
-		for algorithm, name := range algorithms {
-			t.Run(c.name+"/"+name, func(t *testing.T) {
-				c.run(&fixture{t: t, store: newStore(t), group: "g", algorithm: store.Algorithm(algorithm)})
-			})
-		}
-	}
+	runCases(t, slices.Concat(contract, adjusterContract), func(t *testing.T, algorithm store.Algorithm) *fixture {
+		return &fixture{t: t, store: newStore(t), group: "g", algorithm: algorithm}
+	})
 }
 
 // RunWithClock checks what depends on exact times: worked examples, and a
@@ -38,16 +35,27 @@ func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time
 		clock := new(clock)
 		return &fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock}
 	}
-	for _, c := range slices.Concat(timed, adjusterTimed) {
-		for _, algorithm := range c.algorithms {
-			t.Run(c.name+"/"+algorithms[algorithm], func(t *testing.T) { c.run(newFixture(t, algorithm)) })
-		}
-	}
+	runCases(t, slices.Concat(timed, adjusterTimed), newFixture)
 	t.Run("promises", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), false) })
 	t.Run("promises with refunds and debts", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), true) })
 }
 
-var algorithms = []string{store.Sliding: "sliding", store.Exact: "exact", store.Fixed: "fixed"}
+type testCase struct {
+	name       string
+	algorithms []store.Algorithm
+	run        func(*fixture)
+}
+
+var all = []store.Algorithm{store.Sliding, store.Exact, store.Fixed}
+var rolling = all[:2]
+
+func runCases(t *testing.T, cases []testCase, newFixture func(*testing.T, store.Algorithm) *fixture) {
+	for _, c := range cases {
+		for _, algorithm := range c.algorithms {
+			t.Run(c.name+"/"+compiled.Algorithms[algorithm], func(t *testing.T) { c.run(newFixture(t, algorithm)) })
+		}
+	}
+}
 
 type clock struct{ elapsed atomic.Int64 }
 

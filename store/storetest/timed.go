@@ -9,19 +9,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-var (
-	all     = []store.Algorithm{store.Sliding, store.Exact, store.Fixed}
-	rolling = all[:2]
-)
-
-// A timedCase moves the store's clock itself.
-type timedCase struct {
-	name       string
-	algorithms []store.Algorithm
-	run        func(*fixture)
-}
-
-var timed = []timedCase{
+// These cases move the store's clock themselves.
+var timed = []testCase{
 	{"the wait is the true one", all, func(s *fixture) {
 		c := s.counter("a", 10, time.Minute)
 		for range 10 {
