@@ -123,11 +123,8 @@ func (l *Limiter) StoreStatus() store.Status { return l.store.Status() }
 
 type observer func(Call, Decision)
 
-// observers is a list that calls read without a lock.
-type observers struct {
-	mu   sync.Mutex
-	list atomic.Pointer[[]*observer] // It is nil while there are none.
-}
+// observers is a list that calls read without a lock. Each change replaces it whole.
+type observers struct{ list atomic.Pointer[[]*observer] }
 
 // Observe has f called with each decision that [Limiter.Admit] counts, until stop
 // is called. f runs on the call's goroutine, so it must be quick and safe for
@@ -149,17 +146,10 @@ func (os *observers) add(f observer) (stop func()) {
 }
 
 func (os *observers) edit(change func([]*observer) []*observer) {
-	os.mu.Lock()
-	defer os.mu.Unlock()
-	var list []*observer
-	if old := os.list.Load(); old != nil {
-		list = slices.Clone(*old)
-	}
-	list = change(list)
-	if len(list) == 0 {
-		os.list.Store(nil)
-	} else {
-		os.list.Store(&list)
+	for done := false; !done; {
+		old := os.list.Load()
+		list := slices.Clone(*cmp.Or(old, new([]*observer)))
+		done = os.list.CompareAndSwap(old, new(change(list)))
 	}
 }
 

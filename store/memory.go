@@ -104,23 +104,13 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
 	for i := range counters {
-		m.reset(group, &counters[i])
+		for k, p := m.keys.find(group, &counters[i]); p != nil; p = k.page.Load() {
+			var v window.View
+			v.Read(p, 0, p.Window())
+			m.drop(k, &v)
+		}
 	}
 	return nil
-}
-
-func (m *Memory) reset(group string, c *Counter) {
-	for {
-		k, p := m.keys.find(group, c)
-		if p == nil {
-			return
-		}
-		var v window.View
-		v.Read(p, 0, p.Window())
-		if m.drop(k, &v) {
-			return
-		}
-	}
 }
 
 // drop removes k, unless it has changed since v was read from it.

@@ -23,10 +23,6 @@ func Bound(s string) string {
 	if len(s) <= maxPlain {
 		return s
 	}
-	return digest(s)
-}
-
-func digest(s string) string {
 	sum := sha256.Sum256([]byte(s))
 	return s[:MaxBound-len(sum)] + string(sum[:])
 }

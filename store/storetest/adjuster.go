@@ -88,8 +88,8 @@ var adjusterContract = []testCase{
 	{"an overdraft charges every counter", all, func(s *fixture) {
 		wide, narrow, shadow := s.counter("a", 100, time.Hour), s.counter("b", 10, time.Hour), s.counter("c", 10, time.Hour)
 		shadow.Shadow = true
-		counters, results := []store.Counter{withCost(wide, 30), withCost(narrow, 30), withCost(shadow, 30)}, make([]store.Result, 3)
-		require.NoError(s.t, s.adjuster().Overdraw(context.Background(), s.group, counters, results))
+		counters := []store.Counter{withCost(wide, 30), withCost(narrow, 30), withCost(shadow, 30)}
+		results := s.do(s.adjuster().Overdraw, counters...)
 		for i, c := range counters {
 			assert.Equal(s.t, i == 0, results[i].Allowed)
 			assert.EqualValues(s.t, 70, s.peek(s.counter(c.Name, 100, time.Hour)).Remaining)
@@ -263,8 +263,5 @@ func (s *fixture) refund(c store.Counter, units int64, receipt store.Receipt) {
 }
 
 func (s *fixture) overdraw(c store.Counter, units int64) store.Result {
-	s.t.Helper()
-	counters, results := []store.Counter{withCost(c, units)}, make([]store.Result, 1)
-	require.NoError(s.t, s.adjuster().Overdraw(context.Background(), s.group, counters, results))
-	return results[0]
+	return s.do(s.adjuster().Overdraw, withCost(c, units))[0]
 }

@@ -1,7 +1,6 @@
 package storetest
 
 import (
-	"context"
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
@@ -178,11 +177,11 @@ func (p *scriptRunner) refundOne() {
 
 func (p *scriptRunner) overdrawAll(called []*counterModel) {
 	share := oneOf(p.random, 0, 0.004, 0.3, 1, 2.5, store.MaxLimit)
-	counters, results := make([]store.Counter, len(called)), make([]store.Result, len(called))
+	counters := make([]store.Counter, len(called))
 	for i, l := range called {
 		counters[i] = withCost(l.Counter, max(1, int64(min(share*float64(l.Limit), store.MaxLimit))))
 	}
-	require.NoError(p.t, p.adjuster().Overdraw(context.Background(), p.group, counters, results))
+	results := p.do(p.adjuster().Overdraw, counters...)
 
 	now := p.clock.since()
 	for i, l := range called {

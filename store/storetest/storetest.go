@@ -78,19 +78,16 @@ func (s *fixture) counter(name string, limit int64, window time.Duration) store.
 	return store.Counter{Name: name, Limit: limit, Window: window, Cost: 1, Algorithm: s.algorithm}
 }
 
-func (s *fixture) take(counters ...store.Counter) []store.Result {
+// do runs one of the store's operations, which must not fail.
+func (s *fixture) do(op func(context.Context, string, []store.Counter, []store.Result) error, counters ...store.Counter) []store.Result {
 	s.t.Helper()
 	results := make([]store.Result, len(counters))
-	require.NoError(s.t, s.store.Take(context.Background(), s.group, counters, results))
+	require.NoError(s.t, op(context.Background(), s.group, counters, results))
 	return results
 }
 
-func (s *fixture) peek(c store.Counter) store.Result {
-	s.t.Helper()
-	results := make([]store.Result, 1)
-	require.NoError(s.t, s.store.Peek(context.Background(), s.group, []store.Counter{c}, results))
-	return results[0]
-}
+func (s *fixture) take(cs ...store.Counter) []store.Result { return s.do(s.store.Take, cs...) }
+func (s *fixture) peek(c store.Counter) store.Result       { return s.do(s.store.Peek, c)[0] }
 
 func (s *fixture) allowed(c store.Counter) store.Result {
 	s.t.Helper()
