@@ -139,12 +139,8 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
 	ctx, cancel := context.WithTimeout(ctx, gaugeTimeout)
 	defer cancel()
-	workers := gaugeWorkers
-	if l.store.InMemory() {
-		workers = 1
-	}
 	var running sync.WaitGroup
-	for share := range slices.Chunk(tenants, len(tenants)/workers+1) {
+	for share := range slices.Chunk(tenants, len(tenants)/gaugeWorkers+1) {
 		running.Go(func() {
 			for _, t := range share {
 				t.answered = ctx.Err() == nil && failopen.Answered(l.ask(ctx, failopen.Peek, t.ID, &t.budgets))

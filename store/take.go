@@ -17,17 +17,11 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	}
 	now := m.now()
 	k, p := m.keys.find(group, c)
-	for p != nil {
+	if p != nil {
 		request := c.request()
-		verdict, swap, ok := p.FastPath(&request, now)
-		if !ok {
-			break
-		}
-		r.set(verdict)
-		if !verdict.Allowed {
-			return nil
-		}
-		if swap.Commit(p) {
+		verdict, swap, _ := p.FastPath(&request, now)
+		if swap.Commit() {
+			r.set(verdict)
 			r.noteCharge(c, receipt{key: k, stamp: swap.Stamp(p)})
 			return nil
 		}
@@ -109,7 +103,7 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 		if !r.Allowed {
 			continue // This is a shadow counter with no room.
 		}
-		if cl.swap.Commit(cl.page) {
+		if cl.swap.Commit() {
 			cl.receipt = receipt{key: cl.key, stamp: cl.swap.Stamp(cl.page)}
 			r.noteCharge(c, cl.receipt)
 			continue

@@ -72,9 +72,6 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 	return s, nil
 }
 
-// InMemory reports whether the store is the memory store, which never waits.
-func (s *Store) InMemory() bool { return s.memory != nil }
-
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
 	s.refunds.wait(refundTimeout)

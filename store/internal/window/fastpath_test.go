@@ -17,7 +17,7 @@ func BenchmarkFastPath(b *testing.B) {
 	}
 	run("with", func(p *Page) bool {
 		verdict, swap, _ := p.FastPath(r, 0)
-		return verdict.Allowed && swap.Commit(p)
+		return verdict.Allowed && swap.Commit()
 	})
 	run("without", func(p *Page) bool {
 		var v View

@@ -108,10 +108,11 @@ func (v *View) Verdict(r *Request) Verdict {
 		return Verdict{Allowed: true, Remaining: r.Limit}
 	}
 	free := r.Limit - v.Usage()
-	if free >= r.Cost {
-		return r.allow(free, v.newest.stamp, v.now)
+	verdict := Verdict{Allowed: free >= r.Cost, Remaining: max(free, 0), ResetAfter: r.untilExpiry(v.newest.stamp, v.now)}
+	if !verdict.Allowed {
+		verdict.RetryAfter = r.untilExpiry(v.stampReaching(v.newest.total+r.Cost-r.Limit), v.now)
 	}
-	return r.refuse(free, v.stampReaching(r.totalToExpire(v.newest)), v.newest.stamp, v.now)
+	return verdict
 }
 
 // stampReaching returns the stamp of the first live slot that reaches total.

@@ -3,7 +3,7 @@
 // reads.
 //
 // A [Page] holds the counter's slots. A [View] reads a page and can decide any
-// request. [Page.FastPath] decides the commonest ones in fewer steps.
+// request. [Page.FastPath] admits the commonest one in fewer steps.
 package window
 
 // An Algorithm says how hits are gathered into slots.
@@ -41,27 +41,8 @@ type Verdict struct {
 
 // The methods below are the rules that the view and the fast path share.
 
-// allow is the verdict on a counter in use that has room for r.
-func (r *Request) allow(free, newestStamp, now int64) Verdict {
-	return Verdict{Allowed: true, Remaining: free, ResetAfter: r.untilExpiry(newestStamp, now)}
-}
-
-// refuse is the verdict on a counter that has no room for r until the slot with
-// blockingStamp expires.
-func (r *Request) refuse(free, blockingStamp, newestStamp, now int64) Verdict {
-	return Verdict{
-		Remaining:  max(free, 0),
-		RetryAfter: r.untilExpiry(blockingStamp, now),
-		ResetAfter: r.untilExpiry(newestStamp, now),
-	}
-}
-
 // untilExpiry returns how much longer a slot with this stamp counts.
 func (r *Request) untilExpiry(stamp, now int64) int64 { return r.Window - (now - stamp) }
-
-// totalToExpire returns the running total that must expire before a refused r
-// has room.
-func (r *Request) totalToExpire(newest slot) int64 { return newest.total + r.Cost - r.Limit }
 
 // fills reports whether a slot that holds so many units can take no further hit.
 func (r *Request) fills(held int64) bool {

@@ -45,7 +45,7 @@ func clone(p *Page) *Page {
 
 func TestFastPathAgreesWithView(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var refusals, joins, opens int
+	joins := 0
 	for range 300 {
 		r := &Request{
 			Limit:     []int64{3, 100, 101, 1000, 1 << 30}[random.IntN(5)],
@@ -82,34 +82,26 @@ func TestFastPathAgreesWithView(t *testing.T) {
 				continue
 			}
 			require.Equal(t, want, got)
-			require.Equal(t, want.Allowed, swap.Commit(twin))
+			require.Equal(t, want.Allowed, swap.Commit())
 			wantSlots, gotSlots := read(p, now).appendLive(nil), read(twin, now).appendLive(nil)
 			require.True(t, slices.Equal(wantSlots, gotSlots), "the view left %v, and the fast path %v", wantSlots, gotSlots)
-			switch {
-			case !want.Allowed:
-				refusals++
-			case swap.old != 0:
-				joins++
-			default:
-				opens++
-			}
+			joins++
 			if want.Allowed && random.IntN(2) == 0 {
 				p = twin
 			}
 		}
 	}
-	assert.Greater(t, min(refusals, joins, opens), 1000, "each kind of call must reach the fast path")
+	assert.Greater(t, joins, 1000, "calls must reach the fast path")
 }
 
 func TestStaleReadingMovesUpToTheNewestStamp(t *testing.T) {
-	r := &Request{Limit: 2, Window: 60, Cost: 1}
-	p := charge(t, New(r, 0), r, 0)
-	p = charge(t, p, r, 60)
+	r := &Request{Limit: 1000, Window: 600, Cost: 1}
+	p := charge(t, charge(t, New(r, 0), r, 0), r, 600)
 
-	assert.EqualValues(t, 60, read(p, 30).Now())
-	_, swap, ok := p.FastPath(r, 30)
+	assert.EqualValues(t, 600, read(p, 300).Now())
+	_, swap, ok := p.FastPath(r, 300)
 	require.True(t, ok)
-	assert.EqualValues(t, 60, swap.Stamp(p), "the room did not exist before 60")
+	assert.EqualValues(t, 600, swap.Stamp(p), "the room did not exist before 600")
 }
 
 func TestStaleReadingMovesUpToTheFloor(t *testing.T) {
@@ -118,9 +110,7 @@ func TestStaleReadingMovesUpToTheFloor(t *testing.T) {
 	p, ok := read(p, 60).Resize(60) // This drops the hit at 0, which was live at 45.
 	require.True(t, ok)
 
-	verdict, _, ok := p.FastPath(&Request{Limit: 2, Window: 60, Cost: 2}, 45)
-	require.True(t, ok)
-	assert.EqualValues(t, 30, verdict.RetryAfter)
+	assert.EqualValues(t, 30, read(p, 45).Verdict(&Request{Limit: 2, Window: 60, Cost: 2}).RetryAfter)
 	stamp, _, ok := read(p, 45).Charge(r)
 	require.True(t, ok)
 	assert.EqualValues(t, 60, stamp, "the room did not exist before 60")
@@ -136,8 +126,7 @@ func TestFixedHitHidesNoSlotFromAStaleReading(t *testing.T) {
 	assert.EqualValues(t, 3, read(p, 450).Usage())
 }
 
-// bothKinds runs f for hits that join a slot and for hits that open one, on a
-// page where the fast path takes them.
+// bothKinds runs f for hits that join a slot and for hits that open one. The fast path takes the first.
 func bothKinds(t *testing.T, f func(t *testing.T, p *Page, r *Request)) {
 	t.Helper()
 	for name, limit := range map[string]int64{"joins": 1000, "opens": 10} {
@@ -152,10 +141,10 @@ func TestChargeFailsEverythingReadBeforeIt(t *testing.T) {
 	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
 		v := read(p, 0)
 		_, swap, ok := p.FastPath(r, 0)
-		require.True(t, ok)
+		require.Equal(t, !r.fills(r.Cost), ok)
 		require.Same(t, p, charge(t, p, r, 0))
 
-		assert.False(t, swap.Commit(p))
+		assert.False(t, swap.Commit())
 		assert.False(t, v.Freeze())
 		_, _, ok = v.Charge(r)
 		assert.False(t, ok)
@@ -174,10 +163,10 @@ func TestChargeFailsEverythingReadBeforeIt(t *testing.T) {
 func TestFrozenPageTakesNoCharge(t *testing.T) {
 	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
 		_, swap, ok := p.FastPath(r, 0)
-		require.True(t, ok)
+		require.Equal(t, !r.fills(r.Cost), ok)
 		require.True(t, read(p, 0).Freeze())
 
-		assert.False(t, swap.Commit(p))
+		assert.False(t, swap.Commit())
 		next := charge(t, p, r, 0)
 		assert.EqualValues(t, 2, read(p, 0).Usage())
 		assert.EqualValues(t, 3, read(next, 0).Usage())
