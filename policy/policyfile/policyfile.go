@@ -44,7 +44,10 @@ func parse(name string, data []byte, maxSize int) (c policy.Config, warnings []s
 		return policy.Config{}, nil, fmt.Errorf("%s: %w", name, err)
 	}
 	d := newDecoder()
-	d.root = d.document(markFlowDocument(withoutVersion12(data)))
+	d.root = d.jsonDocument(data)
+	if d.root == nil {
+		d.root = d.document(markFlowDocument(withoutVersion12(data)))
+	}
 	if d.root == nil || !d.checkAliases(d.root) {
 		return policy.Config{}, nil, d.err(name)
 	}
@@ -124,6 +127,8 @@ func advice(data []byte, e *yaml.LoadError) string {
 		switch {
 		case bytes.HasPrefix(line, []byte("```")):
 			return ": remove the ``` lines around the policy"
+		case bytes.HasPrefix(bytes.TrimSpace(line), []byte("//")):
+			return fmt.Sprintf(": line %d starts with //, but a comment starts with #", number)
 		case bytes.ContainsRune(line, '\u00a0'):
 			return fmt.Sprintf(": line %d has a no-break space (U+00A0), which YAML does not take for a space", number)
 		}
@@ -133,6 +138,8 @@ func advice(data []byte, e *yaml.LoadError) string {
 		return ": remove the %YAML line"
 	case "found character that cannot start any token":
 		return ": indent with spaces, not tabs, and quote text that starts with @ or %"
+	case "found invalid Unicode character escape code":
+		return ": a surrogate pair is read only if the whole file is valid JSON, so look for a stray comma, comment or NaN"
 	case "did not find expected alphabetic or numeric character":
 		return ": a bare * or & starts an alias or anchor, and a method pattern looks like /package.Service/*"
 	}
