@@ -74,8 +74,9 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 }
 
 // Replace puts c in force from the next call, against the usage already
-// counted. If c has a mistake, the policy stays as it was and the failure shows
-// in [Set.Health]. The Set keeps no reference to c.
+// counted. A longer window holds only what the old one still counts at that call.
+// If c has a mistake, the policy stays as it was and the failure shows in
+// [Set.Health]. The Set keeps no reference to c.
 func (s *Set) Replace(c Config) error {
 	compiler, table, err := compile(c, false)
 	if err != nil {

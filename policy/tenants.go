@@ -13,7 +13,8 @@ import (
 
 // SetTenant gives one tenant an entry, as in [Config.Tenants], from the next call.
 // It is for limits that are kept in a database, and its cost does not grow with
-// their number. A mistake in p is a [FieldError], and changes nothing.
+// their number. A mistake in p is a [FieldError], and changes nothing. A longer
+// window holds only the usage that the old one still counts at the tenant's next call.
 //
 // The entry survives [Set.Replace]. It has no effect while the Config lists the
 // same tenant, and an override sits above either. If a later Config lacks its

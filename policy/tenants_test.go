@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -224,5 +225,20 @@ func TestPatternsFromCodeMeetWhateverTheirOrder(t *testing.T) {
 		for _, tenant := range patterns {
 			assert.Equal(t, 3, l.Offer(9, tenantlimit.Call{Tenant: tenant, Method: method}), "%s, with %s set first", tenant, patterns[first])
 		}
+	}
+}
+
+// The policy page states this rule, with these figures.
+func TestALongerWindowStartsAtTheTenantsNextCall(t *testing.T) {
+	for callsAtOnce, want := range map[int]int{0: 20, 1: 15} {
+		synctest.Test(t, func(t *testing.T) {
+			l, acme := harness.New(t, withPlans), tenantlimit.Call{Tenant: "acme"}
+			require.NoError(t, l.Set.SetTenant("acme", policy.Policy{Budget: policy.PerSecond(5)}))
+			require.Equal(t, 5, l.Offer(9, acme))
+			require.NoError(t, l.Set.SetTenant("acme", policy.Policy{Budget: policy.PerMinute(20)}))
+			passed := l.Offer(callsAtOnce, acme)
+			time.Sleep(3 * time.Second)
+			assert.Equal(t, want, passed+l.Offer(30, acme))
+		})
 	}
 }
