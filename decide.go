@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -153,7 +154,9 @@ func neverFits(c *store.Counter) answer {
 func (d *Decision) merge(a answer, shadow bool) bool {
 	switch {
 	case shadow:
-		if a.reason != 0 && d.Outcome == OutcomeAllowed {
+		if a.reason != 0 && d.Outcome == OutcomeShadowDenied {
+			d.moreCauses = metrics.WithCause(d.moreCauses, causeOf(a.rule, a.reason))
+		} else if a.reason != 0 && d.Outcome == OutcomeAllowed {
 			d.Outcome, d.Rule, d.Reason = OutcomeShadowDenied, a.rule, a.reason
 		}
 		return false
@@ -161,6 +164,7 @@ func (d *Decision) merge(a answer, shadow bool) bool {
 		return false
 	case a.reason != 0:
 		d.Allowed, d.Outcome, d.Reason, d.Rule = false, OutcomeDenied, a.reason, a.rule
+		d.moreCauses = moreCauses{}
 	case d.Outcome == OutcomeAllowed:
 		d.Rule = a.rule
 	}

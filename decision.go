@@ -65,10 +65,15 @@ type Decision struct {
 	Queued     time.Duration // spent waiting for a place in the capacity
 
 	// Rule names the budget: "main", "burst", "concurrency", "capacity", or a rule's
-	// or quota's name. On [OutcomeShadowDenied] it names the shadow budget that had
-	// no room.
+	// or quota's name. On [OutcomeShadowDenied] it names the first shadow budget
+	// that had no room. The metric ratelimit.shadow.denials counts them all.
 	Rule string
+
+	moreCauses
 }
+
+// moreCauses is embedded by this name to keep it private.
+type moreCauses = metrics.MoreCauses
 
 // An Outcome is what became of a call. The zero value means that no decision
 // was made, because the caller had gone or its arguments were wrong.

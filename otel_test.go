@@ -357,3 +357,39 @@ func TestNewRefusesMoreNamesThanTheCapHolds(t *testing.T) {
 	require.ErrorContains(t, err, "3 limiter names on one MeterProvider need a series cap of at least 44, not 32")
 	harness.New(t, oneAnHour, provider, tenantlimit.WithMaxSeries(44), tenantlimit.WithName("third"))
 }
+
+func TestARuleNamedCapacityIsToldFromTheCapacity(t *testing.T) {
+	l := harness.New(t, `
+default: {limit: 100, window: 1h, rules: [{name: capacity, methods: /a.B/C, limit: 1, window: 1h}]}
+capacity: {concurrency: 1, wait: 0s}`)
+	l.Offer(4, tenantlimit.Call{Tenant: "acme", Method: "/a.B/C"})
+	_, release, err := l.Admit(t.Context(), acme)
+	require.NoError(t, err)
+	defer release()
+	require.Equal(t, tenantlimit.ReasonCapacity, l.Decide(acme).Reason)
+
+	assert.Equal(t, map[string]int64{
+		"allowed acme named": 2, "denied capacity acme named": 1, "denied rate capacity acme named": 3,
+	}, l.Metric("ratelimit.decisions"))
+}
+
+func TestEveryShadowLimitThatWouldRefuseIsCounted(t *testing.T) {
+	l := harness.New(t, `
+default:
+  limit: 4
+  window: 1h
+  rules:
+    - {name: a, limit: 1, window: 1h, shadow: true}
+    - {name: b, limit: 2, window: 1h, shadow: true}
+    - {name: c, limit: 0, shadow: true}
+    - {name: roomy, limit: 99, window: 1h, shadow: true}
+capacity: {concurrency: 1, wait: 0s, shadow: true}`)
+	l.Offer(2, acme)
+	_, release, err := l.Admit(t.Context(), acme)
+	require.NoError(t, err)
+	defer release()
+	require.Equal(t, 1, l.Offer(3, acme))
+
+	assert.Equal(t, map[string]int64{"a": 3, "b": 2, "c": 4, "capacity": 1}, l.Metric("ratelimit.shadow.denials"))
+	assert.EqualValues(t, 4, sum(l.Metric("ratelimit.decisions"), "shadow_denied"), "each call is one decision")
+}

@@ -13,13 +13,27 @@ import (
 
 // report tells the metrics, the call's span and the decision function of a decision.
 func (l *Limiter) report(ctx context.Context, c *Call, plan string, d *Decision) {
-	l.metrics.Count(c.Tenant, plan, metrics.Outcome(d.Outcome), d.Rule)
+	l.metrics.Count(c.Tenant, plan, metrics.Outcome(d.Outcome), causeOf(d.Rule, d.Reason))
+	if d.Outcome == OutcomeShadowDenied {
+		l.metrics.CountShadow(causeOf(d.Rule, d.Reason))
+		for _, cause := range metrics.MoreCausesOf(*d) {
+			l.metrics.CountShadow(cause)
+		}
+	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		span.SetAttributes(l.attributes(c.Tenant, d)...)
 	}
 	if f := l.options.decisionFunc; f != nil {
 		l.guard(func() { f(ctx, *c, *d) })
 	}
+}
+
+// causeOf names a limit for the metrics. Of the built-in names, a policy's rule can take only the capacity's.
+func causeOf(rule string, reason Reason) metrics.Cause {
+	if reason != ReasonCapacity && rule == capacityRule {
+		return metrics.Cause{Rule: rule, Reason: reason.String()}
+	}
+	return metrics.Cause{Rule: rule}
 }
 
 // addLogFields has go-grpc-middleware's logging interceptor, if there is one

@@ -12,7 +12,7 @@ groups:
       # A start time is worked out from the clock, so it must move by more than a few seconds to count.
       - record: tenant:ratelimit_decisions:increase1m
         expr: |
-          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome, ratelimit_rule) (
+          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome, ratelimit_rule, ratelimit_reason) (
             (
               ratelimit_decisions_total - last_over_time(ratelimit_decisions_total[1h] offset 1m) >= 0
               unless min_over_time(ratelimit_decisions_total[1m]) < last_over_time(ratelimit_decisions_total[1h] offset 1m)
@@ -71,7 +71,7 @@ groups:
           (sum by (job, ratelimit_limiter) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
             / sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.01
           and sum by (job, ratelimit_limiter) (
-            sum_over_time(tenant:ratelimit_decisions:increase1m{ratelimit_outcome="denied", ratelimit_rule="capacity"}[4m30s])
+            sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind!="key", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_reason=""}[4m30s])
           ) > 0
         for: 2m
         labels:
@@ -80,16 +80,12 @@ groups:
           summary: "{{ $labels.job }} is full, and refuses {{ $value | humanizePercentage }} of calls for capacity."
           runbook: docs/runbook.md#the-server-is-full
 
-      # Refusals for capacity are left out. A policy may have its own rule named capacity, which counts as a budget
-      # while none of the job's processes has ever run out of places.
+      # Refusals for capacity are left out. Those of a policy's own rule named capacity have a reason, and count.
       - alert: RateLimitTenantThrottled
         expr: |
           (sum by (job, ratelimit_limiter, tenant_id) (
-            sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind="named", ratelimit_outcome="denied", ratelimit_rule!="capacity"}[4m30s])
-            or (
-              sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind="named", ratelimit_outcome="denied", ratelimit_rule="capacity"}[4m30s])
-              unless on (job, ratelimit_limiter) max_over_time(ratelimit_capacity_refused_total[10m]) > 0
-            )
+            sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind="named", ratelimit_outcome="denied"}[4m30s])
+            unless sum_over_time(tenant:ratelimit_decisions:increase1m{ratelimit_rule="capacity", ratelimit_reason=""}[4m30s])
           ) >= 10)
             / sum by (job, ratelimit_limiter, tenant_id) (
               tenant:ratelimit_decisions:increase5m{tenant_kind="named"}

@@ -367,15 +367,17 @@ tests:
               summary: shop refuses 20% of calls from acme.
               runbook: docs/runbook.md#is-it-throttling-or-an-outage
 
-  - name: a rule named capacity is a budget
+  - name: a rule or quota named capacity is a budget, even while a capacity in shadow is full
     interval: 1m
     input_series:
       - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
         values: 0+300x20
-      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_reason="rate"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="key", ratelimit_outcome="denied", ratelimit_rule="capacity"}
         values: 0+100x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
-        values: 0x20
+        values: 0+50x20
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
       - alertname: RateLimitTenantThrottled
@@ -385,17 +387,6 @@ tests:
             exp_annotations:
               summary: shop refuses 25% of calls from acme.
               runbook: docs/runbook.md#is-it-throttling-or-an-outage
-
-  - name: the limit is that such a rule is not told apart once the server has been full
-    interval: 1m
-    input_series:
-      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
-        values: 0+100x20
-      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
-        values: 7x20
-    alert_rule_test:
-      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
-      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
 
   - name: a capacity in shadow is quiet
     interval: 1m

@@ -34,8 +34,11 @@ func scrapeEveryState(t *testing.T) string {
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 	require.NoError(t, err)
 	policies, err := policy.NewSet(policy.Config{
-		Default:  policy.Policy{Budget: policy.PerHour(1)},
-		Tenants:  map[string]policy.Policy{"trial": {Shadow: new(true)}},
+		Default: policy.Policy{Budget: policy.PerHour(1)},
+		Tenants: map[string]policy.Policy{
+			"trial": {Shadow: new(true)},
+			"ruled": {Rules: []policy.Rule{{Name: "capacity", Budget: policy.PerHour(0)}}},
+		},
 		Capacity: policy.Capacity{Concurrency: 1, Wait: new(time.Millisecond)},
 	}, policy.WithLogger(silent))
 	require.NoError(t, err)
@@ -62,6 +65,7 @@ func scrapeEveryState(t *testing.T) string {
 	}
 	call("trial", tenantlimit.OutcomeAllowed)
 	call("trial", tenantlimit.OutcomeShadowDenied)
+	call("ruled", tenantlimit.OutcomeDenied)
 	_, err = limiter.Take(ctx, "key", 1, tenantlimit.Quota{Name: "direct", Budget: policy.PerHour(1)})
 	require.NoError(t, err)
 

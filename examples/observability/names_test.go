@@ -94,7 +94,7 @@ func (c catalog) lacks(q query) (missing []string) {
 				continue
 			}
 			for value := range strings.SplitSeq(m[3], "|") {
-				if !isVariable && !slices.Contains(values, value) {
+				if !isVariable && value != "" && !slices.Contains(values, value) {
 					missing = append(missing, "value "+value+" of "+label)
 				}
 			}

@@ -15,7 +15,7 @@ func BenchmarkRowCache(b *testing.B) {
 	defer m.Leave()
 	count := func(b *testing.B) {
 		for b.Loop() {
-			m.Count("acme", "", Allowed, "")
+			m.Count("acme", "", Allowed, Cause{})
 		}
 	}
 	b.Run("with", count)

@@ -65,7 +65,7 @@ type row struct {
 type series struct {
 	count   atomic.Int64
 	outcome Outcome
-	rule    string
+	cause   Cause
 
 	// The registry's mutex guards the rest.
 	name      metric.ObserveOption // It is nil until the series is named.
@@ -96,7 +96,7 @@ func (d *Decisions) newRow(tenant, kind string) *row {
 }
 
 // Count records a decision for a tenant.
-func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
+func (d *Decisions) Count(tenant, plan string, outcome Outcome, cause Cause) {
 	r := d.cache.Place(shortcut.Hash(tenant)).Load()
 	if r == nil || r.tenant != tenant {
 		r = d.find(tenant, outcome)
@@ -106,7 +106,7 @@ func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
 	}
 	s := &r.allowed
 	if outcome != Allowed {
-		s = d.seriesFor(r, outcome, rule)
+		s = d.seriesFor(r, outcome, cause)
 	}
 	if s.count.Add(1) < 0 {
 		// The row was closed after this call found it.
@@ -117,7 +117,7 @@ func (d *Decisions) Count(tenant, plan string, outcome Outcome, rule string) {
 
 // CountKey records a decision for a direct key.
 func (d *Decisions) CountKey(outcome Outcome, rule string) {
-	d.seriesFor(d.keys, outcome, rule).count.Add(1)
+	d.seriesFor(d.keys, outcome, Cause{Rule: rule}).count.Add(1)
 }
 
 func (d *Decisions) find(tenant string, outcome Outcome) *row {
@@ -151,12 +151,12 @@ func (d *Decisions) add(tenant string, outcome Outcome) *row {
 }
 
 // seriesFor finds or makes a series, or falls back to one that keeps the outcome.
-func (d *Decisions) seriesFor(r *row, outcome Outcome, rule string) *series {
+func (d *Decisions) seriesFor(r *row, outcome Outcome, cause Cause) *series {
 	if !outcome.isDenial() || r == d.overflow {
-		rule = ""
+		cause = Cause{}
 	}
-	rule = text.Label(rule)
-	if s := r.find(outcome, rule); s != nil {
+	cause.Rule = text.Label(cause.Rule)
+	if s := r.find(outcome, cause); s != nil {
 		return s
 	}
 	if len(*r.others.Load()) >= maxRowSeries {
@@ -168,20 +168,20 @@ func (d *Decisions) seriesFor(r *row, outcome Outcome, rule string) *series {
 		d.uncache(r)
 		return r.fallback(outcome)
 	}
-	s := r.find(outcome, rule)
+	s := r.find(outcome, cause)
 	if s == nil {
-		s = &series{outcome: outcome, rule: strings.Clone(rule)}
+		s = &series{outcome: outcome, cause: Cause{strings.Clone(cause.Rule), cause.Reason}}
 		r.others.Store(new(append(slices.Clone(*r.others.Load()), s)))
 	}
 	return s
 }
 
-func (r *row) find(outcome Outcome, rule string) *series {
+func (r *row) find(outcome Outcome, cause Cause) *series {
 	if outcome == Allowed {
 		return &r.allowed
 	}
 	for _, s := range *r.others.Load() {
-		if s.outcome == outcome && s.rule == rule {
+		if s.outcome == outcome && s.cause == cause {
 			return s
 		}
 	}
@@ -193,7 +193,7 @@ func (r *row) fallback(outcome Outcome) *series {
 	if r.kind == "named" {
 		r = r.owner.overflow
 	}
-	return r.find(outcome, "")
+	return r.find(outcome, Cause{})
 }
 
 func (r *row) series() []*series { return append([]*series{&r.allowed}, *r.others.Load()...) }

@@ -40,36 +40,36 @@ type reader struct {
 	at         time.Time
 }
 
-// A readerID is the address of something that belongs to one reader alone.
+// A readerID is the address of something that belongs to one reader alone, or zero if none was found.
 type readerID uintptr
 
-// identify returns the reader that o collects for, which the API does not say. The
-// SDK's Observer cannot be compared, but holds a pointer to its reader's pipeline.
-// Wrappers are looked through, since they may be new or changed at each collection.
-// If an id does change, closed rows only stay for longer.
-func identify(o metric.Observer) (id readerID) {
-	const maxWrappers = 16 // An Observer might refer to itself.
-	v := reflect.ValueOf(o)
-	for range maxWrappers {
-		if v.Kind() == reflect.Pointer {
-			id, v = readerID(v.Pointer()), v.Elem()
+const (
+	sdkPackage = "go.opentelemetry.io/otel/sdk/metric"
+	// maxWrappers ends the search of an Observer that refers to itself.
+	maxWrappers = 8
+)
+
+// identify returns the reader that an Observer collects for, which the API does not say.
+// The SDK's Observer cannot be compared, but holds a pointer to its reader's pipeline.
+// Nothing else is trusted, since a wrapper may be new or changed at each collection, and
+// readers that seem to come and go keep closed rows from leaving. Readers that cannot be
+// told apart count as one, so only one of them is sure to see a series' final count.
+func identify(o reflect.Value, wrappers int) (id readerID) {
+	if o.Kind() == reflect.Interface {
+		o = o.Elem()
+	}
+	if !o.IsValid() || !o.Type().Implements(reflect.TypeFor[metric.Observer]()) || wrappers > maxWrappers {
+		return 0
+	}
+	o = reflect.Indirect(o)
+	if o.Kind() != reflect.Struct {
+		return 0
+	}
+	for _, field := range o.Fields() {
+		if field.Kind() == reflect.Pointer && o.Type().PkgPath() == sdkPackage {
+			return readerID(field.Pointer())
 		}
-		if v.Kind() != reflect.Struct {
-			break
-		}
-		var inner reflect.Value
-		for _, field := range v.Fields() {
-			switch {
-			case field.Type().Implements(reflect.TypeFor[metric.Observer]()) && !field.IsZero():
-				inner = field
-			case field.Kind() == reflect.Pointer && !field.IsNil():
-				id = readerID(field.Pointer())
-			}
-		}
-		v = inner
-		if v.Kind() == reflect.Interface {
-			v = v.Elem()
-		}
+		id = cmp.Or(id, identify(field, wrappers+1))
 	}
 	return id
 }
@@ -255,10 +255,7 @@ func (reg *registry) grantLocked(r *row, n int64) (named int64) {
 
 func (reg *registry) nameLocked(r *row, s *series) {
 	attributes := append(r.who(), OutcomeKey.String(s.outcome.String()))
-	if s.rule != "" {
-		attributes = append(attributes, RuleKey.String(s.rule))
-	}
-	s.name = metric.WithAttributes(append(attributes, r.owner.attributes...)...)
+	s.name = metric.WithAttributes(slices.Concat(attributes, s.cause.attributes(), r.owner.attributes)...)
 	reg.named++
 }
 

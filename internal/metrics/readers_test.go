@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/metric/noop"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
@@ -15,45 +16,111 @@ import (
 )
 
 // A wrappingProvider gives callbacks an Observer that differs at each collection.
-type wrappingProvider struct{ metric.MeterProvider }
-
-func (p *wrappingProvider) Meter(name string, opts ...metric.MeterOption) metric.Meter {
-	return wrappingMeter{p.MeterProvider.Meter(name, opts...)}
+type wrappingProvider struct {
+	metric.MeterProvider
+	wrap func(metric.Observer) metric.Observer
 }
 
-type wrappingMeter struct{ metric.Meter }
+func (p *wrappingProvider) Meter(name string, opts ...metric.MeterOption) metric.Meter {
+	return wrappingMeter{p.MeterProvider.Meter(name, opts...), p.wrap}
+}
 
-type numberedObserver struct {
-	metric.Observer
-	collection *int
+type wrappingMeter struct {
+	metric.Meter
+	wrap func(metric.Observer) metric.Observer
 }
 
 func (m wrappingMeter) RegisterCallback(f metric.Callback, instruments ...metric.Observable) (metric.Registration, error) {
-	collections := 0
-	return m.Meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		collections++
-		return f(ctx, &numberedObserver{o, new(collections)})
-	}, instruments...)
+	return m.Meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error { return f(ctx, m.wrap(o)) }, instruments...)
+}
+
+type countingObserver struct {
+	metric.Observer
+	points *[64]int
+	spare  metric.Observer
+}
+
+type closureObserver struct {
+	noop.Observer
+	observe func(metric.Int64Observable, int64, ...metric.ObserveOption)
+	points  *[64]int
+}
+
+func (o closureObserver) ObserveInt64(i metric.Int64Observable, n int64, opts ...metric.ObserveOption) {
+	o.observe(i, n, opts...)
+}
+
+// wrappers hold the SDK's Observer in a field, apart from "closure", which hides it.
+var wrappers = map[string]func(metric.Observer) metric.Observer{
+	"pointer": func(o metric.Observer) metric.Observer { return &countingObserver{o, new([64]int), nil} },
+	"nested": func(o metric.Observer) metric.Observer {
+		return countingObserver{&countingObserver{Observer: o}, new([64]int), nil}
+	},
+	"two observers": func(o metric.Observer) metric.Observer { return &countingObserver{o, new([64]int), noop.Observer{}} },
+	"cycle": func(o metric.Observer) metric.Observer {
+		wrapper := &countingObserver{Observer: o}
+		wrapper.spare = wrapper
+		return wrapper
+	},
+	"closure": func(o metric.Observer) metric.Observer {
+		return closureObserver{observe: o.ObserveInt64, points: new([64]int)}
+	},
+}
+
+func refuse(m *metrics.Member, prefix string, tenants, times int) {
+	for i := range tenants * times {
+		m.Count(fmt.Sprint(prefix, i%tenants), "", metrics.Denied, metrics.Cause{})
+	}
 }
 
 func TestMostRefusedAreNamedThroughAWrappedObserver(t *testing.T) {
-	reader := sdkmetric.NewManualReader()
-	m, err := metrics.Join(&wrappingProvider{sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))}, "", 200)
-	require.NoError(t, err)
-	refuse := func(prefix string, tenants, times int) map[string]int64 {
-		for i := range tenants * times {
-			m.Count(fmt.Sprint(prefix, i%tenants), "", metrics.Denied, "")
+	for name, wrap := range wrappers {
+		t.Run(name, func(t *testing.T) {
+			reader := sdkmetric.NewManualReader()
+			m, err := metrics.Join(&wrappingProvider{sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), wrap}, "", 200)
+			require.NoError(t, err)
+			for round := range 10 {
+				refuse(m, fmt.Sprint("earlier-", round, "-"), 300, 5)
+				harness.Collect(t, reader, "ratelimit.decisions")
+			}
+			var points map[string]int64
+			for range 4 {
+				refuse(m, "loud-", 10, 100)
+				points = harness.Collect(t, reader, "ratelimit.decisions")
+			}
+			for i := range 10 {
+				require.Contains(t, points, fmt.Sprintf("denied loud-%d named", i))
+			}
+		})
+	}
+}
+
+func TestASlowReaderSeesFinalCountsThroughAWrappedObserver(t *testing.T) {
+	for _, name := range []string{"pointer", "nested", "two observers", "cycle"} {
+		quick, slow := sdkmetric.NewManualReader(), sdkmetric.NewManualReader()
+		provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(quick), sdkmetric.WithReader(slow))
+		m, err := metrics.Join(&wrappingProvider{provider, wrappers[name]}, "", metrics.MinSeries)
+		require.NoError(t, err)
+		refuse(m, "early-", 1, 1)
+		harness.Collect(t, slow, "ratelimit.decisions")
+		refuse(m, "early-", 1, 2)
+		for range 5 {
+			refuse(m, "loud-", 30, 100)
+			harness.Collect(t, quick, "ratelimit.decisions")
 		}
-		return harness.Collect(t, reader, "ratelimit.decisions")
+		assert.EqualValues(t, 3, harness.Collect(t, slow, "ratelimit.decisions")["denied early-0 named"], name)
 	}
-	for round := range 10 {
-		refuse(fmt.Sprint("earlier-", round, "-"), 300, 5)
+}
+
+func TestShadowRulesPastHalfOfTheCapAreCountedTogether(t *testing.T) {
+	reader := sdkmetric.NewManualReader()
+	m, err := metrics.Join(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), "", 32)
+	require.NoError(t, err)
+	for i := range 200 {
+		m.CountShadow(metrics.Cause{Rule: fmt.Sprint("rule", i%100)})
 	}
-	for range 3 {
-		refuse("loud-", 10, 100)
-	}
-	points := refuse("loud-", 10, 100)
-	for i := range 10 {
-		assert.Contains(t, points, fmt.Sprintf("denied loud-%d named", i))
-	}
+	points := harness.Collect(t, reader, "ratelimit.shadow.denials")
+	assert.Len(t, points, 17)
+	assert.EqualValues(t, 2, points["rule15"])
+	assert.EqualValues(t, 168, points[""])
 }

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"weak"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 )
@@ -39,6 +41,7 @@ type registry struct {
 	maxSeries atomic.Int64
 	size      atomic.Int64 // This is the length of rows.
 	crowded   atomic.Bool  // A tenant in good standing has been denied a row since the last collection.
+	shadows   *xsync.Map[shadowID, *atomic.Int64]
 
 	mu      sync.Mutex
 	byName  map[string]*Decisions
@@ -72,7 +75,7 @@ func registryFor(provider metric.MeterProvider) (*registry, error) {
 	}
 	reg := &registry{
 		provider: provider, byName: map[string]*Decisions{}, members: map[string]bool{},
-		barred: map[rowID]int64{}, readers: map[readerID]reader{},
+		barred: map[rowID]int64{}, readers: map[readerID]reader{}, shadows: xsync.NewMap[shadowID, *atomic.Int64](),
 	}
 	if err := reg.register(); err != nil {
 		return nil, err
@@ -89,12 +92,20 @@ func (reg *registry) register() error {
 	if err != nil {
 		return err
 	}
+	shadows, err := meter.Int64ObservableCounter("ratelimit.shadow.denials",
+		metric.WithUnit("{call}"), metric.WithDescription("Calls that each limit in shadow would have refused."))
+	if err != nil {
+		return err
+	}
 	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		for _, p := range reg.collect(identify(o)) {
+		for _, p := range reg.collect(identify(reflect.ValueOf(o), 0)) {
 			o.ObserveInt64(counter, p.count, p.name)
 		}
+		for id, count := range reg.shadows.All() {
+			o.ObserveInt64(shadows, count.Load(), id.name())
+		}
 		return nil
-	}, counter)
+	}, counter, shadows)
 	return err
 }
 

@@ -33,6 +33,7 @@ func TestADoubtfulFileLoadsWithAWarning(t *testing.T) {
 	const shadow = "default: {limit: 1, window: 1s, shadow: true}\n"
 	for yaml, want := range map[string]string{
 		inRule("name: null", "limit: 0"):        `:5: warning: name: "null" is read as text`,
+		inRule("name: capacity", "limit: 0"):    ":5: warning: tenants.acme.rules.0.name: is also the name in a full server's",
 		tenant("~"):                             `:3: warning: ~: "~" is read as text`,
 		tenant("trial-*"):                       ":3: warning: tenants.trial-*: looks like a pattern",
 		tenant("/a.B/C"):                        ":3: warning: tenants./a.B/C: looks like a method",

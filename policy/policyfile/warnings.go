@@ -69,6 +69,10 @@ func (d *decoder) reviewLayer(table *compiled.Table, p policy.Policy, path ...st
 		d.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
 	}
 	for i, rule := range p.Rules {
+		if rule.Name == "capacity" {
+			at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "name"})
+			d.warn("is also the name in a full server's refusals, so only their reason tells the two apart", at...)
+		}
 		for j, pattern := range rule.Methods {
 			if table.Methods.Find(pattern).Exempt {
 				at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "methods", strconv.Itoa(j)})
