@@ -68,15 +68,15 @@ func TestJSONMayBeLaidOutAndSavedInAnyWay(t *testing.T) {
 
 func TestAMistakeInJSONGivesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
-		jsonWithTenant(`a\ud83d`):                                      "f:2: not text: a \\u escape is half of a surrogate pair",
-		strings.Replace(jsonWithTenant(`\ud83d\ude00`), "7", "7,", 1):  "only if the whole file is valid JSON",
-		strings.Replace(jsonWithTenant("a"), "{", "{\n// limits\n", 1): "line 2 starts with //",
-		jsonWithTenant("caf\xe9"):                                      "f:2: not text",
-		jsonWithTenant(`a": {},` + "\r\n" + `"\u0061`):                 "f:3: a: is repeated: it is also on line 2",
-		strings.Replace(jsonWithTenant("a"), "7", "7.5", 1):            `f:2: limit: "7.5" is not a whole number`,
-		strings.Replace(jsonWithTenant("a"), "7", "true", 1):           `f:2: limit: "true" is not a whole number`,
-		strings.Replace(jsonWithTenant("a"), "7", "-1", 1):             "f:2: tenants.a.limit: -1 is out of range",
-		strings.Replace(jsonWithTenant("a"), "7", "[7, 8]", 1):         "f:2: limit: must be a single value",
+		jsonWithTenant(`a\ud83d`):                                     "f:2: not text: a \\u escape is half of a surrogate pair",
+		strings.Replace(jsonWithTenant(`\ud83d\ude00`), "7", "7,", 1): "only if the whole file is valid JSON",
+		"// limits\n" + jsonWithTenant("a"):                           "line 1 starts with //",
+		jsonWithTenant("caf\xe9"):                                     "f:2: not text",
+		jsonWithTenant(`a": {},` + "\r\n" + `"\u0061`):                "f:3: a: is repeated: it is also on line 2",
+		strings.Replace(jsonWithTenant("a"), "7", "7.5", 1):           `f:2: limit: "7.5" is not a whole number`,
+		strings.Replace(jsonWithTenant("a"), "7", "true", 1):          `f:2: limit: "true" is not a whole number`,
+		strings.Replace(jsonWithTenant("a"), "7", "-1", 1):            "f:2: tenants.a.limit: -1 is out of range",
+		strings.Replace(jsonWithTenant("a"), "7", "[7, 8]", 1):        "f:2: limit: must be a single value",
 	} {
 		if got := mistakes(t, text); assert.Len(t, got, 1, text) {
 			assert.Contains(t, got[0], want)
