@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -127,4 +128,43 @@ func TestClearAndReplaceOverrides(t *testing.T) {
 	require.ErrorContains(t, l.Set.SetOverride(a), "10,000 overrides already")
 	require.NoError(t, l.Set.ReplaceOverrides(nil))
 	assert.Empty(t, l.Set.Overrides())
+}
+
+func TestOverridesTakeLinearWork(t *testing.T) {
+	setAndClear := func(tenants int) {
+		set, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerHour(5)}}, policy.WithLogger(slog.New(slog.DiscardHandler)))
+		require.NoError(t, err)
+		o := policy.Override{Budget: policy.PerHour(1), Reason: "r", Until: time.Now().Add(time.Hour)}
+		for i := range tenants {
+			o.Tenant = fmt.Sprint(i)
+			require.NoError(t, set.SetOverride(o))
+		}
+		for i := range tenants {
+			require.True(t, set.ClearOverride(fmt.Sprint(i), ""))
+		}
+	}
+	few, many := bytesAllocated(func() { setAndClear(250) }), bytesAllocated(func() { setAndClear(1000) })
+	assert.Less(t, many/few, 6.0, "four times the overrides")
+}
+
+func TestAnOverrideAmongOthersStartsAndEndsOnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, withPlans)
+		for _, length := range []time.Duration{time.Hour, time.Second, 15 * time.Second, 2 * time.Hour} {
+			o := policy.Override{Tenant: length.String(), Budget: policy.PerHour(1), Reason: "r", Until: time.Now().Add(length)}
+			require.NoError(t, l.Set.SetOverride(o))
+		}
+		start := time.Now()
+		for _, length := range []time.Duration{time.Second, 15 * time.Second} {
+			call := tenantlimit.Call{Tenant: length.String()}
+			time.Sleep(time.Until(start.Add(length - 1)))
+			assert.Equal(t, "1 from override", mainOf(t, l, call))
+			time.Sleep(1)
+			synctest.Wait()
+			assert.Equal(t, "5 from default", mainOf(t, l, call))
+		}
+		l.Set.ClearOverride("1h0m0s", "")
+		assert.Equal(t, "5 from default", mainOf(t, l, tenantlimit.Call{Tenant: "1h0m0s"}))
+		assert.Equal(t, map[string]int64{"": 1}, l.Metric("ratelimit.policy.overrides"))
+	})
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -41,7 +43,12 @@ func (s *Set) SetOverride(o Override) error {
 		return err
 	}
 	s.putLocked(o)
-	s.publishLocked()
+	// Publishing goes through every override, so it is left to the timer if that is soon enough.
+	if inForce := compiled.Of(s).Load().Overrides; inForce != nil && o.Until.After(s.nextPublish) {
+		inForce.Store(o.Tenant, &compiled.Layer{Apply: o.apply})
+	} else {
+		s.publishLocked()
+	}
 	return nil
 }
 
@@ -52,6 +59,9 @@ func (s *Set) ClearOverride(tenant, by string) bool {
 	_, found := s.overrides[tenant]
 	if found {
 		s.removeLocked(tenant, "cleared", slog.String("by", text.Label(by)))
+		compiled.Of(s).Load().Overrides.Delete(tenant)
+	}
+	if found && len(s.overrides) == 0 {
 		s.publishLocked()
 	}
 	return found
@@ -116,10 +126,12 @@ func (s *Set) publishLocked() {
 			continue
 		}
 		if table.Overrides == nil {
-			table.Overrides = make(map[string]*compiled.Layer, len(s.overrides))
+			table.Overrides = xsync.NewMap[string, *compiled.Layer](xsync.WithPresize(len(s.overrides)))
 		}
-		table.Overrides[tenant], next = &compiled.Layer{Apply: o.apply}, min(next, o.Until.Sub(now))
+		table.Overrides.Store(tenant, &compiled.Layer{Apply: o.apply})
+		next = min(next, o.Until.Sub(now))
 	}
+	s.nextPublish = now.Add(next)
 	compiled.Of(s).Store(&table)
 
 	if s.expiry != nil {

@@ -23,7 +23,9 @@ type Set struct {
 	// file is the policy with no overrides. Calls read a copy.
 	file      *compiled.Table
 	overrides map[string]Override
-	expiry    *time.Timer
+	// expiry publishes them again at nextPublish, if there are any.
+	expiry      *time.Timer
+	nextPublish time.Time
 
 	// compiler made file. It also compiles the entries from SetTenant, of which
 	// those in fallbacks do not fit it.

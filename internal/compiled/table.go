@@ -13,12 +13,12 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	// Entries are the tenants that were set from code, or nil. Unlike the rest of a
-	// Table, they, Units and Methods change while it is in force.
+	// Table, they, Units, Methods and Overrides change while it is in force.
 	Entries   *xsync.Map[string, *Profile]
 	Units     *xsync.Map[string, bool] // These are the units that any rule has.
 	Methods   *Methods
-	Capacity  *Capacity         // It is nil if there is none.
-	Overrides map[string]*Layer // They are by tenant, and nil if there are none.
+	Capacity  *Capacity                  // It is nil if there is none.
+	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
 }
 
 // A Capacity is what each node can do for all tenants together.
@@ -40,7 +40,7 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 		p = entry
 	}
 	if t.Overrides != nil {
-		if override := t.Overrides[tenant]; override != nil {
+		if override, found := t.Overrides.Load(tenant); found {
 			p = override.Over(p)
 		}
 	}
@@ -51,6 +51,14 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 func (t *Table) HasUnit(unit string) bool {
 	_, found := t.Units.Load(unit)
 	return found
+}
+
+// CountOverrides returns how many overrides are in force.
+func (t *Table) CountOverrides() int {
+	if t.Overrides == nil {
+		return 0
+	}
+	return t.Overrides.Size()
 }
 
 // entry returns a tenant's own profile, or nil.
