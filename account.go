@@ -17,15 +17,18 @@ import (
 // Every unit of a reserve is drawn on, refunded or left in place, and only one of
 // these, because each is taken off the reserve under the mutex before the store
 // hears of it. For the same reason a charge is sent at most once.
+//
+// A call may outlive the policy that admitted it, so each charge resolves the call again.
 type account struct {
 	limiter *Limiter
-	tenant  string
+	call    Call
 
 	mu       sync.Mutex
-	reserves []*reserve // The list, and each one's rule and counter, never change.
+	reserves []*reserve
+	released bool
 }
 
-// A reserve is a budget whose cost was taken in advance. Its result is the store's latest answer.
+// A reserve is what was taken in advance from one counter, which may be nothing. Its result is the store's latest answer.
 type reserve struct {
 	rule    *compiled.Rule
 	counter store.Counter
@@ -34,110 +37,145 @@ type reserve struct {
 	retryAt time.Time // If the latest answer was a refusal, it stands until then.
 	left    int64     // So much of it is unused.
 	drawnOn bool
+	// refused is set if a shadow rule had no room. Had it been enforced, the call would have run up no charge.
+	refused bool
 }
 
-// openAccount returns the account of an admitted call, or nil if none of its budgets has a
-// unit. A reserve says little about what will be left, so it also sets d's numbers anew, from
-// the budgets that count calls.
-func (l *Limiter) openAccount(tenant string, bs *budgets, d *Decision) *account {
-	if !slices.ContainsFunc(bs.rules, func(r *compiled.Rule) bool { return r.Unit != "" }) {
-		return nil
-	}
+// open keeps the reserves of an admitted call. The account is nil if nobody can charge the call.
+// A reserve says little about what will be left, so open also sets d's numbers anew, from the budgets that count calls.
+func (a *account) open(bs *budgets, d *Decision) {
 	d.Limit, d.Remaining, d.ResetAfter = 0, 0, 0
 	if d.Outcome == OutcomeAllowed {
 		d.Rule = ""
 	}
-	a := &account{limiter: l, tenant: tenant}
 	for i, rule := range bs.rules {
 		switch c, r := &bs.counters[i], &bs.results[i]; {
-		case rule.Unit == "":
-			if r.Allowed && d.Outcome != OutcomeFailedOpen {
-				d.merge(answerOf(c, r), c.Shadow)
-			}
+		case rule.Unit == "" && r.Allowed && d.Outcome != OutcomeFailedOpen:
+			d.merge(answerOf(c, r), c.Shadow)
+		case rule.Unit == "" || a == nil:
 		case r.Allowed:
 			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost})
 		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
-			// Had the rule been enforced, the call would have run up no charge.
-		default:
-			// The store failed, so there is nothing to draw on.
-			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: store.Result{Allowed: true}})
+			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, refused: true})
 		}
 	}
-	return a
 }
 
 // charge draws n on each reserve in the unit, and charges the store for what they do not cover.
+// It reports whether the call meets any budget in the unit.
 func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision, found bool, err error) {
-	reserves := slices.DeleteFunc(slices.Clone(a.reserves), func(r *reserve) bool { return r.rule.Unit != unit })
+	var r resolution
+	a.limiter.resolve(&a.call, &r)
+	bound := a.limiter.ruleKeys(a.call.Tenant)
+	bs := bound.apply(r.budgets(&a.call, forCall, new(scratch)))
+
 	// Usually the reserves cover n, so nothing is owed and the store is not called.
-	owed, debtors := a.draw(reserves, n)
-	if err := a.limiter.decide(ctx, failopen.Overdraw, a.tenant, &owed, &d); err != nil {
+	met, debtors, owed := a.draw(&bs, unit, n)
+	defer a.settle(false)
+	if err := a.limiter.decide(ctx, failopen.Overdraw, a.call.Tenant, &owed, &d); err != nil {
 		return d, true, err
 	}
-	for i := range owed.results {
-		if r := &owed.results[i]; !r.Allowed && !owed.counters[i].Shadow {
-			r.RetryAfter = max(r.RetryAfter, a.nextCallsWait(ctx, reserves))
-			break
-		}
+	bound.record(owed.counters)
+	var wait time.Duration
+	if d.Reason == ReasonRate && !d.Allowed {
+		wait = a.nextCallsWait(ctx, &bs, unit)
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	now := time.Now()
 	for i, r := range debtors {
-		r.result, r.retryAt = owed.results[i], time.Now().Add(owed.results[i].RetryAfter)
+		r.result, r.retryAt = owed.results[i], now.Add(owed.results[i].RetryAfter)
+		if !r.result.Allowed && !r.counter.Shadow {
+			r.retryAt = now.Add(max(r.result.RetryAfter, wait))
+		}
 	}
 	d = Decision{Allowed: true, Outcome: OutcomeAllowed, Degraded: d.Degraded}
-	for _, r := range reserves {
-		result := r.result
-		result.Remaining += r.left
-		if !result.Allowed && !slices.Contains(debtors, r) {
-			result.RetryAfter = max(time.Until(r.retryAt), 0)
-			result.Allowed = result.RetryAfter == 0
-		}
-		d.merge(answerOf(&r.counter, &result), r.counter.Shadow)
+	for _, r := range met {
+		d.merge(r.answer(now), r.counter.Shadow)
 	}
-	return d, len(reserves) > 0, nil
+	return d, len(met) > 0, nil
 }
 
-// draw returns the reserves that n overruns, and a budget for each with the excess for its cost.
-func (a *account) draw(reserves []*reserve, n int64) (owed budgets, debtors []*reserve) {
+func (r *reserve) answer(now time.Time) answer {
+	if r.counter.Limit == 0 {
+		return neverFits(&r.counter)
+	}
+	result := r.result
+	result.Remaining += r.left
+	result.RetryAfter = max(r.retryAt.Sub(now), 0)
+	result.Allowed = result.RetryAfter == 0
+	return answerOf(&r.counter, &result)
+}
+
+// draw takes n off every reserve in the unit, even one whose rule has gone. It returns the reserves of
+// the budgets that the call meets now, those that n overruns, and for each of these a budget with the excess for its cost.
+func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reserve, owed budgets) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, r := range reserves {
-		excess := r.counter
-		excess.Cost = n - r.left
-		r.left, r.drawnOn = max(r.left-n, 0), true
-		if excess.Cost > 0 {
-			owed, debtors = owed.with(r.rule, &excess, store.Result{}), append(debtors, r)
+	for i, rule := range bs.rules {
+		if rule.Unit != unit || unit == "" {
+			continue
+		}
+		r := a.reserveForLocked(rule, &bs.counters[i])
+		if r.refused && r.counter.Shadow {
+			continue
+		}
+		met = append(met, r)
+		if excess := r.counter; n > r.left {
+			excess.Cost = n - r.left
+			owed, debtors = owed.with(rule, &excess, store.Result{}), append(debtors, r)
 		}
 	}
-	return owed, debtors
+	for _, r := range a.reserves {
+		if r.rule.Unit == unit {
+			r.left, r.drawnOn = max(r.left-n, 0), true
+		}
+	}
+	return met, debtors, owed
+}
+
+// reserveForLocked returns the reserve in a counter, brought up to date with its rule. It is empty
+// if the rule is newer than the call, or if the store failed when the call was admitted.
+func (a *account) reserveForLocked(rule *compiled.Rule, c *store.Counter) *reserve {
+	i := slices.IndexFunc(a.reserves, func(r *reserve) bool {
+		return r.counter.Name == c.Name && r.counter.Part == c.Part && r.rule.Unit == rule.Unit
+	})
+	if i < 0 {
+		i, a.reserves = len(a.reserves), append(a.reserves, &reserve{counter: *c})
+	}
+	r := a.reserves[i]
+	if c.Limit != r.counter.Limit {
+		r.result.Remaining, r.retryAt = max(r.result.Remaining+c.Limit-r.counter.Limit, 0), time.Time{}
+	}
+	r.rule, r.counter = rule, *c
+	return r
 }
 
 // nextCallsWait returns how long it is until a call like this one has room for its
-// reserves. An overdraft's own wait is for one unit of one budget.
-func (a *account) nextCallsWait(ctx context.Context, reserves []*reserve) time.Duration {
-	var bs budgets
-	for _, r := range reserves {
-		bs = bs.with(r.rule, &r.counter, store.Result{})
-	}
+// reserves in the unit. An overdraft's own wait is for one unit of one budget.
+func (a *account) nextCallsWait(ctx context.Context, bs *budgets, unit string) time.Duration {
+	next := bs.where(func(i int) bool { return bs.rules[i].Unit == unit && fits(failopen.Peek, &bs.counters[i]) })
 	var d Decision
-	_ = a.limiter.decide(ctx, failopen.Peek, a.tenant, &bs, &d) // After a fault there is no wait.
+	_ = a.limiter.decide(ctx, failopen.Peek, a.call.Tenant, &next, &d) // After a fault there is no wait.
 	return d.RetryAfter
 }
 
-// settle refunds what is left of each reserve that has had a charge, even one of
-// zero. A reserve that has had none stays: nobody has said that the work was free.
-func (a *account) settle() {
-	unused := new(scratch).empty()
+// settle refunds, once the call is released, what is left of each reserve that has had a charge, even
+// one of zero. A reserve that has had none stays until it has: nobody has said that the work was free.
+func (a *account) settle(release bool) {
+	var unused budgets
 	a.mu.Lock()
+	a.released = a.released || release
 	for _, r := range a.reserves {
-		if r.drawnOn && r.left > 0 {
+		if a.released && r.drawnOn && r.left > 0 {
 			c := r.counter
-			c.Cost, r.left = r.left, 0
+			c.Cost, c.Limit, r.left = r.left, max(c.Limit, r.left), 0
 			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
 		}
 	}
 	a.mu.Unlock()
-	a.limiter.refund(a.tenant, &unused)
+	if len(unused.counters) > 0 {
+		a.limiter.refund(a.call.Tenant, &unused)
+	}
 }

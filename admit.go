@@ -19,16 +19,16 @@ import (
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
 // range, it returns an error and a Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
-	held, err := l.admit(ctx, &c, &d)
+	held, err := l.admit(ctx, &c, nil, &d)
 	if held == nil {
 		return d, func() {}, err
 	}
 	return d, held.release, err
 }
 
-// admit is the order of the stages. It fills in d, which starts empty, and returns what the
-// call holds, which is nil if that is nothing.
-func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdings, err error) {
+// admit is the order of the stages. It fills in d and any account, which start empty,
+// and returns the places that the call holds, which is nil if there are none.
+func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (held *holdings, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 		err = l.decide(ctx, failopen.Take, c.Tenant, &bs, d)
 		needsRefund = d.Allowed
 	} else {
-		bs = r.budgets(c, forCall, new(scratch))
+		bs = l.ruleKeys(c.Tenant).apply(r.budgets(c, forCall, new(scratch)))
 		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
@@ -71,8 +71,7 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 
 	// An admitted call keeps its reserves, for its handler to draw on.
 	if d.Allowed && r.profile.Rules.HasUnits() {
-		held = l.ensureHoldings(held)
-		held.account = l.openAccount(c.Tenant, &bs, d)
+		a.open(&bs, d)
 	}
 
 	// A call that goes no further gives back what it has taken.
@@ -96,7 +95,6 @@ func (l *Limiter) admit(ctx context.Context, c *Call, d *Decision) (held *holdin
 // chargeAndCap decides budgets that may have keys and caps among them. It reports whether the
 // call needs a refund if it goes no further. One that a cap is going to refuse anyway is not charged.
 func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, needsRefund bool, err error) {
-	l.boundKeys(tenant, bs.counters)
 	if full := l.fullCap(tenant, bs); full != nil {
 		// The store is asked only whether a budget has a longer wait.
 		err = l.decide(ctx, failopen.Peek, tenant, bs, d)
@@ -109,7 +107,7 @@ func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, 
 	if !d.Allowed {
 		return nil, false, err
 	}
-	l.recordKeys(tenant, bs.counters)
+	l.ruleKeys(tenant).record(bs.counters)
 	return l.enterCaps(tenant, bs, d), true, err
 }
 

@@ -17,22 +17,19 @@ func (p *Permit) Charge(ctx context.Context, unit string, n int64) (Decision, er
 		return Decision{}, err
 	}
 	d, found, err := p.charge(ctx, unit, n)
-	if !found && !p.limiter.table.Load().HasUnit(unit) {
-		p.limiter.reportUnknownUnit(unit)
+	if !found && !p.account.limiter.table.Load().HasUnit(unit) {
+		p.account.limiter.reportUnknownUnit(unit)
 	}
 	return d, err
 }
 
 // charge reports whether it has answered for a budget, and not merely found none in the unit.
 func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, found bool, err error) {
-	switch {
-	case !p.decision.Allowed:
+	if !p.decision.Allowed {
 		return p.decision, true, nil
-	case p.held == nil || p.held.account == nil:
-		return Decision{Allowed: true, Outcome: OutcomeAllowed}, false, nil
 	}
-	d, found, err = p.held.account.charge(context.WithoutCancel(ctx), unit, n)
-	p.limiter.countCharge(&d)
+	d, found, err = p.account.charge(context.WithoutCancel(ctx), unit, n)
+	p.account.limiter.countCharge(&d)
 	return d, found, err
 }
 
@@ -43,7 +40,8 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, 
 // the limit if need be, and even if the caller has gone. The Decision stops
 // allowing once the budget is overdrawn, so a stream can end with [Decision.Err].
 // When the call ends, what is left of the reserve goes back if there was any
-// charge in that unit, even one of 0. Otherwise the reserve stays.
+// charge in that unit, even one of 0. Otherwise the reserve stays, until a
+// late charge takes its place. A charge meets the policy as it is at that moment.
 //
 // A unit that no rule of the call has is not charged. A fault comes with a
 // Decision that allows, and so does a ctx that no limiter has admitted. A charge
@@ -64,14 +62,12 @@ func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 	known := false
 	for c := innermost; c != nil; c = callContextOf(c.Context) {
 		next, found, fault := c.permit.charge(ctx, unit, n)
-		if found && (d.Outcome == OutcomeAllowed && d.Limit == 0 || next.standing().tighterThan(d.standing())) {
-			d = next
-		}
-		known = known || found || c.permit.limiter.table.Load().HasUnit(unit)
+		d.join(next)
+		known = known || found || c.permit.account.limiter.table.Load().HasUnit(unit)
 		err = errors.Join(err, fault)
 	}
 	if !known {
-		innermost.permit.limiter.reportUnknownUnit(unit)
+		innermost.permit.account.limiter.reportUnknownUnit(unit)
 	}
 	return d, err
 }

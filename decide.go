@@ -20,7 +20,7 @@ func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *
 	switch {
 	case all:
 		err = l.store.Do(ctx, op, group, bs.counters, bs.results)
-	case l.refuseImpossible(ctx, op, group, bs, d):
+	case l.refuseImpossible(ctx, op, group, bs, d) && op != failopen.Overdraw:
 		return nil
 	default:
 		err = l.ask(ctx, op, group, bs)
@@ -82,12 +82,7 @@ func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *bud
 
 // refund takes each budget's cost back out of the charge that its result names, if it names one.
 func (l *Limiter) refund(group string, bs *budgets) {
-	charged := new(scratch).empty()
-	for i, r := range bs.results {
-		if r.Receipt != (store.Receipt{}) {
-			charged = charged.with(bs.rules[i], &bs.counters[i], r)
-		}
-	}
+	charged := bs.where(func(i int) bool { return bs.results[i].Receipt != store.Receipt{} })
 	l.store.Refund(group, charged.counters, charged.results)
 }
 
@@ -170,6 +165,16 @@ func (d *Decision) merge(a answer, shadow bool) bool {
 	}
 	d.Limit, d.Remaining, d.RetryAfter, d.ResetAfter = a.limit, a.remaining, a.retryAfter, a.resetAfter
 	return true
+}
+
+// join changes d by another decision on the same call. The tighter stands, and one that allows nothing is tighter than any that does.
+func (d *Decision) join(other Decision) {
+	degraded := d.Degraded || other.Degraded
+	tighter := d.Outcome == OutcomeAllowed && d.Limit == 0 || other.standing().tighterThan(d.standing())
+	if d.Allowed && !other.Allowed || d.Allowed == other.Allowed && tighter {
+		*d = other
+	}
+	d.Degraded = degraded
 }
 
 func (d *Decision) standing() standing {

@@ -90,6 +90,6 @@ func (l *Limiter) trailerFor(call *rpcCall, err error, md metadata.MD, replayabl
 		return nil
 	}
 	d, _ := FromError(refusal)
-	l.addLogFields(call, call.permit.tenant, &d)
+	l.addLogFields(call, call.permit.account.call.Tenant, &d)
 	return l.refusalTrailer(call, d, replayable)
 }

@@ -1,8 +1,12 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"log/slog"
+	"math"
+	"slices"
 
+	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -11,24 +15,61 @@ import (
 // It is neither a method nor an address.
 const sharedPart = ":shared"
 
-// boundKeys sends the counters whose keys are past the tenant's bound to a shared one.
-func (l *Limiter) boundKeys(tenant string, counters []store.Counter) {
-	for i := range counters {
-		c := &counters[i]
-		if c.Untrusted && !l.keys.Fits(tenant, c.Name, c.Part, l.options.maxKeys) {
-			c.Part, c.Untrusted = sharedPart, false
-		}
-	}
+// A keyBound limits the counters that one tenant's callers can make under each rule or quota.
+type keyBound struct {
+	limiter *Limiter
+	tenant  string
+	limit   int
+	// A rule's key is its counter's part. A quota's is given here, with a mark that keeps it apart from a rule of the same name.
+	key, mark string
 }
 
-// recordKeys counts the keys that have been charged towards the tenant's bound.
-func (l *Limiter) recordKeys(tenant string, counters []store.Counter) {
-	for i := range counters {
-		switch c := &counters[i]; {
-		case c.Untrusted:
-			l.keys.Add(tenant, c.Name, c.Part, c.Window)
-		case c.Part == sharedPart:
-			l.reportSharedKey(tenant, c.Name)
+func (l *Limiter) ruleKeys(tenant string) keyBound {
+	return keyBound{limiter: l, tenant: tenant, limit: l.options.maxKeys}
+}
+
+// quotaKeys is the bound for [Limiter.Take]. Calls with no tenant may stand for all of a
+// service's users, so they are bounded only to keep them from filling a store that has a cap.
+func (l *Limiter) quotaKeys(tenant, key string) keyBound {
+	b := keyBound{l, tenant, l.options.maxKeys, key, keyPart}
+	if tenant == "" && l.storeKeys > 0 {
+		b.limit = max(b.limit, l.storeKeys/4)
+	} else if tenant == "" {
+		b.limit = math.MaxInt
+	}
+	return b
+}
+
+// apply returns bs with the shared counter in place of each whose key is past the bound,
+// and beside each whose key may still have usage there.
+func (b keyBound) apply(bs budgets) budgets {
+	for i, own := range bs.counters {
+		if !own.Untrusted {
+			continue
+		}
+		shared := own
+		shared.Part, shared.Untrusted = sharedPart+b.mark, false
+		switch b.limiter.keys.Find(b.tenant, b.mark+own.Name, cmp.Or(b.key, own.Part), b.limit, own.Window) {
+		case keyset.Own:
+		case keyset.Shared:
+			bs.counters[i] = shared
+		case keyset.Both:
+			bs = bs.with(bs.rules[i], &shared, store.Result{})
+		}
+	}
+	return bs
+}
+
+// record notes that counters from apply have been charged.
+func (b keyBound) record(counters []store.Counter) {
+	for _, c := range counters {
+		isOwn := func(other store.Counter) bool { return other.Untrusted && other.Name == c.Name }
+		switch {
+		case c.Untrusted && b.limit < math.MaxInt:
+			b.limiter.keys.Add(b.tenant, b.mark+c.Name, cmp.Or(b.key, c.Part), c.Window)
+		case c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
+			b.limiter.keys.Overflow(b.tenant, b.mark+c.Name, c.Window)
+			b.limiter.reportSharedKey(b.tenant, c.Name)
 		}
 	}
 }

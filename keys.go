@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
@@ -83,52 +82,54 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return Decision{}, err
 	}
-	tenant := tenantOfCall(ctx)
-	group, limit := key, l.maxDirectKeys(tenant)
-	shared := slices.ContainsFunc(bs.counters, func(c store.Counter) bool { return !l.keys.Fits(tenant, keyPart+c.Name, key, limit) })
-	if shared {
-		group = tenant
-		for i := range bs.counters {
-			bs.counters[i].Part, bs.counters[i].Untrusted = sharedPart+keyPart, false
-		}
+	bound := l.quotaKeys(tenantOfCall(ctx), key)
+	bs = bound.apply(bs)
+	if slices.ContainsFunc(bs.counters, func(c store.Counter) bool { return !c.Untrusted }) {
+		err = l.decideApart(ctx, op, key, bound.tenant, &bs, &d)
+	} else {
+		err = l.decide(ctx, op, key, &bs, &d)
 	}
-
-	err = l.decide(ctx, op, group, &bs, &d)
-	charged := op == failopen.Overdraw || op == failopen.Take && d.Allowed
-	if !charged || limit == math.MaxInt {
-		return d, err
-	}
-	for _, c := range bs.counters {
-		if shared {
-			l.reportSharedKey(tenant, c.Name)
-		} else {
-			l.keys.Add(tenant, keyPart+c.Name, key, c.Window)
-		}
+	if op == failopen.Overdraw || op == failopen.Take && d.Allowed {
+		bound.record(bs.counters)
 	}
 	return d, err
+}
+
+// decideApart is decide for quotas of which some have overflowed. A key's own counters are in the key's
+// group and the shared ones in the tenant's, so no one call to the store can charge them all or none.
+func (l *Limiter) decideApart(ctx context.Context, op failopen.Op, key, tenant string, bs *budgets, d *Decision) error {
+	own := bs.where(func(i int) bool { return bs.counters[i].Untrusted })
+	shared := bs.where(func(i int) bool { return !bs.counters[i].Untrusted })
+	var other Decision
+	var sharedErr error
+	// The shared counters are charged last, so that a spent key never holds units that others need.
+	if op != failopen.Overdraw && len(own.counters) > 0 {
+		sharedErr = l.decide(ctx, failopen.Peek, tenant, &shared, &other)
+		if !other.Allowed {
+			op = failopen.Peek
+		}
+	}
+	err := l.decide(ctx, op, key, &own, d)
+	if op == failopen.Overdraw || op == failopen.Take && d.Allowed || len(own.counters) == 0 {
+		sharedErr = l.decide(ctx, op, tenant, &shared, &other)
+	}
+	if op == failopen.Take && d.Allowed && !other.Allowed {
+		l.refund(key, &own)
+	}
+	d.join(other)
+	if d.Outcome == OutcomeDenied {
+		return nil
+	}
+	return cmp.Or(err, sharedErr)
 }
 
 // tenantOfCall returns the tenant of the call that ctx belongs to, or "".
 func tenantOfCall(ctx context.Context) string {
 	if call := callContextOf(ctx); call != nil {
-		return call.permit.tenant
+		return call.permit.account.call.Tenant
 	}
 	tenant, _ := TenantFromContext(ctx)
 	return tenant
-}
-
-// maxDirectKeys returns how many keys a tenant may have under one quota. Calls
-// with no tenant may stand for all of a service's users, so they are bounded only
-// to keep them from filling a store that has a cap.
-func (l *Limiter) maxDirectKeys(tenant string) int {
-	switch {
-	case tenant != "":
-		return l.options.maxKeys
-	case l.storeKeys > 0:
-		return max(l.options.maxKeys, l.storeKeys/4)
-	default:
-		return math.MaxInt
-	}
 }
 
 // resolveQuotas is resolve for budgets that the caller gives, and not the policy. Each is a rule of its own.

@@ -143,3 +143,50 @@ func TestManyFloodsOfKeysLeaveRoomInTheStore(t *testing.T) {
 	assert.Equal(t, 1, l.Offer(3, call("acme", "/a.B/C")))
 	assert.Equal(t, 1, l.Offer(3, call("acme", "/a.B/D")))
 }
+
+func TestOnlyTheFullQuotaOverflows(t *testing.T) {
+	l := harness.New(t, oneAnHour, tenantlimit.WithMaxKeysPerRule(2))
+	ctx := tenantlimit.ContextWithTenant(t.Context(), "acme")
+	texts := tenantlimit.Quota{Name: "texts", Budget: policy.PerHour(2)}
+	take := func(key string, q ...tenantlimit.Quota) tenantlimit.Decision {
+		d, err := l.Take(ctx, key, 1, q...)
+		require.NoError(t, err)
+		return d
+	}
+	take("x", texts)
+	take("y", texts)
+	require.Equal(t, 3, takeEach(ctx, t, l, 3, func(int) string { return "ann" }))
+
+	d := take("ann", mails, texts)
+	assert.False(t, d.Allowed)
+	assert.Equal(t, "mails", d.Rule)
+
+	assert.True(t, take("bob", mails, texts).Allowed)
+	assert.True(t, take("bob", mails, texts).Allowed, "Ann's refusal spent nothing of the shared counter")
+	d = take("bob", mails, texts)
+	assert.False(t, d.Allowed)
+	assert.Equal(t, "texts", d.Rule)
+	assert.Equal(t, 1, takeEach(ctx, t, l, 3, func(int) string { return "bob" }), "and Bob's spent nothing of his own")
+}
+
+func TestLeavingTheSharedCounterGivesNoFreshLimit(t *testing.T) {
+	for name, offer := range map[string]func(t *testing.T, l *harness.Limiter, key string) int{
+		"a rule": func(_ *testing.T, l *harness.Limiter, key string) int { return l.Offer(5, user("acme", key)) },
+		"a quota": func(t *testing.T, l *harness.Limiter, key string) int {
+			return takeEach(tenantlimit.ContextWithTenant(t.Context(), "acme"), t, l, 5, func(int) string { return key })
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := harness.New(t, withRules("{name: each, per: key, key: user, limit: 3, window: 1h}"), tenantlimit.WithMaxKeysPerRule(2))
+			offer(t, l, "x")
+			offer(t, l, "y")
+			time.Sleep(110 * time.Minute)
+			require.Equal(t, 3, offer(t, l, "ann"), name)
+			time.Sleep(20 * time.Minute)
+			assert.Zero(t, offer(t, l, "ann"), "%s: the early keys have gone, but Ann's usage has not", name)
+			time.Sleep(40 * time.Minute)
+			assert.Equal(t, 3, offer(t, l, "ann"), name)
+			assert.Equal(t, 3, offer(t, l, "bob"), "%s: each has a counter again", name)
+		})
+	}
+}

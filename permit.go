@@ -8,12 +8,11 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 )
 
-// holdings is what an admitted call keeps until it ends. Nil holds nothing.
+// holdings is the places that an admitted call keeps until it ends. Nil holds nothing.
 type holdings struct {
-	queue   *fairqueue.Queue
-	place   fairqueue.Place
-	caps    []*inflight.Counter
-	account *account
+	queue *fairqueue.Queue
+	place fairqueue.Place
+	caps  []*inflight.Counter
 
 	released, placeReleased atomic.Bool
 }
@@ -35,9 +34,6 @@ func (h *holdings) release() {
 	for _, count := range h.caps {
 		count.Release()
 	}
-	if h.account != nil {
-		h.account.settle()
-	}
 }
 
 func (h *holdings) releasePlace() {
@@ -49,10 +45,9 @@ func (h *holdings) releasePlace() {
 // A Permit is a call's admission, from [Limiter.Acquire] until the work is done.
 // It is safe for concurrent use.
 type Permit struct {
-	limiter  *Limiter
-	tenant   string
 	decision Decision
 	held     *holdings
+	account  account
 }
 
 // Acquire is [Limiter.Admit] with a handle, for a transport whose work is charged
@@ -63,8 +58,8 @@ func (l *Limiter) Acquire(ctx context.Context, c Call) (*Permit, error) {
 }
 
 func (p *Permit) acquire(ctx context.Context, l *Limiter, c *Call) (err error) {
-	p.limiter, p.tenant = l, c.Tenant
-	p.held, err = l.admit(ctx, c, &p.decision)
+	p.account.limiter, p.account.call = l, *c
+	p.held, err = l.admit(ctx, c, &p.account, &p.decision)
 	return err
 }
 
@@ -73,7 +68,10 @@ func (p *Permit) Decision() Decision { return p.decision }
 
 // Release gives back the call's places, and what it did not use of its reserves.
 // It may be called more than once.
-func (p *Permit) Release() { p.held.release() }
+func (p *Permit) Release() {
+	p.held.release()
+	p.account.settle(true)
+}
 
 // ReleasePlace gives back only the call's place in the capacity. It is for a call
 // that goes on without keeping the server busy, such as an upgraded connection.

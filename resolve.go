@@ -35,6 +35,16 @@ func (bs budgets) with(rule *compiled.Rule, counter *store.Counter, result store
 	return budgets{append(bs.rules, rule), append(bs.counters, *counter), append(bs.results, result)}
 }
 
+// where returns a copy of the budgets whose positions keep accepts.
+func (bs *budgets) where(keep func(i int) bool) (kept budgets) {
+	for i, rule := range bs.rules {
+		if keep(i) {
+			kept = kept.with(rule, &bs.counters[i], bs.results[i])
+		}
+	}
+	return kept
+}
+
 // withRule returns bs with the budgets that a rule gives: one for its burst if it has any, and its own.
 func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow bool) budgets {
 	for _, counter := range [...]*store.Counter{rule.Burst, &rule.Counter} {
@@ -88,9 +98,11 @@ type purpose uint8
 const (
 	// forCall is those that admission charges, and the caps.
 	forCall purpose = iota
-	// forMessage is the messages budget, and any that would now block the stream from opening.
+	// forSend is those that would now block a stream from opening.
+	forSend
+	// forMessage is those and the messages budget.
 	forMessage
-	// forUsage is those of both, with unlimited ones. For a call with no method, it is all of the tenant's.
+	// forUsage is all of these, with unlimited ones. For a call with no method, it is all of the tenant's.
 	forUsage
 )
 
@@ -104,13 +116,13 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 	if purpose == forUsage && c.Method == "" {
 		rules = append(profile.Rules.All(), &profile.Main)
 	}
-	if purpose == forMessage {
+	if purpose == forSend || purpose == forMessage {
 		rules = slices.DeleteFunc(rules, func(rule *compiled.Rule) bool { return !rule.Blocks() || profile.Shadows(rule) })
 	}
-	if purpose != forCall && profile.Messages.Limited() {
+	if (purpose == forMessage || purpose == forUsage) && profile.Messages.Limited() {
 		rules = append(rules, &profile.Messages)
 	}
-	if purpose != forMessage && profile.Cap.Limited() {
+	if (purpose == forCall || purpose == forUsage) && profile.Cap.Limited() {
 		rules = append(rules, &profile.Cap)
 	}
 

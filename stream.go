@@ -7,11 +7,13 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
 // StreamServerInterceptor limits streams, which are charged when they open.
 // Messages that they receive are charged to the policy's messages budget. Chain
-// it after authentication.
+// it after authentication. A stream whose tenant is blocked ends at its next message, in either direction.
 //
 // A refused message ends the stream, whatever the handler does with the error. Paced streams
 // see a change of policy in turn, the first within 250 ms, and go on while the store fails.
@@ -29,6 +31,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		}
 
 		s := &stream{ServerStream: ss, call: call}
+		s.sendsMany = info.IsServerStream
 		if info.IsClientStream {
 			s.messages = &messageLimiter{limiter: l, call: c}
 		}
@@ -57,8 +60,9 @@ type stream struct {
 	offer sync.Once
 	late  metadata.MD // This is the metadata, if it missed the headers.
 
-	messages *messageLimiter // It is nil if the client sends only one message.
-	refusal  atomic.Pointer[Decision]
+	messages  *messageLimiter // It is nil if the client sends only one message.
+	sendsMany bool
+	refusal   atomic.Pointer[Decision]
 }
 
 func (s *stream) Context() context.Context { return s.call }
@@ -84,9 +88,32 @@ func (s *stream) SendHeader(md metadata.MD) error {
 	return s.ServerStream.SendHeader(md)
 }
 
+// SendMsg ends a stream whose tenant has been blocked since it opened. The only reply
+// of a call is sent all the same, as a unary call's is: its work has been done.
 func (s *stream) SendMsg(m any) error {
+	if s.sendsMany {
+		if err := s.checkBlock(); err != nil {
+			return err
+		}
+	}
 	s.offerHeader()
 	return s.ServerStream.SendMsg(m)
+}
+
+func (s *stream) checkBlock() error {
+	l, c := s.call.permit.account.limiter, &s.call.permit.account.call
+	var r resolution
+	l.resolve(c, &r)
+	blocks := r.budgets(c, forSend, new(scratch))
+	if len(blocks.counters) == 0 {
+		return nil
+	}
+	d := new(Decision)
+	_ = l.decide(s.call, failopen.Take, c.Tenant, &blocks, d) // A block needs no store.
+	if s.refusal.CompareAndSwap(nil, d) {
+		l.report(s.call, c, r.profile.Plan, d)
+	}
+	return d.Err()
 }
 
 // offerHeader tries once. It is too late if the handler has used grpc.SendHeader.

@@ -20,6 +20,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -295,4 +296,43 @@ func (s *stallingStore) Take(ctx context.Context, group string, counters []store
 		return ctx.Err()
 	}
 	return s.Store.Take(ctx, group, counters, results)
+}
+
+func TestABlockEndsAStreamThatOnlySends(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*harness.Limiter)
+		sent   int
+	}{
+		"an override": {func(l *harness.Limiter) {
+			assert.NoError(t, l.Set.SetOverride(policy.Override{Tenant: "acme", Budget: policy.PerHour(0), Reason: "abuse", Until: time.Now().Add(time.Hour)}))
+		}, 3},
+		"a rule":           {func(l *harness.Limiter) { l.Replace(withRules("{name: closed, limit: 0}")) }, 3},
+		"a shadow rule":    {func(l *harness.Limiter) { l.Replace(withRules("{name: closed, limit: 0, shadow: true}")) }, 10},
+		"a spent budget":   {func(l *harness.Limiter) { l.Replace(oneAnHour) }, 10},
+		"blocked messages": {func(l *harness.Limiter) { l.Replace(messages("{limit: 0}")) }, 10},
+	} {
+		withMessages(t, "{limit: 1, window: 1h}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
+			sent := 0
+			server.OnChat = func(stream testpb.Echo_ChatServer) error {
+				for i := range 10 {
+					if i == 3 {
+						c.change(l)
+					}
+					if stream.Send(new(testpb.Note)) == nil {
+						sent++
+					}
+				}
+				return nil
+			}
+			stream, err := server.Client().Chat(harness.As(t, "acme"))
+			require.NoError(t, err)
+			d, refused := tenantlimit.FromError(drain(stream).err)
+			assert.Equal(t, c.sent, sent, name)
+			assert.Equal(t, c.sent < 10, refused, name)
+			if refused {
+				assert.Equal(t, tenantlimit.ReasonBlocked, d.Reason, name)
+				assert.EqualValues(t, 1, l.Metric("ratelimit.decisions")["denied "+d.Rule+" acme named"], "%s: counted once", name)
+			}
+		})
+	}
 }

@@ -61,7 +61,7 @@ type BudgetUsage struct {
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	r, bs := l.resolveUsage(&c)
-	l.boundKeys(c.Tenant, bs.counters)
+	bs = l.ruleKeys(c.Tenant).apply(bs)
 	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
 		Plan: r.profile.Plan, PlanFromCall: r.table.TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,

@@ -31,12 +31,27 @@ type Sets struct {
 
 // A set holds hashes in two generations, each a window long. So a key stays for
 // between one and two windows after its last use, and expiry needs no scan.
+//
+// Which keys have used the shared counter is not known, only when the last did. Any key
+// that joins may be one of them, so the time of that overflow is kept with it.
 type set struct {
-	mu                sync.Mutex
-	current, previous map[uint64]struct{}
-	started, window   time.Duration
-	dropped           bool
+	mu                          sync.Mutex
+	current, previous           map[uint64]time.Duration
+	started, window, overflowed time.Duration
+	dropped                     bool
 }
+
+// A Placement says which counters a key is charged to.
+type Placement uint8
+
+const (
+	// Own is the key's own counter.
+	Own Placement = iota
+	// Shared is the counter of all keys that are past the bound.
+	Shared
+	// Both is for a key that may still have usage in the shared counter. Its own would give it a fresh limit.
+	Both
+)
 
 // New returns empty Sets that have room for so many keys in all, or with zero for
 // any number.
@@ -48,56 +63,83 @@ func (ss *Sets) hash(tenant, budget string) uint64 {
 	return maphash.Comparable(ss.seed, [2]string{tenant, budget})
 }
 
-// Fits reports whether key is in use already, or the budget has fewer than limit
-// that are. A budget also gets no more keys than it leaves free of the room, so
-// that however many are flooded, there is some left for the next.
-func (ss *Sets) Fits(tenant, budget, key string, limit int) bool {
+// Find places a key under a budget with this window. A new key has a counter of its own if fewer
+// than limit are in use. A budget also gets no more keys than it leaves free of the
+// room, so that however many are flooded, there is some left for the next.
+func (ss *Sets) Find(tenant, budget, key string, limit int, window time.Duration) Placement {
 	s, ok := ss.byBudget.Load(ss.hash(tenant, budget))
 	if !ok {
-		return true
+		return Own
 	}
 	if ss.room > 0 {
 		limit = min(limit, max(ss.room-int(ss.total.Load()), MinKeys))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sizeLocked() < limit {
-		return true
+	s.window = max(s.window, window) // Even a refused call makes its counter last for the longer window.
+	if s.sizeLocked() < limit && s.overflowed == 0 {
+		return Own
 	}
-	ss.ageLocked(s)
-	hash := maphash.String(ss.seed, key)
-	_, current := s.current[hash]
-	_, previous := s.previous[hash]
-	return current || previous || s.sizeLocked() < limit
+	now := ss.ageLocked(s)
+	switch overflowed, known := s.lookupLocked(maphash.String(ss.seed, key)); {
+	case !known && s.sizeLocked() >= limit:
+		return Shared
+	case overflowed > 0 && now-overflowed < window:
+		return Both
+	default:
+		return Own
+	}
 }
 
-// Add records that key has been charged under a budget with this window.
+// Add records that key's own counter has been charged.
 func (ss *Sets) Add(tenant, budget, key string, window time.Duration) {
-	s, _ := ss.byBudget.LoadOrCompute(ss.hash(tenant, budget), func() (*set, bool) { return new(set), false })
 	hash := maphash.String(ss.seed, key)
+	ss.update(tenant, budget, window, func(s *set, _ time.Duration) {
+		overflowed, known := s.lookupLocked(hash)
+		if !known {
+			ss.total.Add(1)
+		}
+		if s.current == nil {
+			s.current = map[uint64]time.Duration{}
+		}
+		s.current[hash] = overflowed
+		delete(s.previous, hash)
+	})
+}
+
+// Overflow records that a key has been charged to the shared counter alone.
+func (ss *Sets) Overflow(tenant, budget string, window time.Duration) {
+	ss.update(tenant, budget, window, func(s *set, now time.Duration) { s.overflowed = now })
+}
+
+func (ss *Sets) update(tenant, budget string, window time.Duration, change func(s *set, now time.Duration)) {
+	s, _ := ss.byBudget.LoadOrCompute(ss.hash(tenant, budget), func() (*set, bool) { return new(set), false })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.dropped {
 		return // A sweep took the set just now, which costs the bound one key.
 	}
-	ss.ageLocked(s)
+	now := ss.ageLocked(s)
 	s.window = window
-	if s.current == nil {
-		s.current = map[uint64]struct{}{}
+	change(s, now)
+}
+
+// lookupLocked returns the time of the last overflow before a key joined s, or before now if it has not.
+func (s *set) lookupLocked(hash uint64) (overflowed time.Duration, known bool) {
+	if at, ok := s.current[hash]; ok {
+		return at, true
 	}
-	before := s.sizeLocked()
-	s.current[hash] = struct{}{}
-	delete(s.previous, hash)
-	if s.sizeLocked() > before {
-		ss.total.Add(1)
+	if at, ok := s.previous[hash]; ok {
+		return at, true
 	}
+	return s.overflowed, false
 }
 
 func (s *set) sizeLocked() int { return len(s.current) + len(s.previous) }
 
-// ageLocked starts a new generation in s, whose mutex is held, if one is due.
-func (ss *Sets) ageLocked(s *set) {
-	now := time.Since(ss.epoch)
+// ageLocked starts a new generation in s, whose mutex is held, if one is due. It returns the time, which is never zero.
+func (ss *Sets) ageLocked(s *set) time.Duration {
+	now := time.Since(ss.epoch) + 1
 	switch age := now - s.started; {
 	case age >= 2*s.window:
 		ss.total.Add(-int64(s.sizeLocked()))
@@ -106,6 +148,7 @@ func (ss *Sets) ageLocked(s *set) {
 		ss.total.Add(-int64(len(s.previous)))
 		s.current, s.previous, s.started = nil, s.current, s.started+s.window
 	}
+	return now
 }
 
 // SweepUntil drops the empty sets from time to time, until ctx ends.
@@ -123,8 +166,7 @@ func (ss *Sets) SweepUntil(ctx context.Context) {
 func (ss *Sets) sweep() {
 	for hash, s := range ss.byBudget.AllRelaxed() {
 		s.mu.Lock()
-		ss.ageLocked(s)
-		if s.sizeLocked() == 0 {
+		if now := ss.ageLocked(s); s.sizeLocked() == 0 && (s.overflowed == 0 || now-s.overflowed >= s.window) {
 			s.dropped = true
 			ss.byBudget.Delete(hash)
 		}

@@ -1,0 +1,199 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.opentelemetry.io/otel/metric/noop"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A player does each step twice: to a Limiter, and to its own plain account of the policy and the calls.
+type player struct {
+	limiter *harness.Limiter
+	ledger  ledger
+
+	file      file
+	entries   map[string]terms
+	overrides map[string]timedTerms
+	calls     []*call
+}
+
+type timedTerms struct {
+	terms // With no window, the tenant is unlimited.
+	until time.Time
+}
+
+func newPlayer(t *testing.T, s store.Store, f file) *player {
+	return &player{
+		limiter: harness.New(t, f.String(), tenantlimit.WithStore(s), tenantlimit.WithMaxKeysPerRule(maxKeys), tenantlimit.WithMeterProvider(noop.NewMeterProvider())),
+		file:    f, entries: map[string]terms{}, overrides: map[string]timedTerms{},
+	}
+}
+
+func (p *player) play(s step) error {
+	err := p.do(s)
+	synctest.Wait()
+	for _, tenant := range []string{"acme", "globex"} {
+		for _, b := range p.budgets(tenant, "", 1) {
+			p.ledger.follow(b)
+		}
+	}
+	return errors.Join(err, p.limiter.StoreStatus().Err)
+}
+
+func (p *player) do(s step) error {
+	switch s.kind {
+	case admit, admitGone, admitHasty:
+		return p.admit(s)
+	case charge, release:
+		return p.continueCall(s)
+	case take, overdraw:
+		return p.take(s)
+	case sleep:
+		time.Sleep(time.Duration(s.n) * tick)
+	case reload:
+		p.file = s.file
+		p.limiter.Replace(s.file.String())
+	case setTenant:
+		p.entries[s.tenant] = s.terms
+		return p.limiter.Set.SetTenant(s.tenant, policy.Policy{Budget: policy.Per(s.terms.limit, s.terms.window)})
+	case deleteTenant:
+		delete(p.entries, s.tenant)
+		p.limiter.Set.DeleteTenant(s.tenant)
+	case override, lift:
+		o := policy.Override{Tenant: s.tenant, Budget: policy.Per(s.terms.limit, s.terms.window), Reason: "a test", Until: time.Now().Add(overrideTime)}
+		if s.kind == lift {
+			o.Budget, s.terms = policy.Unlimited(), terms{}
+		}
+		p.overrides[s.tenant] = timedTerms{s.terms, o.Until}
+		return p.limiter.Set.SetOverride(o)
+	case clearOverride:
+		delete(p.overrides, s.tenant)
+		p.limiter.Set.ClearOverride(s.tenant, "")
+	}
+	return nil
+}
+
+// policyOf returns the policy as it is for one tenant now.
+func (p *player) policyOf(tenant string) file {
+	f := p.file
+	if entry, ok := p.entries[tenant]; ok {
+		f.main = entry
+	}
+	if o := p.overrides[tenant]; time.Now().Before(o.until) && o.window == 0 {
+		return file{places: f.places}
+	} else if time.Now().Before(o.until) {
+		f.main = o.terms
+	}
+	return f
+}
+
+func (p *player) budgets(tenant, user string, cost int64) []budget {
+	f := p.policyOf(tenant)
+	tokens := counter{tenant, "tokens", ""}
+	if f.tokensPerUser {
+		tokens.key = user
+	}
+	return slices.DeleteFunc([]budget{
+		{counter{tenant, "main", ""}, f.main, cost},
+		{counter{tenant, "user", user}, f.user, cost},
+		{counter{tenant, "trial", ""}, f.trial, cost},
+		{tokens, f.tokens, reserve},
+	}, func(b budget) bool { return b.window == 0 })
+}
+
+// audit returns what the limiter says is left of each budget, once the ledger has agreed.
+func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]int64, err error) {
+	usage, err := p.limiter.Usage(context.Background(), c)
+	left = map[string]int64{}
+	for _, u := range usage.Budgets {
+		if n, seen := left[u.Rule]; !seen || u.Remaining < n {
+			left[u.Rule] = u.Remaining
+		}
+	}
+	for _, b := range budgets {
+		err = errors.Join(err, p.agree(b, left[b.rule]))
+	}
+	return left, err
+}
+
+func (p *player) agree(b budget, left int64) error {
+	if least, most := p.ledger.left(b, time.Now()); left < least || left > most {
+		return fmt.Errorf("%d is left of %v, and the ledger has from %d to %d", left, b.counter, least, most)
+	}
+	return nil
+}
+
+// judge holds d against what budgets must answer, if so much is left of each. It reports whether they admit the call.
+func (p *player) judge(d tenantlimit.Decision, at time.Time, budgets []budget, left map[string]int64) (admits bool, err error) {
+	enforced := slices.DeleteFunc(slices.Clone(budgets), func(b budget) bool { return b.shadow })
+	impossible := slices.ContainsFunc(enforced, func(b budget) bool { return b.cost > b.limit })
+	admits = !slices.ContainsFunc(enforced, func(b budget) bool { return b.cost > left[b.rule] })
+	permanent := !d.Allowed && (d.Reason == tenantlimit.ReasonBlocked || d.Reason == tenantlimit.ReasonCostTooLarge)
+	forRate := !d.Allowed && d.Reason == tenantlimit.ReasonRate
+	if d.Allowed && !admits || admits && forRate || permanent != impossible {
+		return admits, fmt.Errorf("the answer is %+v, with %v left", d, left)
+	}
+	if !forRate {
+		return admits, nil
+	}
+	// The wait is honest if the call could pass when it ends, and might not just before.
+	needed := false
+	for _, b := range enforced {
+		before, _ := p.ledger.left(b, at.Add(d.RetryAfter-time.Millisecond))
+		needed = needed || before < b.cost
+		if _, after := p.ledger.left(b, at.Add(d.RetryAfter)); after < b.cost {
+			return false, fmt.Errorf("a wait of %v is too short for %v", d.RetryAfter, b.counter)
+		}
+	}
+	if !needed {
+		return false, fmt.Errorf("a wait of %v is too long", d.RetryAfter)
+	}
+	return false, nil
+}
+
+// take charges a user's quotas, with Take or with Charge.
+func (p *player) take(s step) (err error) {
+	// An exempt call gives the context a tenant, and costs nothing.
+	permit, _ := p.limiter.Acquire(context.Background(), tenantlimit.Call{Tenant: s.tenant, Method: "/grpc.health.v1.Health/Check"})
+	ctx, key := tenantlimit.ContextWithPermit(context.Background(), permit), s.tenant+"/"+s.user
+	var asked []tenantlimit.Quota
+	var budgets []budget
+	left, fits := map[string]int64{}, true
+	for i, q := range quotas {
+		if s.quotas>>i&1 == 0 {
+			continue
+		}
+		quota, b := tenantlimit.Quota{Name: q.name, Budget: policy.Per(q.limit, q.window)}, budget{counter{s.tenant, q.name, key}, q.terms, s.n}
+		peeked, fault := p.limiter.Peek(ctx, key, quota)
+		asked, budgets, left[q.name] = append(asked, quota), append(budgets, b), peeked.Remaining
+		fits, err = fits && s.n <= peeked.Remaining, errors.Join(err, fault, p.agree(b, peeked.Remaining))
+	}
+
+	decide := p.limiter.Take
+	if s.kind == overdraw {
+		decide = p.limiter.Charge
+	}
+	d, fault := decide(ctx, key, s.n, asked...)
+	if d.Allowed != fits {
+		fault = fmt.Errorf("the answer is %+v, with %v left", d, left)
+	} else if s.kind == take && fault == nil {
+		_, fault = p.judge(d, time.Now(), budgets, left)
+	}
+	for _, b := range budgets {
+		if fits || s.kind == overdraw {
+			p.ledger.add(b, time.Now(), s.n)
+		}
+	}
+	return errors.Join(err, fault)
+}

@@ -1,0 +1,25 @@
+package tenantlimit_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit/internal/testkit/ledger"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+func TestAgreesWithALedger(t *testing.T) {
+	t.Parallel()
+	sequences := uint64(1000)
+	if testing.Short() || slow.RaceDetector {
+		sequences = 100
+	}
+	ledger.Check(t, sequences, func(t *testing.T) store.Store {
+		memory, err := store.NewMemory()
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, memory.Close()) })
+		return memory
+	})
+}
