@@ -40,6 +40,15 @@ func TestEverySpellingAndCarrierOfAnAddress(t *testing.T) {
 		{proxy + ":1234", "Forwarded", `for="[` + v6 + `]:80";proto=https, for=` + proxy, v6},
 		{proxy + ":1234", "Forwarded", "for=" + claimed + ", for=_hidden", netip.Addr{}.String()},
 
+		// A quoted string may hold separators, and a client may leave one open before its proxy's entry.
+		{proxy, "Forwarded", "for=" + v4 + `;host="a,for=` + claimed + `;b"`, v4},
+		{proxy, "Forwarded", `host="a;for=` + claimed + `;b";for=` + v4, v4},
+		{proxy, "Forwarded", "for=" + v4 + `;host="a\",for=` + claimed + `;b\\"`, v4},
+		{proxy, "Forwarded", "for=" + claimed + `;host="a, for=` + v4 + `;host="b"`, v4},
+		{proxy, "Forwarded", `for="\` + v4 + `"`, v4},
+		{proxy, "Forwarded", "for=" + v4 + ", ,for=" + proxy + ",", v4},
+		{proxy, "X-Forwarded-For", v4 + ",, " + proxy + ", ", v4},
+
 		// What a client that is not a trusted proxy claims counts for nothing.
 		{v4, "X-Forwarded-For", claimed, v4},
 		{v4, "X-Real-IP", claimed, v4},

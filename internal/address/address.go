@@ -55,11 +55,12 @@ func Hops(valuesOf func(header string) []string) iter.Seq[netip.Addr] {
 			values := valuesOf(header)
 			for _, hops := range slices.Backward(values) {
 				for hops != "" {
-					comma := strings.LastIndexByte(hops, ',')
-					if !yield(parseHop(header, hops[comma+1:])) {
+					var hop string
+					hops, hop = cutLast(hops, ',')
+					// RFC 9110 has a recipient ignore a list's empty elements.
+					if hop != "" && !yield(parseHop(header, hop)) {
 						return
 					}
-					hops = hops[:max(comma, 0)]
 				}
 			}
 			if len(values) > 0 {
@@ -67,6 +68,22 @@ func Hops(valuesOf func(header string) []string) iter.Seq[netip.Addr] {
 			}
 		}
 	}
+}
+
+// cutLast cuts the last element from a list, at a separator that is not in a quoted string. Going
+// backwards, it reads what a proxy appended in the same way whatever the client put before it.
+func cutLast(list string, separator byte) (rest, last string) {
+	quoted := false
+	for i := len(list) - 1; i >= 0; i-- {
+		switch {
+		case list[i] == separator && !quoted:
+			return list[:i], strings.Trim(list[i+1:], " \t")
+		case list[i] == '"':
+			// The quote that opens a string never follows a backslash, and any inside it does.
+			quoted = !quoted || strings.HasSuffix(list[:i], `\`)
+		}
+	}
+	return "", strings.Trim(list, " \t")
 }
 
 // trusts also takes an IPv4 range that is written as IPv6.
@@ -89,16 +106,18 @@ func ofPeer(p *peer.Peer) netip.Addr {
 
 // parseHop reads one entry of a header. In Forwarded, that is such as
 // for="[2001:db8::1]:443";proto=https.
-func parseHop(header, hop string) netip.Addr {
+func parseHop(header, hop string) (a netip.Addr) {
 	if header != forwarded {
 		return Parse(hop)
 	}
-	for pair := range strings.SplitSeq(hop, ";") {
+	for hop != "" {
+		var pair string
+		hop, pair = cutLast(hop, ';')
 		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
-			return Parse(value)
+			a = Parse(strings.ReplaceAll(value, `\`, ""))
 		}
 	}
-	return netip.Addr{}
+	return a
 }
 
 // Parse reads an address with or without a port, brackets, a zone or quotes. It
