@@ -136,6 +136,19 @@ func TestAddressesThatShareACounter(t *testing.T) {
 	assert.Equal(t, map[string]int64{"allowed anonymous": 5, "denied each anonymous": 5}, l.Metric("ratelimit.decisions"))
 }
 
+func TestEachClientOfATranslatorHasItsIPv4AddressesBudget(t *testing.T) {
+	l := harness.New(t, byAddress)
+	allowed := func(address string) bool {
+		ctx := peer.NewContext(t.Context(), &peer.Peer{Addr: &net.TCPAddr{IP: net.ParseIP(address)}})
+		return l.Decide(l.Identify(ctx, "", nil)).Allowed
+	}
+	assert.True(t, allowed("64:ff9b::192.0.2.1"))
+	assert.True(t, allowed("64:ff9b::192.0.2.2"))
+	assert.False(t, allowed("192.0.2.1"))
+	assert.False(t, l.Decide(tenantlimit.Call{Address: netip.MustParseAddr("64:ff9b::c000:202%eth0")}).Allowed)
+	assert.True(t, allowed("64:ff9b:0:1::192.0.2.1"), "it is outside the prefix")
+}
+
 func TestForwardedForCountsOnlyFromTrustedProxies(t *testing.T) {
 	const proxies, strangers = "127.0.0.1/32", "192.0.2.0/24"
 	for _, c := range []struct {

@@ -61,9 +61,15 @@ func (r *Rule) Part(method string, address netip.Addr, extras *Extras) (part str
 	}
 }
 
+// translated is RFC 6052's well-known prefix, under which a NAT64 translator puts IPv4 clients.
+var translated = netip.MustParsePrefix("64:ff9b::/96")
+
 // network groups IPv6 addresses by /64, since one subscriber has all of those.
 func network(a netip.Addr) string {
-	a = a.Unmap()
+	a = a.Unmap().WithZone("")
+	if translated.Contains(a) {
+		a = netip.AddrFrom4([4]byte(a.AsSlice()[12:]))
+	}
 	switch {
 	case a.Is4():
 		return a.String()
