@@ -209,6 +209,21 @@ func TestAnOverrideThatMayNotHelpSaysSo(t *testing.T) {
 	assert.Contains(t, reply[adminapi.Change](c, 200, "PUT /override?tenant=acmee", raise).Warning, "check the id")
 }
 
+func TestAnOverridesWarningSaysOnlyWhatTheNodeKnows(t *testing.T) {
+	const daily = `default: {limit: 3, window: 1h, rules: [{name: daily, limit: 1, window: 1d}]}`
+	for want, limits := range map[string]string{
+		"Rule daily has no room now":                        daily,
+		"Rule daily would refuse a call that names no plan": daily + "\nplans: {pro: {limit: 9}}",
+	} {
+		l := harness.New(t, limits)
+		// The handler comes after the call, as if that had gone to another node.
+		l.Decide(acme)
+		warning := reply[adminapi.Change](open(t, l), 200, "PUT /override?tenant=acme", raise).Warning
+		assert.Contains(t, warning, want)
+		assert.NotContains(t, warning, "still refusing")
+	}
+}
+
 func TestMountsUnderAnyPrefix(t *testing.T) {
 	c, mux := open(t, harness.New(t, limits)), http.NewServeMux()
 	mux.Handle("/ops/top/", c.handler)

@@ -65,9 +65,17 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule != adminapi.MainRule && b.Wait() != "" {
-			warnings += fmt.Sprintf(" Rule %s is still refusing, and this override does not change it.", b.Rule)
+		if b.Rule == adminapi.MainRule || b.Wait() == "" {
+			continue
 		}
+		state := "is still refusing"
+		switch {
+		case t.PlanUnknown:
+			state = "would refuse a call that names no plan"
+		case t.Recent.Calls == 0:
+			state = "has no room now"
+		}
+		warnings += fmt.Sprintf(" Rule %s %s, and this override does not change it.", b.Rule, state)
 	}
 	return warnings
 }
