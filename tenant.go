@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"log/slog"
 	"net/http"
-	"net/url"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -13,7 +12,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/address"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
-	"github.com/tenantlimit/tenantlimit/internal/wire"
+	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
 type tenantKey struct{}
@@ -38,7 +37,9 @@ func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 	r, overHTTP := req.(*http.Request)
 	if overHTTP {
 		c.Address = address.OfRequest(r, l.options.trustedProxies)
-		c.noteSpelling(r.URL)
+		for _, reading := range spelling.Readings(method, r.URL) {
+			c.SetKey(spelling.Key, reading)
+		}
 	} else {
 		p, _ = peer.FromContext(ctx)
 		c.Address = address.OfCaller(ctx, p, l.options.trustedProxies)
@@ -60,17 +61,6 @@ func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 		})
 	}
 	return c
-}
-
-// noteSpelling records a path that is not written in its plainest way.
-func (c *Call) noteSpelling(u *url.URL) {
-	switch {
-	case u.RawPath != "":
-		// Decoding has hidden the oddity, so this puts back one that changes nothing else.
-		c.extras = c.extras.WithSpelling(u.Path + "/.")
-	case u.Path != wire.CleanPath(u.Path):
-		c.extras = c.extras.WithSpelling(u.Path)
-	}
 }
 
 func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {

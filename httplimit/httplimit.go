@@ -10,7 +10,6 @@ package httplimit
 import (
 	"net/http"
 	"strconv"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -26,13 +25,10 @@ type Option func(*middleware)
 type middleware struct {
 	limiter  *tenantlimit.Limiter
 	method   func(*http.Request) string
+	verbs    bool
 	identify func(r *http.Request, method string) tenantlimit.Call
 	refuse   func(http.ResponseWriter, *http.Request, error)
 }
-
-// WithMethodFunc names a request's method, as in "/shop.v1.Search/Query" or
-// "/GET/v1/files". The default is its path.
-func WithMethodFunc(f func(*http.Request) string) Option { return func(m *middleware) { m.method = f } }
 
 // WithIdentifyFunc replaces [tenantlimit.Limiter.Identify] in making a request's
 // Call, as when some requests are streams.
@@ -52,14 +48,14 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 // Middleware limits each request. A handler can use [tenantlimit.Charge] on the
 // request's context.
 //
-// A path that is not in its plainest spelling, such as //a or /a%2Fb, meets the rules of both its
-// readings at the higher cost, never skips the main budget, and always takes a place. An upgraded
+// A path that routers may read in several ways, such as //a or /a%2Fb, meets the rules of every
+// reading at the highest cost, never skips the main budget, and always takes a place. An upgraded
 // connection counts towards its tenant's concurrency until the handler returns. Only a request that
 // asks for an upgrade has its ResponseWriter wrapped, in one that has Hijack, Flush and Unwrap.
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
 		limiter:  l,
-		method:   pathOf,
+		method:   func(r *http.Request) string { return r.URL.Path },
 		identify: func(r *http.Request, method string) tenantlimit.Call { return l.Identify(r.Context(), method, r) },
 		refuse:   func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, err) },
 	}
@@ -72,7 +68,7 @@ func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	permit, err := m.limiter.Acquire(r.Context(), m.identify(r, m.method(r)))
+	permit, err := m.limiter.Acquire(r.Context(), m.callOf(r))
 	defer permit.Release()
 	d := permit.Decision()
 	if !d.Allowed || isTightest(w.Header(), &d) {
@@ -87,10 +83,6 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		m.refuse(w, r, wire.Undecided(err))
 	}
 }
-
-// pathOf makes a copy. The limiter may keep a method's name, and a path shares its
-// memory with the whole request line, which the caller can make very long.
-func pathOf(r *http.Request) string { return strings.Clone(wire.CleanPath(r.URL.Path)) }
 
 // isTightest reports whether d leaves less than any limiter further out has announced.
 func isTightest(header http.Header, d *tenantlimit.Decision) bool {

@@ -1,6 +1,8 @@
 package compiled
 
-// Extras is a call's keys, reserves and spelling, the latest first. It is never changed, so
+import "github.com/tenantlimit/tenantlimit/internal/spelling"
+
+// Extras is a call's keys, reserves and spellings, the latest first. It is never changed, so
 // copies of a call can share it. Nil is none.
 type Extras struct {
 	next *Extras
@@ -19,14 +21,11 @@ const (
 	spellingExtra
 )
 
-// WithSpelling returns e with the path of a request as it was sent, which is not
-// as it would be cleaned.
-func (e *Extras) WithSpelling(path string) *Extras {
-	return &Extras{next: e, kind: spellingExtra, value: path}
-}
-
-// WithKey returns e with one more key.
+// WithKey returns e with one more key, or one more reading of the call's method.
 func (e *Extras) WithKey(name, value string) *Extras {
+	if name == spelling.Key {
+		return &Extras{next: e, kind: spellingExtra, value: value}
+	}
 	return &Extras{next: e, name: name, value: value}
 }
 

@@ -3,7 +3,6 @@ package compiled
 import (
 	"cmp"
 	"iter"
-	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/internal/shortcut"
+	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
 // A Method is what the policy says about an RPC or a path, whoever calls it.
@@ -122,22 +122,23 @@ func (ms *Methods) lookUp(name string) *Method {
 	return &unlisted
 }
 
-// Respelled returns m, unless e says that the path was spelled in another way than
-// the clean one. A router may go by either reading, so it meets the
-// rules of both, at the higher cost, and is excused from nothing. The exception is
-// a final slash that makes no difference to the policy, as beneath a wildcard.
+// Respelled returns m, unless e has other readings of the call's path. A router may go by any of
+// them, so the call meets the rules of all, at the highest cost, and is excused from nothing. A clean
+// reading that the policy cannot tell from m, such as an escape beneath a wildcard, changes nothing.
 func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
-	found := e.find("", spellingExtra)
-	if found == nil {
-		return m
+	merged := m
+	for ; e != nil; e = e.next {
+		if e.kind != spellingExtra {
+			continue
+		}
+		other := ms.lookUp(e.value)
+		if other == m && e.value == spelling.Clean(e.value) {
+			continue
+		}
+		merged = &Method{
+			Ambiguous: true, QueuedStream: merged.QueuedStream || other.QueuedStream,
+			Cost: max(merged.Cost, other.Cost), Patterns: slices.Concat(merged.Patterns, other.Patterns),
+		}
 	}
-	spelling := found.value
-	literal := ms.lookUp(spelling)
-	if literal == m && spelling == path.Clean(spelling)+"/" {
-		return m
-	}
-	return &Method{
-		Ambiguous: true, QueuedStream: m.QueuedStream || literal.QueuedStream,
-		Cost: max(m.Cost, literal.Cost), Patterns: slices.Concat(m.Patterns, literal.Patterns),
-	}
+	return merged
 }

@@ -2,9 +2,6 @@
 package wire
 
 import (
-	"path"
-	"strings"
-
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -51,6 +48,3 @@ func Undecided(cause error) error {
 	}
 	return status.Error(codes.InvalidArgument, cause.Error())
 }
-
-// CleanPath is path.Clean for a request's path, which may lack its first slash.
-func CleanPath(p string) string { return path.Clean("/" + strings.TrimPrefix(p, "/")) }

@@ -1,0 +1,58 @@
+// Package spelling knows the ways to write one path, and which of them routers disagree about.
+package spelling
+
+import (
+	"net/url"
+	"path"
+	"strings"
+)
+
+// Key is the name under which Call.SetKey takes another reading of the call's method.
+// It lets httplimit give one without a public name for it.
+const Key = "\x00spelling"
+
+// Clean is path.Clean for a request's path, which may lack its first slash. Like
+// http.ServeMux, it keeps a final slash.
+func Clean(p string) string {
+	cleaned := path.Clean("/" + strings.TrimPrefix(p, "/"))
+	if cleaned != "/" && strings.HasSuffix(p, "/") {
+		return cleaned + "/"
+	}
+	return cleaned
+}
+
+// TrimSlash drops the final slash of any name but the root, since no pattern has one.
+func TrimSlash(name string) string {
+	if name == "/" {
+		return name
+	}
+	return strings.TrimSuffix(name, "/")
+}
+
+// Readings returns the other names that a router might give to a request that was named method.
+// If routers disagree about where the path's segments are, one of the names is not clean.
+func Readings(method string, u *url.URL) (readings []string) {
+	plainest := TrimSlash(Clean(u.Path))
+	// A method such as "/GET/v1/files" has something before the path.
+	prefix, hasPath := strings.CutSuffix(method, plainest)
+	if !hasPath {
+		prefix = ""
+	}
+	if u.Path != plainest {
+		readings = append(readings, prefix+u.Path)
+	}
+	// Some routers match a path before they decode it.
+	if u.RawPath != "" && u.RawPath != u.Path {
+		readings = append(readings, prefix+u.RawPath)
+	}
+	if hidesSegments(u) {
+		readings = append(readings, prefix+u.Path+"/.")
+	}
+	return readings
+}
+
+// hidesSegments reports whether u has what only some servers take for a slash or for "..".
+func hidesSegments(u *url.URL) bool {
+	escapedSlash := u.RawPath != "" && strings.Count(u.RawPath, "/") != strings.Count(u.Path, "/")
+	return escapedSlash || strings.Contains(u.Path, `\`) || strings.Contains(u.Path, "/..;")
+}
