@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/tenantlimit/tenantlimit/httplimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
@@ -84,6 +85,17 @@ func TestAFunctionThatReadsTheBodyAndPutsItBackLosesNothing(t *testing.T) {
 	handler, w := httplimit.Middleware(harness.New(t, `default: {limit: 1, window: 1h}`).Limiter, byBody)(echo), httptest.NewRecorder()
 	handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "//rpc", strings.NewReader("search")))
 	assert.Equal(t, "search", w.Body.String())
+}
+
+func TestOnlyTheRealHealthMethodsAreExempt(t *testing.T) {
+	const health = "POST /grpc.health.v1.Health"
+	handler := httplimit.Middleware(harness.New(t, `default: {limit: 1, window: 1h}`).Limiter)(ok)
+	expectStatus(t, handler, http.StatusOK, health+"/anything")
+	expectStatus(t, handler, http.StatusTooManyRequests, health+"/anything", health, health+"/Check/more", health+"/Check/", health+"//Check")
+	methods := grpc_health_v1.File_grpc_health_v1_health_proto.Services().ByName("Health").Methods()
+	for i := range methods.Len() {
+		expectStatus(t, handler, http.StatusOK, health+"/"+string(methods.Get(i).Name()))
+	}
 }
 
 func TestAPathThatEveryRouterReadsAlikeKeepsItsExemption(t *testing.T) {

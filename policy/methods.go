@@ -14,7 +14,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-const healthService = "/grpc.health.v1.Health/*"
+// healthMethods are named one by one, since over HTTP a caller can send any path beneath the service.
+var healthMethods = []string{"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/List", "/grpc.health.v1.Health/Watch"}
 
 var (
 	// A segment has no wildcard, placeholder, query or escape in it, since none would
@@ -84,7 +85,9 @@ func (x *methodIndex) publish(pattern string) {
 // indexMethods checks and indexes the patterns of a Config, apart from those of its rules.
 func indexMethods(ps *problems, c *Config) *methodIndex {
 	x := &methodIndex{compiled.NewMethods(), map[string]*compiled.Method{}, map[string][]string{}}
-	x.add(healthService, compiled.Method{Exempt: true})
+	for _, method := range healthMethods {
+		x.add(method, compiled.Method{Exempt: true})
+	}
 	mark := func(patterns []string, at *path, said compiled.Method) {
 		for i, pattern := range patterns {
 			if checkPattern(ps, at.to(strconv.Itoa(i)), pattern) {
