@@ -51,7 +51,12 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 // A path that routers may read in several ways, such as //a or /a%2Fb, meets the rules of every
 // reading at the highest cost, never skips the main budget, and always takes a place. An upgraded
 // connection counts towards its tenant's concurrency until the handler returns. Only a request that
-// asks for an upgrade has its ResponseWriter wrapped, in one that has Hijack, Flush and Unwrap.
+// asks for an upgrade has its ResponseWriter wrapped, in one with the same methods and Unwrap.
+// Like any wrapper, it keeps [http.MaxBytesReader] from closing the connection.
+//
+// The handler gets a copy of the request. When it returns, the original gets the copy's
+// pattern, path values, forms, verb, URL, host and remote address. Over HTTP/1, a request that
+// has waited for 10 ms has a body of up to 64 KB read ahead, so that a client's hang-up is seen.
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
 		limiter:  l,
@@ -68,19 +73,31 @@ func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	permit, err := m.limiter.Acquire(r.Context(), m.callOf(r))
+	call := m.callOf(r)
+	shareTrailer(r)
+	ahead := startReadAhead(r)
+	defer ahead.finish(r)
+	permit, err := m.limiter.Acquire(r.Context(), call)
 	defer permit.Release()
-	d := permit.Decision()
+
+	d, ctx := permit.Decision(), r.Context()
+	if d.Allowed {
+		ctx = tenantlimit.ContextWithPermit(ctx, permit)
+	}
+	inner := r.WithContext(ctx)
+	defer copyBack(r, inner)
+	ahead.stop(inner)
+
 	if !d.Allowed || isTightest(w.Header(), &d) {
 		m.limiter.SetHeaders(w.Header(), d)
 	}
 	switch {
 	case d.Allowed:
-		next.ServeHTTP(watchUpgrade(w, r, permit), r.WithContext(tenantlimit.ContextWithPermit(r.Context(), permit)))
+		next.ServeHTTP(watchUpgrade(w, r, permit), inner)
 	case d.Outcome == tenantlimit.OutcomeDenied:
-		m.refuse(w, r, d.Err())
+		m.refuse(w, inner, d.Err())
 	default:
-		m.refuse(w, r, wire.Undecided(err))
+		m.refuse(w, inner, wire.Undecided(err))
 	}
 }
 

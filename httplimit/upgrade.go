@@ -2,38 +2,64 @@ package httplimit
 
 import (
 	"bufio"
+	"io"
 	"net"
 	"net/http"
 
 	"github.com/tenantlimit/tenantlimit"
 )
 
-// watchUpgrade has a connection give back its place in the capacity once it is
-// upgraded. Any client can send the header, so the header alone earns nothing:
-// what counts is that the handler takes the connection over. Only a request that
-// asks for an upgrade has its ResponseWriter wrapped.
-func watchUpgrade(w http.ResponseWriter, r *http.Request, permit *tenantlimit.Permit) http.ResponseWriter {
-	if len(r.Header["Upgrade"]) == 0 && r.Method != http.MethodConnect {
-		return w
-	}
-	return &upgradeWriter{w, permit}
+func asksForUpgrade(r *http.Request) bool {
+	return r.ProtoMajor == 1 && (len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect)
 }
 
+// watchUpgrade has a connection give back its place in the capacity once it is
+// upgraded. Any client can send the header, so the header alone earns nothing:
+// what counts is that the handler takes the connection over.
+func watchUpgrade(w http.ResponseWriter, r *http.Request, permit *tenantlimit.Permit) http.ResponseWriter {
+	if !asksForUpgrade(r) {
+		return w
+	}
+	return &upgradeWriter{w, http.NewResponseController(w), permit}
+}
+
+// An upgradeWriter has every exported method of net/http's own writer for HTTP/1.
 type upgradeWriter struct {
 	http.ResponseWriter
+	*http.ResponseController
 	permit *tenantlimit.Permit
 }
 
 func (w *upgradeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffer, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	conn, buffer, err := w.ResponseController.Hijack()
 	if err == nil {
 		w.permit.ReleasePlace()
 	}
 	return conn, buffer, err
 }
 
-func (w *upgradeWriter) Flush() {
-	_ = http.NewResponseController(w.ResponseWriter).Flush() // An http.Flusher has no way to report it.
+// Flush drops the error, since an http.Flusher has no way to report it.
+func (w *upgradeWriter) Flush() { _ = w.FlushError() }
+
+func (w *upgradeWriter) FlushError() error { return w.ResponseController.Flush() }
+
+func (w *upgradeWriter) ReadFrom(r io.Reader) (int64, error) {
+	if inner, ok := w.ResponseWriter.(io.ReaderFrom); ok {
+		return inner.ReadFrom(r)
+	}
+	return io.Copy(w.ResponseWriter, r)
+}
+
+func (w *upgradeWriter) WriteString(s string) (int, error) {
+	return io.WriteString(w.ResponseWriter, s)
+}
+
+// CloseNotify is deprecated, but some frameworks assume that every writer has it.
+func (w *upgradeWriter) CloseNotify() <-chan bool {
+	if inner, ok := w.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
+		return inner.CloseNotify()
+	}
+	return nil
 }
 
 func (w *upgradeWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
