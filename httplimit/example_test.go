@@ -31,6 +31,7 @@ func ExampleMiddleware() {
 	handler := httplimit.Middleware(limiter)(mux)
 
 	// The middleware that authenticates goes in front, and makes a context like this.
+	// CORS goes in front of both.
 	ctx := tenantlimit.ContextWithTenant(context.Background(), "acme")
 	for range 2 {
 		w := httptest.NewRecorder()
@@ -72,4 +73,37 @@ func ExampleWithVerbs() {
 	// GET 200
 	// HEAD 429
 	// DELETE 200
+}
+
+// CORS goes outside the limiter. A preflight has no credentials, so inside it would spend the
+// anonymous budget, here 20 a minute. A browser also hides a 429 that lacks the CORS headers.
+func ExampleMiddleware_cors() {
+	limiter := newLimiter(policy.Policy{Budget: policy.PerMinute(600)})
+	defer limiter.Close()
+	cors := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Access-Control-Allow-Origin", "https://app.example")
+			if r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "" {
+				w.Header().Set("Access-Control-Allow-Headers", "Authorization")
+				return
+			}
+			w.Header().Set("Access-Control-Expose-Headers", "Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset")
+			next.ServeHTTP(w, r)
+		})
+	}
+	handler := cors(httplimit.Middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+
+	preflight := httptest.NewRequestWithContext(context.Background(), http.MethodOptions, "/v1/files", nil)
+	preflight.Header.Set("Access-Control-Request-Method", http.MethodGet)
+	fetch := httptest.NewRequestWithContext(tenantlimit.ContextWithTenant(context.Background(), "acme"), http.MethodGet, "/v1/files", nil)
+	statuses := map[int]int{}
+	for range 50 {
+		for _, r := range []*http.Request{preflight, fetch} {
+			w := httptest.NewRecorder()
+			handler.ServeHTTP(w, r)
+			statuses[w.Code]++
+		}
+	}
+	fmt.Println(statuses)
+	// Output: map[200:100]
 }
