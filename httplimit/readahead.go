@@ -3,6 +3,7 @@ package httplimit
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -89,7 +90,7 @@ func (a *readAhead) finish(r *http.Request) {
 	a.reading.Wait()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.err == io.EOF && a.buffer.Len() > 0 {
+	if errors.Is(a.err, io.EOF) && a.buffer.Len() > 0 {
 		r.Body = a
 	}
 }
@@ -104,7 +105,7 @@ func (a *readAhead) Read(p []byte) (n int, err error) {
 	if n == 0 && err == nil {
 		n, err = a.ReadCloser.Read(p)
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		maps.Copy(a.handlersTrailer, a.trailer)
 	}
 	return n, err
