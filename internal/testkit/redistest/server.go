@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -87,10 +86,17 @@ func (s *Server) Kill() {
 }
 
 // Freeze stops the process. Its connections stay open.
-func (s *Server) Freeze() { require.NoError(s.tb, s.cmd.Process.Signal(syscall.SIGSTOP)) }
+func (s *Server) Freeze() { s.signal(stopSignal) }
 
 // Thaw undoes Freeze.
-func (s *Server) Thaw() { require.NoError(s.tb, s.cmd.Process.Signal(syscall.SIGCONT)) }
+func (s *Server) Thaw() { s.signal(continueSignal) }
+
+func (s *Server) signal(signal os.Signal) {
+	if signal == nil {
+		s.tb.Skip("this system cannot freeze a process")
+	}
+	require.NoError(s.tb, s.cmd.Process.Signal(signal))
+}
 
 // Do runs a command that must succeed, and returns its reply as text.
 func (s *Server) Do(words ...string) string {
