@@ -97,7 +97,7 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, needsRefund bool, err error) {
 	if full := l.fullCap(tenant, bs); full != nil {
 		// The store is asked only whether a budget has a longer wait.
-		err = l.decide(ctx, failopen.Peek, tenant, bs, d)
+		err = l.decide(ctx, failopen.Estimate, tenant, bs, d)
 		if over := overCap(full); d.Outcome != 0 && over.tighterThan(d.standing()) {
 			d.merge(over, false)
 		}

@@ -274,6 +274,17 @@ func TestCallersThatLeaveAreRefundedOnceAndAreNoFault(t *testing.T) {
 	}
 }
 
+func TestARetrySeesTheRefundOfACallerWhoLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, oneAnHour, tenantlimit.WithStore(newSlowAdjuster(t)))
+		ctx, cancel := context.WithTimeout(t.Context(), storeDelay/5)
+		defer cancel()
+		_, _, err := l.Admit(ctx, acme)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, tenantlimit.OutcomeAllowed, l.Decide(acme).Outcome)
+	})
+}
+
 func TestACallThatFailedOpenKeepsItsLateCharge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, capped(5), tenantlimit.WithStore(newSlowAdjuster(t)), tenantlimit.WithStoreTimeout(storeDelay/2))

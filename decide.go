@@ -57,7 +57,7 @@ func (l *Limiter) refuseImpossible(ctx context.Context, op failopen.Op, group st
 		return false
 	}
 	refusing.counters[0].Cost = 1
-	_ = l.ask(ctx, failopen.Peek, group, &refusing) // The refusal stands, whether or not the store says what is left.
+	_ = l.ask(ctx, failopen.Estimate, group, &refusing) // The refusal stands, whether or not the store says what is left.
 	d.Remaining = refusing.results[0].Remaining
 	return true
 }

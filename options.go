@@ -80,7 +80,7 @@ func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
 
 // WithStoreTimeout sets how long a call waits for a store of your own before it
 // fails open. The default is 100 ms. The memory store never waits, and the
-// Redis store has its own bound.
+// Redis store has its own bound. A call first waits as long for its tenant's refunds.
 func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.storeTimeout = d } }
 
 // WithMaxKeysPerRule bounds the counters that one tenant's callers can make under

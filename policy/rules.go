@@ -140,7 +140,7 @@ func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limi
 
 func (r *rule) build() *compiled.Rule {
 	built := r.Rule
-	built.Budget = r.budget.build(store.Counter{Name: r.Name, Untrusted: r.Split != compiled.Whole})
+	built.Budget = r.budget.build(store.Counter{Name: r.Name, Untrusted: r.Split != compiled.Whole, Reserve: r.Unit != ""})
 	built.Source = r.Source
 	// A tenant's entry may lie on a plan that it was not checked against.
 	built.Reserve = min(max(r.Reserve, 1), r.mostReserve())

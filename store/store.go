@@ -89,6 +89,10 @@ type Counter struct {
 
 	// Refundable asks an [Adjuster] for the [Result.Receipt] of a charge.
 	Refundable bool
+
+	// Reserve marks a counter whose charges are made in advance, so that much of
+	// its usage may yet be refunded. A store should not rely on an old copy of it.
+	Reserve bool
 }
 
 // Validate reports whether c is within the bounds that its fields state.

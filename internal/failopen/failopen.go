@@ -25,7 +25,14 @@ const (
 	Reset
 	// Overdraw charges what there is room for, in a store that is not a [store.Adjuster].
 	Overdraw
+	// Estimate is a Peek for a call that is refused in any case. The store may answer it from a recent reply.
+	Estimate
 )
+
+type estimateKey struct{}
+
+// IsEstimate reports whether a store's Peek was given ctx for an [Estimate].
+func IsEstimate(ctx context.Context) bool { return ctx.Value(estimateKey{}) != nil }
 
 // faultMemory is how long after a fault the store is reported as failing.
 const faultMemory = 10 * time.Second
@@ -43,7 +50,7 @@ type Store struct {
 	owned    bool
 	timeout  time.Duration // It is zero if the store bounds its own calls.
 	stalled  atomic.Int64
-	refunds  refundCounter
+	refunds  Refunds
 
 	logger    *slog.Logger
 	lastFault atomic.Pointer[fault]
@@ -74,7 +81,7 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
-	s.refunds.wait(refundTimeout)
+	s.refunds.WaitAll(refundTimeout)
 	if s.owned {
 		return s.memory.Close()
 	}

@@ -19,21 +19,46 @@ const (
 )
 
 // Refund takes back each counter's Cost from the charge in its result, if the
-// store can. It does not wait for a store other than the memory store, and never
-// tries twice. The slices do not escape.
+// store can. It never tries twice. With any store but the memory store, it is the
+// group's next operation that waits for the refund. The slices do not escape.
 func (s *Store) Refund(group string, counters []store.Counter, results []store.Result) {
-	if s.adjuster == nil || !slices.ContainsFunc(results, func(r store.Result) bool { return r.Receipt != store.Receipt{} }) {
+	if s.adjuster == nil {
 		return
 	}
-	owed, receipts := make([]store.Counter, len(counters)), make([]store.Receipt, len(counters))
-	for i := range counters {
-		owed[i], receipts[i] = counters[i], results[i].Receipt
+	receipts := Receipts(results)
+	if receipts == nil {
+		return
 	}
+	owed := slices.Clone(counters)
 	if s.memory != nil {
 		s.sendRefund(context.Background(), group, owed, receipts)
 		return
 	}
-	s.refunds.start(group, max(refundTimeout, s.timeout), func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
+	s.refunds.Start(group, max(refundTimeout, s.timeout), func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
+}
+
+// Receipts returns each result's receipt, or nil if none has anything to refund.
+func Receipts(results []store.Result) []store.Receipt {
+	if !slices.ContainsFunc(results, func(r store.Result) bool { return r.Receipt != store.Receipt{} }) {
+		return nil
+	}
+	receipts := make([]store.Receipt, len(results))
+	for i := range results {
+		receipts[i] = results[i].Receipt
+	}
+	return receipts
+}
+
+// refundAbandoned takes back the charge of a caller who has left, once the store has answered.
+func (s *Store) refundAbandoned(r *request, answer <-chan error) {
+	s.refunds.Start(r.group, max(refundTimeout, s.timeout), func(ctx context.Context) {
+		if !Answered(<-answer) {
+			return
+		}
+		if receipts := Receipts(r.results); receipts != nil {
+			s.sendRefund(ctx, r.group, r.counters, receipts)
+		}
+	})
 }
 
 func (s *Store) sendRefund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) {
@@ -44,42 +69,59 @@ func (s *Store) sendRefund(ctx context.Context, group string, counters []store.C
 	}
 }
 
-// A refundCounter keeps track of the refunds under way. Unlike a sync.WaitGroup,
-// it lets one start during a wait, as happens when calls go on after Close.
-type refundCounter struct {
+// Refunds keeps track of the refunds under way, so that a group's next call can see them. Unlike
+// a sync.WaitGroup, it lets one start during a wait, as happens when calls go on after Close.
+type Refunds struct {
 	running atomic.Int64
 	// latest has the context of each group's latest refund. It ends when that
 	// refund and the group's earlier ones are done, or have run out of time.
 	latest sync.Map
 }
 
-// start runs send on a goroutine of its own, if there is room for another.
-func (c *refundCounter) start(group string, timeout time.Duration, send func(context.Context)) {
-	if c.running.Add(1) > maxRefunds {
-		c.running.Add(-1)
+// Start runs send on a goroutine of its own, if there is room for another.
+func (rs *Refunds) Start(group string, timeout time.Duration, send func(context.Context)) {
+	if rs.running.Add(1) > maxRefunds {
+		rs.running.Add(-1)
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	previous, found := c.latest.Swap(group, ctx)
+	previous, found := rs.latest.Swap(group, ctx)
 	go func() {
 		defer cancel()
 		send(ctx)
 		if found {
 			<-previous.(context.Context).Done()
 		}
-		c.latest.CompareAndDelete(group, ctx)
-		c.running.Add(-1)
+		rs.latest.CompareAndDelete(group, ctx)
+		rs.running.Add(-1)
 	}()
 }
 
-// wait returns when the refunds under way are done, or after timeout if the store has stalled.
-func (c *refundCounter) wait(timeout time.Duration) {
-	deadline := time.Now().Add(timeout)
-	for _, refund := range c.latest.Range {
-		select {
-		case <-refund.(context.Context).Done():
-		case <-time.After(time.Until(deadline)):
-			return
-		}
+// Wait returns when the group's refunds so far are done, when ctx ends, or after any timeout.
+func (rs *Refunds) Wait(ctx context.Context, group string, timeout time.Duration) {
+	if rs.running.Load() == 0 {
+		return
+	}
+	refund, found := rs.latest.Load(group)
+	if !found {
+		return
+	}
+	var expired <-chan time.Time
+	if timeout > 0 {
+		expired = time.After(timeout)
+	}
+	select {
+	case <-refund.(context.Context).Done():
+	case <-ctx.Done():
+	case <-expired:
+	}
+}
+
+// WaitAll returns when the refunds under way are done, or after timeout if the store has stalled.
+func (rs *Refunds) WaitAll(timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	for group := range rs.latest.Range {
+		rs.Wait(ctx, group.(string), 0)
 	}
 }

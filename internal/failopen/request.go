@@ -58,6 +58,7 @@ func (s *Store) send(ctx context.Context, r *request) error {
 	}
 	start := time.Now()
 	defer func() { s.RecordLatency(ctx, time.Since(start)) }()
+	s.refunds.Wait(ctx, r.group, s.timeout)
 	if s.timeout == 0 {
 		return s.run(ctx, r)
 	}
@@ -81,21 +82,13 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 			s.stalled.Add(1)
 		}
 	}
-	// With no buffer, the answer is either received or known to be unwanted.
-	answer := make(chan error)
+	answer := make(chan error, 1)
 	go func() {
 		err := s.run(ctx, r)
 		if settled.Swap(true) {
 			s.stalled.Add(-1)
 		}
-		select {
-		case answer <- err:
-		case <-ctx.Done():
-			// A call that timed out was let through, so its charge stays.
-			if r.op == Take && Answered(err) && !timedOut(ctx) {
-				s.Refund(r.group, r.counters, r.results)
-			}
-		}
+		answer <- err
 	}()
 
 	select {
@@ -103,18 +96,19 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 		return err
 	case <-ctx.Done():
 	}
-	if timedOut(ctx) {
+	if errors.Is(context.Cause(ctx), errStalled) {
+		// A call that timed out is let through, so its charge stays.
 		markStalled()
-	} else {
-		// The store gets its whole time. Otherwise callers that leave early could
-		// use up maxStalled, and make a healthy store fail open.
-		time.AfterFunc(time.Until(deadline), markStalled)
+		return errStalled
+	}
+	// The caller has left, but the store gets its whole time. Otherwise callers that
+	// leave early could use up maxStalled, and make a healthy store fail open.
+	time.AfterFunc(time.Until(deadline), markStalled)
+	if r.op == Take && s.adjuster != nil {
+		s.refundAbandoned(r, answer)
 	}
 	return errStalled
 }
-
-// timedOut tells the store's timeout from the caller's leaving.
-func timedOut(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errStalled) }
 
 func (s *Store) run(ctx context.Context, r *request) (err error) {
 	defer recoverInto(&err)
@@ -122,6 +116,11 @@ func (s *Store) run(ctx context.Context, r *request) (err error) {
 	case Take:
 		return s.store.Take(ctx, r.group, r.counters, r.results)
 	case Peek:
+		return s.store.Peek(ctx, r.group, r.counters, r.results)
+	case Estimate:
+		if s.memory == nil {
+			ctx = context.WithValue(ctx, estimateKey{}, true)
+		}
 		return s.store.Peek(ctx, r.group, r.counters, r.results)
 	case Overdraw:
 		if s.adjuster == nil {

@@ -1,6 +1,12 @@
 package redisstore
 
-import "time"
+import (
+	"cmp"
+	"reflect"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
 
 // keepAlive is how often a shard's connections are reviewed. None that it relies
 // on has been idle for twice as long, which is under any timeout that Redis can have.
@@ -25,6 +31,18 @@ type connections struct {
 	// So many pings are in flight. They were sent at openedAt.
 	opening  int
 	openedAt time.Time
+}
+
+// poolSize returns the size of the pool that a client's pipelines use. From go-redis 9.23
+// they have their own by default, whose fields the oldest supported version lacks.
+func poolSize(client *redis.Client) int {
+	const defaultPipelinePoolSize = 10
+	stats := reflect.ValueOf(client.PoolStats()).Elem().FieldByName("PipelineStats")
+	size := reflect.ValueOf(client.Options()).Elem().FieldByName("PipelinePoolSize")
+	if !stats.IsValid() || stats.IsZero() || !size.CanInt() {
+		return client.Options().PoolSize
+	}
+	return cmp.Or(max(int(size.Int()), 0), defaultPipelinePoolSize)
 }
 
 // openConnectionsLocked is called when every ready connection is in use, so

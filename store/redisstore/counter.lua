@@ -26,20 +26,21 @@
 --
 -- The time that this takes does not depend on a call's cost. Finding how long a
 -- refused call must wait does, so the node is sent the slots and does that itself.
+-- A counter's refunds share one pass over its slots.
 --
 -- Redis runs all of this for every request, and pays for each function, table and
 -- library call. That is why the style is flat.
 
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
-local TAKE, PEEK, REFUND, OVERDRAW = 0, 1, 2, 3
+local TAKE, PEEK, REFUND, OVERDRAW, SNAPSHOT = 0, 1, 2, 3, 4
 local SLIDING, FIXED = 0, 2
 local MAX_SLOT_UNITS = 2e12
-local pack, unpack_bytes, args = struct.pack, struct.unpack, ARGV[1]
+local pack, unpack_bytes, byte_at, args = struct.pack, struct.unpack, string.byte, ARGV[1]
 
 local function read_varint(s, at)
   local n, scale = 0, 1
   while true do
-    local byte = string.byte(s, at) or 0
+    local byte = byte_at(s, at) or 0
     if byte < 128 then return n + byte * scale, at + 1 end
     n, scale, at = n + (byte - 128) * scale, scale * 128, at + 1
   end
@@ -58,6 +59,8 @@ local now = redis.call('TIME')
 now = now[1] * 1e6 + now[2]
 local op, extra, hold, next_arg = unpack_bytes('<BI4I4', args)
 local counters, corrupt = {}, 0
+local send_slots = op == SNAPSHOT
+if send_slots then op = PEEK end
 
 -- Read each counter, less what has expired or is refunded.
 for i = 1, #KEYS do
@@ -67,7 +70,9 @@ for i = 1, #KEYS do
   local size, born, clock, old_window, usage, base, last, stamp, units, closes
 
   local value = redis.pcall('GET', KEYS[i])
-  local sound = value and #value >= HEADER_SIZE -- An error is a table, of length 0.
+  -- An error is a table, of length 0. One that is not about the value is raised.
+  if value and value.err and not string.find(value.err, 'WRONGTYPE') then redis.call('GET', KEYS[i]) end
+  local sound = value and #value >= HEADER_SIZE
   if sound then
     size, born, clock, old_window, usage, base, last, stamp, units, closes = unpack_bytes(HEADER, value)
     sound = size == #value and base <= last and last <= stamp and stamp <= clock + 1e6 and clock < 2 ^ 53
@@ -139,46 +144,79 @@ for i = 1, #KEYS do
     if value then dirty, corrupt = true, 1 end
   end
 
-  -- Refunded units are in the first slot stamped then or later, or in a twin with
-  -- the same stamp. Most charges are recent, so the search starts from the end.
+  -- The refunds come oldest first. Those for another value or an expired slot are void.
+  local charge_stamps, charge_units
   for _ = 1, refunds do
     local owed, charge_born, charge_stamp
     owed, charge_born, charge_stamp, next_arg = unpack_bytes('<ddd', args, next_arg)
     if usage > 0 and born == charge_born and charge_stamp > base and charge_stamp <= stamp then
-      local stamps, helds, kept = { stamp }, { units }, #closed
-      -- This moves the last closed slot to the lists. A varint ends in a byte under 128.
-      local function reopen()
-        for _ = 1, 2 do
-          repeat kept = kept - 1 until kept <= 0 or string.byte(closed, kept) < 128
-        end
-        local gap, at = read_varint(closed, math.max(kept, 0) + 1)
-        stamps[#stamps + 1], helds[#helds + 1], last = last, read_varint(closed, at), last - gap
-      end
-      while kept > 0 and last >= charge_stamp do reopen() end
-      for j = #stamps, 1, -1 do
-        local taken = math.min(helds[j], owed)
-        helds[j], owed, usage = helds[j] - taken, owed - taken, usage - taken
-      end
-      -- Refunded charges must not leave a slot each. So an empty slot is dropped, and
-      -- neighbours merge if together they hold less than a hundredth of the limit.
-      -- Both must be stamped in the same span of the clock, so that no run of merges
-      -- can move a unit by more than one span.
-      if helds[1] == 0 then closes = 0 end
-      if kept > 0 then reopen() end
-      local parts, span = { string.sub(closed, 1, math.max(kept, 0)) }, window / 100
-      units = 0
-      for j = #stamps, 1, -1 do
-        if helds[j] > 0 then
-          local merges = algorithm == SLIDING and (units + helds[j]) * 100 < limit
-            and math.floor(stamp / span) == math.floor(stamps[j] / span)
-          if units > 0 and not merges then
-            parts[#parts + 1], last, units = varint(stamp - last) .. varint(units), stamp, 0
-          end
-          stamp, units = stamps[j], units + helds[j]
-        end
-      end
-      closed, dirty = table.concat(parts), true
+      if not charge_stamps then charge_stamps, charge_units = {}, {} end
+      table.insert(charge_stamps, charge_stamp)
+      table.insert(charge_units, owed)
     end
+  end
+
+  -- Refunded units are in the first slot stamped then or later, or in a twin with the same stamp.
+  if charge_stamps then
+    -- The pass starts a slot ahead of the first refund, and looks for that from the nearer end.
+    -- The slot at `at` follows the stamp `ends`. A varint ends in a byte under 128.
+    local at, ends = 1, base
+    if charge_stamps[1] - base > last - charge_stamps[1] then
+      at, ends = #closed + 1, last
+      local far_enough = false
+      while at > 1 and not far_enough do
+        for _ = 1, 2 do
+          repeat at = at - 1 until at <= 1 or byte_at(closed, at - 1) < 128
+        end
+        at, far_enough = math.max(at, 1), ends < charge_stamps[1]
+        ends = ends - read_varint(closed, at)
+      end
+    end
+
+    -- One slot is held back, since the next may merge with it. It began at `from`, and follows `before`.
+    -- Only the runs of slots that change are encoded again. The others are copied, from `copied` on.
+    local from, before, kept_stamp, kept = at, ends, ends, 0
+    local slots, span = closed .. varint(stamp - last) .. varint(units), window / 100
+    local parts, copied, editing = {}, 1, false
+    local next_refund, owed, gap, held = 1, 0
+    while at <= #slots and (editing or charge_stamps[next_refund]) do
+      local start = at
+      gap, at = read_varint(slots, at)
+      held, at = read_varint(slots, at)
+      ends = ends + gap
+      while charge_stamps[next_refund] and charge_stamps[next_refund] <= ends do
+        owed, next_refund = owed + charge_units[next_refund], next_refund + 1
+      end
+      if owed > 0 and not editing then
+        parts[#parts + 1], editing = string.sub(slots, copied, from - 1), true
+      end
+      if editing then
+        local taken = math.min(held, owed)
+        held, owed, usage = held - taken, owed - taken, usage - taken
+        -- Refunded charges must not leave a slot each. So an empty slot is dropped, and
+        -- neighbours merge if together they hold less than a hundredth of the limit.
+        -- Both must be stamped in the same span of the clock, so that no run of merges
+        -- can move a unit by more than one span.
+        if held > 0 then
+          local merges = algorithm == SLIDING and (kept + held) * 100 < limit
+            and math.floor(kept_stamp / span) == math.floor(ends / span)
+          if kept > 0 and not merges then
+            parts[#parts + 1], before, kept = varint(kept_stamp - before) .. varint(kept), kept_stamp, 0
+          end
+          kept_stamp, kept = ends, kept + held
+          if taken == 0 and kept == held and ends - before == gap then editing, from, copied = false, start, start end
+        end
+      else
+        from, before, kept_stamp, kept = start, kept_stamp, ends, held
+      end
+    end
+    if editing then
+      last, stamp, units = before, kept_stamp, kept
+      if held == 0 then closes = 0 end
+    else
+      parts[#parts + 1] = string.sub(closed, copied)
+    end
+    closed, dirty = table.concat(parts), true
   end
 
   -- The first field is what is free, and the second is the cost in the current run.
@@ -186,9 +224,8 @@ for i = 1, #KEYS do
 end
 
 -- Decide the calls, in runs of equal cost. A shadow counter refuses none, and is
--- charged for as many as it has room for. The batch is short if it leaves a
--- counter with no room for some call's cost.
-local short = false
+-- charged for as many as it has room for. The node is sent the slots if the
+-- batch leaves a counter with no room for some call's cost.
 while next_arg <= #args do
   local calls
   calls, next_arg = unpack_bytes('<I4', args, next_arg)
@@ -205,7 +242,7 @@ while next_arg <= #args do
     elseif op == TAKE and free > 0 then
       free = free % cost
     end
-    c[1], short = free, short or free < cost
+    c[1], send_slots = free, send_slots or free < cost
   end
 end
 
@@ -248,7 +285,7 @@ for i = 1, #KEYS do
     local ttl = (reset - reset % 1000) / 1000 + 2
     redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
   end
-  if short then
+  if send_slots then
     reply = reply .. pack('<ddddI4ddd', was_free, reset, born, stamp, #closed + 24, limit - usage, base + window - now, units) .. closed
   else
     reply = reply .. pack('<ddddI4', was_free, reset, born, stamp, 0)

@@ -100,6 +100,51 @@ func TestASpentBudgetRefusesEveryCostWithoutRedis(t *testing.T) {
 	assert.LessOrEqual(t, scripts(server)-before, 2, "the first call, and perhaps the warm-up")
 }
 
+func TestRefusalsAtACapOrAsTooLargeSeldomReachRedis(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	clock := newClock(server)
+	const policy = `default: {limit: 2000, window: 1h, concurrency: 1}`
+	l := harness.New(t, policy, tenantlimit.WithStore(clock.node(t)))
+	other := harness.New(t, policy, tenantlimit.WithStore(clock.node(t)))
+	_, release, err := l.Admit(t.Context(), acme)
+	require.NoError(t, err)
+	defer release()
+
+	before, tooLarge := scripts(server), tenantlimit.Call{Tenant: "globex", Cost: 2001}
+	for i := range int64(1000) {
+		require.Equal(t, tenantlimit.ReasonConcurrency, l.Decide(tenantlimit.Call{Tenant: "acme", Cost: 1 + i}).Reason)
+		require.EqualValues(t, 2000, l.Decide(tooLarge).Remaining)
+	}
+	assert.Less(t, scripts(server)-before, 10)
+
+	l.Decide(tenantlimit.Call{Tenant: "globex"})
+	assert.EqualValues(t, 1999, l.Decide(tooLarge).Remaining, "this node's charges show at once")
+	other.Decide(tenantlimit.Call{Tenant: "acme", Cost: 1999})
+	clock.advance(time.Second)
+	assert.Equal(t, time.Hour-time.Second, l.Decide(acme).RetryAfter, "another node's show within a second")
+}
+
+func TestARefusalHasTheLongestWaitYetAFloodOfNewKeysStaysLocal(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s, spent, daily := newClock(server).node(t), per(2, time.Minute), per(2, 24*time.Hour)
+	daily.Name = "daily"
+	take(t, s, "g", costing(2, spent))
+	take(t, s, "g", daily)
+	results := make([]store.Result, 2)
+	require.NoError(t, s.Take(t.Context(), "g", []store.Counter{spent, costing(2, daily)}, results))
+	assert.Equal(t, daily.Window, results[1].RetryAfter)
+
+	before := scripts(server)
+	for i := range 1000 {
+		daily.Part = fmt.Sprint(i)
+		require.NoError(t, s.Take(t.Context(), "g", []store.Counter{spent, daily}, results))
+		require.False(t, results[0].Allowed)
+	}
+	assert.Less(t, scripts(server)-before, 100)
+}
+
 func TestVariedCostsShareRequests(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

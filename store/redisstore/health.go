@@ -85,7 +85,8 @@ func (sh *shard) expire(lost time.Duration) (pause time.Duration) {
 // goDownLocked fails the calls that wait, and has later ones fail at once, until
 // a probe beside key succeeds.
 func (sh *shard) goDownLocked(key string, err error) {
-	sh.queue.fail(err)
+	sh.calls.fail(err)
+	sh.refunds.fail(err)
 	sh.connections.ready = 1
 	if sh.store.closed.Err() == nil && sh.down.CompareAndSwap(nil, &err) {
 		sh.store.spawn(func() { sh.probeUntilUp(key) })
@@ -104,6 +105,7 @@ func (s *Store) warmUp() {
 	}
 }
 
+// probeUntilUp also ends if key moves to another server, since probes would follow it there.
 func (sh *shard) probeUntilUp(key string) {
 	defer sh.down.Store(nil)
 	s := sh.store
@@ -114,6 +116,9 @@ func (sh *shard) probeUntilUp(key string) {
 		case <-s.closed.Done():
 			return
 		case <-next.C:
+			if s.shardForKey(key) != sh {
+				return
+			}
 			next.Reset(probeStuck)
 			if running < maxProbes {
 				running++

@@ -23,7 +23,6 @@ func TestAgreesWithALedger(t *testing.T) {
 		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr}))
 		require.NoError(t, client.FlushAll(t.Context()).Err())
 		require.NoError(t, client.RPush(t.Context(), "clock", 1_900_000_000, 0).Err())
-		t.Cleanup(func() { time.Sleep(time.Minute) }) // TEMP
 		start := time.Now()
 		return following{newStore(t, client, patient, redisstore.WithClockKey("clock")), func() {
 			assert.NoError(t, client.LSet(context.Background(), "clock", 1, time.Since(start).Microseconds()).Err())

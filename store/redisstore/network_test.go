@@ -23,8 +23,8 @@ import (
 
 // A recorder is a client's hook that watches the pipelines which run scripts.
 type recorder struct {
-	// before runs ahead of each of them, if it is set.
-	before func(key string)
+	// These run around each of them, if they are set.
+	before, after func(key string)
 
 	mu             sync.Mutex
 	keys           []string
@@ -47,6 +47,9 @@ func (r *recorder) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pro
 			defer r.record(-1, nil)
 			if r.before != nil {
 				r.before(keys[0])
+			}
+			if r.after != nil {
+				defer r.after(keys[0])
 			}
 		}
 		return next(ctx, commands)

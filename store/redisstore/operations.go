@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -42,9 +42,14 @@ func (s *Store) Take(ctx context.Context, group string, counters []store.Counter
 	return err
 }
 
-// Peek implements [store.Store]. It always asks Redis.
+// Peek implements [store.Store]. It asks Redis, except that a limiter's peek for
+// a call that it refuses in any case may be answered from the last second's replies.
 func (s *Store) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
-	return s.ask(ctx, newCall(opPeek, group, counters, results[:len(counters)]))
+	op := opPeek
+	if failopen.IsEstimate(ctx) {
+		op = opSnapshot
+	}
+	return s.ask(ctx, newCall(op, group, counters, results[:len(counters)]))
 }
 
 // Overdraw implements [store.Adjuster]. Once it is queued, the charge is sent
@@ -87,9 +92,7 @@ func (s *Store) Reset(ctx context.Context, group string, counters []store.Counte
 	c := newCall(opReset, group, counters, nil)
 	err := s.shardFor(group).do(ctx, &c)
 	s.generation(c.id).Add(1)
-	for i := range counters {
-		s.refusals.replace(hashCounter(c.id.group, &counters[i]), nil, math.MaxInt64)
-	}
+	s.refusals.forget(newRequestKey(s.prefix, c.id, group, counters))
 	return err
 }
 
@@ -98,14 +101,17 @@ func (s *Store) ask(ctx context.Context, c call) error {
 	if err := c.validate(); err != nil || len(c.counters) == 0 {
 		return err
 	}
-	if s.refusals.refuse(s.now(), false, &c) {
+	if c.op != opRefund {
+		s.abandoned.Wait(ctx, c.group, 0)
+	}
+	if s.refusals.answer(s.now(), false, &c) {
 		return nil
 	}
 	fault := s.shardFor(c.group).do(ctx, &c)
 	if fault == nil || ctx.Err() != nil {
 		return fault
 	}
-	if s.refusals.refuse(s.now(), true, &c) {
+	if s.refusals.answer(s.now(), true, &c) {
 		return nil
 	}
 	return s.fallBack(ctx, &c, fault)

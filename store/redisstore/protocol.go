@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/binary"
@@ -25,7 +26,7 @@ var (
 	errMalformed    = errors.New("the script's reply is malformed")
 )
 
-// An op is what a request does. The script knows the first four.
+// An op is what a request does. The script knows the first five.
 type op uint8
 
 const (
@@ -33,6 +34,8 @@ const (
 	opPeek
 	opRefund
 	opOverdraw
+	// opSnapshot is a peek whose reply always has the slots.
+	opSnapshot
 	opReset
 	// opPing reads a key, to open a connection or to keep one from going idle.
 	opPing
@@ -73,7 +76,7 @@ type count struct {
 	resetAfter time.Duration
 	receipt    store.Receipt
 	// slots is nil unless one of the request's counters was left without room
-	// for one of its calls.
+	// for one of its calls, or the request was for a snapshot.
 	slots *slots
 }
 
@@ -140,9 +143,10 @@ func (r *request) encode() []byte {
 			shadow = 1
 		}
 		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), shadow)
-		b = wire.AppendUint32(b, uint32(len(r.refunds)/width))
-		for row := range slices.Chunk(r.refunds, width) {
-			b = appendDoubles(b, row[i].units, row[i].receipt.Generation, row[i].receipt.Stamp)
+		refunds := r.refundsTo(i)
+		b = wire.AppendUint32(b, uint32(len(refunds)))
+		for _, f := range refunds {
+			b = appendDoubles(b, f.units, f.receipt.Generation, f.receipt.Stamp)
 		}
 	}
 
@@ -159,6 +163,15 @@ func (r *request) encode() []byte {
 		wire.PutUint32(b[callsAt:], wire.Uint32(b[callsAt:])+1)
 	}
 	return b
+}
+
+// refundsTo returns one counter's refunds, oldest first.
+func (r *request) refundsTo(counter int) (refunds []refund) {
+	for i := counter; i < len(r.refunds); i += len(r.key.counters) {
+		refunds = append(refunds, r.refunds[i])
+	}
+	slices.SortFunc(refunds, func(a, b refund) int { return cmp.Compare(a.receipt.Stamp, b.receipt.Stamp) })
+	return refunds
 }
 
 func (r *request) decode(cmd command) (reply, error) {
@@ -240,7 +253,7 @@ func (r *reply) results(req *request) []store.Result {
 // next fills in the results of the next call in the request, and takes what the
 // script charged for it off the counts.
 func (r *reply) next(op op, counters []store.Counter, costs []int64, results []store.Result) {
-	admitted := op != opPeek
+	admitted := op == opTake
 	for i, c := range r.counts {
 		if op == opTake && !counters[i].Shadow && c.free < costs[i] {
 			admitted = false

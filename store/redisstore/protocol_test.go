@@ -3,6 +3,7 @@ package redisstore
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,13 +30,17 @@ type bareScript struct {
 // run makes one script call at a time in seconds, and returns a result for each cost.
 func (b bareScript) run(at int, op op, group string, counters []store.Counter, costs []int64) []store.Result {
 	b.t.Helper()
+	return b.send(at, &request{op: op, key: keyFor(group, counters), costs: costs})
+}
+
+func (b bareScript) send(at int, r *request) []store.Result {
+	b.t.Helper()
 	source := strings.Replace(b.source, "redis.call('TIME')", fmt.Sprintf("{ %d, 0 }", 1_900_000_000+at), 1)
-	r := request{op: op, key: newRequestKey("test", identify(group, counters), group, counters), costs: costs}
 	cmd := r.command(b.t.Context(), newScript(source), false)
 	require.NoError(b.t, b.client.Process(b.t.Context(), cmd))
 	decoded, err := r.decode(cmd)
 	require.NoError(b.t, err)
-	return decoded.results(&r)
+	return decoded.results(r)
 }
 
 // Waits alone differ: they allow for the whole batch, since a caller who retried
@@ -86,7 +91,7 @@ func TestABatchOfMixedCostsIsDecidedAsIfOneAtATime(t *testing.T) {
 	assert.Positive(t, passedLater, "no call passed after a dearer one was refused")
 }
 
-func TestTheScriptsWorkDoesNotGrowWithCost(t *testing.T) {
+func TestTheScriptsWorkDoesNotGrowWithCostOrRefunds(t *testing.T) {
 	slow.Sequential(t)
 	t.Parallel()
 	server := redistest.Start(t)
@@ -102,16 +107,70 @@ func TestTheScriptsWorkDoesNotGrowWithCost(t *testing.T) {
 	// A step is one turn of any loop.
 	counting := regexp.MustCompile(`(?m)^\s*((for|while) .*? do|repeat)\b`).ReplaceAllString(counterLua, "$0 steps = steps + 1 ")
 	b := bareScript{t, client, "local steps = 0\n" + strings.Replace(counting, "return reply", "redis.call('SET', 'steps', steps) return reply", 1)}
+	steps := func() int {
+		n, err := client.Get(t.Context(), "steps").Int()
+		require.NoError(t, err)
+		return n
+	}
 	stepsFor := func(cost int64) int {
 		result := b.run(10_000, opTake, "g", counters, []int64{cost})[0]
 		require.Equal(t, 24*time.Hour-time.Duration(10_000-cost)*time.Second, result.RetryAfter)
-		steps, err := client.Get(t.Context(), "steps").Int()
-		require.NoError(t, err)
-		return steps
+		return steps()
 	}
 	cheapest := stepsFor(1)
 	assert.Positive(t, cheapest)
 	assert.Less(t, cheapest, 20)
 	assert.Equal(t, cheapest, stepsFor(5000))
 	assert.Equal(t, cheapest, stepsFor(10_000))
+
+	stampAt := func(second int) int64 { return int64(1_900_000_000+second) * 1e6 }
+	stepsToRefund := func(seconds ...int) int {
+		r := request{op: opRefund, key: r.key}
+		for _, second := range seconds {
+			r.refunds = append(r.refunds, refund{1, store.Receipt{Generation: stampAt(1), Stamp: stampAt(second)}})
+		}
+		b.send(10_000, &r)
+		return steps()
+	}
+	assert.Less(t, stepsToRefund(2), 100)
+	assert.Less(t, stepsToRefund(9999), 100)
+	assert.Less(t, stepsToRefund(rand.New(rand.NewPCG(1, 1)).Perm(9990)[:maxRefunds]...), 70_000, "they share one pass")
+	assert.InDelta(t, 2+maxRefunds, b.run(10_000, opPeek, "g", counters, []int64{1})[0].Remaining, 2)
+}
+
+func TestABatchOfRefundsFreesWhatEachWouldAlone(t *testing.T) {
+	t.Parallel()
+	b := bareScript{t, redistest.Start(t).Client(), counterLua}
+	for seed := range uint64(40) {
+		random, group := rand.New(rand.NewPCG(seed, 0)), fmt.Sprint(seed)
+		// Charges lie more than a slot's span apart, or share a stamp, so no units move.
+		counters := []store.Counter{{Name: "a", Limit: 1000, Window: 100 * time.Second, Algorithm: store.Algorithm(seed % 2)}}
+		var left [30]int64
+		var refunds []refund
+		for range 40 {
+			second := random.IntN(len(left))
+			left[second]++
+		}
+		for second, charges := range left {
+			left[second] = 0
+			for range charges {
+				cost := 1 + random.Int64N(20)
+				receipt := b.run(2*second, opTake, group, counters, []int64{cost})[0].Receipt
+				owed := []int64{0, cost, cost, random.Int64N(cost)}[random.IntN(4)]
+				refunds = append(refunds, refund{owed, receipt})
+				left[second] += cost - owed
+			}
+		}
+		random.Shuffle(len(refunds), reflect.Swapper(refunds))
+		for batch := range slices.Chunk(refunds, 1+random.IntN(len(refunds))) {
+			b.send(60, &request{op: opRefund, key: keyFor(group, counters), refunds: batch})
+		}
+		for second := range left {
+			want := counters[0].Limit
+			for _, units := range left[second:] {
+				want -= units
+			}
+			require.Equal(t, want, b.run(99+2*second, opSnapshot, group, counters, []int64{1})[0].Remaining, "seed %d", seed)
+		}
+	}
 }

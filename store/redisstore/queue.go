@@ -7,11 +7,12 @@ import (
 )
 
 const (
-	// maxCalls bounds the calls in one job, and so the time of one script.
-	maxCalls = 512
-	// maxGroupJobs bounds the jobs that one group has in flight, and so the time
-	// that Redis can be busy with them when another group's call arrives.
-	maxGroupJobs = 128
+	// maxCalls and maxRefunds bound the rows in one job, and so the time of one script.
+	maxCalls   = 512
+	maxRefunds = 128
+	// maxGroupWork bounds the work that one group has in flight, and so the time
+	// that Redis can be busy with it when another group's call arrives.
+	maxGroupWork = 128
 )
 
 // A job is a request, and the callers who wait for it. Its shard's mutex guards
@@ -20,9 +21,10 @@ type job struct {
 	request
 	group *groupQueue
 
-	// gone has an entry for each row of costs, which is set if the caller has left.
+	// gone has an entry for each row of costs, which is set if the caller left before it was sent.
 	gone     []bool
 	sent     bool
+	work     int // It is set when the job is sent.
 	finished bool
 	done     chan struct{}
 
@@ -30,11 +32,26 @@ type job struct {
 	err     error
 
 	// These belong to the flusher.
-	generation uint32
-	renews     *leaseHolder
+	generation, version uint32
+	renews              *leaseHolder
 }
 
 func newJob(r request) *job { return &job{request: r, done: make(chan struct{})} }
+
+// workLocked estimates the longest that Redis takes over j, in units of jobTime.
+func (j *job) workLocked() int {
+	if j.op != opRefund {
+		return 1 + len(j.costs)/32
+	}
+	// A refund may pass over all of a counter's slots.
+	work := 2 + len(j.refunds)/4
+	for _, c := range j.key.counters {
+		if c.Algorithm == store.Exact {
+			work += int(c.Limit / 32)
+		}
+	}
+	return work
+}
 
 // addLocked adds a call, and returns its row. A refund has receipts, and other calls have none.
 func (j *job) addLocked(counters []store.Counter, receipts []store.Receipt) (row int) {
@@ -50,16 +67,12 @@ func (j *job) addLocked(counters []store.Counter, receipts []store.Receipt) (row
 }
 
 // leaveLocked records that a caller has stopped waiting. A take that is yet to
-// be sent then costs nothing, and one that has been sent is refunded when its
-// reply comes. Any other operation is carried out all the same.
+// be sent then costs nothing. Any other operation is carried out all the same.
 func (j *job) leaveLocked(row int) {
-	if j.op != opTake {
-		return
-	}
-	j.gone[row] = true
-	if !j.sent {
+	if j.op == opTake && !j.sent {
 		width := len(j.key.counters)
 		clear(j.costs[row*width:][:width])
+		j.gone[row] = true
 	}
 }
 
@@ -80,7 +93,8 @@ func (j *job) finishLocked(results []store.Result, err error) {
 type queue struct {
 	groups   map[uint64]*groupQueue // These have jobs waiting or in flight.
 	turns    []*groupQueue          // These have a job that may be sent.
-	inFlight int                    // This counts the jobs of all groups.
+	inFlight int                    // This is the work of all groups.
+	limit    int                    // No job is sent while so much is in flight.
 	joinable map[uint64]*job        // These are by the hash of their key and op.
 }
 
@@ -91,14 +105,14 @@ type groupQueue struct {
 	hasTurn  bool
 }
 
-func newQueue() queue {
-	return queue{groups: map[uint64]*groupQueue{}, joinable: map[uint64]*job{}}
+func newQueue(limit int) queue {
+	return queue{limit: limit, groups: map[uint64]*groupQueue{}, joinable: map[uint64]*job{}}
 }
 
 // find returns a waiting job that a call can join, or nil.
 func (q *queue) find(op op, id requestID) *job {
 	j := q.joinable[mix(id.key, uint64(op))]
-	if j == nil || len(j.gone) >= maxCalls {
+	if j == nil || len(j.gone) >= maxCalls || op == opRefund && len(j.gone) >= maxRefunds {
 		return nil
 	}
 	return j
@@ -116,9 +130,12 @@ func (q *queue) push(j *job) {
 	q.review(j.group)
 }
 
-// pop returns up to n jobs, one from each group in turn. Call done for each.
-func (q *queue) pop(n int) (jobs []*job) {
-	for len(q.turns) > 0 && len(jobs) < n {
+// ready reports whether a job may be sent.
+func (q *queue) ready() bool { return len(q.turns) > 0 && q.inFlight < q.limit }
+
+// pop returns jobs, one from each group in turn, until they come to so much work. Call done for each.
+func (q *queue) pop(work int) (jobs []*job) {
+	for q.ready() && work > 0 {
 		g := q.turns[0]
 		j := g.waiting[0]
 		q.turns[0], g.waiting[0] = nil, nil
@@ -127,9 +144,10 @@ func (q *queue) pop(n int) (jobs []*job) {
 			delete(q.joinable, id)
 		}
 		if !j.abandonedLocked() {
-			j.sent = true
-			g.inFlight++
-			q.inFlight++
+			j.sent, j.work = true, j.workLocked()
+			g.inFlight += j.work
+			q.inFlight += j.work
+			work -= j.work
 			jobs = append(jobs, j)
 		}
 		q.review(g)
@@ -139,8 +157,8 @@ func (q *queue) pop(n int) (jobs []*job) {
 
 // done records that a job is no longer in flight.
 func (q *queue) done(j *job) {
-	j.group.inFlight--
-	q.inFlight--
+	j.group.inFlight -= j.work
+	q.inFlight -= j.work
 	q.review(j.group)
 }
 
@@ -149,7 +167,7 @@ func (q *queue) review(g *groupQueue) {
 	switch {
 	case len(g.waiting) == 0 && g.inFlight == 0:
 		delete(q.groups, g.hash)
-	case len(g.waiting) > 0 && g.inFlight < maxGroupJobs && !g.hasTurn:
+	case len(g.waiting) > 0 && g.inFlight < maxGroupWork && !g.hasTurn:
 		q.turns, g.hasTurn = append(q.turns, g), true
 	}
 }

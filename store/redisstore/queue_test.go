@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -27,22 +28,40 @@ func enqueue(q *queue, group string, counters []store.Counter) *job {
 }
 
 func TestGroupsTakeTurnsInTheQueue(t *testing.T) {
-	q := newQueue()
-	for range maxGroupJobs + 1 {
+	q := newQueue(1000)
+	for range maxGroupWork + 1 {
 		enqueue(&q, "noisy", perMinute(10, 1))
 	}
 	quiet := enqueue(&q, "quiet", perMinute(10, 1))
 
 	sent := q.pop(1000)
-	require.Len(t, sent, maxGroupJobs+1, "one of the noisy jobs has to wait")
+	require.Len(t, sent, maxGroupWork+1, "one of the noisy jobs has to wait")
 	assert.Same(t, quiet, sent[1])
 	assert.Empty(t, q.pop(1000))
 	q.done(sent[0])
 	assert.Len(t, q.pop(1000), 1)
 }
 
+func TestTheWorkInFlightIsBounded(t *testing.T) {
+	q := newQueue(100)
+	for i := range 101 {
+		enqueue(&q, fmt.Sprint(i), perMinute(10, 1))
+	}
+	sent := q.pop(1000)
+	require.Len(t, sent, 100)
+	q.done(sent[0])
+	assert.Len(t, q.pop(1000), 1)
+
+	q = newQueue(1000)
+	exact := []store.Counter{{Limit: store.MaxExactLimit, Algorithm: store.Exact}}
+	for range 2 {
+		q.push(newJob(request{op: opRefund, key: keyFor("acme", exact)}))
+	}
+	assert.Len(t, q.pop(1000), 1, "a group's long scripts go one at a time")
+}
+
 func TestACallJoinsAWaitingJobWithTheSameKey(t *testing.T) {
-	q := newQueue()
+	q := newQueue(1000)
 	find := func(op op, group string, counters []store.Counter) *job {
 		return q.find(op, identify(group, counters))
 	}
@@ -66,7 +85,7 @@ func TestACallJoinsAWaitingJobWithTheSameKey(t *testing.T) {
 }
 
 func TestAJobWhoseCallersHaveLeftIsNotSent(t *testing.T) {
-	q := newQueue()
+	q := newQueue(1000)
 	enqueue(&q, "acme", perMinute(10, 1)).leaveLocked(0)
 	assert.Empty(t, q.pop(1))
 	assert.Empty(t, q.groups)

@@ -29,6 +29,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -49,14 +50,18 @@ type Store struct {
 
 	refusals refusals
 	leases   leases
-	// generations count the resets of groups, some of which share one. A reply or
-	// a lease from an earlier generation says nothing about later calls.
+	// generations count the resets of groups, some of which share one. A lease
+	// from an earlier generation says nothing about later calls.
 	generations [1024]atomic.Uint32
+	abandoned   failopen.Refunds // These are for callers who left while their take was in flight.
 
-	mu      sync.Mutex // It orders starting a goroutine and closing.
-	closed  context.Context
-	running sync.WaitGroup
-	stop    context.CancelFunc
+	closed         context.Context
+	stop           context.CancelFunc
+	usedAfterClose atomic.Bool
+
+	mu      sync.Mutex
+	running int           // This counts the Store's goroutines.
+	idle    chan struct{} // It is closed when they have all ended.
 }
 
 // An Option configures [New].
@@ -111,10 +116,10 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
-	poolSize := maxPipelines
+	connections := maxPipelines
 	switch client := client.(type) {
 	case *redis.Client:
-		poolSize = client.Options().PoolSize
+		connections = poolSize(client)
 		// A client that gives up early would fail calls on a busy node, and one that
 		// gives up late would sit on dead connections. Only those are replaced by a
 		// copy, because before go-redis 9.24 a copy lacks the client's hooks.
@@ -133,7 +138,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		}
 		s.fallback = fallback
 	}
-	s.main = newShard(s, groupKey(s.prefix, ""), poolSize)
+	s.main = newShard(s, groupKey(s.prefix, ""), connections)
 	s.shards.Store("", s.main)
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
@@ -147,10 +152,9 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 // Close gives leases back, stops the Store's goroutines and waits for them. It
 // may be called more than once. Later calls are still decided, each by Redis.
 func (s *Store) Close() error {
-	s.mu.Lock()
+	s.abandoned.WaitAll(2 * s.ioTimeout())
 	s.stop()
-	s.mu.Unlock()
-	s.running.Wait()
+	s.waitUntilIdle()
 	s.refusals.sweep(math.MaxInt64)
 	// This gives up at the first fault, since leases also lapse by themselves.
 	for batch := range slices.Chunk(s.leases.drop(math.MaxInt64), maxBatch) {
@@ -164,15 +168,40 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// spawn starts a goroutine that Close waits for, unless it is too late for that.
+// spawn starts a goroutine that Close waits for.
 func (s *Store) spawn(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Err() != nil {
-		go f()
-		return
+	if s.running == 0 {
+		s.idle = make(chan struct{})
 	}
-	s.running.Go(f)
+	s.running++
+	go func() {
+		f()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.running--
+		if s.running == 0 {
+			close(s.idle)
+		}
+	}()
+}
+
+// waitUntilIdle waits for the Store's goroutines. It gives up if calls go on, since there may then always be some.
+func (s *Store) waitUntilIdle() {
+	s.mu.Lock()
+	idle := s.idle
+	s.mu.Unlock()
+	for {
+		select {
+		case <-idle:
+			return
+		case <-time.After(s.ioTimeout()):
+			if s.usedAfterClose.Load() {
+				return
+			}
+		}
+	}
 }
 
 // maintain does the Store's periodic work until it is closed.

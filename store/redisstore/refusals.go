@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"math"
 	"sort"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,9 @@ const (
 	// trustFor is how long a snapshot may refuse calls without Redis being asked.
 	// It bounds the time that a reset on another node takes to reach this one.
 	trustFor = time.Second
+	// maxLookups is how many of a group's refusals in each second are left to Redis only because
+	// another of their counters has no snapshot. That counter may have the longer wait.
+	maxLookups = 10
 
 	// maxSnapshotBytes bounds the snapshots' memory. Past half of it, those that
 	// have gone unused for keepUnused make way.
@@ -86,36 +90,54 @@ func (s *snapshot) needsRedis(now time.Duration) bool {
 	return refreshes || now-s.sentAt >= trustFor
 }
 
-// refusals holds the snapshots of the counters that were lately out of room.
+// refusals holds the snapshots of the counters that were lately out of room, or estimated.
 type refusals struct {
 	byCounter *xsync.Map[uint64, *snapshot]
 	bytes     atomic.Int64
+	groups    [1024]groupState // Some groups share one.
 }
 
-// refuse fills in a call's results from the snapshots, and reports whether they
-// refuse it. A counter with none is reported as empty. Unless Redis is away, it
-// leaves the call to Redis when a refresh is due.
-func (rs *refusals) refuse(now time.Duration, away bool, call *call) (refused bool) {
-	if call.op != opTake {
+type groupState struct {
+	// version counts refunds and resets. A request that was in flight during
+	// one may have been answered before it, so its slots are not kept.
+	version atomic.Uint32
+	lookups atomic.Int64 // This counts toward maxLookups.
+}
+
+func (rs *refusals) group(id requestID) *groupState {
+	return &rs.groups[id.group%uint64(len(rs.groups))]
+}
+
+// answer fills in a call's results from the snapshots, and reports whether that settles it. They
+// can only refuse a take, and report a counter with none as empty. Unless Redis is away, a
+// call is left to Redis when a refresh is due.
+func (rs *refusals) answer(now time.Duration, away bool, call *call) (answered bool) {
+	if call.op != opTake && call.op != opSnapshot {
 		return false
 	}
+	complete := true
 	for i := range call.counters {
 		c := &call.counters[i]
 		s, ok := rs.byCounter.Load(hashCounter(call.id.group, c))
-		if !ok || s.limit != c.Limit || s.window != c.Window {
+		// While Redis is away, this node cannot hear of the reserves that others gave back.
+		if !ok || s.limit != c.Limit || s.window != c.Window || away && c.Reserve && now-s.sentAt >= trustFor {
+			if call.op == opSnapshot {
+				return false
+			}
 			call.results[i] = store.Result{Allowed: true, Remaining: c.Limit}
+			complete = complete && c.Shadow
 			continue
 		}
 		call.results[i] = s.result(now, c)
-		if c.Shadow || s.wait(c.Cost) <= now-s.sentAt {
+		if call.op == opTake && (c.Shadow || s.wait(c.Cost) <= now-s.sentAt) {
 			continue
 		}
 		if !away && s.needsRedis(now) {
 			return false
 		}
-		refused = true
+		answered = true
 	}
-	return refused
+	return answered && (complete || away || rs.group(call.id).lookups.Add(1) > maxLookups)
 }
 
 func (s *snapshot) result(now time.Duration, c *store.Counter) store.Result {
@@ -135,11 +157,19 @@ func (rs *refusals) update(key *requestKey, r *reply) {
 	for i, count := range r.counts {
 		c := &key.counters[i]
 		var fresh *snapshot
-		if count.slots != nil && count.resetAfter > 0 {
+		if count.slots != nil {
 			fresh = &snapshot{slots: count.slots, limit: c.Limit, window: c.Window, sentAt: r.sentAt, repliedAt: r.repliedAt}
 			fresh.refreshAt.Store(int64(r.sentAt + refreshInterval(c.Window)))
 		}
 		rs.replace(key.hashes[i], fresh, r.sentAt)
+	}
+}
+
+// forget drops the snapshots of counters whose usage may have gone down.
+func (rs *refusals) forget(key *requestKey) {
+	rs.group(key.id).version.Add(1)
+	for _, hash := range key.hashes {
+		rs.replace(hash, nil, math.MaxInt64)
 	}
 }
 
@@ -158,8 +188,11 @@ func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) 
 	})
 }
 
-// sweep drops the snapshots that can refuse nothing any more.
+// sweep drops the snapshots that can refuse nothing any more. It runs once a second.
 func (rs *refusals) sweep(now time.Duration) {
+	for i := range rs.groups {
+		rs.groups[i].lookups.Store(0)
+	}
 	crowded := rs.bytes.Load() > maxSnapshotBytes/2
 	for hash, s := range rs.byCounter.AllRelaxed() {
 		if now-s.sentAt >= s.resetAfter() || crowded && now-time.Duration(s.refreshAt.Load()) >= keepUnused {

@@ -44,7 +44,7 @@ func identify(group string, counters []store.Counter) requestID {
 	id := requestID{group: maphash.String(seed, group)}
 	id.key = id.group
 	for _, c := range counters {
-		c.Cost, c.Refundable, c.Untrusted = 0, false, false
+		c.Cost, c.Refundable, c.Reserve, c.Untrusted = 0, false, false, false
 		id.key = mix(id.key, maphash.Comparable(seed, c))
 	}
 	return id

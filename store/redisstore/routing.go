@@ -28,7 +28,7 @@ func (s *Store) shardForKey(key string) *shard {
 		return s.main
 	}
 	sh, _ := s.shards.LoadOrCompute(server.Options().Addr, func() (*shard, bool) {
-		return newShard(s, key, server.Options().PoolSize), false
+		return newShard(s, key, poolSize(server)), false
 	})
 	return sh
 }

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -94,7 +95,6 @@ func scripted(t *testing.T, free int64, opts ...Option) (*Store, *scriptedRedis)
 	t.Cleanup(func() {
 		assert.NoError(t, s.Close())
 		assert.NoError(t, client.Close())
-		time.Sleep(time.Second) // The watchdog stops by itself.
 	})
 	synctest.Wait()
 	return s, server
@@ -157,6 +157,20 @@ func TestACallerWhoLeavesInFlightIsRefunded(t *testing.T) {
 	})
 }
 
+// The bubble fails the test if a goroutine is left in it.
+func TestCloseWaitsForWorkThatNoCallerWaitsFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10)
+		server.set(10*time.Millisecond, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+		defer cancel()
+		_, err := takeOne(ctx, s, 10)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.NoError(t, s.Close())
+		assert.Equal(t, []op{opTake, opRefund}, server.ran())
+	})
+}
+
 func TestALeaseSparesRoundTripsAndItsRestIsRefunded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, server := scripted(t, 10_000, WithLeases())
@@ -183,6 +197,20 @@ func TestTheFallbackDecidesAndTheFaultNamesItsCause(t *testing.T) {
 			assert.Equal(t, want, r.Allowed)
 		}
 	})
+}
+
+func TestPipelinesKeepToThePoolThatTheyUse(t *testing.T) {
+	for _, c := range []struct{ option, want int }{{0, 10}, {12, 12}, {-1, 3}} {
+		options := &redis.Options{Addr: "127.0.0.1:0", PoolSize: 3}
+		if field := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize"); field.IsValid() {
+			field.SetInt(int64(c.option))
+		} else {
+			c.want = 3
+		}
+		client := redis.NewClient(options)
+		assert.Equal(t, c.want, poolSize(client))
+		require.NoError(t, client.Close())
+	}
 }
 
 func TestADamagedReplyIsAFault(t *testing.T) {

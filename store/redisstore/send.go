@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // flush sends the next pipeline, and answers its jobs' callers.
@@ -26,7 +26,7 @@ func (sh *shard) flush() {
 	requests := make([]*request, len(p.jobs))
 	for i, j := range p.jobs {
 		requests[i] = &j.request
-		j.generation = s.generation(j.key.id).Load()
+		j.generation, j.version = s.generation(j.key.id).Load(), s.refusals.group(j.key.id).version.Load()
 		if s.leasing && j.op == opTake && s.closed.Err() == nil {
 			j.renews = s.leases.renew(&j.request, j.generation, sentAt)
 		}
@@ -56,11 +56,12 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	if j.renews != nil {
 		j.renews.install(r, j.generation)
 	}
-	if s.generation(j.key.id).Load() == j.generation && s.closed.Err() == nil {
+	if j.op == opRefund {
+		s.refusals.forget(j.key)
+	} else if s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil {
 		s.refusals.update(j.key, r)
 	}
 	j.finishLocked(results, r.err)
-	sh.refundGoneLocked(j, results)
 	switch {
 	case errors.Is(r.err, errCorruptSlots):
 		sh.pushLocked(newJob(request{op: opReset, key: j.key}))
@@ -69,19 +70,6 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 		sh.lastReply = time.Now()
 	case s.affectsServer(r.err):
 		sh.goDownLocked(j.key.redisKeys[0], r.err)
-	}
-}
-
-// refundGoneLocked takes back the charges of callers who left while j was in flight.
-func (sh *shard) refundGoneLocked(j *job, results []store.Result) {
-	var refunds []refund
-	for i, r := range results {
-		if j.gone[i/len(j.key.counters)] {
-			refunds = append(refunds, refund{j.costs[i], r.Receipt})
-		}
-	}
-	if slices.ContainsFunc(refunds, func(r refund) bool { return r.receipt != store.Receipt{} }) {
-		sh.pushLocked(newJob(request{op: opRefund, key: j.key, refunds: refunds}))
 	}
 }
 
@@ -138,12 +126,36 @@ var setUpHints = []struct{ symptom, hint string }{
 	{"unknown command", "the server does not run scripts: if it is a Sentinel, use redis.NewFailoverClient"},
 	{"NOAUTH", "the client has no password"},
 	{"NOPERM", "the ACL user lacks a command or the store's keys"},
+	{"ACL failure in script", "the ACL user lacks a command that the script calls"},
 	{"user executing the script", "the ACL user lacks a command that the script calls"},
 	{"are unreachable: redis: nil", "no Sentinel knows a primary by the client's MasterName"},
 	{"READONLY", "the client is connected to a replica"},
 	{"EOF", "the server closed the connection, as it does if it requires TLS or has timed it out"},
 	{"connection reset", "the server closed the connection, as it does if it requires TLS or has timed it out"},
 	{"context deadline exceeded", "the server is silent, as it is if it has stalled or if only the client uses TLS"},
+}
+
+var (
+	deniedLine    = regexp.MustCompile(`can't run this command.*@user_script:(\d+)`)
+	calledCommand = regexp.MustCompile(`redis\.call\('(\w+)'`)
+)
+
+// deniedCommand returns the command that an ACL kept s from running, if err gives only its line, as Redis 7.0 does.
+func (s script) deniedCommand(err error) string {
+	denied := deniedLine.FindStringSubmatch(err.Error())
+	if denied == nil {
+		return ""
+	}
+	number, _ := strconv.Atoi(denied[1])
+	lines := strings.Split(s.source, "\n")
+	if number < 1 || number > len(lines) {
+		return ""
+	}
+	called := calledCommand.FindStringSubmatch(lines[number-1])
+	if called == nil {
+		return ""
+	}
+	return strings.ToLower(called[1])
 }
 
 // explain wraps an error from Redis, which may be nil.
@@ -153,6 +165,9 @@ func (s *Store) explain(err error) error {
 	}
 	if s.cluster == nil && redis.HasErrorPrefix(err, "MOVED ") {
 		return fmt.Errorf("redisstore: the server is part of a Cluster: use redis.NewClusterClient: %w", err)
+	}
+	if name := s.script.deniedCommand(err); name != "" {
+		return fmt.Errorf("redisstore: the ACL user lacks the '%s' command: %w", name, err)
 	}
 	for _, h := range setUpHints {
 		if strings.Contains(err.Error(), h.symptom) {

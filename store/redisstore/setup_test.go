@@ -1,10 +1,14 @@
 package redisstore_test
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -48,10 +52,11 @@ func TestEachSetUpFaultNamesItsCause(t *testing.T) {
 		"a replica":               {&options{Addrs: at(replica.Addr)}, "connected to a replica"},
 		"no password":             {&options{Addrs: at(locked.Addr)}, "has no password"},
 		"a wrong password":        {&options{Addrs: at(locked.Addr), Password: "wrong"}, "invalid username-password pair"},
-		"no right to scripts":     {user("a", "~*", "+@all", "-evalsha"), "the ACL user lacks"},
-		"no right to the keys":    {user("b", "~other:*", "+@all"), "the ACL user lacks"},
-		"no right to TIME":        {user("c", "~*", "+@all", "-time"), "ACL"},
-		"no right to SET":         {user("d", "~*", "+@all", "-set"), "ACL"},
+		"no right to scripts":     {user("a", "~*", "+@all", "-evalsha"), "'evalsha' command"},
+		"no right to the keys":    {user("b", "~other:*", "+@all"), "key"},
+		"no right to TIME":        {user("c", "~*", "+@all", "-time"), "'time' command"},
+		"no right to GET":         {user("e", "~*", "+@all", "-get"), "'get' command"},
+		"no right to SET":         {user("d", "~*", "+@all", "-set"), "'set' command"},
 		"TLS is required":         {&options{Addrs: at(secure.Addr)}, "requires TLS"},
 		"TLS is not offered":      {&options{Addrs: at(primary.Addr), TLSConfig: secure.TLSConfig}, "TLS"},
 		"an unknown certificate":  {&options{Addrs: at(secure.Addr), TLSConfig: new(tls.Config)}, "unknown authority"},
@@ -65,6 +70,9 @@ func TestEachSetUpFaultNamesItsCause(t *testing.T) {
 				_, err := try(s, fmt.Sprint(tenant), per(1, time.Hour))
 				require.ErrorContains(t, err, fault.cause)
 				require.ErrorContains(t, s.Status().Err, fault.cause)
+				if fault.options.Username != "" {
+					require.ErrorContains(t, err, "the ACL user lacks")
+				}
 			}, 30*time.Second, 5*time.Millisecond)
 		})
 	}
@@ -183,6 +191,22 @@ func TestAServerThatHasLeftIsForgotten(t *testing.T) {
 	require.Equal(t, 3, s.Servers())
 	ring.SetAddrs(map[string]string{"a": servers[0].Addr})
 	redistest.Await(t, "one server is left", func() bool { return s.Servers() == 1 })
+}
+
+func TestAServerThatHasLeftIsNoLongerProbed(t *testing.T) {
+	ring := redistest.Closing(t, redis.NewRing(&redis.RingOptions{
+		HeartbeatFrequency: time.Hour,
+		Dialer:             func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("no route") },
+		DialerRetries:      1,
+	}))
+	s := newStore(t, ring)
+	before := runtime.NumGoroutine()
+	for i := range 50 {
+		ring.SetAddrs(map[string]string{"a": fmt.Sprint("127.0.0.1:", 1+i)})
+		_, err := try(s, "acme", per(1, time.Hour))
+		require.Error(t, err)
+	}
+	redistest.Await(t, "the probes end", func() bool { return runtime.NumGoroutine() < before+10 })
 }
 
 func TestAHookThatIsAddedFirstSeesTheCommands(t *testing.T) {

@@ -7,17 +7,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
-	// maxBatch bounds the jobs in one pipeline.
+	// maxBatch bounds the work that one pipeline takes from a queue.
 	maxBatch = 256
 	// maxPipelines bounds the pipelines in flight to one server, each of which
 	// takes a connection from the client's pool.
 	maxPipelines = 16
 
-	// jobTime is roughly what a job costs Redis, and maxBatchDelay is the longest
+	// jobTime is roughly what a plain job costs Redis, and maxBatchDelay is the longest
 	// that a job is held back on that account.
 	jobTime       = 20 * time.Microsecond
 	maxBatchDelay = 2 * time.Millisecond
@@ -32,12 +33,12 @@ type shard struct {
 	store *Store
 	down  atomic.Pointer[error] // It is set while calls fail at once.
 
-	mu          sync.Mutex
-	queue       queue
-	connections connections
-	inFlight    []*pipeline
-	starting    bool // A flusher is on its way to the queue.
-	pacer       *time.Timer
+	mu             sync.Mutex
+	calls, refunds queue // They are apart, so that a backlog of refunds delays no other tenant's call.
+	connections    connections
+	inFlight       []*pipeline
+	starting       bool // A flusher is on its way to the queue.
+	pacer          *time.Timer
 
 	lastStart, lastReply time.Time
 	roundTrip            time.Duration // This is a moving average.
@@ -52,7 +53,9 @@ type pipeline struct {
 }
 
 func newShard(s *Store, key string, poolSize int) *shard {
-	sh := &shard{store: s, queue: newQueue(), lastKey: key}
+	// A backlog waits here, and not in Redis, where it would make calls time out.
+	work := max(int(s.timeout/jobTime/5), maxBatch)
+	sh := &shard{store: s, calls: newQueue(work), refunds: newQueue(work), lastKey: key}
 	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
 	sh.pacer = time.AfterFunc(time.Hour, func() {
 		sh.mu.Lock()
@@ -61,6 +64,13 @@ func newShard(s *Store, key string, poolSize int) *shard {
 	})
 	sh.pacer.Stop()
 	return sh
+}
+
+func (sh *shard) queueFor(op op) *queue {
+	if op == opRefund {
+		return &sh.refunds
+	}
+	return &sh.calls
 }
 
 // A call is one caller's request to the Store.
@@ -78,13 +88,15 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if sh.store.closed.Err() != nil {
+		sh.store.usedAfterClose.Store(true)
+	}
 	j, row := sh.enqueue(c)
 	select {
 	case <-j.done:
 	case <-ctx.Done():
-		if sh.leave(j, row) {
-			return ctx.Err()
-		}
+		sh.leave(j, row, c)
+		return ctx.Err()
 	}
 	if j.err != nil {
 		return j.err
@@ -96,7 +108,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 func (sh *shard) enqueue(c *call) (j *job, row int) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	j = sh.queue.find(c.op, c.id)
+	j = sh.queueFor(c.op).find(c.op, c.id)
 	if j == nil {
 		j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
 		sh.pushLocked(j)
@@ -104,14 +116,27 @@ func (sh *shard) enqueue(c *call) (j *job, row int) {
 	return j, j.addLocked(c.counters, c.receipts)
 }
 
-// leave reports whether a caller left before its job finished.
-func (sh *shard) leave(j *job, row int) bool {
+// leave withdraws a call whose caller has gone. A take that has been sent is refunded when its reply comes.
+func (sh *shard) leave(j *job, row int, c *call) {
 	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	if !j.finished {
-		j.leaveLocked(row)
+	j.leaveLocked(row)
+	charged := j.op == opTake && j.sent
+	sh.mu.Unlock()
+	if !charged {
+		return
 	}
-	return !j.finished
+	refund := call{op: opRefund, id: c.id, group: c.group, counters: slices.Clone(c.counters)}
+	sh.store.abandoned.Start(c.group, 2*sh.store.ioTimeout(), func(ctx context.Context) {
+		<-j.done
+		if j.err != nil {
+			return
+		}
+		width := len(refund.counters)
+		refund.receipts = failopen.Receipts(j.results[row*width:][:width])
+		if refund.receipts != nil {
+			_ = sh.do(ctx, &refund) // A refund that fails is lost.
+		}
+	})
 }
 
 // submit queues a request that nobody waits for, unless the server is down.
@@ -127,7 +152,7 @@ func (sh *shard) pushLocked(j *job) {
 		j.finishLocked(nil, err)
 		return
 	}
-	sh.queue.push(j)
+	sh.queueFor(j.op).push(j)
 	sh.lastKey = j.key.redisKeys[0]
 	sh.dispatchLocked()
 }
@@ -135,7 +160,7 @@ func (sh *shard) pushLocked(j *job) {
 // dispatchLocked starts a flusher if a pipeline is due. If one will be due later,
 // it arranges for that.
 func (sh *shard) dispatchLocked() {
-	if sh.starting || len(sh.queue.turns) == 0 {
+	if sh.starting || !sh.calls.ready() && !sh.refunds.ready() {
 		return
 	}
 	switch delay := sh.delayLocked(); {
@@ -160,7 +185,7 @@ func (sh *shard) delayLocked() time.Duration {
 	if len(sh.inFlight) < 2 {
 		return 0
 	}
-	gap := min(time.Duration(sh.queue.inFlight)*jobTime, maxBatchDelay)
+	gap := min(time.Duration(sh.calls.inFlight+sh.refunds.inFlight)*jobTime, maxBatchDelay)
 	if limit := sh.connections.limit; len(sh.inFlight) >= limit*3/4 {
 		gap = max(gap, sh.roundTrip/time.Duration(limit))
 	}
@@ -172,7 +197,7 @@ func (sh *shard) start() *pipeline {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	sh.starting = false
-	jobs := sh.queue.pop(maxBatch)
+	jobs := append(sh.refunds.pop(maxBatch), sh.calls.pop(maxBatch)...)
 	if len(jobs) == 0 {
 		return nil
 	}
@@ -182,7 +207,7 @@ func (sh *shard) start() *pipeline {
 	sh.connections.peak = max(sh.connections.peak, len(sh.inFlight))
 	if !sh.watched {
 		sh.watched = true
-		go sh.watch()
+		sh.store.spawn(sh.watch)
 	}
 	sh.dispatchLocked()
 	return p
@@ -196,7 +221,7 @@ func (sh *shard) retireLocked(p *pipeline) bool {
 	}
 	sh.inFlight = slices.Delete(sh.inFlight, i, i+1)
 	for _, j := range p.jobs {
-		sh.queue.done(j)
+		sh.queueFor(j.op).done(j)
 	}
 	return true
 }

@@ -95,7 +95,7 @@ func TestDebtOnOneNodeRefusesOnAnother(t *testing.T) {
 	node := func() *harness.Limiter {
 		return harness.New(t, tokenPolicy, tenantlimit.WithStore(newStore(t, server.Client(), patient, redisstore.WithLeases())))
 	}
-	a, b, acme := node(), node(), tenantlimit.Call{Tenant: "acme"}
+	a, b := node(), node()
 	require.Equal(t, 5, a.Offer(5, acme))
 	p, err := a.Acquire(t.Context(), acme)
 	require.NoError(t, err)
