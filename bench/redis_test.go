@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -185,4 +187,79 @@ func BenchmarkCosts(b *testing.B) {
 			})
 		})
 	}
+}
+
+// BenchmarkSettle ends 10,000 calls with reserves at once, while a quiet tenant keeps calling. One in ten has
+// overrun its reserve. It reports Redis's longest script, and the calls and charges that met a fault.
+func BenchmarkSettle(b *testing.B) {
+	const calls = 10_000
+	server := redistest.Start(b, "slowlog-log-slower-than 100", "slowlog-max-len 100000")
+	for _, c := range []struct {
+		tenants, reserve int64
+		algorithm        string
+	}{{1, 100, "sliding"}, {100, 100, "sliding"}, {calls, 100, "sliding"}, {1, 1, "exact"}} {
+		b.Run(fmt.Sprintf("case=%d-tenants-%s", c.tenants, c.algorithm), func(b *testing.B) {
+			// The reserves fill each budget, so that it has as many slots as it can.
+			config, err := policyfile.Parse("settle.yaml", fmt.Appendf(nil,
+				`{default: {limit: 1000000, window: 1h, rules: [{name: tokens, unit: tokens, limit: %d, window: 1h, reserve: %d, algorithm: %s}]},
+				tenants: {quiet: {rules: [{name: tokens, unlimited: true}]}}}`, calls/c.tenants*c.reserve, c.reserve, c.algorithm))
+			require.NoError(b, err)
+			var faults atomic.Int64
+			var longest time.Duration
+			for b.Loop() {
+				b.StopTimer()
+				server.Do("flushall")
+				l := newLimiter(b, config, tenantlimit.WithStore(newRedisStore(b, server.Client())))
+				tenants, permits := names(int(c.tenants)), make([]*tenantlimit.Permit, calls)
+				for i := range permits {
+					permits[i], _ = l.Acquire(ctx, tenantlimit.Call{Tenant: tenants[i%len(tenants)]})
+				}
+				rand.New(rand.NewPCG(1, 1)).Shuffle(calls, reflect.Swapper(permits))
+				redistest.Await(b, "the store is healthy", func() bool { return l.StoreStatus().Err == nil })
+				server.Do("slowlog", "reset")
+				b.StartTimer()
+				faults.Add(settle(l, permits, c.reserve))
+				for _, entry := range server.Admin.SlowLogGet(ctx, -1).Val() {
+					longest = max(longest, entry.Duration)
+				}
+			}
+			b.ReportMetric(longest.Seconds()*1e3, "longest-script-ms")
+			b.ReportMetric(float64(faults.Load()), "failed-open")
+		})
+	}
+}
+
+// settle returns how many calls and charges failed open. Lost refunds count as one more.
+func settle(l *tenantlimit.Limiter, permits []*tenantlimit.Permit, reserve int64) int64 {
+	var faults atomic.Int64
+	count := func(err error) {
+		if err != nil {
+			faults.Add(1)
+		}
+	}
+	var settled atomic.Bool
+	var quiet, callers sync.WaitGroup
+	quiet.Go(func() {
+		for ; !settled.Load(); time.Sleep(time.Millisecond) {
+			_, _, err := l.Admit(ctx, tenantlimit.Call{Tenant: "quiet"})
+			count(err)
+		}
+	})
+	for i, p := range permits {
+		callers.Go(func() {
+			defer p.Release()
+			used := reserve / 2
+			if i%10 == 0 {
+				used = reserve + 1 + int64(i%7)
+			}
+			_, err := p.Charge(ctx, "tokens", used)
+			count(err)
+		})
+	}
+	callers.Wait()
+	count(l.Close()) // This waits for the refunds.
+	settled.Store(true)
+	quiet.Wait()
+	count(l.StoreStatus().Err)
+	return faults.Load()
 }
