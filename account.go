@@ -22,6 +22,8 @@ import (
 type account struct {
 	limiter *Limiter
 	call    Call
+	// refusedBy is the profile that governed the call, if it was refused.
+	refusedBy *compiled.Profile
 
 	mu       sync.Mutex
 	reserves []*reserve

@@ -82,6 +82,9 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 	}
 	if d.Outcome == OutcomeDenied {
 		err = nil
+		if a != nil {
+			a.refusedBy = r.profile
+		}
 	}
 
 	// Metrics, traces and observers hear of the decision.

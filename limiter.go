@@ -17,6 +17,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/hold"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
@@ -40,6 +41,7 @@ type Limiter struct {
 	inFlight  *inflight.Counters
 	queue     *fairqueue.Queue
 	pacing    *pacing.Lines
+	holds     *hold.Room
 
 	// These are for metrics and logs.
 	metrics                          *metrics.Member
@@ -85,7 +87,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	o.maxKeys = cmp.Or(o.maxKeys, defaultMaxKeys)
 	l := &Limiter{
 		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
-		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(),
+		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(), holds: hold.New(),
 		unknownUnits: xsync.NewMap[string, struct{}](),
 	}
 	l.queue = fairqueue.New(l.queueConfig, l.reportQueueFault)
@@ -102,6 +104,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	var background sync.WaitGroup
 	background.Go(func() { l.keys.SweepUntil(ctx) })
 	l.close = sync.OnceValue(func() error {
+		l.holds.Close()
 		stop()
 		background.Wait()
 		l.metrics.Leave()
@@ -110,8 +113,8 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	return l, nil
 }
 
-// Close stops the Limiter's background work and waits for it. It may be called
-// more than once, and later calls still get decisions.
+// Close stops the Limiter's background work and waits for it, and lets held refusals
+// go. It may be called more than once, and later calls still get decisions.
 func (l *Limiter) Close() error { return l.close() }
 
 // Policies returns the Set that the Limiter follows.

@@ -40,6 +40,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	m.counter("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.crowdedOut.Load)
 	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
 	m.counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", l.overdrawn.Load)
+	m.counter("ratelimit.refusals.held", "{call}", "Refusals that were delayed.", l.holds.Total.Load)
 	for result, read := range map[string]func() int64{
 		"success": func() int64 { return l.policies.Health().Reloads },
 		"failure": func() int64 { return l.policies.Health().Failures },
@@ -63,6 +64,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		places       = m.gauge("ratelimit.capacity.limit", "{place}", "The places that this node has for calls in flight.")
 		inUse        = m.gauge("ratelimit.capacity.in_use", "{place}", "The places that calls hold.")
 		waiting      = m.gauge("ratelimit.capacity.waiting", "{call}", "Calls that are waiting for a place.")
+		holding      = m.gauge("ratelimit.refusals.waiting", "{call}", "Refusals that are being delayed.")
 	)
 	if m.err != nil {
 		return nil, m.err
@@ -81,6 +83,9 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 			o.ObserveInt64(places, int64(limit), own)
 			o.ObserveInt64(inUse, int64(held), own)
 			o.ObserveInt64(waiting, int64(queued), own)
+		}
+		if l.table.Load().Hold > 0 {
+			o.ObserveInt64(holding, int64(l.holds.Waiting()), own)
 		}
 		l.observeBudgets(ctx, o, limit, remaining)
 		return nil

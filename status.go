@@ -179,6 +179,11 @@ func (l *Limiter) refusalTrailer(ctx context.Context, d Decision, replayable boo
 	return md
 }
 
-func (d Decision) retrySeconds() string { return fmt.Sprint(max(ceil(d.RetryAfter, time.Second), 1)) }
+func (d Decision) retrySeconds() string {
+	if d.RetryAfter == waitOver {
+		return "0"
+	}
+	return fmt.Sprint(max(ceil(d.RetryAfter, time.Second), 1))
+}
 
 func ceil(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }

@@ -96,6 +96,7 @@ func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
 // measure, and of those that a rule keeps for each method that it names in full.
 // If c has a key, it forgets only that key's usage, and not the tenant's own.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
+	defer l.holds.Release(c.Tenant)
 	_, bs := l.resolveUsage(&c)
 	var forgotten budgets
 	for i, rule := range bs.rules {

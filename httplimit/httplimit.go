@@ -87,6 +87,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	inner := r.WithContext(ctx)
 	defer copyBack(r, inner)
 	ahead.stop(inner)
+	d = permit.Hold(ctx, r) // This comes after stop, or the body would be read meanwhile.
 
 	if !d.Allowed || isTightest(w.Header(), &d) {
 		m.limiter.SetHeaders(w.Header(), d)

@@ -32,6 +32,8 @@ type Config struct {
 	Exempt []string
 	// Capacity shares each node among the tenants when it is overloaded.
 	Capacity Capacity
+	// Refusals can slow down callers that retry at once.
+	Refusals Refusals
 }
 
 // A Policy is what a tenant may do.

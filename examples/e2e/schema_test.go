@@ -99,6 +99,7 @@ func TestBadFilesFailSchemaAndLoader(t *testing.T) {
 		soundDefault + "costs: {/a.B/C: 0}",
 		soundDefault + "costs: {Query: 5}",
 		soundDefault + "exempt: [/a.B/Get*]",
+		soundDefault + "refusals: {hold: -1s}",
 		soundDefault + "capacity: {concurrency: 0}",
 		soundDefault + "capacity: {concurrency: 1000001}",
 		soundDefault + "capacity: {wait: 1s}",
@@ -181,5 +182,5 @@ func TestSchemaAndLoaderHaveTheSameKeys(t *testing.T) {
 			assert.NotContains(t, fmt.Sprint(checkLoader(fmt.Sprintf(place, "{"+key+": 1}"))), "unknown key", place)
 		}
 	})
-	assert.Equal(t, 2+4*3, places, "the top level, the capacity, and four layers with their rules and messages")
+	assert.Equal(t, 3+4*3, places, "the top level, the capacity, the refusals, and four layers with their rules and messages")
 }

@@ -19,6 +19,7 @@ type Table struct {
 	Methods   *Methods
 	Capacity  *Capacity                  // It is nil if there is none.
 	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
+	Hold      time.Duration              // It is the longest that a refusal is delayed.
 }
 
 // A Capacity is what each node can do for all tenants together.

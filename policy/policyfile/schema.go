@@ -48,6 +48,7 @@ func (d *decoder) config(root *yaml.Node) (c policy.Config) {
 		{"costs", func(f field) { c.Costs = byName(d, f, d.number) }},
 		{"exempt", into(&c.Exempt, d.texts)},
 		{"capacity", into(&c.Capacity, d.capacity)},
+		{"refusals", into(&c.Refusals, d.refusals)},
 	})
 	d.plansUnread = d.plansUnread || c.Plans == nil && d.unreadable[root]
 	return c
@@ -106,6 +107,11 @@ func (d *decoder) capacity(of field) (c policy.Capacity) {
 		{"shadow", into(&c.Shadow, d.boolean)},
 	})
 	return c
+}
+
+func (d *decoder) refusals(of field) (r policy.Refusals) {
+	d.read(of, []key{{"hold", into(&r.Hold, d.duration)}})
+	return r
 }
 
 // read gives each entry of a mapping to its key, starting with unlimited.
@@ -231,8 +237,10 @@ func (d *decoder) unknown(in, f field, keys []key) {
 				list.WriteString(", " + k.name)
 			}
 		}
-		known := list.String()
-		last := strings.LastIndex(known, ",")
-		d.reject(f, "unknown key: use"+known[1:last]+" or"+known[last+1:])
+		known := strings.TrimPrefix(list.String(), ", ")
+		if last := strings.LastIndex(known, ","); last >= 0 {
+			known = known[:last] + " or" + known[last+1:]
+		}
+		d.reject(f, "unknown key: use "+known)
 	}
 }

@@ -105,6 +105,7 @@ func (e *Echo) forEachNote(ctx context.Context, recv func() (*testpb.Note, error
 // A Server is Echo and gRPC health, behind authentication and a limiter.
 type Server struct {
 	Echo
+	GRPC *grpc.Server
 	t    *testing.T
 	addr string
 	dial []grpc.DialOption
@@ -142,6 +143,7 @@ func serve(t *testing.T, listener net.Listener, opts []grpc.ServerOption) *Serve
 	s := &Server{t: t, addr: listener.Addr().String()}
 	s.dial = append(s.dial, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	server := grpc.NewServer(append(opts, grpc.WaitForHandlers(true))...)
+	s.GRPC = server
 	testpb.RegisterEchoServer(server, &s.Echo)
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	go func() { _ = server.Serve(listener) }()
