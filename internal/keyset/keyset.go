@@ -120,7 +120,8 @@ func (ss *Sets) update(tenant, budget string, window time.Duration, change func(
 		return // A sweep took the set just now, which costs the bound one key.
 	}
 	now := ss.ageLocked(s)
-	s.window = window
+	// Under a shorter window, a generation that is already older would take this change with it.
+	s.window, s.started = window, max(s.started, now-window+1)
 	change(s, now)
 }
 
