@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -18,6 +20,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
@@ -266,6 +269,25 @@ func TestCloseReturnsWhileCallsGoOn(t *testing.T) {
 	redistest.Await(t, "Close returns", func() bool { return len(closed) > 0 })
 	server.Thaw()
 	r.awaitEnforcing()
+}
+
+func TestAClosedLimiterAndItsStoreAreCollected(t *testing.T) {
+	client := redistest.Start(t).Client()
+	s, err := redisstore.New(client, patient, redisstore.WithLeases(), redisstore.WithFallback())
+	require.NoError(t, err)
+	policies, err := policy.NewSet(harness.Parse(t, dailyTokens))
+	require.NoError(t, err)
+	l, err := tenantlimit.New(policies, tenantlimit.WithStore(s))
+	require.NoError(t, err)
+	_, _, err = l.Admit(t.Context(), acme)
+	require.NoError(t, errors.Join(err, l.Close(), s.Close()))
+
+	limiter, counters := weak.Make(l), weak.Make(s)
+	redistest.Await(t, "both are collected", func() bool {
+		runtime.GC()
+		return limiter.Value() == nil && counters.Value() == nil
+	})
+	runtime.KeepAlive(policies)
 }
 
 func TestSentinelFailover(t *testing.T) {
