@@ -38,9 +38,21 @@ type reserve struct {
 	receipt store.Receipt
 	retryAt time.Time // If the latest answer was a refusal, it stands until then.
 	left    int64     // So much of it is unused.
+	covered int64     // So much of the latest charge came out of it.
 	drawnOn bool
+	// A period's reserve covers charges only until the period ends. The store keeps
+	// so much of it apart from use, until it hears what was spent.
+	endsAt time.Time
+	apart  int64
 	// refused is set if a shadow rule had no room. Had it been enforced, the call would have run up no charge.
 	refused bool
+}
+
+// chargeOutright makes a period's reserves count as used at once, for a call that nobody can charge or settle.
+func chargeOutright(bs *budgets) {
+	for i := range bs.counters {
+		bs.counters[i].Reserve = bs.counters[i].Reserve && bs.counters[i].Period == 0
+	}
 }
 
 // open keeps the reserves of an admitted call. The account is nil if nobody can charge the call.
@@ -56,7 +68,11 @@ func (a *account) open(bs *budgets, d *Decision) {
 			d.merge(answerOf(c, r), c.Shadow)
 		case rule.Unit == "" || a == nil:
 		case r.Allowed:
-			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost})
+			taken := &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost}
+			if c.Period != 0 {
+				taken.endsAt, taken.apart = time.Now().Add(r.ResetAfter), c.Cost
+			}
+			a.reserves = append(a.reserves, taken)
 		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
 			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, refused: true})
 		}
@@ -99,12 +115,20 @@ func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision,
 	return d, len(met) > 0, nil
 }
 
+// cover returns how much can be drawn on r now.
+func (r *reserve) cover() int64 {
+	if !r.endsAt.IsZero() && time.Until(r.endsAt) <= 0 {
+		return 0
+	}
+	return r.left
+}
+
 func (r *reserve) answer(now time.Time) answer {
 	if r.counter.Limit == 0 {
 		return neverFits(&r.counter)
 	}
 	result := r.result
-	result.Remaining += r.left
+	result.Remaining += r.cover()
 	result.RetryAfter = max(r.retryAt.Sub(now), 0)
 	result.Allowed = result.RetryAfter == 0
 	return answerOf(&r.counter, &result)
@@ -115,6 +139,12 @@ func (r *reserve) answer(now time.Time) answer {
 func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reserve, owed budgets) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	for _, r := range a.reserves {
+		if r.rule.Unit == unit {
+			r.covered = min(n, r.cover())
+			r.left, r.drawnOn = r.left-r.covered, true
+		}
+	}
 	for i, rule := range bs.rules {
 		if rule.Unit != unit || unit == "" {
 			continue
@@ -124,14 +154,9 @@ func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reser
 			continue
 		}
 		met = append(met, r)
-		if excess := r.counter; n > r.left {
-			excess.Cost = n - r.left
+		if excess := r.counter; n > r.covered {
+			excess.Cost = n - r.covered
 			owed, debtors = owed.with(rule, &excess, store.Result{}), append(debtors, r)
-		}
-	}
-	for _, r := range a.reserves {
-		if r.rule.Unit == unit {
-			r.left, r.drawnOn = max(r.left-n, 0), true
 		}
 	}
 	return met, debtors, owed
@@ -141,7 +166,7 @@ func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reser
 // if the rule is newer than the call, or if the store failed when the call was admitted.
 func (a *account) reserveForLocked(rule *compiled.Rule, c *store.Counter) *reserve {
 	i := slices.IndexFunc(a.reserves, func(r *reserve) bool {
-		return r.counter.Name == c.Name && r.counter.Part == c.Part && r.rule.Unit == rule.Unit
+		return r.counter.Name == c.Name && r.counter.Part == c.Part && (r.counter.Period == 0) == (c.Period == 0) && r.rule.Unit == rule.Unit
 	})
 	if i < 0 {
 		i, a.reserves = len(a.reserves), append(a.reserves, &reserve{counter: *c})
@@ -170,9 +195,16 @@ func (a *account) settle(release bool) {
 	a.mu.Lock()
 	a.released = a.released || release
 	for _, r := range a.reserves {
-		if a.released && r.drawnOn && r.left > 0 {
-			c := r.counter
-			c.Cost, c.Limit, r.left = r.left, max(c.Limit, r.left), 0
+		if !a.released {
+			break
+		}
+		c := r.counter
+		c.Cost, c.Reserve = 0, c.Period == 0 || r.apart > 0
+		if r.drawnOn {
+			c.Cost, r.left = r.left, 0
+		}
+		c.Spent, c.Limit, r.apart = max(r.apart-c.Cost, 0), max(c.Limit, c.Cost, 1), 0
+		if c.Cost > 0 || c.Spent > 0 {
 			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
 		}
 	}

@@ -58,6 +58,9 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 		needsRefund = d.Allowed
 	} else {
 		bs = l.ruleKeys(c.Tenant).apply(r.budgets(c, forCall, new(scratch)))
+		if a == nil {
+			chargeOutright(&bs)
+		}
 		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
@@ -98,10 +101,10 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 // chargeAndCap decides budgets that may have keys and caps among them. It reports whether the
 // call needs a refund if it goes no further. One that a cap is going to refuse anyway is not charged.
 func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, d *Decision) (held *holdings, needsRefund bool, err error) {
-	if full := l.fullCap(tenant, bs); full != nil {
+	if over, full := l.fullCap(tenant, bs); full {
 		// The store is asked only whether a budget has a longer wait.
 		err = l.decide(ctx, failopen.Estimate, tenant, bs, d)
-		if over := overCap(full); d.Outcome != 0 && over.tighterThan(d.standing()) {
+		if d.Outcome != 0 && over.tighterThan(d.standing()) {
 			d.merge(over, false)
 		}
 		return nil, false, err

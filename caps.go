@@ -3,20 +3,20 @@ package tenantlimit
 import (
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
 // capWait is a guess: nobody knows when a call in flight will end.
 const capWait = time.Second
 
-// fullCap returns an enforced cap among the budgets that has no room, or nil.
-func (l *Limiter) fullCap(tenant string, bs *budgets) *store.Counter {
+// fullCap returns the answer of an enforced cap among the budgets that has no room, if there is one.
+func (l *Limiter) fullCap(tenant string, bs *budgets) (over answer, full bool) {
 	for i, rule := range bs.rules {
-		if c := &bs.counters[i]; rule.Cap && !c.Shadow && l.inFlight.Count(tenant, rule.Name) >= c.Limit {
-			return c
+		if c := &bs.counters[i]; rule.Cap && !c.Shadow && l.inFlight.Count(tenant, rule.Name, c.Part) >= c.Limit {
+			return overCap(rule), true
 		}
 	}
-	return nil
+	return answer{}, false
 }
 
 // enterCaps counts a call against each cap among the budgets that has room. One that has none goes into d.
@@ -26,14 +26,16 @@ func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *hold
 			continue
 		}
 		c := &bs.counters[i]
-		if count := l.inFlight.Acquire(tenant, rule.Name, c.Limit); count != nil {
+		if count := l.inFlight.Acquire(tenant, rule.Name, c.Part, c.Limit); count != nil {
 			held = l.ensureHoldings(held)
 			held.caps = append(held.caps, count)
 		} else {
-			d.merge(overCap(c), c.Shadow)
+			d.merge(overCap(rule), c.Shadow)
 		}
 	}
 	return held
 }
 
-func overCap(c *store.Counter) answer { return refusal(c.Name, ReasonConcurrency, c.Limit, capWait) }
+func overCap(rule *compiled.Rule) answer {
+	return refusal(rule.Name, ReasonConcurrency, rule.Counter.Limit, capWait)
+}

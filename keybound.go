@@ -40,6 +40,14 @@ func (l *Limiter) quotaKeys(tenant, key string) keyBound {
 	return b
 }
 
+// setOf names the set of c's keys. A rule that changes between a window and a period has new counters, and so a new set.
+func (b keyBound) setOf(c *store.Counter) string {
+	if c.Period != 0 {
+		return ":period" + b.mark + c.Name
+	}
+	return b.mark + c.Name
+}
+
 // apply returns bs with the shared counter in place of each whose key is past the bound,
 // and beside each whose key may still have usage there.
 func (b keyBound) apply(bs budgets) budgets {
@@ -49,7 +57,7 @@ func (b keyBound) apply(bs budgets) budgets {
 		}
 		shared := own
 		shared.Part, shared.Untrusted = sharedPart+b.mark, false
-		switch b.limiter.keys.Find(b.tenant, b.mark+own.Name, cmp.Or(b.key, own.Part), b.limit, own.Window) {
+		switch b.limiter.keys.Find(b.tenant, b.setOf(&own), cmp.Or(b.key, own.Part), b.limit, own.Window) {
 		case keyset.Own:
 		case keyset.Shared:
 			bs.counters[i] = shared
@@ -66,9 +74,9 @@ func (b keyBound) record(counters []store.Counter) {
 		isOwn := func(other store.Counter) bool { return other.Untrusted && other.Name == c.Name }
 		switch {
 		case c.Untrusted && b.limit < math.MaxInt:
-			b.limiter.keys.Add(b.tenant, b.mark+c.Name, cmp.Or(b.key, c.Part), c.Window)
+			b.limiter.keys.Add(b.tenant, b.setOf(&c), cmp.Or(b.key, c.Part), c.Window)
 		case c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
-			b.limiter.keys.Overflow(b.tenant, b.mark+c.Name, c.Window)
+			b.limiter.keys.Overflow(b.tenant, b.setOf(&c), c.Window)
 			b.limiter.reportSharedKey(b.tenant, c.Name)
 		}
 	}

@@ -19,7 +19,8 @@ import (
 const keyPart = ":key"
 
 // A Quota is a budget for a key of your own, outside the policy. Usage belongs
-// to the key and the name, so a new Budget meets what is already counted.
+// to the key and the name, so a new Budget meets what is already counted. A period
+// follows the default calendar, in UTC.
 type Quota struct {
 	_ struct{}
 
@@ -148,10 +149,10 @@ func resolveQuotas(key string, cost int64, quotas []Quota, room *scratch) (budge
 			return bs, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
 		}
 		if limit, limited := q.Budget.Limit(); limited {
-			c := store.Counter{Name: q.Name, Limit: limit, Window: q.Budget.Window(), Untrusted: true}
-			c.Algorithm, _ = compiled.Algorithm(string(q.Budget.Algorithm()))
+			c := store.Counter{Name: q.Name, Limit: limit, Untrusted: true}
+			c = compiled.WithSpan(c, q.Budget.Window(), string(q.Budget.Algorithm()), string(q.Budget.Period()))
 			rule := compiled.NewBudget(c, q.Budget.Burst(), compiled.FromCode).Named(q.Name)
-			bs = bs.withRule(&rule, keyPart, cost, false)
+			bs = bs.withRule(&rule, keyPart, cost, false, nil)
 		}
 	}
 	for i, c := range bs.counters {

@@ -75,7 +75,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(keys, int64(status.Keys), own)
 		o.ObserveInt64(storeHealthy, oneIfNil(status.Err), own)
 		o.ObserveInt64(healthy, oneIfNil(health.Err), own)
-		o.ObserveInt64(overrides, int64(l.table.Load().CountOverrides()), own)
+		o.ObserveInt64(overrides, int64(len(l.policies.Overrides())), own)
 		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
 		if l.table.Load().Capacity != nil {

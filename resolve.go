@@ -1,7 +1,7 @@
 package tenantlimit
 
 import (
-	"slices"
+	"cmp"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
@@ -46,12 +46,15 @@ func (bs *budgets) where(keep func(i int) bool) (kept budgets) {
 }
 
 // withRule returns bs with the budgets that a rule gives: one for its burst if it has any, and its own.
-func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow bool) budgets {
+func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow bool, calendar *store.Calendar) budgets {
 	for _, counter := range [...]*store.Counter{rule.Burst, &rule.Counter} {
 		if counter != nil {
 			bs = bs.with(rule, counter, store.Result{})
 			added := &bs.counters[len(bs.counters)-1]
 			added.Part, added.Cost, added.Shadow = part, cost, shadow
+			if added.Period != 0 {
+				added.Calendar = calendar
+			}
 		}
 	}
 	return bs
@@ -89,7 +92,7 @@ func (l *Limiter) resolve(c *Call, r *resolution) {
 // and can skip working out a list, and the stages for keys and caps. BenchmarkSimple shows the gain.
 func (r *resolution) simple() bool {
 	p := r.profile
-	return r.cost == 1 && p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && !p.Cap.Limited() && !p.Shadow
+	return r.cost == 1 && p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && p.Main.Counter.Period == 0 && !p.Cap.Limited() && !p.Shadow
 }
 
 // A purpose says which of a call's budgets are wanted.
@@ -116,30 +119,48 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 	if purpose == forUsage && c.Method == "" {
 		rules = append(profile.Rules.All(), &profile.Main)
 	}
-	if purpose == forSend || purpose == forMessage {
-		rules = slices.DeleteFunc(rules, func(rule *compiled.Rule) bool { return !rule.Blocks() || profile.Shadows(rule) })
-	}
 	if (purpose == forMessage || purpose == forUsage) && profile.Messages.Limited() {
 		rules = append(rules, &profile.Messages)
 	}
-	if (purpose == forCall || purpose == forUsage) && profile.Cap.Limited() {
-		rules = append(rules, &profile.Cap)
+	if purpose == forCall || purpose == forUsage {
+		rules = appendCaps(rules, profile, r.method.Ambiguous || c.Method == "" && purpose == forUsage)
 	}
 
 	bs := room.empty()
 	for _, rule := range rules {
-		cost := r.cost
-		if rule.Unit != "" {
-			cost = c.extras.Reserve(rule)
-		} else if rule == &profile.Messages {
+		part, _ := rule.Part(c.Method, c.Address, c.extras)
+		if rule.ByPart != nil {
+			rule = cmp.Or(rule.ByPart[part], rule)
+		}
+		cost, shadow := r.cost, profile.Shadows(rule)
+		switch {
+		case rule == &profile.Messages || rule.Cap:
 			cost = 1
+		case (purpose == forSend || purpose == forMessage) && (!rule.Blocks() || shadow):
+			continue
+		case rule.Unit != "":
+			cost = c.extras.Reserve(rule)
 		}
 		if rule.Limited() {
-			part, _ := rule.Part(c.Method, c.Address, c.extras)
-			bs = bs.withRule(rule, part, cost, profile.Shadows(rule))
-		} else if purpose == forUsage {
+			bs = bs.withRule(rule, part, cost, shadow, profile.Calendar)
+		} else if purpose == forUsage && rule.OwnCap == nil {
 			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}
 	}
 	return bs
+}
+
+// appendCaps appends the rules' own caps, and the tenant's unless a standalone rule's stands in for it.
+func appendCaps(rules []*compiled.Rule, profile *compiled.Profile, alwaysTenants bool) []*compiled.Rule {
+	replaced := false
+	for _, rule := range rules {
+		if rule.OwnCap != nil {
+			rules = append(rules, rule.OwnCap)
+			replaced = replaced || rule.Standalone && !rule.Shadow
+		}
+	}
+	if profile.Cap.Limited() && (alwaysTenants || !replaced) {
+		rules = append(rules, &profile.Cap)
+	}
+	return rules
 }

@@ -29,7 +29,8 @@ type Usage struct {
 type BudgetUsage struct {
 	_ struct{}
 
-	// Rule is a rule's name, or "main", "burst", "messages" or "concurrency".
+	// Rule is a rule's name, or "main", "burst", "messages" or "concurrency". A rule
+	// that has both a limit and a burst or a cap also has NAME:burst or NAME:concurrency.
 	Rule string
 	// Source is what set it last: "default", "anonymous", "plan", "tenant", "override",
 	// or "code" for [policy.Set.SetTenant].
@@ -37,8 +38,11 @@ type BudgetUsage struct {
 
 	Unlimited bool
 	Limit     int64
-	Window    time.Duration // zero for concurrency
-	Algorithm policy.Algorithm
+	Window    time.Duration    // zero for a cap; for a period, its usual length
+	Algorithm policy.Algorithm // "" for a cap or a period
+	Period    policy.Period
+	// Cap says that Limit is on calls in flight, and Fleet that the policy holds it across nodes.
+	Cap, Fleet bool
 
 	Methods            []string // none for every method
 	Per                policy.Split
@@ -54,6 +58,11 @@ type BudgetUsage struct {
 	Remaining  int64
 	RetryAfter time.Duration // until one unit is free, or the reserve if there is one
 	ResetAfter time.Duration // until the budget is whole again
+
+	// These are known if Measured is set, and for a budget that an override has lifted but that still counts.
+	Used      int64          // which may be above the limit; over a window, it includes reserves
+	Overdraft int64          // how far use and reserves are above the limit
+	Periods   *store.Periods // nil unless the store counts the budget by the calendar
 }
 
 // Usage reports the budgets that c would meet, and spends nothing. With no
@@ -107,7 +116,7 @@ func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 		case rule.Split == compiled.ByMethod:
 			for _, method := range rule.Methods {
 				if !strings.HasSuffix(method, "*") {
-					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Cost: 1}, store.Result{})
+					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Period: counter.Period, Cost: 1}, store.Result{})
 				}
 			}
 		}
@@ -126,16 +135,22 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 		u := BudgetUsage{
 			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit, Window: counter.Window,
 			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,
+			Period: policy.Period(compiled.Periods[counter.Period]), Cap: r.Cap, Fleet: r.Cap && r.Fleet,
 		}
 		if r.Blocks() || bs.inStore(i) && answered {
-			u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, result.Remaining, result.RetryAfter, result.ResetAfter
+			u.measure(result)
 		}
 		if r.Unit != "" {
 			u.Reserve = c.extras.Reserve(r)
 		}
-		if r.Cap {
-			u.Measured, u.Remaining = true, max(u.Limit-l.inFlight.Count(c.Tenant, r.Name), 0)
-		} else if r.Limited() {
+		_, given := r.Part(c.Method, c.Address, c.extras)
+		switch {
+		case r.Cap && given:
+			count := l.inFlight.Count(c.Tenant, r.Name, counter.Part)
+			u.measure(&store.Result{Remaining: max(u.Limit-count, 0), Overdraft: max(count-u.Limit, 0)})
+		case r.Lifted:
+			u.Unlimited, u.Shadow, u.Measured, u.Limit, u.Remaining = true, r.Shadow, false, 0, 0
+		case !r.Cap && r.Limited() && counter.Period == 0:
 			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
 		}
 
@@ -148,4 +163,12 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 		usages, rules = slices.Insert(usages, at, u), slices.Insert(rules, at, r)
 	}
 	return usages
+}
+
+func (u *BudgetUsage) measure(r *store.Result) {
+	u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, r.Remaining, r.RetryAfter, r.ResetAfter
+	u.Used, u.Overdraft, u.Periods = u.Limit-r.Remaining+r.Overdraft, r.Overdraft, r.Periods
+	if r.Periods != nil {
+		u.Used = r.Periods.Current.Used
+	}
 }

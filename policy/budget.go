@@ -1,13 +1,16 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A Budget is a limit over a rolling window. What a Budget leaves out is
+// A Budget is a limit over a rolling window or a calendar period. What it leaves out is
 // inherited, so the zero value inherits everything and Budget{}.WithLimit(100)
 // keeps the inherited window.
 //
@@ -17,6 +20,7 @@ type Budget struct {
 	limit, burst int64
 	window       time.Duration
 	algorithm    Algorithm
+	period       Period
 	fields       field
 }
 
@@ -26,8 +30,11 @@ type field uint8
 const (
 	hasLimit field = 1 << iota
 	hasWindow
+	hasPeriod
 	hasBurst
 	isUnlimited
+
+	hasSpan = hasWindow | hasPeriod
 )
 
 // An Algorithm says how a window is counted. The empty one is inherited.
@@ -42,6 +49,18 @@ const (
 	// Fixed opens a window at the first hit and resets it whole, so up to twice
 	// the limit can pass across its edge.
 	Fixed Algorithm = "fixed"
+)
+
+// A Period is a unit of the calendar. [Policy.Zone] and [Policy.Anchor] say where each begins.
+type Period string
+
+// The periods.
+const (
+	Hour  Period = "hour"
+	Day   Period = "day"
+	Week  Period = "week"
+	Month Period = "month"
+	Year  Period = "year"
 )
 
 // Per returns a budget of limit units in any window of the given length.
@@ -61,6 +80,9 @@ func PerHour(limit int64) Budget { return Per(limit, time.Hour) }
 // PerDay is Per(limit, 24*time.Hour). The window rolls: it does not reset at midnight.
 func PerDay(limit int64) Budget { return Per(limit, duration.Day) }
 
+// PerPeriod returns a budget of limit units in each period of the calendar.
+func PerPeriod(limit int64, p Period) Budget { return Budget{}.WithLimit(limit).WithPeriod(p) }
+
 // Unlimited returns a budget that admits everything. In a [Policy] it also
 // drops all that the policy would inherit.
 func Unlimited() Budget { return Budget{fields: isUnlimited} }
@@ -74,6 +96,12 @@ func (b Budget) WithLimit(limit int64) Budget {
 // WithWindow returns b with its window set.
 func (b Budget) WithWindow(window time.Duration) Budget {
 	b.window, b.fields = window, b.fields|hasWindow
+	return b
+}
+
+// WithPeriod returns b with its period set. A budget has a window or a period, not both.
+func (b Budget) WithPeriod(p Period) Budget {
+	b.period, b.fields = p, b.fields|hasPeriod
 	return b
 }
 
@@ -97,6 +125,9 @@ func (b Budget) Limit() (limit int64, ok bool) { return b.limit, b.has(hasLimit)
 // Window returns the window, or zero if b sets none.
 func (b Budget) Window() time.Duration { return b.window }
 
+// Period returns the period, or "" if b sets none.
+func (b Budget) Period() Period { return b.period }
+
 // Burst returns the burst, or zero if b sets none.
 func (b Budget) Burst() int64 { return b.burst }
 
@@ -108,17 +139,18 @@ func (b Budget) IsUnlimited() bool { return b.has(isUnlimited) }
 
 // String describes the limit and window, as in "600 per 1m".
 func (b Budget) String() string {
+	span := cmp.Or(string(b.period), duration.Format(b.window))
 	switch {
 	case b.IsUnlimited():
 		return "unlimited"
 	case b.blocks():
 		return "blocked"
-	case b.has(hasLimit) && b.has(hasWindow):
-		return fmt.Sprintf("%d per %s", b.limit, duration.Format(b.window))
+	case b.has(hasLimit) && b.has(hasSpan):
+		return fmt.Sprintf("%d per %s", b.limit, span)
 	case b.has(hasLimit):
 		return fmt.Sprintf("%d per inherited window", b.limit)
-	case b.has(hasWindow):
-		return "inherited limit per " + duration.Format(b.window)
+	case b.has(hasSpan):
+		return "inherited limit per " + span
 	}
 	return "inherited"
 }
@@ -143,18 +175,25 @@ func (b Budget) over(parent Budget) Budget {
 	case b.IsUnlimited(), parent.IsUnlimited():
 		return b
 	}
-	if !b.has(hasLimit | hasWindow | hasBurst) {
+	if !b.has(hasLimit | hasSpan | hasBurst) {
 		b.burst, b.fields = parent.burst, parent.fields&hasBurst
 	}
 	if !b.has(hasLimit) {
 		b.limit = parent.limit
 	}
-	if !b.has(hasWindow) {
-		b.window = parent.window
+	if !b.has(hasSpan) {
+		b.window, b.period = parent.window, parent.period
+		b.fields |= parent.fields & hasSpan
 	}
 	if b.algorithm == "" {
 		b.algorithm = parent.algorithm
 	}
-	b.fields |= parent.fields & (hasLimit | hasWindow)
+	b.fields |= parent.fields & hasLimit
 	return b
+}
+
+// counter completes c with b, which is whole.
+func (b Budget) counter(c store.Counter) store.Counter {
+	c.Limit = b.limit
+	return compiled.WithSpan(c, b.window, string(b.algorithm), string(b.period))
 }

@@ -46,8 +46,8 @@ type resolver struct {
 // a line that sets it.
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	if p.Budget.IsUnlimited() {
-		// This drops every inherited limit, which a plan's name and a weight are not.
-		parent = &layer{Settings: compiled.Settings{Plan: parent.Plan, Weight: parent.Weight}}
+		// This drops every inherited limit, which a plan's name, a weight and a calendar are not.
+		parent = &layer{Settings: compiled.Settings{Plan: parent.Plan, Weight: parent.Weight, Calendar: parent.Calendar}}
 	}
 	l := *parent
 	l.parent, l.profile = parent, nil
@@ -59,20 +59,32 @@ func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	set(&l.RefuseMessages, p.Messages.Refuse)
 	set(&l.Shadow, p.Shadow)
 	l.Plan = cmp.Or(p.Plan, l.Plan)
+	l.Calendar = r.calendar(p, l.Calendar, at)
 	l.Weight = cmp.Or(p.Weight, l.Weight, 1)
 	if p.Weight < 0 || p.Weight > maxWeight {
 		r.problems.add(at.to("weight"), "%d is out of range: a weight runs from 1 to 1,000", p.Weight)
 	}
-	switch {
-	case p.Concurrency < NoCap || p.Concurrency > maxConcurrency:
-		r.problems.add(at.to("concurrency"), "%d is out of range: a cap runs from 1 to 10^9", p.Concurrency)
-	case p.Concurrency == NoCap:
-		l.Cap = compiled.Rule{}
-	case p.Concurrency > 0:
-		b := compiled.NewBudget(store.Counter{Name: compiled.Concurrency, Limit: p.Concurrency}, 0, r.source)
-		l.Cap = compiled.Rule{Name: compiled.Concurrency, Budget: b, Cap: true}
+	if limit := r.concurrency(p.Concurrency, l.Cap.Counter.Limit, at); p.Concurrency != 0 {
+		l.Cap = newCap(compiled.Rule{Name: compiled.Concurrency}, limit, r.source)
 	}
 	return l
+}
+
+// concurrency returns the limit on calls in flight, or zero if there is none.
+func (r resolver) concurrency(own, inherited int64, at *path) int64 {
+	if own < NoCap || own > maxConcurrency {
+		r.problems.add(at.to("concurrency"), "%d is out of range: a cap runs from 1 to 10^9", own)
+	}
+	return max(cmp.Or(own, inherited), 0)
+}
+
+// newCap returns r with a cap on calls in flight for its budget. With no limit, that is unlimited.
+func newCap(r compiled.Rule, limit int64, source compiled.Source) compiled.Rule {
+	if limit == 0 {
+		return compiled.Rule{}
+	}
+	r.Budget, r.Cap = compiled.NewBudget(store.Counter{Name: r.Name, Limit: limit}, 0, source), true
+	return r
 }
 
 func set(inherited, own *bool) {
@@ -117,7 +129,5 @@ func (b budget) build(c store.Counter) compiled.Budget {
 	if b.broken || !b.has(hasLimit) {
 		return compiled.Budget{Source: b.source}
 	}
-	c.Limit, c.Window = b.limit, b.window
-	c.Algorithm, _ = compiled.Algorithm(string(b.algorithm))
-	return compiled.NewBudget(c, b.burst, b.source)
+	return compiled.NewBudget(b.counter(c), b.burst, b.source)
 }

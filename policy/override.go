@@ -2,6 +2,9 @@ package policy
 
 import (
 	"cmp"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -11,7 +14,7 @@ import (
 
 const maxOverrides, maxNote = 10_000, 1000
 
-// An Override changes one tenant's main budget for a while. It sits above the
+// An Override changes one of a tenant's budgets for a while. It sits above the
 // [Config], survives [Set.Replace] and leaves usage alone. It is enforced even if
 // the tenant is in shadow.
 type Override struct {
@@ -20,9 +23,16 @@ type Override struct {
 	// Tenant is "" for the anonymous budget.
 	Tenant string
 
-	// Budget sets the limit, the window or both, which drops the burst and
-	// leaves other budgets in force. A limit of 0 blocks every call that is not
-	// exempt, and [Unlimited] lifts every budget.
+	// Rule names the rule to change. With none, it is the main budget.
+	Rule string
+	// Key confines the change to one key of a rule that is split [ByKey], as in "user=ann".
+	// It holds up to 1,000 bytes, and its value is never logged.
+	Key string
+
+	// Budget sets the limit, the window or both, which drops the burst and leaves other
+	// budgets in force. A budget with a period takes no window. With no Rule, a limit of 0
+	// blocks every call that is not exempt, and [Unlimited] lifts every budget. One that
+	// has a period or a unit is still counted while it is lifted.
 	Budget Budget
 
 	// Reason is required, and holds up to 1,000 bytes.
@@ -46,8 +56,8 @@ func (o Override) Validate() error { return o.check().err() }
 func (o Override) check() (ps problems) {
 	switch b := o.Budget; {
 	case b.checkFields(&ps, top) != b:
-	case b.has(hasBurst) || b.algorithm != "":
-		ps.add(top.to("limit"), "an override sets only a limit and a window, not a burst or an algorithm")
+	case b.has(hasBurst|hasPeriod) || b.algorithm != "":
+		ps.add(top.to("limit"), "an override sets only a limit and a window, not a burst, a period or an algorithm")
 	case b == Budget{}:
 		ps.add(top.to("limit"), "is missing: give a limit, a window or unlimited")
 	}
@@ -56,6 +66,12 @@ func (o Override) check() (ps problems) {
 			ps.add(top.to(name), "must be text of up to %d bytes", maxNote)
 		}
 	}
+	checkName(&ps, top, "rule", o.Rule)
+	if name, value, _ := strings.Cut(o.Key, "="); o.Key != "" && (name == "" || value == "" || len(o.Key) > maxNote) {
+		ps.add(top.to("key"), "must be a name and a value, such as user=ann, in up to %d bytes", maxNote)
+	} else if o.Key != "" && o.Rule == "" {
+		ps.add(top.to("rule"), "is missing: a key belongs to a rule")
+	}
 	if o.Reason == "" {
 		ps.add(top.to("reason"), "is missing: say why, for whoever finds this override")
 	}
@@ -63,34 +79,43 @@ func (o Override) check() (ps problems) {
 }
 
 // checkAgainst adds what depends on the time and on the policy beneath.
-func (o Override) checkAgainst(base *compiled.Profile, now time.Time) error {
+func (o Override) checkAgainst(table *compiled.Table, now time.Time) error {
 	ps := o.check()
 	if left := o.Until.Sub(now); left <= 0 || left > store.MaxWindow {
 		ps.add(top.to("until"), "must be in the future, and within 366 days")
 	}
-	switch main := base.Main.Counter; {
-	case len(ps) > 0, o.Budget.IsUnlimited(), o.Budget.blocks():
-	case !o.Budget.has(hasLimit) && main.Limit == 0:
+	switch base := o.beneath(table); {
+	case len(ps) > 0:
+	case base == nil:
+		ps.add(top.to("rule"), "%q is not one of the tenant's rules", o.Rule)
+	case o.Key != "" && o.keyName() != base.Key:
+		ps.add(top.to("key"), "rule %s has no key named %.80q", o.Rule, o.keyName())
+	case o.Budget.IsUnlimited(), o.Budget.blocks():
+	case o.Budget.has(hasWindow) && base.Counter.Period != 0:
+		ps.add(top.to("window"), "cannot be set, because the budget counts by the %s: give only a limit", compiled.Periods[base.Counter.Period])
+	case !o.Budget.has(hasLimit) && base.Counter.Limit == 0:
 		ps.add(top.to("limit"), "is missing, and the tenant has none to keep")
-	case !o.Budget.has(hasWindow) && main.Window == 0:
+	case !o.Budget.has(hasWindow) && base.Counter.Window == 0:
 		ps.add(top.to("window"), "is missing, and the tenant has none to keep")
 	}
 	return ps.err()
 }
 
-// apply returns base with o on top. base may have changed since o was checked,
-// so that there is nothing to inherit: a limit is then for a minute, and a
-// window alone does nothing. A limit too high to count exactly slides instead.
-func (o Override) apply(base *compiled.Profile) *compiled.Profile {
-	main := base.Main.Counter
-	if !o.Budget.has(hasLimit|isUnlimited) && main.Limit == 0 {
-		return base
+func (o Override) keyName() string {
+	name, _, _ := strings.Cut(o.Key, "=")
+	return name
+}
+
+// beneath returns the rule that o would change, or nil. It may be that of any plan that the tenant's calls can name.
+func (o Override) beneath(table *compiled.Table) *compiled.Rule {
+	profile, _ := table.Profile(o.Tenant, "")
+	if o.Rule == "" {
+		return &profile.Main
 	}
-	inherited := Per(main.Limit, cmp.Or(main.Window, time.Minute))
-	if main.Algorithm != store.Exact || o.Budget.limit <= store.MaxExactLimit {
-		inherited.algorithm = Algorithm(compiled.Algorithms[main.Algorithm])
+	rule := profile.Rules.Find(o.Rule)
+	for _, plan := range slices.Sorted(maps.Keys(table.Plans)) {
+		profile, _ = table.Profile(o.Tenant, plan)
+		rule = cmp.Or(rule, profile.Rules.Find(o.Rule))
 	}
-	parent := &layer{Settings: base.Settings, main: budget{Budget: inherited}}
-	l := resolver{problems: new(problems), source: compiled.FromOverride}.resolve(&Policy{Budget: o.Budget}, parent, nil)
-	return l.build()
+	return rule
 }

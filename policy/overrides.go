@@ -1,10 +1,8 @@
 package policy
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,16 +24,15 @@ func (s *Set) CheckOverride(o Override) error {
 }
 
 func (s *Set) checkOverride(o Override) error {
-	if _, replaces := s.overrides[o.Tenant]; !replaces && len(s.overrides) >= maxOverrides {
+	if _, replaces := s.overrides[o.Tenant][o.target()]; !replaces && s.overrideCount >= maxOverrides {
 		return &FieldError{Path: []string{"tenant"}, Reason: "there are 10,000 overrides already: move some to the policy"}
 	}
-	base, _ := s.file.Profile(o.Tenant, "")
-	return o.checkAgainst(base, time.Now())
+	return o.checkAgainst(s.file, time.Now())
 }
 
 // SetOverride puts o in force from the next call, in this process, in place of
-// any other for its tenant. Up to 10,000 tenants can have one. For a fleet, see
-// package redisoverrides.
+// any other for the same tenant, rule and key. There can be 10,000. For a fleet,
+// see package redisoverrides.
 func (s *Set) SetOverride(o Override) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,48 +42,55 @@ func (s *Set) SetOverride(o Override) error {
 	s.putLocked(o)
 	// Publishing goes through every override, so it is left to the timer if that is soon enough.
 	if inForce := compiled.Of(s).Load().Overrides; inForce != nil && o.Until.After(s.nextPublish) {
-		inForce.Store(o.Tenant, &compiled.Layer{Apply: o.apply})
+		inForce.Store(o.Tenant, overlay(s.overrides[o.Tenant]))
 	} else {
 		s.publishLocked()
 	}
 	return nil
 }
 
-// ClearOverride ends a tenant's override now, and reports whether it had one.
-func (s *Set) ClearOverride(tenant, by string) bool {
+// ClearOverride ends the override of a tenant's main budget now, and reports whether it had one.
+func (s *Set) ClearOverride(tenant, by string) bool { return s.ClearRuleOverride(tenant, "", "", by) }
+
+// ClearRuleOverride is [Set.ClearOverride] for the override with this [Override.Rule] and [Override.Key].
+func (s *Set) ClearRuleOverride(tenant, rule, key, by string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, found := s.overrides[tenant]
-	if found {
-		s.removeLocked(tenant, "cleared", slog.String("by", text.Label(by)))
-		compiled.Of(s).Load().Overrides.Delete(tenant)
+	o, found := s.overrides[tenant][target{rule, key}]
+	if !found {
+		return false
 	}
-	if found && len(s.overrides) == 0 {
+	s.removeLocked(o, "cleared", slog.String("by", text.Label(by)))
+	switch inForce := compiled.Of(s).Load().Overrides; {
+	case len(s.overrides) == 0:
 		s.publishLocked()
+	case s.overrides[tenant] == nil:
+		inForce.Delete(tenant)
+	default:
+		inForce.Store(tenant, overlay(s.overrides[tenant]))
 	}
-	return found
+	return true
 }
 
 // ReplaceOverrides makes these the only overrides. It is for code that keeps them
 // elsewhere. If one does not pass [Override.Validate], nothing changes.
 func (s *Set) ReplaceOverrides(overrides []Override) error {
-	wanted := make(map[string]Override, len(overrides))
+	now, wanted := time.Now(), make(map[[3]string]Override, len(overrides))
 	for _, o := range overrides {
 		if err := o.Validate(); err != nil {
 			return err
 		}
-		wanted[o.Tenant] = o
+		wanted[[3]string{o.Tenant, o.Rule, o.Key}] = o
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	for tenant, o := range s.overrides {
-		if replacement := wanted[tenant]; !replacement.Until.After(now) && o.Until.After(now) {
-			s.removeLocked(tenant, "cleared")
+	for o := range s.eachLocked {
+		if replacement := wanted[[3]string{o.Tenant, o.Rule, o.Key}]; !replacement.Until.After(now) && o.Until.After(now) {
+			s.removeLocked(o, "cleared")
 		}
 	}
 	for _, o := range wanted {
-		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant]) {
+		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant][o.target()]) {
 			s.putLocked(o)
 		}
 	}
@@ -94,42 +98,69 @@ func (s *Set) ReplaceOverrides(overrides []Override) error {
 	return nil
 }
 
-// Overrides returns those in force, by tenant.
+// Overrides returns those in force, by tenant, rule and key.
 func (s *Set) Overrides() []Override {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Values(s.overrides), func(a, b Override) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return slices.SortedFunc(s.eachLocked, compareOverrides)
+}
+
+func (s *Set) eachLocked(yield func(Override) bool) {
+	for _, overrides := range s.overrides {
+		for _, o := range overrides {
+			if !yield(o) {
+				return
+			}
+		}
+	}
 }
 
 func (s *Set) putLocked(o Override) {
 	// Other nodes know only the wall clock, so the monotonic reading is dropped.
 	o.Until = o.Until.Round(0)
-	s.overrides[o.Tenant] = o
-	faultlog.OrDefault(s.logger).Info("tenantlimit: override set",
-		"tenant", text.Label(o.Tenant), "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
+	if s.overrides[o.Tenant] == nil {
+		s.overrides[o.Tenant] = map[target]Override{}
+	}
+	if _, replaces := s.overrides[o.Tenant][o.target()]; !replaces {
+		s.overrideCount++
+	}
+	s.overrides[o.Tenant][o.target()] = o
+	s.loggerFor(o).Info("tenantlimit: override set", "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
-func (s *Set) removeLocked(tenant, how string, attrs ...slog.Attr) {
-	attrs = append([]slog.Attr{slog.String("tenant", text.Label(tenant))}, attrs...)
-	attrs = append(attrs, slog.String("set_by", s.overrides[tenant].By))
-	delete(s.overrides, tenant)
-	faultlog.OrDefault(s.logger).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
+func (s *Set) removeLocked(o Override, how string, attrs ...slog.Attr) {
+	s.overrideCount--
+	delete(s.overrides[o.Tenant], o.target())
+	if len(s.overrides[o.Tenant]) == 0 {
+		delete(s.overrides, o.Tenant)
+	}
+	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, append(attrs, slog.String("set_by", o.By))...)
+}
+
+func (s *Set) loggerFor(o Override) *slog.Logger {
+	logger := faultlog.OrDefault(s.logger).With("tenant", text.Label(o.Tenant))
+	if o.Rule != "" {
+		logger = logger.With("rule", o.Rule, "key", text.Label(o.keyName()))
+	}
+	return logger
 }
 
 // publishLocked gives calls the policy with the overrides on top, and arranges to do
 // so again when the first of them ends.
 func (s *Set) publishLocked() {
 	table, now, next := *s.file, time.Now(), clockCheckInterval
-	for tenant, o := range s.overrides {
-		if !o.Until.After(now) {
-			s.removeLocked(tenant, "ended")
-			continue
+	for o := range s.eachLocked {
+		if o.Until.After(now) {
+			next = min(next, o.Until.Sub(now))
+		} else {
+			s.removeLocked(o, "ended")
 		}
-		if table.Overrides == nil {
-			table.Overrides = xsync.NewMap[string, *compiled.Layer](xsync.WithPresize(len(s.overrides)))
-		}
-		table.Overrides.Store(tenant, &compiled.Layer{Apply: o.apply})
-		next = min(next, o.Until.Sub(now))
+	}
+	if len(s.overrides) > 0 {
+		table.Overrides = xsync.NewMap[string, *compiled.Layer](xsync.WithPresize(len(s.overrides)))
+	}
+	for tenant, overrides := range s.overrides {
+		table.Overrides.Store(tenant, overlay(overrides))
 	}
 	s.nextPublish = now.Add(next)
 	compiled.Of(s).Store(&table)

@@ -57,6 +57,12 @@ type Policy struct {
 	// Weight is the tenant's share of [Config.Capacity] against the others', from 1
 	// to 1,000. The default is 1.
 	Weight int64
+
+	// Zone is the time zone in which periods begin, such as "America/New_York". The default is UTC.
+	Zone string
+	// Anchor is a date, such as "2025-01-31", whose weekday begins each week, whose day each
+	// month, and whose anniversary each year. The default is a Monday, the first of January.
+	Anchor string
 }
 
 // NoCap is the [Policy.Concurrency] that allows any number of calls in flight.
@@ -85,7 +91,14 @@ type Rule struct {
 	// admitted. The default is 1.
 	Reserve int64
 
-	// Standalone makes matching calls skip the main budget.
+	// Concurrency caps the matching calls in flight, as [Policy.Concurrency] does all of
+	// them. A rule that has it needs no Budget.
+	Concurrency int64
+	// Fleet holds that cap across all the nodes that share a Redis store.
+	Fleet *bool
+
+	// Standalone makes matching calls skip the main budget, and if the rule has a
+	// Concurrency, the tenant's cap too.
 	Standalone *bool
 	// Shadow has the rule counted and reported, but not enforced.
 	Shadow *bool

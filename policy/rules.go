@@ -53,7 +53,8 @@ func checkName(ps *problems, of *path, field, name string) {
 // A rule is a Rule with all that it inherits filled in.
 type rule struct {
 	compiled.Rule
-	budget budget
+	budget      budget
+	concurrency int64
 }
 
 func (l *layer) rule(name string) (_ rule, found bool) {
@@ -94,11 +95,15 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	merged.Key = cmp.Or(own.Key, merged.Key)
 	merged.Unit = cmp.Or(own.Unit, merged.Unit)
 	merged.Reserve = cmp.Or(own.Reserve, merged.Reserve)
+	merged.concurrency = r.concurrency(own.Concurrency, merged.concurrency, at)
+	set(&merged.Fleet, own.Fleet)
 	set(&merged.Standalone, own.Standalone)
 	set(&merged.Shadow, own.Shadow)
 	set(&merged.Disabled, own.Disabled)
 
 	switch {
+	case !inherited && own.Budget == Budget{} && merged.concurrency > 0:
+		merged.budget.Budget = Unlimited()
 	case !inherited && r.mayInherit[own.Name] && own.Budget.Validate() != nil:
 		// The budget is incomplete until a call names a plan that has the rule.
 		merged.budget.broken = true
@@ -126,6 +131,9 @@ func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
 	case (own.Reserve != 0 || own.Budget != Budget{}) && merged.Reserve > merged.mostReserve():
 		r.problems.add(at.to("reserve"), "%d is above the rule's limit or burst of %d, so no call could pass", merged.Reserve, merged.mostReserve())
 	}
+	if own.Fleet != nil && merged.Fleet && merged.concurrency == 0 && !r.mayInherit[own.Name] {
+		r.problems.add(at.to("fleet"), "is only for a rule with a concurrency")
+	}
 	switch {
 	case own.Per == ByKey && merged.Key == "":
 		r.problems.add(at.to("per"), `is key, but the rule names none: add one, as in "key: user"`)
@@ -144,5 +152,12 @@ func (r *rule) build() *compiled.Rule {
 	built.Source = r.Source
 	// A tenant's entry may lie on a plan that it was not checked against.
 	built.Reserve = min(max(r.Reserve, 1), r.mostReserve())
+	if r.concurrency > 0 {
+		split := compiled.Rule{Name: r.Name, Methods: r.Methods, Split: r.Split, Key: r.Key, Fleet: r.Fleet, Shadow: r.Shadow}
+		built.OwnCap = new(newCap(split, r.concurrency, r.Source))
+		if built.Limited() {
+			built.OwnCap.Counter.Name += ":" + compiled.Concurrency
+		}
+	}
 	return &built
 }

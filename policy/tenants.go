@@ -91,7 +91,7 @@ func (c *compiler) entry(id string, p *Policy) (*compiled.Profile, error) {
 // can, so that a blocked tenant, above all, stays blocked.
 func (c *compiler) fallback(id string, p Policy) *compiled.Profile {
 	p.Plan = ""
-	for _, rest := range []Policy{p, {Budget: p.Budget, Shadow: p.Shadow}} {
+	for _, rest := range []Policy{p, {Budget: p.Budget, Shadow: p.Shadow, Zone: p.Zone, Anchor: p.Anchor}} {
 		if profile, err := c.entry(id, &rest); err == nil {
 			// The entry named its own plan, so a call's does not apply.
 			profile.Entry = nil

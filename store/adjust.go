@@ -14,6 +14,10 @@ func (m *Memory) Refund(_ context.Context, group string, counters []Counter, rec
 		}
 	}
 	for i := range counters {
+		if counters[i].Period != 0 {
+			m.refundPeriod(group, &counters[i], receipts[i])
+			continue
+		}
 		k, p := m.keys.find(group, &counters[i])
 		charge := receipt{key: k, stamp: receipts[i].Stamp}
 		if p != nil && charge.public() == receipts[i] {
@@ -66,6 +70,9 @@ func (m *Memory) Overdraw(_ context.Context, group string, counters []Counter, r
 }
 
 func (m *Memory) overdraw(group string, c *Counter, r *Result) (err error) {
+	if c.Period != 0 {
+		return m.overdrawPeriod(group, c, r)
+	}
 	oneUnit, request := *c, c.request()
 	oneUnit.Cost = 1
 	var a attempt

@@ -29,8 +29,10 @@ func (c *Counter) request() window.Request {
 }
 
 func (r *Result) set(v window.Verdict) {
-	r.Allowed, r.Remaining, r.Receipt = v.Allowed, v.Remaining, Receipt{}
-	r.RetryAfter, r.ResetAfter = time.Duration(v.RetryAfter), time.Duration(v.ResetAfter)
+	*r = Result{
+		Allowed: v.Allowed, Remaining: max(v.Remaining, 0), Overdraft: max(-v.Remaining, 0),
+		RetryAfter: time.Duration(v.RetryAfter), ResetAfter: time.Duration(v.ResetAfter),
+	}
 }
 
 // public returns the receipt in the form that a caller keeps. Its generation is never zero.

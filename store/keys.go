@@ -126,10 +126,7 @@ func (t *keyTable) remove(k *key, p *window.Page) bool {
 		return false
 	}
 	t.cache.Place(cacheHash(shortcut.Hash(k.group), k.name, k.part)).CompareAndSwap(k, nil)
-	t.count.Add(-1)
-	if k.untrusted {
-		t.untrusted.Add(-1)
-	}
+	t.release(k.untrusted)
 	t.byHash.Compute(k.hash, func(current *key, _ bool) (*key, xsync.ComputeOp) {
 		if current != k {
 			return current, xsync.CancelOp
@@ -151,6 +148,13 @@ func (t *keyTable) reserve(untrusted bool) bool {
 		return false
 	}
 	return true
+}
+
+func (t *keyTable) release(untrusted bool) {
+	t.count.Add(-1)
+	if untrusted {
+		t.untrusted.Add(-1)
+	}
 }
 
 func incrementBelow(n *atomic.Int64, limit int64) bool {

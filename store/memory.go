@@ -12,17 +12,19 @@ import (
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
-// Memory is a [Store] and an [Adjuster] for one process. It trades up to 1% of a limit for speed
+// Memory is a [Store] and a [Ledger] for one process. It trades up to 1% of a limit for speed
 // and size: a key is about a hundred slots however large its limit is. For one
 // budget across several processes, use package redisstore.
 //
 // A call on a known key takes no lock. An admission is one compare-and-swap for
 // each counter, and a refusal only reads. Idle keys are swept in the background.
 // A key with live usage is never evicted, since that would refill its budget.
+// A call that counts by the calendar takes a mutex, which few groups share.
 type Memory struct {
-	epoch time.Time
-	clock func() time.Time // It is nil for the system's monotonic clock
-	keys  keyTable
+	epoch   time.Time
+	clock   func() time.Time // It is nil for the system's monotonic clock
+	keys    keyTable
+	periods [periodShards]periodShard
 
 	sweeper  sweeper
 	stop     context.CancelFunc
@@ -96,7 +98,11 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 		if err := c.Validate(); err != nil {
 			return err
 		}
-		m.check(new(attempt), group, c, &results[i], now)
+		if c.Period != 0 {
+			m.peekPeriod(group, c, &results[i])
+		} else {
+			m.check(new(attempt), group, c, &results[i], now)
+		}
 	}
 	return nil
 }
@@ -104,6 +110,10 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
 	for i := range counters {
+		if counters[i].Period != 0 {
+			m.resetPeriod(group, &counters[i])
+			continue
+		}
 		for k, p := m.keys.find(group, &counters[i]); p != nil; p = k.page.Load() {
 			var v window.View
 			v.Read(p, 0, p.Window())

@@ -184,7 +184,8 @@ func TestLostRaceRefundsTheSlotThatWasCharged(t *testing.T) {
 		require.True(t, admitted)
 		require.Equal(t, 1, tightest)
 		require.True(t, takeNow(t, m, shared).Allowed)
-		require.NoError(t, m.chargeAll("g", counters, results, claims, tightest, m.now()))
+		_, err = m.chargeAll("g", counters, results, claims, tightest, m.now())
+		require.NoError(t, err)
 
 		require.NotNil(t, claims[1].receipt.key, "the tightest counter is charged first")
 		assert.False(t, results[0].Allowed)

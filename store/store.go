@@ -1,5 +1,5 @@
-// Package store counts usage over rolling windows. It defines the [Store]
-// contract and implements it in memory.
+// Package store counts usage over rolling windows and calendar periods. It defines
+// the [Store] contract and implements it in memory.
 //
 // A store keeps usage only. The limit and the window arrive with each call, so
 // a new budget applies at once to the usage already counted. Package storetest
@@ -38,7 +38,7 @@ var (
 // returns. A refusal is a result; only a fault is an error.
 //
 // Implementations are safe for concurrent use. The interface will not grow:
-// further abilities are optional interfaces, such as [Reporter] and [Adjuster].
+// further abilities are optional interfaces, such as [Reporter], [Adjuster] and [Ledger].
 type Store interface {
 	// Take charges every counter, or none if one of them has no room.
 	// See [Counter.Shadow] for the exception.
@@ -47,7 +47,7 @@ type Store interface {
 	// Peek reports whether each counter has room, and changes nothing.
 	Peek(ctx context.Context, group string, counters []Counter, results []Result) error
 
-	// Reset forgets the usage of the counters. It reads only their Name and Part.
+	// Reset forgets the usage of the counters. It reads only their Name, Part and Period.
 	Reset(ctx context.Context, group string, counters []Counter) error
 }
 
@@ -92,7 +92,16 @@ type Counter struct {
 
 	// Reserve marks a counter whose charges are made in advance, so that much of
 	// its usage may yet be refunded. A store should not rely on an old copy of it.
+	//
+	// If it has a Period, a [Ledger] keeps what Take charges apart from use. A refund gives
+	// back Cost units of that, which may be 0, and counts Spent more of them as used.
 	Reserve bool
+
+	// Period has a Ledger count by the Calendar, which may be nil. Window is then
+	// the period's usual length, and Algorithm is [Fixed].
+	Period   Period
+	Calendar *Calendar
+	Spent    int64
 }
 
 // Validate reports whether c is within the bounds that its fields state.
@@ -105,7 +114,7 @@ func (c *Counter) Validate() error {
 }
 
 func (c *Counter) valid() bool {
-	return 1 <= c.Cost && c.Cost <= c.Limit && c.Limit <= MaxLimit &&
+	return (1 <= c.Cost || c.Cost == 0 && c.Spent > 0) && c.Cost <= c.Limit && c.Limit <= MaxLimit && c.Period <= Year &&
 		time.Microsecond <= c.Window && c.Window <= MaxWindow &&
 		c.Algorithm <= Fixed && (c.Algorithm != Exact || c.Limit <= MaxExactLimit)
 }
@@ -116,11 +125,14 @@ type Result struct {
 
 	Allowed    bool          // the counter had room for the cost
 	Remaining  int64         // units left, after the charge if there was one
+	Overdraft  int64         // units beyond the limit, if the store can tell
 	RetryAfter time.Duration // until it has room; zero if Allowed
 	ResetAfter time.Duration // until it is empty
 
 	// Receipt is set if Take charged a counter that is [Counter.Refundable].
 	Receipt Receipt
+	// Periods is set by a [Ledger]'s Peek, for a counter that has a Period.
+	Periods *Periods
 }
 
 // A Receipt says where a charge went, in whatever way suits the store that gave
@@ -138,7 +150,8 @@ type Adjuster interface {
 	// Refund takes each counter's Cost back out of the slot that its receipt
 	// names. It does nothing for a receipt that is zero, or whose slot has expired
 	// or been reset. It may do nothing if a shorter window has since cut into the
-	// slot. A receipt is used at most once, for no more than was charged.
+	// slot. A receipt is used at most once, for no more than was charged. With a
+	// [Ledger], that of a settled reserve may be used again for what was spent.
 	Refund(ctx context.Context, group string, counters []Counter, receipts []Receipt) error
 
 	// Overdraw charges every counter whether or not it has room, at any cost up

@@ -2,13 +2,14 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
 // Take implements [Store].
 func (m *Memory) Take(_ context.Context, group string, counters []Counter, results []Result) error {
-	if len(counters) != 1 {
+	if len(counters) != 1 || counters[0].Period != 0 {
 		return m.takeAll(group, counters, results)
 	}
 	c, r := &counters[0], &results[0]
@@ -39,10 +40,20 @@ type claim struct {
 	receipt receipt
 }
 
-// takeAll checks every counter before it charges any. Charging first and
+func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
+	if slices.ContainsFunc(counters, hasPeriod) {
+		return m.takeWithPeriods(group, counters, results)
+	}
+	_, err := m.takeWindows(group, counters, results, true)
+	return err
+}
+
+// takeWindows decides the counters that have no Period, and charges them only if the others have room.
+//
+// It checks every counter before it charges any. Charging first and
 // refunding on a refusal would let a flood on one counter hold units of the
 // others, and get calls refused that have nothing to do with it.
-func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
+func (m *Memory) takeWindows(group string, counters []Counter, results []Result, othersHaveRoom bool) (admitted bool, err error) {
 	var onStack [4]claim
 	claims := onStack[:]
 	if len(counters) > len(claims) {
@@ -50,8 +61,8 @@ func (m *Memory) takeAll(group string, counters []Counter, results []Result) err
 	}
 	now := m.now()
 	tightest, admitted, err := m.checkAll(group, counters, results, claims, now)
-	if !admitted {
-		return err
+	if !admitted || !othersHaveRoom {
+		return false, err
 	}
 	return m.chargeAll(group, counters, results, claims, tightest, now)
 }
@@ -65,6 +76,9 @@ func (m *Memory) checkAll(group string, counters []Counter, results []Result, cl
 		c, r, cl := &counters[i], &results[i], &claims[i]
 		if !c.valid() {
 			return 0, false, c.Validate()
+		}
+		if c.Period != 0 {
+			continue
 		}
 		cl.key, cl.page = m.keys.find(group, c)
 		decided := false
@@ -93,15 +107,15 @@ func (m *Memory) checkAll(group string, counters []Counter, results []Result, cl
 // chargeAll charges the counters that had room. If another call has since taken
 // the room in one, it refunds the rest. The tightest counter is the likeliest to
 // lose such a race, so it goes first, while there is nothing to refund.
-func (m *Memory) chargeAll(group string, counters []Counter, results []Result, claims []claim, tightest int, now int64) (fault error) {
+func (m *Memory) chargeAll(group string, counters []Counter, results []Result, claims []claim, tightest int, now int64) (admitted bool, fault error) {
 	for n := range counters {
 		i := tightest + n
 		if i >= len(counters) {
 			i -= len(counters)
 		}
 		c, r, cl := &counters[i], &results[i], &claims[i]
-		if !r.Allowed {
-			continue // This is a shadow counter with no room.
+		if !r.Allowed || c.Period != 0 {
+			continue // This is a shadow counter with no room, or the caller's to charge.
 		}
 		if cl.swap.Commit() {
 			cl.receipt = receipt{key: cl.key, stamp: cl.swap.Stamp(cl.page)}
@@ -119,10 +133,10 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 		cl.receipt = a.receipt
 		if !r.Allowed && !c.Shadow {
 			m.refundAll(counters, results, claims)
-			return nil
+			return false, nil
 		}
 	}
-	return fault
+	return true, fault
 }
 
 func (m *Memory) refundAll(counters []Counter, results []Result, claims []claim) {

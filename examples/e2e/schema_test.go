@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -28,6 +29,10 @@ func checkSchema(t *testing.T, schema *jsonschema.Schema, file string) error {
 	t.Helper()
 	var document map[string]any
 	require.NoError(t, yaml.Unmarshal([]byte(file), &document), file)
+	// An editor takes a date for text, as YAML 1.2 does, and so does JSON.
+	text, err := json.Marshal(document)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &document))
 	return schema.Validate(document)
 }
 
@@ -64,6 +69,7 @@ func TestGoodFilesPassSchemaAndLoader(t *testing.T) {
 		readText(t, "../limits.yaml"),
 		readText(t, "../server/limits.yaml"),
 		"default: {limit: 0}",
+		"default: {limit: 5, period: month, zone: Etc/GMT+5, anchor: '2025-01-31', rules: [{name: r, concurrency: 1, fleet: true}]}",
 		"default: {limit: 0, weight: 2}\ncapacity: {concurrency: auto, max: 500, wait: 0s, streams: /a.B/*, except: [/a.B/C], shadow: true}",
 		"default: {unlimited: true}\nanonymous: {limit: '6_000', window: 1d1.5h}",
 		"default: {limit: 1000000000000, window: 366d, concurrency: 1000000000}",
@@ -116,6 +122,13 @@ func TestBadFilesFailSchemaAndLoader(t *testing.T) {
 		tenant("window: 60"),
 		tenant("window: 1 minute"),
 		tenant("burst: 0"),
+		tenant("period: fortnight"),
+		tenant("period: day, window: 1d"),
+		tenant("period: day, algorithm: exact"),
+		tenant("period: day, unlimited: true"),
+		tenant("zone: Local"),
+		tenant("zone: New York"),
+		tenant("anchor: 31/01/2025"),
 		tenant("algorithm: gcra"),
 		tenant("unlimited: true, limit: 5"),
 		tenant("shadow: maybe"),

@@ -1,6 +1,7 @@
 package compiled
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 	"time"
@@ -41,6 +42,8 @@ type Budget struct {
 	// Burst is a second counter with a shorter window, or nil.
 	Burst  *store.Counter
 	Source Source
+	// Lifted is set if an override has made the budget unlimited. Its counter is still charged.
+	Lifted bool
 }
 
 // NewBudget returns the budget that has c for its counter, and a second one if it needs it for a burst.
@@ -50,11 +53,27 @@ func NewBudget(c store.Counter, burst int64, source Source) Budget {
 	if burst > 0 && burst < c.Limit {
 		b.Burst = new(c)
 		b.Burst.Name, b.Burst.Limit, b.Burst.Window = Burst, burst, BurstWindow(c.Limit, c.Window, burst)
+		if c.Period != 0 {
+			b.Burst.Period, b.Burst.Algorithm = 0, store.Sliding
+		}
 		if c.Name != Main {
 			b.Burst.Name = c.Name + ":" + Burst
 		}
 	}
 	return b
+}
+
+// Lift returns r's budget without its limit. It goes on counting if it may be billed by.
+func (r *Rule) Lift() Budget {
+	c := r.Counter
+	if !r.Limited() || r.Unit == "" && c.Period == 0 {
+		return Budget{Source: FromOverride}
+	}
+	c.Limit, c.Window = store.MaxLimit, cmp.Or(c.Window, time.Minute)
+	if c.Algorithm == store.Exact {
+		c.Algorithm = store.Sliding
+	}
+	return Budget{Counter: c, Source: FromOverride, Lifted: true}
 }
 
 // Limited reports whether b has a limit.
@@ -80,4 +99,29 @@ var Algorithms = [...]string{store.Sliding: "sliding", store.Exact: "exact", sto
 func Algorithm(name string) (a store.Algorithm, known bool) {
 	i := slices.Index(Algorithms[:], name)
 	return store.Algorithm(max(i, 0)), i >= 0 || name == ""
+}
+
+// Periods names the store's periods as a policy does.
+var Periods = [...]string{store.Hour: "hour", store.Day: "day", store.Week: "week", store.Month: "month", store.Year: "year"}
+
+var periodDays = [...]time.Duration{store.Day: 1, store.Week: 7, store.Month: 31, store.Year: 366}
+
+// Period looks one up by name, with its usual length. Both are zero if there is none of that name.
+func Period(name string) (p store.Period, length time.Duration) {
+	p = store.Period(max(slices.Index(Periods[:], name), 0))
+	if p == store.Hour {
+		return p, time.Hour
+	}
+	return p, periodDays[p] * 24 * time.Hour
+}
+
+// WithSpan returns c counted over a window by an algorithm, or if period names one, by the calendar.
+func WithSpan(c store.Counter, window time.Duration, algorithm, period string) store.Counter {
+	c.Window = window
+	c.Algorithm, _ = Algorithm(algorithm)
+	if period != "" {
+		c.Period, c.Window = Period(period)
+		c.Algorithm = store.Fixed
+	}
+	return c
 }

@@ -1,12 +1,17 @@
 package compiled
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/tenantlimit/tenantlimit/store"
+)
 
 // Settings is all that governs one tenant, with nothing left to inherit. It is
 // a plain value, so a copy has every field.
 type Settings struct {
-	Plan   string
-	Weight int64
+	Plan     string
+	Weight   int64
+	Calendar *store.Calendar // It is nil for the default one.
 
 	Main, Messages, Cap Rule
 	Rules               *Rules // It is nil if there are none.
@@ -34,11 +39,15 @@ func (p *Profile) RulesFor(scratch []*Rule, m *Method) []*Rule {
 }
 
 // replacesMain reports whether r stands in for the main budget. A rule on trial
-// cannot, or it would lift a limit. Nor can one that was inherited from beneath
-// a block.
+// cannot, or it would lift a limit. Nor can one that lies beneath a block.
 func (p *Profile) replacesMain(r *Rule) bool {
-	return r.Standalone && (!r.Shadow || p.Shadow) && (r.Source >= p.Main.Source || !p.Main.Blocks())
+	return r.Standalone && (!r.Shadow || p.Shadow) && !p.Blocked(r)
 }
 
+// Blocked reports whether r was inherited from beneath a block.
+func (p *Profile) Blocked(r *Rule) bool { return r.Source < p.Main.Source && p.Main.Blocks() }
+
 // Shadows reports whether r only reports what it would refuse. An override is enforced even for a tenant in shadow.
-func (p *Profile) Shadows(r *Rule) bool { return r.Shadow || p.Shadow && r.Source != FromOverride }
+func (p *Profile) Shadows(r *Rule) bool {
+	return r.Shadow || r.Lifted || p.Shadow && r.Source != FromOverride
+}

@@ -33,8 +33,12 @@ type Rule struct {
 	Unit    string
 	Reserve int64
 
-	// A Cap limits calls in flight, on this node. Its counter has no window, and is not the store's.
-	Cap bool
+	// A Cap limits calls in flight, on this node or with Fleet on all. Its counter has no window.
+	Cap, Fleet bool
+	// OwnCap is the cap on the calls that match this rule, or nil.
+	OwnCap *Rule
+	// ByPart holds the rule as it is for each key that has an override.
+	ByPart map[string]*Rule
 
 	Standalone, Shadow, Disabled bool
 }
@@ -55,7 +59,7 @@ func (r *Rule) Part(method string, address netip.Addr, extras *Extras) (part str
 		return network(address), address.IsValid()
 	case ByKey:
 		value := extras.Key(r.Key)
-		return ":" + r.Key + "=" + text.Bound(value), value != ""
+		return KeyPart(r.Key, value), value != ""
 	default:
 		return "", true
 	}
@@ -63,6 +67,9 @@ func (r *Rule) Part(method string, address netip.Addr, extras *Extras) (part str
 
 // translated is RFC 6052's well-known prefix, under which a NAT64 translator puts IPv4 clients.
 var translated = netip.MustParsePrefix("64:ff9b::/96")
+
+// KeyPart returns the part for one value of a key.
+func KeyPart(name, value string) string { return ":" + name + "=" + text.Bound(value) }
 
 // network groups IPv6 addresses by /64, since one subscriber has all of those.
 func network(a netip.Addr) string {
@@ -152,6 +159,18 @@ func (rs *Rules) hides(r *Rule, layer *Rules) bool {
 		}
 	}
 	return false
+}
+
+// Find returns the rule in force that has this name, or nil.
+func (rs *Rules) Find(name string) *Rule {
+	for ; rs != nil; rs = rs.parent {
+		if r := rs.byName[name]; r != nil && r.Disabled {
+			break
+		} else if r != nil {
+			return r
+		}
+	}
+	return nil
 }
 
 // All returns the rules in force, by name.

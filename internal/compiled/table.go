@@ -54,14 +54,6 @@ func (t *Table) HasUnit(unit string) bool {
 	return found
 }
 
-// CountOverrides returns how many overrides are in force.
-func (t *Table) CountOverrides() int {
-	if t.Overrides == nil {
-		return 0
-	}
-	return t.Overrides.Size()
-}
-
 // entry returns a tenant's own profile, or nil.
 func (t *Table) entry(tenant string) *Profile {
 	p := t.Tenants[tenant]

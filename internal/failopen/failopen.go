@@ -43,6 +43,7 @@ type Store struct {
 	// Set it before the first call.
 	RecordLatency    func(context.Context, time.Duration)
 	Faults, Degraded faultlog.Log
+	Ledger           store.Ledger // This is the store, if it is one. It is not guarded.
 
 	store    store.Store
 	memory   *store.Memory  // This is the store, if it is one.
@@ -72,6 +73,7 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 		s.store = memory
 	}
 	s.memory, _ = s.store.(*store.Memory)
+	s.Ledger, _ = s.store.(store.Ledger)
 	s.adjuster, _ = s.store.(store.Adjuster)
 	if !s.Status().Bounded {
 		s.timeout = timeout

@@ -17,13 +17,13 @@ const (
 	removed = -1
 )
 
-// Counters holds a Counter for each tenant and rule. It is safe for concurrent use.
+// Counters holds a Counter for each tenant and rule, and each part of a rule that is split. It is safe for concurrent use.
 type Counters struct {
 	byKey *xsync.Map[key, *Counter]
 	size  atomic.Int64
 }
 
-type key struct{ tenant, rule string }
+type key struct{ tenant, rule, part string }
 
 // A Counter counts one tenant's calls in flight under one rule.
 //
@@ -40,8 +40,8 @@ type Counter struct {
 func New() *Counters { return &Counters{byKey: xsync.NewMap[key, *Counter]()} }
 
 // Count returns how many calls a tenant has in flight under a rule.
-func (cs *Counters) Count(tenant, rule string) int64 {
-	if c, ok := cs.byKey.Load(key{text.Bound(tenant), rule}); ok {
+func (cs *Counters) Count(tenant, rule, part string) int64 {
+	if c, ok := cs.byKey.Load(key{text.Bound(tenant), rule, text.Bound(part)}); ok {
 		return max(c.count.Load(), 0)
 	}
 	return 0
@@ -49,8 +49,8 @@ func (cs *Counters) Count(tenant, rule string) int64 {
 
 // Acquire takes a place, which the caller must release. It returns nil if the
 // tenant has limit calls in flight already.
-func (cs *Counters) Acquire(tenant, rule string, limit int64) *Counter {
-	k := key{text.Bound(tenant), rule}
+func (cs *Counters) Acquire(tenant, rule, part string, limit int64) *Counter {
+	k := key{text.Bound(tenant), rule, text.Bound(part)}
 	for c := cs.find(k); ; {
 		switch count := c.count.Load(); {
 		case count == removed:
@@ -77,7 +77,7 @@ func (cs *Counters) find(k key) *Counter {
 	if c, ok := cs.byKey.Load(k); ok {
 		return c
 	}
-	c := &Counter{key: key{strings.Clone(k.tenant), k.rule}, owner: cs}
+	c := &Counter{key: key{strings.Clone(k.tenant), k.rule, strings.Clone(k.part)}, owner: cs}
 	c, loaded := cs.byKey.LoadOrStore(c.key, c)
 	if !loaded {
 		cs.size.Add(1)

@@ -17,7 +17,7 @@ type budget struct {
 }
 
 // budgetKeys stands in a table for all the keys that set reads.
-const budgetKeys = "limit, window, burst, algorithm, unlimited"
+const budgetKeys = "limit, window, period, burst, algorithm, unlimited"
 
 var eachBudgetKey = strings.Split(budgetKeys, ", ")
 
@@ -27,6 +27,8 @@ func (b *budget) set(f field) {
 		b.value = b.value.WithLimit(b.limit(f))
 	case "window":
 		b.value = b.value.WithWindow(b.duration(f))
+	case "period":
+		b.value = b.value.WithPeriod(policy.Period(b.word(f)))
 	case "burst":
 		b.value = b.value.WithBurst(b.number(f))
 	case "algorithm":

@@ -24,14 +24,14 @@ import (
 
 // samples are the values that are tried for each key.
 var samples = []string{
-	`true`, `7`, `"pro"`, `"/a.B/C"`, `"method"`, `"exact"`, `"30s"`,
+	`true`, `7`, `"pro"`, `"/a.B/C"`, `"method"`, `"exact"`, `"30s"`, `"month"`, `"Asia/Tokyo"`, `"2025-01-31"`,
 	`{"/a.B/C": 7}`, `{"acme": {"plan": "pro"}}`, `{"pro": {"weight": 7}}`,
 	`{"limit": 7, "window": "1s", "messages": {"limit": 7, "window": "1s"}}`,
 }
 
 // A Policy's keys are tried on the tenant acme, and on the plan pro for heir to inherit.
 const (
-	ownLayer   = `"messages": {"limit": 100}, "rules": [{"name": "r", "limit": 100, "window": "1h"}]`
+	ownLayer   = `"messages": {"limit": 100}, "rules": [{"name": "r", "concurrency": 1}]`
 	keysPolicy = `{
 		"default": {
 			"limit": 100, "window": "1h", "messages": {"limit": 100, "window": "1h"},

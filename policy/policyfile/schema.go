@@ -63,6 +63,8 @@ func (d *decoder) policy(of field) (p policy.Policy) {
 		{"concurrency", into(&p.Concurrency, d.concurrency)},
 		{"messages", into(&p.Messages, d.messages)},
 		{"weight", into(&p.Weight, d.positive)},
+		{"zone", into(&p.Zone, d.name)},
+		{"anchor", into(&p.Anchor, d.name)},
 		{"shadow", optional(&p.Shadow, d.boolean)},
 	})
 	p.Budget = b.finish()
@@ -79,6 +81,8 @@ func (d *decoder) rule(of field) (r policy.Rule) {
 		{"unit", into(&r.Unit, d.name)},
 		{"reserve", into(&r.Reserve, d.positive)},
 		{budgetKeys, b.set},
+		{"concurrency", into(&r.Concurrency, d.concurrency)},
+		{"fleet", optional(&r.Fleet, d.boolean)},
 		{"standalone", optional(&r.Standalone, d.boolean)},
 		{"shadow", optional(&r.Shadow, d.boolean)},
 		{"disabled", optional(&r.Disabled, b.waiver)},
@@ -183,7 +187,7 @@ func (d *decoder) places(f field) int64 {
 	return d.positive(f)
 }
 
-// name reads the name of a key or a unit. One that cannot be read is still there,
+// name reads a name or a date. One that cannot be read is still there,
 // so that nothing else is blamed for its absence.
 func (d *decoder) name(f field) string {
 	name, _ := d.text(f)

@@ -3,7 +3,8 @@
 // Any store can pass [Run]. A store whose clock can be replaced should also
 // pass [RunWithClock], which holds it to the limiter's promises to the
 // microsecond. Both also check refunds and overdrafts if the store is a
-// [store.Adjuster], and skip those checks if it is not.
+// [store.Adjuster], and skip those checks if it is not. RunWithClock does the
+// same for the periods of a [store.Ledger].
 package storetest
 
 import (
@@ -35,7 +36,7 @@ func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time
 		clock := new(clock)
 		return &fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock}
 	}
-	runCases(t, slices.Concat(timed, adjusterTimed), newFixture)
+	runCases(t, slices.Concat(timed, adjusterTimed, ledgerTimed), newFixture)
 	t.Run("promises", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), false) })
 	t.Run("promises with refunds and debts", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), true) })
 }

@@ -16,10 +16,11 @@ type call struct {
 	permit                   *tenantlimit.Permit
 	capped, placed, released bool
 
-	// These are about its tokens. The reserve is nil if it took none, and refused is set if a shadow rule had no room for it.
-	reserve          *entry
-	unused           int64
-	charged, refused bool
+	// These are about its tokens. The reserve is nil if it took none, and refused is that of a shadow rule that had no room for it.
+	reserve *entry
+	unused  int64
+	charged bool
+	refused counter
 }
 
 // inFlight counts the calls that have not been released and that f accepts.
@@ -65,8 +66,10 @@ func (p *player) admit(s step) error {
 	outcome, remaining := tenantlimit.OutcomeAllowed, []int64{}
 	for _, b := range budgets {
 		switch fits := b.cost <= left[b.rule]; {
+		case !fits && b.rule == "tokens":
+			outcome, c.refused = tenantlimit.OutcomeShadowDenied, b.counter
 		case !fits:
-			outcome, c.refused = tenantlimit.OutcomeShadowDenied, c.refused || b.rule == "tokens"
+			outcome = tenantlimit.OutcomeShadowDenied
 		case b.rule == "tokens":
 			c.reserve, c.unused = p.ledger.add(b, at, reserve), reserve
 		default:
@@ -120,10 +123,13 @@ func (p *player) continueCall(s step) (err error) {
 
 func (p *player) charge(c *call, n int64, budgets []budget) error {
 	covered := min(n, c.unused)
+	if c.reserve != nil && c.reserve.byHour && c.reserve.at.Hour() != time.Now().Hour() {
+		covered = 0 // A charge belongs to the period in which it is made.
+	}
 	c.unused, c.charged = c.unused-covered, true
 	i := slices.IndexFunc(budgets, func(b budget) bool { return b.rule == "tokens" })
 	d, err := c.permit.Charge(context.Background(), "tokens", n)
-	if i < 0 || budgets[i].shadow && (c.refused || budgets[i].limit == 0) {
+	if i < 0 || budgets[i].shadow && (c.refused == budgets[i].counter || budgets[i].limit == 0) {
 		return errors.Join(err, expect(d, true))
 	}
 	b := budgets[i]

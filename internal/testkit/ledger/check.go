@@ -60,6 +60,7 @@ func shrink(steps []step, play func([]step) error) ([]step, error) {
 // play returns the first disagreement.
 func play(t *testing.T, open Opener, steps []step) (err error) {
 	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Hour - 30*tick) // Most sequences then meet the end of a period.
 		p := newPlayer(t, open(t), steps[0].file)
 		for _, s := range steps[1:] {
 			if err = p.play(s); err != nil {

@@ -8,7 +8,10 @@ import "time"
 const maxKeys = 2
 
 // A counter is one tenant's usage of a rule or a quota. Its key is empty unless each user has a budget.
-type counter struct{ tenant, rule, key string }
+type counter struct {
+	tenant, rule, key string
+	byHour            bool // It follows the calendar, and has no window.
+}
 
 // A budget is a counter, with what the policy says of it now and what a call would cost it.
 type budget struct {
@@ -37,7 +40,7 @@ func (l *ledger) add(b budget, at time.Time, units int64) *entry {
 // follow takes note of a window that is in force.
 func (l ledger) follow(b budget) {
 	for _, e := range l {
-		if e.tenant == b.tenant && e.rule == b.rule {
+		if e.tenant == b.tenant && e.rule == b.rule && e.byHour == b.byHour {
 			e.sureFor = min(e.sureFor, b.window)
 		}
 	}
@@ -51,6 +54,9 @@ func (l ledger) left(b budget, at time.Time) (least, most int64) {
 	crowded := l.crowded(b)
 	for _, e := range l {
 		age := at.Sub(e.at)
+		if e.byHour {
+			age = at.Sub(e.at.Truncate(time.Hour))
+		}
 		if e.counter == b.counter && age < e.sureFor {
 			most -= e.units
 		}
@@ -59,6 +65,16 @@ func (l ledger) left(b budget, at time.Time) (least, most int64) {
 		}
 	}
 	return max(least, 0), max(most, 0)
+}
+
+// total returns what b was charged in the hour that begins at start.
+func (l ledger) total(b budget, start time.Time) (units int64) {
+	for _, e := range l {
+		if e.counter == b.counter && e.at.Truncate(time.Hour).Equal(start) {
+			units += e.units
+		}
+	}
+	return units
 }
 
 // crowded reports whether b's rule has had more keys than its bound, counting b's own.
@@ -74,5 +90,5 @@ func (l ledger) crowded(b budget) bool {
 
 // besides reports whether e and b are both for keys of one rule.
 func (e *entry) besides(b budget) bool {
-	return e.tenant == b.tenant && e.rule == b.rule && e.key != "" && b.key != ""
+	return e.tenant == b.tenant && e.rule == b.rule && e.byHour == b.byHour && e.key != "" && b.key != ""
 }

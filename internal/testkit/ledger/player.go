@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,19 +25,14 @@ type player struct {
 
 	file      file
 	entries   map[string]terms
-	overrides map[string]timedTerms
+	overrides map[counter]timedOverride
 	calls     []*call
-}
-
-type timedTerms struct {
-	terms // With no window, the tenant is unlimited.
-	until time.Time
 }
 
 func newPlayer(t *testing.T, s store.Store, f file) *player {
 	return &player{
 		limiter: harness.New(t, f.String(), tenantlimit.WithStore(s), tenantlimit.WithMaxKeysPerRule(maxKeys), tenantlimit.WithMeterProvider(noop.NewMeterProvider())),
-		file:    f, entries: map[string]terms{}, overrides: map[string]timedTerms{},
+		file:    f, entries: map[string]terms{}, overrides: map[counter]timedOverride{},
 	}
 }
 
@@ -44,8 +40,10 @@ func (p *player) play(s step) error {
 	err := p.do(s)
 	synctest.Wait()
 	for _, tenant := range []string{"acme", "globex"} {
-		for _, b := range p.budgets(tenant, "", 1) {
-			p.ledger.follow(b)
+		for _, user := range users {
+			for _, b := range p.budgets(tenant, user, 1) {
+				p.ledger.follow(b)
+			}
 		}
 	}
 	return errors.Join(err, p.limiter.StoreStatus().Err)
@@ -66,20 +64,12 @@ func (p *player) do(s step) error {
 		p.limiter.Replace(s.file.String())
 	case setTenant:
 		p.entries[s.tenant] = s.terms
-		return p.limiter.Set.SetTenant(s.tenant, policy.Policy{Budget: policy.Per(s.terms.limit, s.terms.window)})
+		return p.limiter.Set.SetTenant(s.tenant, policy.Policy{Budget: s.terms.budget()})
 	case deleteTenant:
 		delete(p.entries, s.tenant)
 		p.limiter.Set.DeleteTenant(s.tenant)
-	case override, lift:
-		o := policy.Override{Tenant: s.tenant, Budget: policy.Per(s.terms.limit, s.terms.window), Reason: "a test", Until: time.Now().Add(overrideTime)}
-		if s.kind == lift {
-			o.Budget, s.terms = policy.Unlimited(), terms{}
-		}
-		p.overrides[s.tenant] = timedTerms{s.terms, o.Until}
-		return p.limiter.Set.SetOverride(o)
-	case clearOverride:
-		delete(p.overrides, s.tenant)
-		p.limiter.Set.ClearOverride(s.tenant, "")
+	case override, lift, clearOverride:
+		return p.override(s)
 	}
 	return nil
 }
@@ -90,26 +80,36 @@ func (p *player) policyOf(tenant string) file {
 	if entry, ok := p.entries[tenant]; ok {
 		f.main = entry
 	}
-	if o := p.overrides[tenant]; time.Now().Before(o.until) && o.window == 0 {
-		return file{places: f.places}
-	} else if time.Now().Before(o.until) {
-		f.main = o.terms
+	if o, ok := p.overrideOf(tenant, "main", ""); ok && o.unlimited {
+		f.cap = 0
 	}
 	return f
 }
 
-func (p *player) budgets(tenant, user string, cost int64) []budget {
+// stated returns a call's budgets before any override. Those with no window are not in the policy.
+func (p *player) stated(tenant, user string, cost int64) []budget {
 	f := p.policyOf(tenant)
-	tokens := counter{tenant, "tokens", ""}
+	tokens := counter{tenant: tenant, rule: "tokens"}
 	if f.tokensPerUser {
 		tokens.key = user
 	}
-	return slices.DeleteFunc([]budget{
-		{counter{tenant, "main", ""}, f.main, cost},
-		{counter{tenant, "user", user}, f.user, cost},
-		{counter{tenant, "trial", ""}, f.trial, cost},
+	return []budget{
+		{counter{tenant: tenant, rule: "main"}, f.main, cost},
+		{counter{tenant: tenant, rule: "user", key: user}, f.user, cost},
+		{counter{tenant: tenant, rule: "trial"}, f.trial, cost},
 		{tokens, f.tokens, reserve},
-	}, func(b budget) bool { return b.window == 0 })
+	}
+}
+
+func (p *player) budgets(tenant, user string, cost int64) (budgets []budget) {
+	for _, b := range p.stated(tenant, user, cost) {
+		b.terms = p.overridden(b)
+		b.byHour = b.isPeriod()
+		if b.window > 0 {
+			budgets = append(budgets, b)
+		}
+	}
+	return budgets
 }
 
 // audit returns what the limiter says is left of each budget, once the ledger has agreed.
@@ -117,6 +117,14 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 	usage, err := p.limiter.Usage(context.Background(), c)
 	left = map[string]int64{}
 	for _, u := range usage.Budgets {
+		if u.Unlimited {
+			u.Remaining = store.MaxLimit - u.Used - cmp.Or(u.Periods, new(store.Periods)).Current.Reserved
+		}
+		for _, b := range budgets {
+			if b.rule == u.Rule && b.byHour && b.limit > 0 && !p.ledger.crowded(b) {
+				err = errors.Join(err, p.auditPeriods(b, u.Periods))
+			}
+		}
 		if n, seen := left[u.Rule]; !seen || u.Remaining < n {
 			left[u.Rule] = u.Remaining
 		}
@@ -125,6 +133,20 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 		err = errors.Join(err, p.agree(b, left[b.rule]))
 	}
 	return left, err
+}
+
+// auditPeriods holds the totals of this hour and the last to the ledger's, with the reserves of calls in flight apart.
+func (p *player) auditPeriods(b budget, got *store.Periods) error {
+	hour := time.Now().Truncate(time.Hour)
+	for start, u := range map[time.Time]store.PeriodUsage{hour: got.Current, hour.Add(-time.Hour): got.Last} {
+		reserved := reserve * int64(p.inFlight(func(c *call) bool {
+			return c.reserve != nil && c.reserve.counter == b.counter && c.reserve.at.Truncate(time.Hour).Equal(start)
+		}))
+		if used := p.ledger.total(b, start) - reserved; u.Used != used || u.Reserved != reserved {
+			return fmt.Errorf("%v has %+v, and the ledger has %d used and %d reserved", b.counter, u, used, reserved)
+		}
+	}
+	return nil
 }
 
 func (p *player) agree(b budget, left int64) error {
@@ -174,7 +196,7 @@ func (p *player) take(s step) (err error) {
 		if s.quotas>>i&1 == 0 {
 			continue
 		}
-		quota, b := tenantlimit.Quota{Name: q.name, Budget: policy.Per(q.limit, q.window)}, budget{counter{s.tenant, q.name, key}, q.terms, s.n}
+		quota, b := tenantlimit.Quota{Name: q.name, Budget: policy.Per(q.limit, q.window)}, budget{counter{tenant: s.tenant, rule: q.name, key: key}, q.terms, s.n}
 		peeked, fault := p.limiter.Peek(ctx, key, quota)
 		asked, budgets, left[q.name] = append(asked, quota), append(budgets, b), peeked.Remaining
 		fits, err = fits && s.n <= peeked.Remaining, errors.Join(err, fault, p.agree(b, peeked.Remaining))

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 const (
@@ -16,14 +18,26 @@ const (
 	reserve = 4
 )
 
-// terms are a limit and its window. With no window there is no budget.
+// terms are a limit and its window. With no window there is no budget, and an hour stands for the period.
 type terms struct {
 	limit  int64
 	window time.Duration
 	shadow bool
 }
 
+func (t terms) isPeriod() bool { return t.window == time.Hour }
+
+func (t terms) budget() policy.Budget {
+	if t.isPeriod() {
+		return policy.PerPeriod(t.limit, policy.Hour)
+	}
+	return policy.Per(t.limit, t.window)
+}
+
 func (t terms) String() string {
+	if t.isPeriod() {
+		return fmt.Sprintf("limit: %d, period: hour, shadow: %t", t.limit, t.shadow)
+	}
 	return fmt.Sprintf("limit: %d, window: %v, shadow: %t", t.limit, t.window, t.shadow)
 }
 
@@ -58,6 +72,8 @@ func (f file) String() string {
 	return fmt.Sprintf("{default: {%s, rules: [%s]}%s}", layer, strings.Join(rules, ", "), capacity)
 }
 
+var users = []string{"ann", "ann", "bob", "cy", "di"}
+
 var quotas = []struct {
 	name string
 	terms
@@ -87,9 +103,10 @@ const (
 type step struct {
 	kind         kind
 	tenant, user string
-	n            int64 // This is a cost, a charge or a number of ticks.
-	back         int   // A charge or a release is for the call so many before the latest.
-	quotas       int   // Each bit stands for one of the quotas.
+	n            int64  // This is a cost, a charge or a number of ticks.
+	back         int    // A charge or a release is for the call so many before the latest.
+	rule, key    string // An override is for these.
+	quotas       int    // Each bit stands for one of the quotas.
 	terms        terms
 	file         file
 }
@@ -108,8 +125,10 @@ func (s step) String() string {
 		return fmt.Sprint("sleep for ", time.Duration(s.n)*tick)
 	case reload:
 		return fmt.Sprint("reload ", s.file)
-	case setTenant, override:
+	case setTenant:
 		return fmt.Sprintf("%s: tenant %s, %v", s.kind, s.tenant, s.terms)
+	case override, lift, clearOverride:
+		return fmt.Sprintf("%s: tenant %s, rule %s, key %q, %v", s.kind, s.tenant, s.rule, s.key, s.terms)
 	default:
 		return fmt.Sprintf("%s: tenant %s", s.kind, s.tenant)
 	}
@@ -120,7 +139,7 @@ type source struct{ *rand.Rand }
 func pick[T any](r source, choices ...T) T { return choices[r.IntN(len(choices))] }
 
 func (r source) terms(limits ...int64) terms {
-	return terms{limit: pick(r, limits...), window: pick(r, 2*tick, 8*tick, 40*tick)}
+	return terms{limit: pick(r, limits...), window: pick(r, 2*tick, 8*tick, 40*tick, time.Hour)}
 }
 
 func (r source) file() file {
@@ -146,14 +165,18 @@ func draw(seed uint64) []step {
 		take, overdraw, sleep, sleep, reload, setTenant, deleteTenant, override, lift, clearOverride, clearOverride,
 	}
 	for range 3 {
-		favourite := pick(r, admit, charge, release, take, sleep, reload)
+		favourite := pick(r, admit, charge, release, take, sleep, reload, override)
 		kinds = append(kinds, favourite, favourite, favourite, favourite, favourite, favourite)
 	}
 	steps := []step{{kind: reload, file: r.file()}}
 	for range 80 {
 		s := step{
-			kind: pick(r, kinds...), tenant: pick(r, "acme", "acme", "acme", "globex"), user: pick(r, "ann", "ann", "bob", "cy", "di"),
+			kind: pick(r, kinds...), tenant: pick(r, "acme", "acme", "acme", "globex"), user: pick(r, users...),
 			n: pick[int64](r, 1, 1, 2, 3), back: pick(r, 0, 0, 1, 2, 3, 5), quotas: 1 + r.IntN(3), terms: r.terms(0, 4, 10, 40), file: r.file(),
+		}
+		s.rule = pick(r, "main", "main", "user", "tokens")
+		if s.rule != "main" {
+			s.key = pick(r, "", s.user)
 		}
 		if s.kind == charge || s.kind == sleep {
 			s.n = pick[int64](r, 0, 1, 1, 2, 3, 5, 8, 12, 40)

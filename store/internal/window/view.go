@@ -108,7 +108,7 @@ func (v *View) Verdict(r *Request) Verdict {
 		return Verdict{Allowed: true, Remaining: r.Limit}
 	}
 	free := r.Limit - v.Usage()
-	verdict := Verdict{Allowed: free >= r.Cost, Remaining: max(free, 0), ResetAfter: r.untilExpiry(v.newest.stamp, v.now)}
+	verdict := Verdict{Allowed: free >= r.Cost, Remaining: free, ResetAfter: r.untilExpiry(v.newest.stamp, v.now)}
 	if !verdict.Allowed {
 		verdict.RetryAfter = r.untilExpiry(v.stampReaching(v.newest.total+r.Cost-r.Limit), v.now)
 	}

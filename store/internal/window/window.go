@@ -34,7 +34,7 @@ type Request struct {
 // A Verdict is the answer to a request, before anything is charged.
 type Verdict struct {
 	Allowed    bool  // Allowed says that there is room for the cost.
-	Remaining  int64 // Remaining is the number of units left.
+	Remaining  int64 // Remaining is the number of units left, which is negative in debt.
 	RetryAfter int64 // RetryAfter is the wait for room, or zero if Allowed.
 	ResetAfter int64 // ResetAfter is the wait until the counter is empty.
 }

@@ -1,0 +1,79 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+type timedOverride struct {
+	terms     // With no window, the budget keeps its own.
+	unlimited bool
+	until     time.Time
+}
+
+// override sets or clears one. Only the main budget's ever has a window.
+func (p *player) override(s step) error {
+	id := counter{tenant: s.tenant, rule: s.rule, key: s.key}
+	o := policy.Override{Tenant: s.tenant, Budget: s.terms.budget(), Reason: "a test", Until: time.Now().Add(overrideTime)}
+	if s.rule != "main" {
+		o.Rule = s.rule
+	}
+	if s.key != "" {
+		o.Key = "user=" + s.key
+	}
+	if s.kind == clearOverride {
+		delete(p.overrides, id)
+		p.limiter.Set.ClearRuleOverride(o.Tenant, o.Rule, o.Key, "")
+		return nil
+	}
+
+	budgets := p.stated(s.tenant, s.key, 1)
+	b := budgets[slices.IndexFunc(budgets, func(b budget) bool { return b.rule == s.rule })]
+	switch {
+	case s.kind == lift:
+		o.Budget = policy.Unlimited()
+	case o.Rule != "" || b.isPeriod() || s.terms.isPeriod():
+		o.Budget, s.terms.window = policy.Budget{}.WithLimit(s.terms.limit), 0
+	}
+	exists := b.window > 0 && b.key == s.key
+	if err := p.limiter.Set.SetOverride(o); exists != (err == nil) {
+		return fmt.Errorf("the budget is %v, and the override's error is %w", b, err)
+	}
+	if exists {
+		p.overrides[id] = timedOverride{s.terms, s.kind == lift, o.Until}
+	}
+	return nil
+}
+
+func (p *player) overrideOf(tenant, rule, key string) (o timedOverride, inForce bool) {
+	o = p.overrides[counter{tenant: tenant, rule: rule, key: key}]
+	return o, time.Now().Before(o.until)
+}
+
+// overridden returns b's terms under the narrowest override. One that lifts the main budget lifts every rule.
+func (p *player) overridden(b budget) terms {
+	o, inForce := p.overrideOf(b.tenant, b.rule, b.key)
+	if !inForce {
+		o, inForce = p.overrideOf(b.tenant, b.rule, "")
+	}
+	if !inForce {
+		o, inForce = p.overrideOf(b.tenant, "main", "")
+		inForce = inForce && o.unlimited
+	}
+	switch {
+	case !inForce || b.window == 0:
+		return b.terms
+	case !o.unlimited && o.window > 0:
+		return o.terms
+	case !o.unlimited:
+		return terms{o.limit, b.window, b.shadow}
+	case b.rule == "tokens" || b.isPeriod():
+		return terms{store.MaxLimit, b.window, true}
+	default:
+		return terms{}
+	}
+}

@@ -1,0 +1,196 @@
+package store
+
+import (
+	"context"
+	"hash/maphash"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
+
+// periodShards is enough that tenants seldom wait for each other, or long for a sweep.
+const periodShards = 1024
+
+// A periodShard holds the memory store's counters that have a Period, for some
+// groups. All of a call's are in one shard, whose mutex makes the call atomic.
+type periodShard struct {
+	mu       sync.Mutex
+	counters map[periodID]*periodCounter
+}
+
+type periodID struct{ group, name, part string }
+
+// idOf keeps long strings whole where it can, since Totals must name them.
+func idOf(group string, c *Counter) periodID {
+	const maxWhole = 2048
+	bound := func(s string) string {
+		if len(s) <= maxWhole {
+			return s
+		}
+		return s[:maxWhole] + text.Bound(s)
+	}
+	return periodID{bound(group), bound(c.Name), bound(c.Part)}
+}
+
+func hasPeriod(c Counter) bool { return c.Period != 0 }
+
+// lockPeriods returns a group's shard, locked, and the time in Unix microseconds.
+func (m *Memory) lockPeriods(group string) (*periodShard, int64) {
+	shard := &m.periods[maphash.String(m.keys.seed, group)%periodShards]
+	shard.mu.Lock()
+	return shard, m.wallClock()
+}
+
+func (m *Memory) wallClock() int64 {
+	if m.clock != nil {
+		return m.clock().UnixMicro()
+	}
+	return time.Now().UnixMicro()
+}
+
+// findLocked returns a counter as of now. One that does not exist is empty, and is not kept.
+func (s *periodShard) findLocked(group string, c *Counter, now int64) (p *periodCounter, kept bool) {
+	p, kept = s.counters[idOf(group, c)]
+	if !kept {
+		p = new(periodCounter)
+	}
+	p.advance(c, now)
+	return p, kept
+}
+
+// keepLocked returns a counter to charge, which it makes if need be.
+func (m *Memory) keepLocked(s *periodShard, group string, c *Counter, now int64) (*periodCounter, error) {
+	p, kept := s.findLocked(group, c, now)
+	if !kept {
+		if !m.keys.reserve(c.Untrusted) {
+			m.sweeper.hurry()
+			return nil, ErrFull
+		}
+		if s.counters == nil {
+			s.counters = map[periodID]*periodCounter{}
+		}
+		id := idOf(group, c)
+		s.counters[periodID{strings.Clone(id.group), strings.Clone(id.name), strings.Clone(id.part)}] = p
+		p.generation, p.untrusted = m.keys.generations.Add(1), c.Untrusted
+		m.expectPeriod(p, now)
+	}
+	return p, nil
+}
+
+// takeWithPeriods is Take for a call that has a counter with a Period.
+func (m *Memory) takeWithPeriods(group string, counters []Counter, results []Result) (fault error) {
+	shard, now := m.lockPeriods(group)
+	defer shard.mu.Unlock()
+	hasRoom := true
+	for i := range counters {
+		if c := &counters[i]; c.Period != 0 && c.valid() {
+			p, _ := shard.findLocked(group, c, now)
+			p.judge(c, c.Cost, now, &results[i])
+			hasRoom = hasRoom && (results[i].Allowed || c.Shadow)
+		}
+	}
+	admitted, fault := m.takeWindows(group, counters, results, hasRoom)
+	for i := range counters {
+		c, r := &counters[i], &results[i]
+		if !admitted || c.Period == 0 || !r.Allowed {
+			continue
+		}
+		p, err := m.keepLocked(shard, group, c, now)
+		if err != nil {
+			fault = err
+			continue
+		}
+		p.current.add(c.Cost, c.Reserve)
+		r.Remaining -= c.Cost
+		if c.Refundable {
+			r.Receipt = p.receipt(now)
+		}
+	}
+	return fault
+}
+
+func (m *Memory) peekPeriod(group string, c *Counter, r *Result) {
+	shard, now := m.lockPeriods(group)
+	defer shard.mu.Unlock()
+	var p periodCounter
+	if kept := shard.counters[idOf(group, c)]; kept != nil {
+		p = *kept
+	}
+	p.advance(c, now)
+	p.judge(c, c.Cost, now, r)
+	r.Periods = new(p.periods(now))
+}
+
+func (m *Memory) overdrawPeriod(group string, c *Counter, r *Result) error {
+	shard, now := m.lockPeriods(group)
+	defer shard.mu.Unlock()
+	p, err := m.keepLocked(shard, group, c, now)
+	if err == nil {
+		p.current.add(c.Cost, false)
+		p.judge(c, 0, now, r)
+	}
+	return err
+}
+
+func (m *Memory) refundPeriod(group string, c *Counter, receipt Receipt) {
+	shard, _ := m.lockPeriods(group)
+	defer shard.mu.Unlock()
+	if p := shard.counters[idOf(group, c)]; p != nil {
+		p.refund(c, receipt)
+	}
+}
+
+// resetPeriod forgets the period under way. The last one's total stays, since it may not have been billed yet.
+func (m *Memory) resetPeriod(group string, c *Counter) {
+	shard, now := m.lockPeriods(group)
+	defer shard.mu.Unlock()
+	if p := shard.counters[idOf(group, c)]; p != nil && now < p.current.end {
+		p.current.used, p.current.reserved, p.generation = 0, 0, m.keys.generations.Add(1)
+	}
+}
+
+// Totals implements [Ledger].
+func (m *Memory) Totals(context.Context) iter.Seq2[Total, error] {
+	return func(yield func(Total, error) bool) {
+		for i := range m.periods {
+			if slices.ContainsFunc(m.periods[i].totals(m.wallClock()), func(t Total) bool { return !yield(t, nil) }) {
+				return
+			}
+		}
+	}
+}
+
+func (s *periodShard) totals(now int64) (totals []Total) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, p := range s.counters {
+		if now < p.nextEnd {
+			totals = append(totals, Total{Group: id.group, Name: id.name, Part: id.part, Periods: p.periods(now)})
+		}
+	}
+	return totals
+}
+
+// expectPeriod tells the sweeper when p can go.
+func (m *Memory) expectPeriod(p *periodCounter, now int64) {
+	m.sweeper.expect(m.now()+(p.nextEnd-now)*int64(time.Microsecond), 0)
+}
+
+// sweepPeriods removes the counters that have nothing left to read.
+func (m *Memory) sweepPeriods(s *periodShard) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := m.wallClock()
+	for id, p := range s.counters {
+		if now < p.nextEnd {
+			m.expectPeriod(p, now)
+		} else {
+			delete(s.counters, id)
+			m.keys.release(p.untrusted)
+		}
+	}
+}
