@@ -64,7 +64,7 @@ func (a *account) open(bs *budgets, d *Decision) {
 	}
 	for i, rule := range bs.rules {
 		switch c, r := &bs.counters[i], &bs.results[i]; {
-		case rule.Unit == "" && r.Allowed && d.Outcome != OutcomeFailedOpen:
+		case rule.Unit == "" && !rule.Cap && r.Allowed && d.Outcome != OutcomeFailedOpen:
 			d.merge(answerOf(c, r), c.Shadow)
 		case rule.Unit == "" || a == nil:
 		case r.Allowed:

@@ -29,6 +29,9 @@ func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *hold
 		if count := l.inFlight.Acquire(tenant, rule.Name, c.Part, c.Limit); count != nil {
 			held = l.ensureHoldings(held)
 			held.caps = append(held.caps, count)
+			if bs.inStore(i) && (bs.results[i].Allowed || !c.Shadow) {
+				held.leases = append(held.leases, l.newLease(tenant, bs, i))
+			}
 		} else {
 			d.merge(overCap(rule), c.Shadow)
 		}

@@ -38,8 +38,12 @@ func (l *Limiter) decide(ctx context.Context, op failopen.Op, group string, bs *
 		return err
 	}
 	for i := range bs.counters {
-		if c := &bs.counters[i]; all || bs.sendable(op, i) {
+		switch c := &bs.counters[i]; {
+		case !all && !bs.sendable(op, i):
+		case !bs.rules[i].Cap:
 			d.merge(answerOf(c, &bs.results[i]), c.Shadow)
+		case !bs.results[i].Allowed:
+			d.merge(overCap(bs.rules[i]), c.Shadow)
 		}
 	}
 	return nil
@@ -89,8 +93,10 @@ func (l *Limiter) refund(group string, bs *budgets) {
 	l.store.Refund(group, charged.counters, charged.results)
 }
 
-// inStore reports whether the store counts a budget. It does not count a cap on calls in flight, nor one with no cost.
-func (bs *budgets) inStore(i int) bool { return bs.counters[i].Cost > 0 && !bs.rules[i].Cap }
+// inStore reports whether the store counts a budget. It does not count one with no cost, nor a cap on one node.
+func (bs *budgets) inStore(i int) bool {
+	return bs.counters[i].Cost > 0 && (!bs.rules[i].Cap || bs.counters[i].Window > 0)
+}
 
 func (bs *budgets) sendable(op failopen.Op, i int) bool {
 	return bs.inStore(i) && fits(op, &bs.counters[i])

@@ -10,9 +10,10 @@ import (
 
 // holdings is the places that an admitted call keeps until it ends. Nil holds nothing.
 type holdings struct {
-	queue *fairqueue.Queue
-	place fairqueue.Place
-	caps  []*inflight.Counter
+	queue  *fairqueue.Queue
+	place  fairqueue.Place
+	caps   []*inflight.Counter
+	leases []*lease
 
 	released, placeReleased atomic.Bool
 }
@@ -31,6 +32,9 @@ func (h *holdings) release() {
 		return
 	}
 	h.releasePlace()
+	for _, lease := range h.leases {
+		lease.end()
+	}
 	for _, count := range h.caps {
 		count.Release()
 	}

@@ -13,7 +13,7 @@ const stackBudgets = 4
 
 // budgets are the limits that a call meets. Each has the rule that sets it, the counter that the
 // call is charged to under it, and once it has been asked, that counter's result. A rule with a burst
-// gives two. A cap on calls in flight has a counter too, which the store never sees. The three lists
+// gives two. A cap on calls in flight has a counter too, which the store sees only if it holds across a fleet. The three lists
 // run side by side, so that the store can usually take them as they are.
 type budgets struct {
 	rules    []*compiled.Rule
@@ -69,6 +69,7 @@ type resolution struct {
 	capacity *fairqueue.Config // It is nil if the call takes no place.
 	// unknownPlan is set if the call named a plan that does not exist.
 	unknownPlan bool
+	refunds     bool // The store can take a charge back, which a cap needs in order to hold across a fleet.
 }
 
 // resolve works out what applies to c under the policy in force, and fills in r, which starts empty. It does no I/O.
@@ -80,6 +81,7 @@ func (l *Limiter) resolve(c *Call, r *resolution) {
 	}
 	profile, known := table.Profile(c.Tenant, c.Plan)
 	r.profile, r.unknownPlan, r.cost = profile, !known, c.Cost
+	r.refunds = l.store.Refunds()
 	if r.cost < 1 {
 		r.cost = max(r.method.Cost, 1)
 	}
@@ -143,6 +145,9 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 		}
 		if rule.Limited() {
 			bs = bs.withRule(rule, part, cost, shadow, profile.Calendar)
+			if rule.Cap && !r.refunds {
+				bs.counters[len(bs.counters)-1].Window = 0
+			}
 		} else if purpose == forUsage && rule.OwnCap == nil {
 			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}

@@ -110,13 +110,13 @@ func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 	var forgotten budgets
 	for i, rule := range bs.rules {
 		switch counter := &bs.counters[i]; {
-		case c.extras.HasKey() && rule.Split != compiled.ByKey:
+		case rule.Cap, c.extras.HasKey() && rule.Split != compiled.ByKey:
 		case bs.inStore(i):
 			forgotten = forgotten.with(rule, counter, store.Result{})
 		case rule.Split == compiled.ByMethod:
 			for _, method := range rule.Methods {
 				if !strings.HasSuffix(method, "*") {
-					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Period: counter.Period, Cost: 1}, store.Result{})
+					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Period: counter.Period, Calendar: counter.Calendar, Cost: 1}, store.Result{})
 				}
 			}
 		}
@@ -143,8 +143,13 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 		if r.Unit != "" {
 			u.Reserve = c.extras.Reserve(r)
 		}
+		if r.Cap {
+			u.Window = 0
+		}
 		_, given := r.Part(c.Method, c.Address, c.extras)
 		switch {
+		case r.Cap && u.Measured:
+			u.RetryAfter, u.ResetAfter = 0, 0
 		case r.Cap && given:
 			count := l.inFlight.Count(c.Tenant, r.Name, counter.Part)
 			u.measure(&store.Result{Remaining: max(u.Limit-count, 0), Overdraft: max(count-u.Limit, 0)})

@@ -155,6 +155,9 @@ func (r *rule) build() *compiled.Rule {
 	if r.concurrency > 0 {
 		split := compiled.Rule{Name: r.Name, Methods: r.Methods, Split: r.Split, Key: r.Key, Fleet: r.Fleet, Shadow: r.Shadow}
 		built.OwnCap = new(newCap(split, r.concurrency, r.Source))
+		if c := &built.OwnCap.Counter; r.Fleet {
+			c.Window, c.Reserve, c.Untrusted = compiled.LeaseTime, true, r.Split != compiled.Whole
+		}
 		if built.Limited() {
 			built.OwnCap.Counter.Name += ":" + compiled.Concurrency
 		}

@@ -24,16 +24,8 @@ type periodShard struct {
 
 type periodID struct{ group, name, part string }
 
-// idOf keeps long strings whole where it can, since Totals must name them.
 func idOf(group string, c *Counter) periodID {
-	const maxWhole = 2048
-	bound := func(s string) string {
-		if len(s) <= maxWhole {
-			return s
-		}
-		return s[:maxWhole] + text.Bound(s)
-	}
-	return periodID{bound(group), bound(c.Name), bound(c.Part)}
+	return periodID{text.Keep(group), text.Keep(c.Name), text.Keep(c.Part)}
 }
 
 func hasPeriod(c Counter) bool { return c.Period != 0 }

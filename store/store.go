@@ -47,7 +47,8 @@ type Store interface {
 	// Peek reports whether each counter has room, and changes nothing.
 	Peek(ctx context.Context, group string, counters []Counter, results []Result) error
 
-	// Reset forgets the usage of the counters. It reads only their Name, Part and Period.
+	// Reset forgets the usage of the counters. It reads only their Name, Part,
+	// Period and Calendar.
 	Reset(ctx context.Context, group string, counters []Counter) error
 }
 
@@ -178,5 +179,6 @@ type Status struct {
 	Bounded bool  // the store times out by itself, so callers need no timer
 	Keys    int   // keys held in this process's memory
 	MaxKeys int   // the most that it can hold; zero if it has no cap
+	Lost    int64 // units served under a period that may never reach its total
 	Err     error // why the store is failing; nil when it is healthy
 }

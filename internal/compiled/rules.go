@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 	"unique"
 
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -21,6 +22,9 @@ const (
 	ByKey
 )
 
+// LeaseTime is the window of a cap that holds across a fleet, and so how long a dead node keeps its places.
+const LeaseTime = 12 * time.Second
+
 // A Rule is a budget for some of a tenant's calls.
 type Rule struct {
 	Budget
@@ -33,7 +37,7 @@ type Rule struct {
 	Unit    string
 	Reserve int64
 
-	// A Cap limits calls in flight, on this node or with Fleet on all. Its counter has no window.
+	// A Cap limits calls in flight, on this node or with Fleet on all. Only then has its counter a window, for the store.
 	Cap, Fleet bool
 	// OwnCap is the cap on the calls that match this rule, or nil.
 	OwnCap *Rule

@@ -81,6 +81,9 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 	return s, nil
 }
 
+// Refunds reports whether the store can take a charge back.
+func (s *Store) Refunds() bool { return s.adjuster != nil }
+
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
 	s.refunds.WaitAll(refundTimeout)

@@ -37,8 +37,9 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 		s.Refund(group, r.counters, r.results)
 		return ctx.Err()
 	}
-	if Answered(err) {
-		// After any other error, the store may still be using the request.
+	// After a timeout, the store may still be using the request. One that bounds itself
+	// is done with it, and even with a fault may have a receipt for what it has tallied.
+	if Answered(err) || s.timeout == 0 {
 		copy(results, r.results)
 		r.group = ""
 		requests.Put(r)

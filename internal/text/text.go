@@ -27,6 +27,15 @@ func Bound(s string) string {
 	return s[:MaxBound-len(sum)] + string(sum[:])
 }
 
+// Keep is Bound for a string that must be shown again, which stays whole if it is no longer than a SPIFFE ID.
+func Keep(s string) string {
+	const maxWhole = 2048
+	if len(s) <= maxWhole {
+		return s
+	}
+	return s[:maxWhole] + Bound(s)
+}
+
 // Label returns s if it is short, valid UTF-8. Otherwise it returns as much as
 // can be read, with a hash that tells it from its neighbours.
 func Label(s string) string {

@@ -32,8 +32,8 @@
 -- library call. That is why the style is flat.
 
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
-local TAKE, PEEK, REFUND, OVERDRAW, SNAPSHOT = 0, 1, 2, 3, 4
-local SLIDING, FIXED = 0, 2
+local TAKE, PEEK, REFUND, OVERDRAW, SNAPSHOT, RESET_PERIOD = 0, 1, 2, 3, 4, 5
+local SLIDING, FIXED, PERIOD = 0, 2, 3
 local MAX_SLOT_UNITS = 2e12
 local pack, unpack_bytes, byte_at, args = struct.pack, struct.unpack, string.byte, ARGV[1]
 
@@ -72,6 +72,17 @@ for i = 1, #KEYS do
   local value = redis.pcall('GET', KEYS[i])
   -- An error is a table, of length 0. One that is not about the value is raised.
   if value and value.err and not string.find(value.err, 'WRONGTYPE') then redis.call('GET', KEYS[i]) end
+  local period
+  if algorithm == PERIOD then
+    period, next_arg = read_period(value, args, next_arg, refunds, now, window, op == TAKE or op == OVERDRAW or op == PEEK)
+    if op == PEEK then period.dirty = false end
+    if period.corrupt then corrupt = 1 end
+    -- A reset keeps the last period's total, which may not have been billed yet.
+    if op == RESET_PERIOD and period.current[3] + period.current[4] > 0 then
+      period.born, period.current[3], period.current[4], period.dirty = math.max(now, period.born + 1), 0, 0, true
+    end
+    value, refunds = nil, 0
+  end
   local sound = value and #value >= HEADER_SIZE
   if sound then
     size, born, clock, old_window, usage, base, last, stamp, units, closes = unpack_bytes(HEADER, value)
@@ -219,7 +230,9 @@ for i = 1, #KEYS do
     closed, dirty = table.concat(parts), true
   end
 
-  -- The first field is what is free, and the second is the cost in the current run.
+  if period then usage, closed = period.current[3] + period.current[4], period end
+
+  -- The first field is what is free, and the second is the cost in the current run. A period takes the last.
   counters[i] = { limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed }
 end
 
@@ -262,33 +275,42 @@ for i = 1, #KEYS do
   local free, _, _, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed = unpack(counters[i])
   local was_free = limit - usage
   local charged = was_free - free
-  if charged > 0 then
-    local joins = algorithm == FIXED or now < closes and (algorithm == SLIDING and units * 100 < limit or usage >= 2 * limit)
-    if usage == 0 then
-      born, base, last, stamp, units, closes, closed = now, now - 1, now - 1, now, 0, now + window / 100, ''
-    elseif not joins then
-      closed, last, units, closes = closed .. varint(stamp - last) .. varint(units), stamp, 0, now + window / 100
-    end
-    -- A lease counts from the last moment at which it may be spent.
-    local spent_by = extra > 0 and now + hold or now
-    if algorithm ~= FIXED and spent_by > stamp then stamp = spent_by end
-    -- A slot this full fills any budget even after refunds, so further debt would change nothing.
-    if units + charged > MAX_SLOT_UNITS then charged = math.max(MAX_SLOT_UNITS - units, 0) end
-    units, usage, dirty = units + charged, usage + charged, true
-  end
-
-  local reset = usage > 0 and stamp + window - now or 0
-  if dirty and usage == 0 then
-    redis.call('DEL', KEYS[i])
-  elseif dirty then
-    local header = pack(HEADER, HEADER_SIZE + #closed, born, now, window, usage, base, last, stamp, units, closes)
-    local ttl = (reset - reset % 1000) / 1000 + 2
-    redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
-  end
-  if send_slots then
-    reply = reply .. pack('<ddddI4ddd', was_free, reset, born, stamp, #closed + 24, limit - usage, base + window - now, units) .. closed
+  if algorithm == PERIOD then
+    local p, reserved = closed, op == TAKE and closed.reserves * charged or 0
+    add_to_period(p.current, charged - reserved, reserved)
+    p.dirty = p.dirty or charged > 0
+    -- To the node, a period is one slot.
+    reply = reply .. pack('<dddd', was_free, p.current[2] - now, p.born, math.max(now, p.current[1]))
+      .. (send_slots and pack('<I4ddd', 24, free, 0, limit - free) or pack('<I4', 0)) .. save_period(KEYS[i], p, now)
   else
-    reply = reply .. pack('<ddddI4', was_free, reset, born, stamp, 0)
+    if charged > 0 then
+      local joins = algorithm == FIXED or now < closes and (algorithm == SLIDING and units * 100 < limit or usage >= 2 * limit)
+      if usage == 0 then
+        born, base, last, stamp, units, closes, closed = now, now - 1, now - 1, now, 0, now + window / 100, ''
+      elseif not joins then
+        closed, last, units, closes = closed .. varint(stamp - last) .. varint(units), stamp, 0, now + window / 100
+      end
+      -- A lease counts from the last moment at which it may be spent.
+      local spent_by = extra > 0 and now + hold or now
+      if algorithm ~= FIXED and spent_by > stamp then stamp = spent_by end
+      -- A slot this full fills any budget even after refunds, so further debt would change nothing.
+      if units + charged > MAX_SLOT_UNITS then charged = math.max(MAX_SLOT_UNITS - units, 0) end
+      units, usage, dirty = units + charged, usage + charged, true
+    end
+
+    local reset = usage > 0 and stamp + window - now or 0
+    if dirty and usage == 0 then
+      redis.call('DEL', KEYS[i])
+    elseif dirty then
+      local header = pack(HEADER, HEADER_SIZE + #closed, born, now, window, usage, base, last, stamp, units, closes)
+      local ttl = (reset - reset % 1000) / 1000 + 2
+      redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
+    end
+    if send_slots then
+      reply = reply .. pack('<ddddI4ddd', was_free, reset, born, stamp, #closed + 24, limit - usage, base + window - now, units) .. closed
+    else
+      reply = reply .. pack('<ddddI4', was_free, reset, born, stamp, 0)
+    end
   end
 end
 return reply

@@ -12,7 +12,7 @@ func WithClockKey(key string) Option {
 		o.script = newScript(strings.NewReplacer(
 			"redis.call('TIME')", "redis.call('LRANGE', '"+key+"', 0, 1)",
 			"'PX', ttl", "'EX', 3600",
-		).Replace(counterLua))
+		).Replace(periodLua + counterLua))
 	}
 }
 
@@ -20,6 +20,9 @@ func WithClockKey(key string) Option {
 func WithLocalClock(elapsed func() time.Duration) Option {
 	return func(o *options) { o.since = func(time.Time) time.Duration { return elapsed() } }
 }
+
+// WithWallClock replaces the clock by which the node tells the date.
+func WithWallClock(now func() time.Time) Option { return func(o *options) { o.wallClock = now } }
 
 // Servers returns how many servers of a Cluster or a Ring the Store keeps track of.
 func (s *Store) Servers() int { return s.shards.Size() - 1 }

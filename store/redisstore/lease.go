@@ -90,11 +90,11 @@ func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
 }
 
 // maxLease returns how many further calls fit in a hundredth of every limit.
-// A call whose caller has left has no costs, and gets no lease.
+// A call whose caller has left has no costs, and gets no lease. Nor does a period, which counts only what is served.
 func maxLease(counters []store.Counter, costs []int64) int64 {
 	most := int64(math.MaxInt32 / 2)
 	for i, c := range counters {
-		if c.Algorithm == store.Exact || costs[i] == 0 {
+		if c.Algorithm == store.Exact || c.Period != 0 || costs[i] == 0 {
 			return 0
 		}
 		most = min(most, c.Limit/100/costs[i]-1)
@@ -191,7 +191,7 @@ func (l *lease) end(costs []int64) (refunds []refund, unused int64) {
 	refunds = make([]refund, len(l.counts))
 	for i, c := range l.counts {
 		if c.free >= costs[i] {
-			refunds[i] = refund{unused * costs[i], c.receipt}
+			refunds[i] = refund{used: -unused * costs[i], receipt: c.receipt}
 		}
 	}
 	return refunds, unused

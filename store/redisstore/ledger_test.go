@@ -22,7 +22,7 @@ func TestAgreesWithALedger(t *testing.T) {
 	ledger.Check(t, 100, func(t *testing.T) store.Store {
 		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr}))
 		require.NoError(t, client.FlushAll(t.Context()).Err())
-		require.NoError(t, client.RPush(t.Context(), "clock", 1_900_000_000, 0).Err())
+		require.NoError(t, client.RPush(t.Context(), "clock", time.Now().Unix(), 0).Err())
 		start := time.Now()
 		return following{newStore(t, client, patient, redisstore.WithClockKey("clock")), func() {
 			assert.NoError(t, client.LSet(context.Background(), "clock", 1, time.Since(start).Microseconds()).Err())

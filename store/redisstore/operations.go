@@ -68,8 +68,12 @@ func (s *Store) Overdraw(ctx context.Context, group string, counters []store.Cou
 func (s *Store) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
 	c := newCall(opRefund, group, counters, nil)
 	c.receipts = receipts[:len(counters)]
-	if s.fallback == nil || !slices.ContainsFunc(c.receipts, func(r store.Receipt) bool { return r.Generation < 0 }) {
+	if !slices.ContainsFunc(c.receipts, func(r store.Receipt) bool { return r.Generation < 0 }) {
 		return s.ask(ctx, c)
+	}
+	s.noteOwnRefund(&c)
+	if s.fallback == nil {
+		return nil
 	}
 	own := slices.Clone(c.receipts)
 	for i := range own {
@@ -89,11 +93,19 @@ func (s *Store) Reset(ctx context.Context, group string, counters []store.Counte
 			return err
 		}
 	}
-	c := newCall(opReset, group, counters, nil)
-	err := s.shardFor(group).do(ctx, &c)
-	s.generation(c.id).Add(1)
-	s.refusals.forget(newRequestKey(s.prefix, c.id, group, counters))
-	return err
+	var errs []error
+	for op, ofKind := range map[op][]store.Counter{
+		opReset:       slices.DeleteFunc(slices.Clone(counters), hasPeriod),
+		opResetPeriod: slices.DeleteFunc(slices.Clone(counters), func(c store.Counter) bool { return !hasPeriod(c) }),
+	} {
+		if len(ofKind) > 0 {
+			errs = append(errs, s.shardFor(group).do(ctx, new(newCall(op, group, ofKind, nil))))
+		}
+	}
+	id := identify(group, counters)
+	s.generation(id).Add(1)
+	s.refusals.forget(newRequestKey(s.prefix, id, group, counters))
+	return errors.Join(errs...)
 }
 
 // ask has Redis answer a call, unless this node knows the answer.
@@ -114,7 +126,21 @@ func (s *Store) ask(ctx context.Context, c call) error {
 	if s.refusals.answer(s.now(), true, &c) {
 		return nil
 	}
-	return s.fallBack(ctx, &c, fault)
+	clear(c.results)
+	err := s.fallBack(ctx, &c, fault)
+	if c.op == opTake && slices.ContainsFunc(c.counters, hasPeriod) && !(failopen.Answered(err) && c.refused()) {
+		s.noteServed(&c)
+	}
+	return err
+}
+
+func (c *call) refused() bool {
+	for i, r := range c.results {
+		if !r.Allowed && !c.counters[i].Shadow {
+			return true
+		}
+	}
+	return false
 }
 
 // fallBack answers a call from this node's memory after a fault, if that was asked for.

@@ -16,8 +16,15 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-//go:embed counter.lua
-var counterLua string
+var (
+	//go:embed period.lua
+	periodLua string
+	//go:embed counter.lua
+	counterLua string
+)
+
+// periodAlgorithm is how the script knows a counter that has a Period.
+const periodAlgorithm = store.Fixed + 1
 
 var (
 	errCorrupt = errors.New("a counter's value was corrupt, so its usage is forgotten")
@@ -26,7 +33,7 @@ var (
 	errMalformed    = errors.New("the script's reply is malformed")
 )
 
-// An op is what a request does. The script knows the first five.
+// An op is what a request does. The script knows the first six.
 type op uint8
 
 const (
@@ -36,6 +43,8 @@ const (
 	opOverdraw
 	// opSnapshot is a peek whose reply always has the slots.
 	opSnapshot
+	opResetPeriod
+	// opReset deletes the counters that have no Period.
 	opReset
 	// opPing reads a key, to open a connection or to keep one from going idle.
 	opPing
@@ -54,10 +63,17 @@ type request struct {
 	extra int64
 }
 
-// A refund is some units of one counter, and where they were charged.
+// A refund is a change to one counter, and where the charge was that it corrects.
 type refund struct {
-	units   int64
-	receipt store.Receipt
+	used, reserved int64 // These are added to the counter, so they are usually negative.
+	receipt        store.Receipt
+}
+
+func newRefund(c *store.Counter, receipt store.Receipt) refund {
+	if c.Period != 0 && c.Reserve {
+		return refund{used: c.Spent, reserved: -c.Cost - c.Spent, receipt: receipt}
+	}
+	return refund{used: -c.Cost, receipt: receipt}
 }
 
 // A reply is the answer to a request. After a fault it has no counts.
@@ -77,7 +93,8 @@ type count struct {
 	receipt    store.Receipt
 	// slots is nil unless one of the request's counters was left without room
 	// for one of its calls, or the request was for a snapshot.
-	slots *slots
+	slots   *slots
+	periods *store.Periods // It is set for a peek at a counter that has a Period.
 }
 
 // A script is Lua, and the digest by which Redis caches it.
@@ -91,7 +108,7 @@ type command struct{ *redis.Cmd }
 func (c command) NoRetry() bool { return c.Name() != "get" }
 
 // command sends the whole script if Redis does not have it cached.
-func (r *request) command(ctx context.Context, s script, cached bool) command {
+func (r *request) command(ctx context.Context, s script, cached bool, now func() time.Time) command {
 	keys := r.key.redisKeys
 	args := append(make([]any, 0, len(keys)+4), "evalsha", s.digest, len(keys))
 	switch {
@@ -102,11 +119,13 @@ func (r *request) command(ctx context.Context, s script, cached bool) command {
 	case !cached:
 		args = []any{"eval", s.source, len(keys)}
 	}
-	for _, key := range keys {
-		args = append(args, key)
+	for i, key := range keys {
+		if r.op != opReset || r.key.counters[i].Period == 0 {
+			args = append(args, key)
+		}
 	}
 	if r.runsScript() {
-		args = append(args, r.encode())
+		args = append(args, r.encode(now))
 	}
 	return command{redis.NewCmd(ctx, args...)}
 }
@@ -126,27 +145,37 @@ func appendDoubles(b []byte, numbers ...int64) []byte {
 
 func double(b []byte) int64 { return int64(math.Float64frombits(wire.Uint64(b))) }
 
+func oneIf(flag bool) byte {
+	if flag {
+		return 1
+	}
+	return 0
+}
+
 func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
 
 func duration(b []byte) time.Duration { return time.Duration(double(b)) * time.Microsecond }
 
 // encode writes a header, then each counter's budget and refunds, then the
 // calls. Neighbours with equal costs make one run.
-func (r *request) encode() []byte {
+func (r *request) encode(now func() time.Time) []byte {
 	width := len(r.key.counters)
 	b := append(make([]byte, 0, 13+30*width+24*len(r.refunds)), byte(r.op))
 	b = wire.AppendUint32(b, uint32(r.extra))
 	b = wire.AppendUint32(b, uint32(micros(r.key.hold)))
 	for i, c := range r.key.counters {
-		var shadow byte
-		if c.Shadow {
-			shadow = 1
+		if c.Period != 0 {
+			c.Algorithm = periodAlgorithm
 		}
-		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), shadow)
 		refunds := r.refundsTo(i)
+		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), oneIf(c.Shadow))
 		b = wire.AppendUint32(b, uint32(len(refunds)))
+		if c.Period != 0 {
+			b = appendPeriod(b, &c, r.key.labels[i], refunds, now())
+			continue
+		}
 		for _, f := range refunds {
-			b = appendDoubles(b, f.units, f.receipt.Generation, f.receipt.Stamp)
+			b = appendDoubles(b, -f.used, f.receipt.Generation, f.receipt.Stamp)
 		}
 	}
 
@@ -206,6 +235,16 @@ func (r *request) decode(cmd command) (reply, error) {
 			}
 		}
 		b = b[countSize+len(packed):]
+		if r.key.counters[i].Period == 0 {
+			continue
+		}
+		if len(b) < periodSize {
+			return reply{}, errMalformed
+		}
+		if r.op == opPeek {
+			c.periods = decodePeriods(b, time.Time{}) // The script has brought them up to date.
+		}
+		b = b[periodSize:]
 	}
 	return decoded, nil
 }
@@ -261,7 +300,7 @@ func (r *reply) next(op op, counters []store.Counter, costs []int64, results []s
 	}
 	for i := range r.counts {
 		c := &r.counts[i]
-		result := store.Result{Allowed: c.free >= costs[i], ResetAfter: c.resetAfter}
+		result := store.Result{Allowed: c.free >= costs[i], ResetAfter: c.resetAfter, Periods: c.periods}
 		wanted := costs[i]
 		switch {
 		case op == opOverdraw:
@@ -269,7 +308,7 @@ func (r *reply) next(op op, counters []store.Counter, costs []int64, results []s
 		case admitted && result.Allowed:
 			c.free, result.Receipt = c.free-costs[i], c.receipt
 		}
-		result.Remaining = max(c.free, 0)
+		result.Remaining, result.Overdraft = max(c.free, 0), max(-c.free, 0)
 		if !result.Allowed {
 			result.RetryAfter = max(c.slots.wait(wanted), time.Microsecond)
 		}

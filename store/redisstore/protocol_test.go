@@ -36,7 +36,7 @@ func (b bareScript) run(at int, op op, group string, counters []store.Counter, c
 func (b bareScript) send(at int, r *request) []store.Result {
 	b.t.Helper()
 	source := strings.Replace(b.source, "redis.call('TIME')", fmt.Sprintf("{ %d, 0 }", 1_900_000_000+at), 1)
-	cmd := r.command(b.t.Context(), newScript(source), false)
+	cmd := r.command(b.t.Context(), newScript(source), false, time.Now)
 	require.NoError(b.t, b.client.Process(b.t.Context(), cmd))
 	decoded, err := r.decode(cmd)
 	require.NoError(b.t, err)
@@ -102,7 +102,7 @@ func TestTheScriptsWorkDoesNotGrowWithCostOrRefunds(t *testing.T) {
 		strings.Replace(counterLua, "redis.call('TIME')", "{ 1900000000 + second, 0 }", 1) + "\nend)() end return 1"
 	r := request{op: opTake, key: newRequestKey("test", identify("g", counters), "g", counters), costs: []int64{1}}
 	client := server.Client().WithTimeout(time.Minute)
-	require.NoError(t, client.Process(t.Context(), r.command(t.Context(), newScript(fill), false)))
+	require.NoError(t, client.Process(t.Context(), r.command(t.Context(), newScript(fill), false, time.Now)))
 
 	// A step is one turn of any loop.
 	counting := regexp.MustCompile(`(?m)^\s*((for|while) .*? do|repeat)\b`).ReplaceAllString(counterLua, "$0 steps = steps + 1 ")
@@ -127,7 +127,7 @@ func TestTheScriptsWorkDoesNotGrowWithCostOrRefunds(t *testing.T) {
 	stepsToRefund := func(seconds ...int) int {
 		r := request{op: opRefund, key: r.key}
 		for _, second := range seconds {
-			r.refunds = append(r.refunds, refund{1, store.Receipt{Generation: stampAt(1), Stamp: stampAt(second)}})
+			r.refunds = append(r.refunds, refund{used: -1, receipt: store.Receipt{Generation: stampAt(1), Stamp: stampAt(second)}})
 		}
 		b.send(10_000, &r)
 		return steps()
@@ -157,7 +157,7 @@ func TestABatchOfRefundsFreesWhatEachWouldAlone(t *testing.T) {
 				cost := 1 + random.Int64N(20)
 				receipt := b.run(2*second, opTake, group, counters, []int64{cost})[0].Receipt
 				owed := []int64{0, cost, cost, random.Int64N(cost)}[random.IntN(4)]
-				refunds = append(refunds, refund{owed, receipt})
+				refunds = append(refunds, refund{used: -owed, receipt: receipt})
 				left[second] += cost - owed
 			}
 		}

@@ -20,6 +20,7 @@ const (
 type job struct {
 	request
 	group *groupQueue
+	store *Store // It is set when the job is queued.
 
 	// gone has an entry for each row of costs, which is set if the caller left before it was sent.
 	gone     []bool
@@ -57,7 +58,7 @@ func (j *job) workLocked() int {
 func (j *job) addLocked(counters []store.Counter, receipts []store.Receipt) (row int) {
 	for i := range counters {
 		if receipts != nil {
-			j.refunds = append(j.refunds, refund{counters[i].Cost, receipts[i]})
+			j.refunds = append(j.refunds, newRefund(&counters[i], receipts[i]))
 		} else {
 			j.costs = append(j.costs, counters[i].Cost)
 		}
@@ -79,11 +80,18 @@ func (j *job) leaveLocked(row int) {
 func (j *job) abandonedLocked() bool { return j.op == opTake && !slices.Contains(j.gone, false) }
 
 func (j *job) finishLocked(results []store.Result, err error) {
-	if !j.finished {
-		j.finished, j.results, j.err = true, results, err
-		close(j.done)
+	if j.finished {
+		return
 	}
+	j.finished, j.results, j.err = true, results, err
+	if err != nil && j.key.labels != nil {
+		j.store.noteFailure(&j.request, j.notRun())
+	}
+	close(j.done)
 }
+
+// notRun reports whether a job that has failed is sure to have changed nothing.
+func (j *job) notRun() bool { return !j.sent || didNotRun(j.err) }
 
 // A queue holds the jobs that wait to be sent to one server. Groups take turns,
 // so that one group's backlog does not delay another's. Its shard's mutex guards it.

@@ -34,7 +34,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A Store is a [store.Store] and a [store.Adjuster] in Redis. It is safe for
+// A Store is a [store.Store] and a [store.Ledger] in Redis. It is safe for
 // concurrent use.
 type Store struct {
 	options
@@ -50,6 +50,7 @@ type Store struct {
 
 	refusals refusals
 	leases   leases
+	arrears  arrears
 	// generations count the resets of groups, some of which share one. A lease
 	// from an earlier generation says nothing about later calls.
 	generations [1024]atomic.Uint32
@@ -72,8 +73,9 @@ type options struct {
 	timeout          time.Duration
 	leasing, degrade bool
 
-	script script
-	since  func(time.Time) time.Duration
+	script    script
+	since     func(time.Time) time.Duration
+	wallClock func() time.Time
 }
 
 // WithPrefix sets how every key starts: up to 64 bytes, with no brace. The
@@ -88,7 +90,7 @@ func WithTimeout(d time.Duration) Option { return func(o *options) { o.timeout =
 // WithLeases lets a node reserve up to 1% of a busy budget and spend it with no
 // round trip. The limit is still never exceeded. In return, calls may be refused
 // up to 1% a node early, usage counts for up to 1% longer than the window, and
-// Remaining is approximate. Exact budgets, and limits below 200, are not leased.
+// Remaining is approximate. Exact budgets, periods and limits below 200 are not leased.
 func WithLeases() Option { return func(o *options) { o.leasing = true } }
 
 // WithFallback counts in this node's memory while Redis is away, so that each
@@ -101,7 +103,7 @@ func WithFallback() Option { return func(o *options) { o.degrade = true } }
 // Before go-redis 9.24, the hooks of a server's or a Sentinel's client see the Store's
 // commands only if its ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
-	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(counterLua), since: time.Since}
+	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(periodLua + counterLua), since: time.Since, wallClock: time.Now}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -140,6 +142,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	s.main = newShard(s, groupKey(s.prefix, ""), connections)
 	s.shards.Store("", s.main)
+	s.arrears.owed = map[arrearID]*request{}
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
 
@@ -153,8 +156,12 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 // may be called more than once. Later calls are still decided, each by Redis.
 func (s *Store) Close() error {
 	s.abandoned.WaitAll(2 * s.ioTimeout())
+	s.payArrears()
 	s.stop()
 	s.waitUntilIdle()
+	for _, unpaid := range s.arrears.take(func(*request) bool { return true }) {
+		s.arrears.lose(unpaid.refunds[0])
+	}
 	s.refusals.sweep(math.MaxInt64)
 	// This gives up at the first fault, since leases also lapse by themselves.
 	for batch := range slices.Chunk(s.leases.drop(math.MaxInt64), maxBatch) {
@@ -219,6 +226,7 @@ func (s *Store) maintain() {
 			s.keepConnectionsAlive()
 		case <-refusals:
 			s.refusals.sweep(s.now())
+			s.payArrears()
 		}
 	}
 }
@@ -234,7 +242,7 @@ func (s *Store) generation(id requestID) *atomic.Uint32 {
 
 // Status implements [store.Reporter].
 func (s *Store) Status() store.Status {
-	status := store.Status{Shared: true, Bounded: true, Keys: s.refusals.byCounter.Size() + s.leases.holders.Size()}
+	status := store.Status{Shared: true, Bounded: true, Lost: s.arrears.lost.Load(), Keys: s.refusals.byCounter.Size() + s.leases.holders.Size()}
 	for _, sh := range s.shards.All() {
 		status.Err = cmp.Or(status.Err, sh.fault())
 	}

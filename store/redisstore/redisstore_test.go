@@ -86,7 +86,7 @@ type clock struct {
 
 func newClock(server *redistest.Server) *clock {
 	c := &clock{server: server}
-	server.Do("rpush", "clock", "1900000000", "0")
+	server.Do("rpush", "clock", "1893456000", "0") // This is when storetest's clock starts.
 	return c
 }
 
@@ -128,6 +128,11 @@ func (f following) Overdraw(ctx context.Context, group string, counters []store.
 	return f.Store.Overdraw(ctx, group, counters, results)
 }
 
+func (f following) Reset(ctx context.Context, group string, counters []store.Counter) error {
+	f.catchUp()
+	return f.Store.Reset(ctx, group, counters)
+}
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
@@ -156,7 +161,7 @@ func TestConformance(t *testing.T) {
 			var readings atomic.Int64
 			racing := redisstore.WithLocalClock(func() time.Duration { return time.Duration(readings.Add(1)) * time.Second })
 			start := now()
-			return following{c.node(t, fresh(), racing), func() { c.advance(now().Sub(start) - c.since()) }}
+			return following{c.node(t, fresh(), racing, redisstore.WithWallClock(now)), func() { c.advance(now().Sub(start) - c.since()) }}
 		})
 	})
 }

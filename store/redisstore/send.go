@@ -80,14 +80,14 @@ func (s *Store) exec(requests ...*request) []reply {
 	defer cancel()
 	commands := make([]command, len(requests))
 	for i, r := range requests {
-		commands[i] = r.command(ctx, s.script, true)
+		commands[i] = r.command(ctx, s.script, true, s.wallClock)
 	}
 	s.pipeline(ctx, commands)
 
 	var again []command
 	for i, cmd := range commands {
 		if cmd.Err() != nil && (errors.Is(cmd.Err(), redis.ErrNoScript) || redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT")) {
-			commands[i] = requests[i].command(ctx, s.script, false)
+			commands[i] = requests[i].command(ctx, s.script, false, s.wallClock)
 			again = append(again, commands[i])
 		}
 	}

@@ -81,6 +81,7 @@ type call struct {
 	counters []store.Counter
 	receipts []store.Receipt // Only a refund has them.
 	results  []store.Result  // A refund or a reset has none.
+	notRun   bool            // The call has failed, and is sure to have changed nothing in Redis.
 }
 
 // do queues a call, and waits for its results.
@@ -99,6 +100,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 		return ctx.Err()
 	}
 	if j.err != nil {
+		c.notRun = j.notRun()
 		return j.err
 	}
 	copy(c.results, j.results[row*len(c.results):])
@@ -109,11 +111,13 @@ func (sh *shard) enqueue(c *call) (j *job, row int) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	j = sh.queueFor(c.op).find(c.op, c.id)
-	if j == nil {
-		j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
-		sh.pushLocked(j)
+	if j != nil {
+		return j, j.addLocked(c.counters, c.receipts)
 	}
-	return j, j.addLocked(c.counters, c.receipts)
+	j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
+	row = j.addLocked(c.counters, c.receipts)
+	sh.pushLocked(j)
+	return j, row
 }
 
 // leave withdraws a call whose caller has gone. A take that has been sent is refunded when its reply comes.
@@ -148,6 +152,7 @@ func (sh *shard) submit(r request) {
 
 // pushLocked queues a job, or fails it if the server is down.
 func (sh *shard) pushLocked(j *job) {
+	j.store = sh.store
 	if err := sh.fault(); err != nil {
 		j.finishLocked(nil, err)
 		return
