@@ -102,7 +102,7 @@ func (r resolver) rule(own *Rule, parent *layer, at *path) *rule {
 	set(&merged.Disabled, own.Disabled)
 
 	switch {
-	case !inherited && own.Budget == Budget{} && merged.concurrency > 0:
+	case !inherited && own.Budget == Budget{} && own.Concurrency != 0 && own.Concurrency != NoCap:
 		merged.budget.Budget = Unlimited()
 	case !inherited && r.mayInherit[own.Name] && own.Budget.Validate() != nil:
 		// The budget is incomplete until a call names a plan that has the rule.

@@ -219,6 +219,7 @@ func (d *decoder) concurrency(f field) int64 {
 	n := d.number(f)
 	if n < 1 && !d.unreadable[f.value] {
 		d.reject(f, "must be at least 1, or unlimited: to block calls, set limit to 0")
+		return invalid
 	}
 	return n
 }

@@ -267,6 +267,7 @@ func TestPeriodFormatOne(t *testing.T) {
 	t.Parallel()
 	c := newClock(redistest.Start(t))
 	start := time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
+	c.server.Do("lset", "clock", "0", fmt.Sprint(start.Unix()))
 	s := c.node(t, redisstore.WithWallClock(func() time.Time { return start }))
 	take(t, s, "acme", store.Counter{Name: "monthly", Limit: 10, Window: 31 * 24 * time.Hour, Cost: 3, Algorithm: store.Fixed, Period: store.Month})
 

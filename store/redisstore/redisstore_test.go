@@ -86,7 +86,7 @@ type clock struct {
 
 func newClock(server *redistest.Server) *clock {
 	c := &clock{server: server}
-	server.Do("rpush", "clock", "1893456000", "0") // This is when storetest's clock starts.
+	server.Do("rpush", "clock", "1900000000", "0")
 	return c
 }
 
@@ -161,6 +161,7 @@ func TestConformance(t *testing.T) {
 			var readings atomic.Int64
 			racing := redisstore.WithLocalClock(func() time.Duration { return time.Duration(readings.Add(1)) * time.Second })
 			start := now()
+			c.server.Do("lset", "clock", "0", fmt.Sprint(start.Unix()))
 			return following{c.node(t, fresh(), racing, redisstore.WithWallClock(now)), func() { c.advance(now().Sub(start) - c.since()) }}
 		})
 	})

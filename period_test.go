@@ -1,0 +1,177 @@
+package tenantlimit_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// A bubble's clock starts at midnight in UTC on Saturday, the first of January 2000.
+func in2000(month time.Month, day, hour int) time.Time {
+	return time.Date(2000, month, day, hour, 0, 0, 0, time.UTC)
+}
+
+const monthlyTokens = `
+default:
+  limit: 600
+  window: 1m
+  rules: [{name: monthly, unit: tokens, reserve: 100, limit: 10000, period: month}]
+`
+
+func budgetOf(t *testing.T, l *harness.Limiter, c tenantlimit.Call, rule string) tenantlimit.BudgetUsage {
+	t.Helper()
+	usage, err := l.Usage(t.Context(), c)
+	require.NoError(t, err)
+	for _, b := range usage.Budgets {
+		if b.Rule == rule {
+			return b
+		}
+	}
+	require.FailNow(t, "no such budget", "%s among %+v", rule, usage.Budgets)
+	return tenantlimit.BudgetUsage{}
+}
+
+func serveTokens(t *testing.T, l *harness.Limiter, c tenantlimit.Call, n int64) {
+	t.Helper()
+	permit, err := l.Acquire(t.Context(), c)
+	require.NoError(t, err)
+	defer permit.Release()
+	require.True(t, permit.Decision().Allowed)
+	_, err = permit.Charge(t.Context(), "tokens", n)
+	require.NoError(t, err)
+}
+
+func TestARefusalNamesThePeriodsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, `
+default: {limit: 1, period: month}
+plans:
+  eastern: {zone: America/New_York}
+tenants:
+  acme: {plan: eastern, anchor: 2025-01-31}
+  weekly: {period: week}
+  yearly: {period: year, anchor: 2024-02-29}
+  ruled: {limit: 9, window: 1s, zone: Asia/Kolkata, rules: [{name: hourly, limit: 1, period: hour}]}
+`)
+		require.NoError(t, l.Set.SetTenant("code", policy.Policy{Plan: "eastern", Budget: policy.PerPeriod(1, policy.Day)}))
+		client := harness.ServeInBubble(t, l.Limiter).Client()
+		for tenant, end := range map[string]time.Time{
+			"plain": in2000(2, 1, 0), "acme": in2000(1, 31, 5), "weekly": in2000(1, 3, 0), "yearly": in2000(2, 29, 0),
+			"ruled": in2000(1, 1, 0).Add(30 * time.Minute), "code": in2000(1, 1, 5),
+		} {
+			served := unary(harness.As(t, tenant), client, "")
+			require.NoError(t, served.err)
+			assert.Equal(t, fmt.Sprint(end.Unix()), limiterKeys(served.header)["reset"], tenant)
+			refused := limiterKeys(unary(harness.As(t, tenant), client, "").trailer)
+			assert.Equal(t, fmt.Sprint(end.Unix()), refused["reset"], tenant)
+			assert.Equal(t, fmt.Sprint(int(time.Until(end).Seconds())), refused["retry-after"], tenant)
+		}
+	})
+}
+
+func TestACallsPlanBringsItsCalendarAndKeepsTheUsage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, "default: {limit: 2, period: month}\nplans: {pro: {limit: 5, anchor: 2000-01-15}}")
+		assert.Equal(t, 2, l.Offer(9, acme))
+		assert.Equal(t, 3, l.Offer(9, tenantlimit.Call{Tenant: "acme", Plan: "pro"}))
+		assert.Equal(t, time.Until(in2000(1, 15, 0)), l.Decide(tenantlimit.Call{Tenant: "new", Plan: "pro"}).ResetAfter)
+	})
+}
+
+func TestAPeriodsBurstRolls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, "default: {limit: 48, period: day, burst: 2}")
+		time.Sleep(time.Minute)
+		assert.Equal(t, 2, l.Offer(9, acme))
+		assert.Equal(t, time.Hour, l.Decide(acme).RetryAfter)
+	})
+}
+
+func TestUsageShowsUseReservesAndOverdraftApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, monthlyTokens+"tenants: {rolling: {rules: [{name: monthly, window: 30d}]}}")
+		inFlight, err := l.Acquire(t.Context(), acme)
+		require.NoError(t, err)
+		defer inFlight.Release()
+		serveTokens(t, l, acme, 15_000)
+		b := budgetOf(t, l, acme, "monthly")
+		assert.Equal(t, [3]int64{15_000, 5100, 0}, [3]int64{b.Used, b.Overdraft, b.Remaining})
+		assert.Equal(t, &store.Periods{Current: store.PeriodUsage{Start: in2000(1, 1, 0), End: in2000(2, 1, 0), Used: 15_000, Reserved: 100}}, b.Periods)
+
+		rolling := tenantlimit.Call{Tenant: "rolling"}
+		serveTokens(t, l, rolling, 15_000)
+		b = budgetOf(t, l, rolling, "monthly")
+		assert.Equal(t, [2]int64{15_000, 5000}, [2]int64{b.Used, b.Overdraft})
+	})
+}
+
+func TestALongCallsChargesGoToThePeriodsInWhichTheyAreMade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, monthlyTokens+"tenants: {acme: {rules: [{name: monthly, period: hour}]}}")
+		permit, err := l.Acquire(t.Context(), acme)
+		require.NoError(t, err)
+		_, err = permit.Charge(t.Context(), "tokens", 30)
+		require.NoError(t, err)
+		time.Sleep(time.Hour)
+		_, err = permit.Charge(t.Context(), "tokens", 20)
+		require.NoError(t, err)
+		permit.Release()
+		assert.Equal(t, &store.Periods{
+			Current: store.PeriodUsage{Start: in2000(1, 1, 1), End: in2000(1, 1, 2), Used: 20},
+			Last:    store.PeriodUsage{Start: in2000(1, 1, 0), End: in2000(1, 1, 1), Used: 30},
+		}, budgetOf(t, l, acme, "monthly").Periods)
+	})
+}
+
+func TestATenantThatAnOverrideMadeUnlimitedIsStillCounted(t *testing.T) {
+	for _, rule := range []string{"", "monthly"} {
+		l := harness.New(t, monthlyTokens)
+		serveTokens(t, l, acme, 1000)
+		require.NoError(t, l.Set.SetOverride(policy.Override{Tenant: "acme", Rule: rule, Budget: policy.Unlimited(), Reason: "a launch", Until: time.Now().Add(time.Hour)}))
+		for range 4 {
+			serveTokens(t, l, acme, 25_000)
+		}
+		b := budgetOf(t, l, acme, "monthly")
+		assert.True(t, b.Unlimited)
+		assert.EqualValues(t, 101_000, b.Used)
+		require.True(t, l.Set.ClearRuleOverride("acme", rule, "", ""))
+		assert.False(t, l.Decide(acme).Allowed)
+	}
+}
+
+func TestTotalsNameTenantsRulesAndKeysButNoQuota(t *testing.T) {
+	l := harness.New(t, "default: {limit: 9, period: year, rules: [{name: each, per: key, key: user, limit: 9, period: year}, {name: rolls, limit: 9, window: 1h}]}")
+	ann := acme
+	ann.SetKey("user", "ann")
+	l.Offer(2, ann)
+	d, err := l.Take(t.Context(), "acme", 1, tenantlimit.Quota{Name: "mails", Budget: policy.PerPeriod(1, policy.Year)})
+	require.NoError(t, err)
+	assert.WithinDuration(t, time.Date(time.Now().UTC().Year()+1, 1, 1, 0, 0, 0, 0, time.UTC), time.Now().Add(d.ResetAfter), time.Hour)
+
+	var rows []string
+	for total, err := range l.Totals(t.Context()) {
+		require.NoError(t, err)
+		rows = append(rows, fmt.Sprint(total.Tenant, " ", total.Rule, " ", total.Part, " ", total.Current.Used))
+	}
+	assert.ElementsMatch(t, []string{"acme main  2", "acme each user=ann 2"}, rows)
+}
+
+func TestAStoreThatIsNoLedgerSaysSoAndCountsAFixedWindow(t *testing.T) {
+	l := harness.New(t, "default: {limit: 2, period: year}", tenantlimit.WithStore(struct{ store.Store }{newMemory(t)}))
+	assert.Equal(t, 2, l.Offer(5, acme))
+	var errs []error
+	for _, err := range l.Totals(t.Context()) {
+		errs = append(errs, err)
+	}
+	require.Len(t, errs, 1)
+	assert.ErrorContains(t, errs[0], "does not count by the calendar")
+}
