@@ -85,7 +85,8 @@ func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.stor
 
 // WithMaxKeysPerRule bounds the counters that one tenant's callers can make under
 // one rule or quota, by choosing methods, addresses or keys. Past the bound, the
-// tenant's new keys share one counter. A key counts for one to two windows after
+// tenant's new keys share one counter. One that later gets its own is charged to both for
+// a window, and [Limiter.Usage] lists both. A key counts for one to two windows after
 // its last charge. The default is 100,000, or a tenth of a smaller memory store.
 // As a memory store fills, a rule also gets no more keys than it leaves free.
 //
