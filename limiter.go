@@ -47,6 +47,7 @@ type Limiter struct {
 	metrics                          *metrics.Member
 	observers, keyObservers          observers
 	panics, unknownPlans, sharedKeys faultlog.Log
+	repeated                         atomic.Int64
 	warnUnverified                   sync.Once
 	paced, crowdedOut, overdrawn     atomic.Int64
 	queueFaults                      faultlog.Log

@@ -198,10 +198,10 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	for _, heavy := range []string{"redis", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
 		assert.NotContains(t, root, heavy)
 	}
-	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./cmd/tenantlimit", "./tenantlimittest"} {
+	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./taplimit", "./cmd/tenantlimit", "./tenantlimittest"} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", pkg).Output()
 		require.NoError(t, err)
-		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|inflight|keyset|metrics|pacing)", string(imports), "%s uses the public API", pkg)
+		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|hold|inflight|keyset|metrics|pacing)", string(imports), "%s uses the public API", pkg)
 	}
 	assert.NotContains(t, deps("./admin"), "redis")
 	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")

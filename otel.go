@@ -41,6 +41,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
 	m.counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", l.overdrawn.Load)
 	m.counter("ratelimit.refusals.held", "{call}", "Refusals that were delayed.", l.holds.Total.Load)
+	m.counter("ratelimit.refusals.early", "{call}", "Refusals that package taplimit repeated.", l.repeated.Load)
 	m.counter("ratelimit.charges.lost", "{unit}", "Units served under a period that may be missing from its total.", func() int64 { return l.store.Status().Lost })
 	for result, read := range map[string]func() int64{
 		"success": func() int64 { return l.policies.Health().Reloads },
