@@ -1,0 +1,63 @@
+package flood
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+)
+
+// A load is what the loud tenant does.
+type load struct {
+	name      string
+	callers   int // Each of them retries at once.
+	perSecond int // These calls are made whatever comes back.
+	bytes     int
+	shared    bool // The quiet tenant is on the same connection, which has 100 streams.
+}
+
+var loads = []load{
+	{name: "silent"},
+	{name: "256-retry", callers: 256},
+	{name: "64-retry-1MB", callers: 64, bytes: 1_000_000},
+	{name: "10000-a-second", perSecond: 10_000},
+	{name: "256-retry-shared", callers: 256, shared: true},
+}
+
+func dial(addr string) (*grpc.ClientConn, error) {
+	return grpc.NewClient(addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+}
+
+// send goes on until ctx ends.
+func (l load) send(ctx context.Context, conn *grpc.ClientConn) {
+	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "loud")
+	client, note := testpb.NewEchoClient(conn), &testpb.Note{Text: strings.Repeat("x", l.bytes)}
+	call := func(int) { _, _ = client.Unary(ctx, note) }
+	var callers sync.WaitGroup
+	for i := range l.callers {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				call(i)
+			}
+		})
+	}
+	pace(ctx, l.perSecond, l.perSecond*3600, call)
+	callers.Wait()
+}
+
+// pace starts n calls on time, however long each takes, and waits for them.
+func pace(ctx context.Context, perSecond, n int, call func(i int)) {
+	var calls sync.WaitGroup
+	start := time.Now()
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
+		calls.Go(func() { call(i) })
+	}
+	calls.Wait()
+}
