@@ -12,7 +12,7 @@ TEST := go test -vet off -parallel 8 -timeout 30m
 LIBRARY := ./store/redisstore ./...
 LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./...
 
-.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench overload soak collector install-check generate screenshot tidy tools
+.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench flood overload soak collector install-check generate screenshot tidy tools
 
 test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
@@ -47,7 +47,13 @@ api:
 bench: tools
 	@.ci/install redis-server
 	bench/run
+	$(MAKE) flood
 	$(MAKE) overload
+
+flood: tools
+	@mkdir -p bench/results
+	cd bench && go test ./flood -run '^$$' -bench . -benchtime 1x -count 3 -timeout 20m >results/flood.txt
+	benchstat -table .name -row /case -col /limiter bench/results/flood.txt
 
 overload: tools
 	@mkdir -p bench/results

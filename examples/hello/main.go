@@ -5,6 +5,7 @@ import (
 	"context"
 	"log"
 	"net"
+	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"google.golang.org/grpc"
@@ -16,7 +17,8 @@ import (
 
 func main() {
 	policies, err := policy.NewSet(policy.Config{
-		Default: policy.Policy{Budget: policy.PerMinute(600)},
+		Default:  policy.Policy{Budget: policy.PerMinute(600)},
+		Refusals: policy.Refusals{Hold: time.Second}, // slows callers that retry at once
 	})
 	if err != nil {
 		log.Fatal(err)

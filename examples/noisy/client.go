@@ -33,7 +33,6 @@ func dial(addr net.Addr, opts []grpc.DialOption) (*grpc.ClientConn, error) {
 // earlier ones have come back, and is timed from then. A loop that waited for
 // replies would ease off just when the server is in trouble, and hide the harm.
 func (c client) send(ctx context.Context, duration time.Duration, board *scoreboard) {
-	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.tenant.token())
 	interval := time.Second / time.Duration(c.tenant.rate)
 	// In lockstep, one tenant would always be first to a free place in the queue.
 	jitter := rand.New(rand.NewPCG(c.seed, 0))
@@ -46,13 +45,23 @@ func (c client) send(ctx context.Context, duration time.Duration, board *scorebo
 		if sleepUntil(ctx, due) != nil {
 			return
 		}
-		calls.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, c.timeout)
-			defer cancel()
-			_, err := c.nodes[int(i)%len(c.nodes)].Query(ctx, &shopv1.QueryRequest{})
-			board.record(c.tenant.name, time.Since(due), err)
-		})
+		calls.Go(func() { c.call(ctx, c.nodes[int(i)%len(c.nodes)], due, board) })
 	}
+}
+
+// retry is one caller with no backoff.
+func (c client) retry(ctx context.Context, duration time.Duration, board *scoreboard) {
+	for start := time.Now(); time.Since(start) < duration && ctx.Err() == nil; {
+		c.call(ctx, c.nodes[0], time.Now(), board)
+	}
+}
+
+func (c client) call(ctx context.Context, node shopv1.SearchClient, due time.Time, board *scoreboard) {
+	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.tenant.token())
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	_, err := node.Query(ctx, &shopv1.QueryRequest{})
+	board.record(c.tenant.name, time.Since(due), err)
 }
 
 func sleepUntil(ctx context.Context, t time.Time) error {

@@ -6,7 +6,8 @@
 // It starts a gRPC server with a finite capacity on loopback, and overloads it in
 // three ways: a flood, a backfill of slow calls, and many tenants that all use what
 // they were sold. Each is played with no limiter, with budgets alone and with fair
-// share. The run takes about 32 seconds.
+// share. Last comes a retry loop, with and without holding its refusals. The run
+// takes about 40 seconds.
 //
 // With -nodes or -redis, it shows how budgets are counted across servers instead.
 // One tenant sends ten times its budget while three stay within theirs: first
@@ -44,7 +45,7 @@ func main() {
 	if given["duration"] || !fleet {
 		s.duration = *duration
 	}
-	show := runOverloads
+	show := runAll
 	if fleet {
 		show = run
 	}
@@ -56,6 +57,13 @@ func main() {
 		fmt.Fprintln(os.Stderr, "noisy:", err)
 		os.Exit(1)
 	}
+}
+
+func runAll(ctx context.Context, s scenario, out io.Writer) error {
+	if err := runOverloads(ctx, s, out); err != nil {
+		return err
+	}
+	return runRetryLoop(ctx, s, out)
 }
 
 // run shows a flood against budgets that the nodes count alone or together.

@@ -17,7 +17,7 @@ const (
 
 	quietTenants, quietRate = 4, 5
 
-	// overloadDuration is the default length of a phase. There are nine.
+	// overloadDuration is the default length of a phase.
 	overloadDuration = 3 * time.Second
 )
 

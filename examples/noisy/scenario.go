@@ -36,6 +36,8 @@ type tenant struct {
 	name string
 	// rate is the calls a second that the tenant sends.
 	rate int
+	// callers, in place of a rate, each send a call as soon as their last has come back.
+	callers int
 	// serviceTime is how long each of its calls takes. Zero means the server's usual.
 	serviceTime time.Duration
 }
@@ -111,7 +113,12 @@ func (s scenario) play(ctx context.Context, progress io.Writer, limiters ...grpc
 	board := newScoreboard()
 	var sending sync.WaitGroup
 	for _, c := range clients {
-		sending.Go(func() { c.send(ctx, s.duration, board) })
+		if c.tenant.rate > 0 {
+			sending.Go(func() { c.send(ctx, s.duration, board) })
+		}
+		for range c.tenant.callers {
+			sending.Go(func() { c.retry(ctx, s.duration, board) })
+		}
 	}
 	printProgress(ctx, progress, s.duration, board)
 	sending.Wait()

@@ -40,6 +40,7 @@ func scrapeEveryState(t *testing.T) string {
 			"ruled": {Rules: []policy.Rule{{Name: "capacity", Budget: policy.PerHour(0)}}},
 		},
 		Capacity: policy.Capacity{Concurrency: 1, Wait: new(time.Millisecond)},
+		Refusals: policy.Refusals{Hold: time.Second},
 	}, policy.WithLogger(silent))
 	require.NoError(t, err)
 	memory, err := store.NewMemory()
