@@ -35,8 +35,10 @@ func startFloodedServer(t *testing.T, server *http.Server, http2 bool) *floodedS
 	server.Handler = httplimit.Middleware(l.Limiter)(http.NotFoundHandler())
 	go func() { _ = server.Serve(listener) }()
 	transport := &http.Transport{
-		Protocols:   server.Protocols,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) },
+		Protocols: server.Protocols,
+		// bufconn can apply a deadline after it has been cleared, which would cancel the next request.
+		DisableKeepAlives: !http2,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) },
 	}
 	t.Cleanup(func() {
 		transport.CloseIdleConnections()
