@@ -21,6 +21,8 @@ import (
 
 const overridesKey = "tenantlimit:v1:overrides"
 
+var eachUser = policy.Rule{Name: "each-user", Per: policy.ByKey, Key: "user", Budget: policy.PerHour(2)}
+
 // An overrider is a node of either release.
 type overrider interface {
 	set(o policy.Override) policy.Override
@@ -58,7 +60,7 @@ func (*newNode) ReportResult(error) {}
 func startNew(t *testing.T, server *redistest.Server) *newNode {
 	n, logger := &newNode{t: t}, slog.New(slog.NewTextHandler(t.Output(), nil))
 	var err error
-	n.policies, err = policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerHour(5)}}, policy.WithLogger(logger))
+	n.policies, err = policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerHour(5), Rules: []policy.Rule{eachUser}}}, policy.WithLogger(logger))
 	require.NoError(t, err)
 	client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Limiter: n}))
 	n.shared, err = redisoverrides.New(client, n.policies, redisoverrides.WithLogger(logger))
@@ -209,5 +211,38 @@ func TestAnOldNodesStaleCopyDoesNotUndoLaterChanges(t *testing.T) {
 		reset := f.old.set(override("reset", 2))
 		f.new.cut.Store(false)
 		f.agree(raised, reset)
+	})
+}
+
+func TestAnOldNodeNeitherAppliesNorErasesARulesOverride(t *testing.T) {
+	eachFleet(t, func(t *testing.T, f fleet) {
+		rule, key := override("acme", 900), override("acme", 0)
+		rule.Rule, key.Rule, key.Key = eachUser.Name, eachUser.Name, "user=ann"
+		f.new.set(rule)
+		f.new.set(key)
+		// A node that starts now knows only what Redis holds. The first is cut off, so that it cannot repair anything.
+		check := func(main ...policy.Override) {
+			t.Helper()
+			assert.False(t, f.old.clear("nobody"), "a write makes the old node read first")
+			assert.Equal(t, describe(main), f.old.overrides())
+			witness := startNew(t, f.server)
+			require.NoError(t, witness.shared.Close())
+			assert.Equal(t, describe(append(main, rule, key)), witness.overrides())
+		}
+		f.new.cut.Store(true)
+		check()
+		check(f.old.set(override("acme", 3)))
+		assert.True(t, f.old.clear("acme"))
+		assert.False(t, f.old.clear("acme"))
+		check()
+		f.old.ask(request{Op: "health"})
+
+		// The old node is the first to fill an empty Redis, and the new one still puts its own back.
+		main := f.old.set(override("acme", 4))
+		f.restartRedis()
+		redistest.Await(t, "the old node has restored its copy", func() bool { return f.server.Do("exists", overridesKey) == "1" })
+		f.new.cut.Store(false)
+		redistest.Await(t, "the new node has restored the rest", func() bool { return f.server.Do("dbsize") == "2" })
+		check(main)
 	})
 }

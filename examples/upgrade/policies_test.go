@@ -39,6 +39,10 @@ func explain(t *testing.T, program string, args []string) explanation {
 	require.NoError(t, err, "%s: %s", cmd, &stderr)
 	var e explanation
 	require.NoError(t, json.Unmarshal(output, &e))
+	for _, b := range e.Budgets {
+		// The releases tell a cap only by its name.
+		delete(b, "cap")
+	}
 	return e
 }
 

@@ -114,10 +114,26 @@ func eachRelease(t *testing.T, test func(t *testing.T, r *release)) {
 	}
 }
 
+// A counter has the fields of a store.Counter that the releases know. gob cannot send a calendar.
+type counter struct {
+	Name, Part                    string
+	Limit, Cost                   int64
+	Window                        time.Duration
+	Algorithm                     store.Algorithm
+	Shadow, Untrusted, Refundable bool
+}
+
+func released(counters []store.Counter) (old []counter) {
+	for _, c := range counters {
+		old = append(old, counter{c.Name, c.Part, c.Limit, c.Cost, c.Window, c.Algorithm, c.Shadow, c.Untrusted, c.Refundable})
+	}
+	return old
+}
+
 // testdata/node has the same two types.
 type request struct {
 	Op, Tenant string
-	Counters   []store.Counter
+	Counters   []counter
 	Limit      int64
 	Window     time.Duration
 	Reason, By string
@@ -169,17 +185,17 @@ func (n *oldNode) freeze() { require.NoError(n.t, n.process.Signal(syscall.SIGST
 func (n *oldNode) thaw()   { require.NoError(n.t, n.process.Signal(syscall.SIGCONT)) }
 
 func (n *oldNode) Take(_ context.Context, group string, counters []store.Counter, results []store.Result) error {
-	copy(results, n.ask(request{Op: "take", Tenant: group, Counters: counters}).Results)
+	copy(results, n.ask(request{Op: "take", Tenant: group, Counters: released(counters)}).Results)
 	return nil
 }
 
 func (n *oldNode) Peek(_ context.Context, group string, counters []store.Counter, results []store.Result) error {
-	copy(results, n.ask(request{Op: "peek", Tenant: group, Counters: counters}).Results)
+	copy(results, n.ask(request{Op: "peek", Tenant: group, Counters: released(counters)}).Results)
 	return nil
 }
 
 func (n *oldNode) Reset(_ context.Context, group string, counters []store.Counter) error {
-	n.ask(request{Op: "reset", Tenant: group, Counters: counters})
+	n.ask(request{Op: "reset", Tenant: group, Counters: released(counters)})
 	return nil
 }
 

@@ -1,9 +1,11 @@
 package redisoverrides
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"net/url"
 	"strings"
 	"time"
 
@@ -11,12 +13,16 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-// Format 1 is one hash. Under a prefix and the id's own bytes, it has a record for
-// each tenant with an override, and a stamp for each tenant's latest change. Every
-// write changes the revision. The other fields are a log; see log.lua.
+// Format 1 is two hashes of the same form. Under a prefix and an id, each has a record
+// for each override, and a stamp for its latest change. Every write changes the
+// revision. The other fields are a log; see log.lua.
 //
-// The hash is PREFIX:v1:overrides. It expires an hour after the last override ends, or
-// within 367 days if the last write raced with another.
+// PREFIX:v1:overrides is for main budgets, and its ids are tenants' own bytes. Earlier releases
+// would misapply a rule's override, so that goes in PREFIX:v1:rule-overrides:{PREFIX:v1:overrides},
+// under a ruleID. The tag puts both hashes on one shard, so that neither is away alone.
+//
+// A hash expires an hour after its last override ends, or within 367 days if the last
+// write raced with another.
 //
 // The first release knows only records and the revision. It leaves other fields
 // alone, except that it deletes any an hour after its until_ms.
@@ -25,6 +31,21 @@ const (
 	stampPrefix   = "s:"
 	revisionField = "revision"
 )
+
+func ruleID(o policy.Override) string {
+	return url.Values{"tenant": {o.Tenant}, "rule": {o.Rule}, "key": {o.Key}}.Encode()
+}
+
+// A targetFunc returns the tenant, rule and key that an id stands for.
+type targetFunc func(id string) policy.Override
+
+func mainTarget(id string) policy.Override { return policy.Override{Tenant: id} }
+
+func ruleTarget(id string) policy.Override {
+	fields, _ := url.ParseQuery(id)
+	// No rule can be named "?", so an id that has lost its rule is reported, and never applied.
+	return policy.Override{Tenant: fields.Get("tenant"), Rule: cmp.Or(fields.Get("rule"), "?"), Key: fields.Get("key")}
+}
 
 // maxReplaced is how many earlier records a stamp names.
 const maxReplaced = 4
@@ -43,7 +64,8 @@ func encode(o policy.Override) string {
 	return string(value)
 }
 
-func decode(tenant, value string) (policy.Override, error) {
+// decode returns o with the fields of a record.
+func decode(o policy.Override, value string) (policy.Override, error) {
 	var r record
 	if err := json.Unmarshal([]byte(value), &r); err != nil {
 		return policy.Override{}, err
@@ -52,11 +74,11 @@ func decode(tenant, value string) (policy.Override, error) {
 	if err != nil {
 		return policy.Override{}, err
 	}
-	o := policy.Override{Tenant: tenant, Budget: budget, Reason: r.Reason, By: r.By, Until: time.UnixMilli(r.UntilMs)}
+	o.Budget, o.Reason, o.By, o.Until = budget, r.Reason, r.By, time.UnixMilli(r.UntilMs)
 	return o, o.Validate()
 }
 
-// A stamp orders one tenant's changes. With no record beside it, it is a tombstone.
+// A stamp orders the changes to one override. With no record beside it, it is a tombstone.
 type stamp struct {
 	// Version is greater for a later change, and 0 if there is no stamp.
 	Version int64 `json:"version"`

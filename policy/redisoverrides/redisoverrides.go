@@ -3,8 +3,8 @@
 //
 // Each node reads what has changed twice a second. While Redis is away a node
 // keeps what it has, and still ends each override on time by its own clock. If
-// Redis comes back empty or out of date, the nodes put back each tenant's latest
-// change, whether that set an override or cleared one.
+// Redis comes back empty or out of date, the nodes put back the latest change to
+// each override, whether that set it or cleared it. Redis holds an override's key as it is.
 //
 // Changes are ordered by Redis's clock, not the nodes'. A clear is remembered until an hour
 // after what it replaced would have ended, and only the latest 10,000 are. An old snapshot,
@@ -33,7 +33,7 @@ const (
 	pollInterval = 500 * time.Millisecond
 	// requestTimeout bounds a request, and New's wait for the first copy.
 	requestTimeout = time.Second
-	// maxAttempts bounds a change that keeps meeting others for the same tenant.
+	// maxAttempts bounds a change that keeps meeting others to the same override.
 	maxAttempts = 20
 )
 
@@ -42,21 +42,14 @@ const (
 type Store struct {
 	options
 	client   redis.UniversalClient
-	key      string
 	policies *policy.Set
 
 	// lock is held from asking Redis until the Set has the answer, so that an
 	// old copy cannot undo a newer change. It is a channel so that a wait for it
 	// can end with its context.
 	lock chan struct{}
-	// replica is this node's copy of the hash, and what it remembers besides.
-	replica *replica
-	// revision is that of the copy, or noRevision.
-	revision string
-	// now is Redis's time at the latest read.
-	now time.Time
-	// plan is what the replica called for when it was last asked.
-	plan plan
+	// main has the overrides of main budgets, and rules has the rest.
+	main, rules *remoteHash
 
 	err    atomic.Pointer[error]
 	faults faultlog.Log
@@ -72,7 +65,7 @@ type options struct {
 	logger *slog.Logger
 }
 
-// WithPrefix sets how the key starts: up to 64 bytes, with no brace. The default
+// WithPrefix sets how the keys start: up to 64 bytes, with no brace. The default
 // is "tenantlimit".
 func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = prefix } }
 
@@ -101,9 +94,11 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
+	key := o.prefix + ":v1:overrides"
 	s := &Store{
-		options: o, client: client, key: o.prefix + ":v1:overrides", policies: policies,
-		lock: make(chan struct{}, 1), replica: newReplica(), revision: noRevision, stop: stop,
+		options: o, client: client, policies: policies, lock: make(chan struct{}, 1), stop: stop,
+		main:  &remoteHash{key: key, replica: newReplica(mainTarget), revision: noRevision},
+		rules: &remoteHash{key: o.prefix + ":v1:rule-overrides:{" + key + "}", replica: newReplica(ruleTarget), revision: noRevision},
 	}
 	s.err.Store(new(errors.New("redisoverrides: Redis has not answered yet")))
 	tried := make(chan struct{})
@@ -136,44 +131,50 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 		return err
 	}
 	return s.withLock(ctx, func() error {
-		if _, err := s.changeLocked(ctx, o.Tenant, entryFor(o)); err != nil {
+		if _, err := s.changeLocked(ctx, o, entryFor(o)); err != nil {
 			return err
 		}
 		return s.policies.SetOverride(o)
 	})
 }
 
-// ClearOverride ends a tenant's override everywhere, and reports whether it had one.
+// ClearOverride ends the override of a tenant's main budget everywhere, and reports whether it had one.
 func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found bool, err error) {
+	return s.ClearRuleOverride(ctx, tenant, "", "", by)
+}
+
+// ClearRuleOverride is [Store.ClearOverride] for the override with this [policy.Override.Rule] and [policy.Override.Key].
+func (s *Store) ClearRuleOverride(ctx context.Context, tenant, rule, key, by string) (found bool, err error) {
 	err = s.withLock(ctx, func() error {
-		found, err = s.changeLocked(ctx, tenant, entry{})
+		found, err = s.changeLocked(ctx, policy.Override{Tenant: tenant, Rule: rule, Key: key}, entry{})
 		if err != nil {
 			return err
 		}
-		found = s.policies.ClearOverride(tenant, by) || found
+		found = s.policies.ClearRuleOverride(tenant, rule, key, by) || found
 		return nil
 	})
 	return found, err
 }
 
-// changeLocked makes e the tenant's latest change, and reports whether Redis had a
-// record for it. The Set is then up to date, apart from this change.
-func (s *Store) changeLocked(ctx context.Context, tenant string, e entry) (found bool, err error) {
+// changeLocked makes e the latest change to target's tenant, rule and key, and reports whether
+// Redis had a record for them. The Set is then up to date, apart from this change.
+func (s *Store) changeLocked(ctx context.Context, target policy.Override, e entry) (found bool, err error) {
+	h, id := s.locate(target)
 	for range maxAttempts {
 		if err := s.syncLocked(ctx); err != nil {
 			return false, err
 		}
 		// An attempt whose reply was lost may have removed the record already.
-		found = found || s.replica.stored[tenant].record != ""
-		change := s.replica.change(tenant, e, s.now)
-		err := s.writeLocked(ctx, []update{change})
+		found = found || h.replica.stored[id].record != ""
+		change := h.replica.change(id, e, h.now)
+		err := s.writeLocked(ctx, h, []update{change})
 		if errors.Is(err, errConflict) {
 			continue
 		}
 		if err != nil {
 			return false, err
 		}
-		s.replica.remember(tenant, change.to)
+		h.replica.remember(id, change.to)
 		return found, nil
 	}
 	return false, errConflict
@@ -199,7 +200,7 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	for {
 		err := s.withLock(ctx, func() error {
 			err := s.syncLocked(ctx)
-			return cmp.Or(err, s.plan.unreadable)
+			return cmp.Or(err, s.main.plan.unreadable, s.rules.plan.unreadable)
 		})
 		if ctx.Err() != nil {
 			return

@@ -17,7 +17,10 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
 )
 
-const key = "tenantlimit:v1:overrides"
+const (
+	key    = "tenantlimit:v1:overrides"
+	limits = `default: {limit: 5, window: 1h, rules: [{name: each, per: key, key: user, limit: 2, window: 1h}]}`
+)
 
 type node struct {
 	*harness.Limiter
@@ -25,7 +28,7 @@ type node struct {
 }
 
 func newNode(t *testing.T, client redis.UniversalClient) node {
-	l := harness.New(t, `default: {limit: 5, window: 1h}`)
+	l := harness.New(t, limits)
 	s, err := redisoverrides.New(client, l.Set, redisoverrides.WithLogger(l.Log.Logger()))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })

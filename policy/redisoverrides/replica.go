@@ -19,7 +19,7 @@ const (
 	maxTombstones = 10_000
 )
 
-// An entry is one change to one tenant. It has no record if it is a clear.
+// An entry is one change to one override. It has no record if it is a clear.
 type entry struct {
 	stamp
 	record   string
@@ -52,7 +52,7 @@ func later(stored, known entry) entry {
 	return winner
 }
 
-// A storedEntry is what the hash holds for a tenant.
+// A storedEntry is what the hash holds for an id.
 type storedEntry struct {
 	entry
 	rawStamp string
@@ -61,17 +61,18 @@ type storedEntry struct {
 	unreadable error
 }
 
-// An update replaces a tenant's fields, provided that they are still as read.
+// An update replaces an id's fields, provided that they are still as read.
 type update struct {
-	tenant string
-	from   storedEntry
-	to     entry
+	id   string
+	from storedEntry
+	to   entry
 }
 
 // A replica is a copy of the hash, and the latest change that this node has seen
-// for each tenant. Where the two differ, the greater version wins. It does no I/O,
+// for each id. Where the two differ, the greater version wins. It does no I/O,
 // and every time that it is given is Redis's.
 type replica struct {
+	target targetFunc
 	stored map[string]storedEntry
 	// known takes a change only once Redis has its stamp. Until then, a clear by
 	// a node that writes no stamps would leave no trace, and look like a loss.
@@ -80,55 +81,55 @@ type replica struct {
 	changed bool
 }
 
-func newReplica() *replica {
-	return &replica{stored: map[string]storedEntry{}, known: map[string]entry{}}
+func newReplica(target targetFunc) *replica {
+	return &replica{target: target, stored: map[string]storedEntry{}, known: map[string]entry{}}
 }
 
 // loadAll replaces the copy with the fields of the whole hash.
 func (r *replica) loadAll(fields map[string]string) {
-	maps.DeleteFunc(r.stored, func(tenant string, _ storedEntry) bool {
-		return fields[recordPrefix+tenant] == "" && fields[stampPrefix+tenant] == ""
+	maps.DeleteFunc(r.stored, func(id string, _ storedEntry) bool {
+		return fields[recordPrefix+id] == "" && fields[stampPrefix+id] == ""
 	})
 	for field := range fields {
 		if strings.HasPrefix(field, recordPrefix) || strings.HasPrefix(field, stampPrefix) {
-			_, tenant, _ := strings.Cut(field, ":")
-			r.load(tenant, fields[recordPrefix+tenant], fields[stampPrefix+tenant])
+			_, id, _ := strings.Cut(field, ":")
+			r.load(id, fields[recordPrefix+id], fields[stampPrefix+id])
 		}
 	}
 	r.changed = true
 }
 
-// load copies one tenant's fields.
-func (r *replica) load(tenant, record, rawStamp string) {
+// load copies one id's fields.
+func (r *replica) load(id, record, rawStamp string) {
 	r.changed = true
 	if record == "" && rawStamp == "" {
-		delete(r.stored, tenant)
+		delete(r.stored, id)
 		return
 	}
-	if old := r.stored[tenant]; old.record == record && old.rawStamp == rawStamp {
+	if old := r.stored[id]; old.record == record && old.rawStamp == rawStamp {
 		return
 	}
 	s := storedEntry{entry: entry{stamp: decodeStamp(rawStamp), record: record}, rawStamp: rawStamp}
 	s.stamped = s.Version > 0 && s.Digest == digest(record)
 	if record != "" {
-		s.override, s.unreadable = decode(tenant, record)
+		s.override, s.unreadable = decode(r.target(id), record)
 	}
-	r.stored[tenant] = s
+	r.stored[id] = s
 	if s.stamped && s.unreadable == nil {
-		r.remember(tenant, s.entry)
+		r.remember(id, s.entry)
 	}
 }
 
 // remember notes a change that Redis has held, unless a later one is known.
-func (r *replica) remember(tenant string, e entry) {
-	r.known[tenant] = later(e, r.known[tenant])
+func (r *replica) remember(id string, e entry) {
+	r.known[id] = later(e, r.known[id])
 	r.changed = true
 }
 
-// latest returns the tenant's latest change, stamped.
-func (r *replica) latest(tenant string, now time.Time) entry {
-	stored, found := r.stored[tenant]
-	known := r.known[tenant]
+// latest returns the id's latest change, stamped.
+func (r *replica) latest(id string, now time.Time) entry {
+	stored, found := r.stored[id]
+	known := r.known[id]
 	if !found {
 		return known
 	}
@@ -146,14 +147,14 @@ func (r *replica) latest(tenant string, now time.Time) entry {
 	return later(stored.after(previous, now), known)
 }
 
-// change returns the update that makes e the tenant's latest change.
-func (r *replica) change(tenant string, e entry, now time.Time) update {
-	e = e.after(r.latest(tenant, now).stamp, now)
+// change returns the update that makes e the id's latest change.
+func (r *replica) change(id string, e entry, now time.Time) update {
+	e = e.after(r.latest(id, now).stamp, now)
 	// Redis may have lost an earlier change that only another node knows. The
 	// time puts this one after it, and keeps even a clear of nothing for a while.
 	e.Version = max(e.Version, now.UnixMicro())
 	e.UntilMs = max(e.UntilMs, now.UnixMilli())
-	return update{tenant: tenant, from: r.stored[tenant], to: e}
+	return update{id: id, from: r.stored[id], to: e}
 }
 
 // latestEndMs returns the latest end of any record or stamp in the copy.
@@ -175,63 +176,65 @@ type plan struct {
 	unreadable error
 }
 
-// plan settles every tenant, and forgets the changes that no longer matter.
+// plan settles every id, and forgets the changes that no longer matter.
 func (r *replica) plan(now time.Time) plan {
 	p := plan{madeAt: now}
 	wanted := r.wanted(now)
-	maps.DeleteFunc(r.known, func(tenant string, _ entry) bool { return wanted[tenant].Version == 0 })
+	maps.DeleteFunc(r.known, func(id string, _ entry) bool { return wanted[id].Version == 0 })
 	r.changed = false
 
-	for tenant, stored := range r.stored {
-		if _, kept := wanted[tenant]; !kept {
-			p.updates = append(p.updates, update{tenant: tenant, from: stored})
+	for id, stored := range r.stored {
+		if _, kept := wanted[id]; !kept {
+			p.updates = append(p.updates, update{id: id, from: stored})
 		}
 	}
-	for tenant, e := range wanted {
-		stored := r.stored[tenant]
+	for id, e := range wanted {
+		stored := r.stored[id]
 		if stored.unreadable != nil && e.record == stored.record {
-			p.unreadable = fmt.Errorf("the override for tenant %.80q is unreadable, so set or clear it: %w", tenant, stored.unreadable)
+			// The id is not shown, since it may hold a key's value.
+			o := r.target(id)
+			p.unreadable = fmt.Errorf("an override of %.80q for tenant %.80q is unreadable, so set or clear it: %w", cmp.Or(o.Rule, "main"), o.Tenant, stored.unreadable)
 			continue
 		}
 		if e.record != "" {
 			p.overrides = append(p.overrides, e.override)
 		}
 		if e.stamp != stored.stamp || e.record != stored.record {
-			p.updates = append(p.updates, update{tenant: tenant, from: stored, to: e})
+			p.updates = append(p.updates, update{id: id, from: stored, to: e})
 		}
 	}
 	return p
 }
 
-// wanted returns each tenant's latest change, less those that are over.
+// wanted returns each id's latest change, less those that are over.
 func (r *replica) wanted(now time.Time) map[string]entry {
 	wanted := maps.Clone(r.known)
-	for tenant := range r.stored {
-		wanted[tenant] = r.latest(tenant, now)
+	for id := range r.stored {
+		wanted[id] = r.latest(id, now)
 	}
 
 	cutoff := now.Add(-grace)
 	var tombstones []string
-	for tenant, e := range wanted {
-		switch stored := r.stored[tenant]; {
+	for id, e := range wanted {
+		switch stored := r.stored[id]; {
 		case stored.unreadable != nil && e.record == stored.record:
 			// Its end is unknown, so it stays until someone sets or clears it.
 		case e.UntilMs < cutoff.UnixMilli():
-			delete(wanted, tenant)
+			delete(wanted, id)
 		case e.record == "":
-			tombstones = append(tombstones, tenant)
+			tombstones = append(tombstones, id)
 		case e.override.Until.Before(cutoff):
 			// It has ended, but a longer one that it replaced must stay away.
-			wanted[tenant] = entry{}.after(e.stamp, now)
-			tombstones = append(tombstones, tenant)
+			wanted[id] = entry{}.after(e.stamp, now)
+			tombstones = append(tombstones, id)
 		}
 	}
 	if excess := len(tombstones) - maxTombstones; excess > 0 {
 		slices.SortFunc(tombstones, func(a, b string) int {
 			return cmp.Or(cmp.Compare(wanted[a].AtMs, wanted[b].AtMs), cmp.Compare(a, b))
 		})
-		for _, tenant := range tombstones[:excess] {
-			delete(wanted, tenant)
+		for _, id := range tombstones[:excess] {
+			delete(wanted, id)
 		}
 	}
 	return wanted

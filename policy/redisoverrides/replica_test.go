@@ -22,7 +22,7 @@ type hash map[string]string
 
 func (h hash) apply(updates ...update) {
 	for _, u := range updates {
-		h[recordPrefix+u.tenant], h[stampPrefix+u.tenant] = u.to.record, u.to.encode()
+		h[recordPrefix+u.id], h[stampPrefix+u.id] = u.to.record, u.to.encode()
 	}
 	maps.DeleteFunc(h, func(_, value string) bool { return value == "" })
 }
@@ -51,7 +51,7 @@ func TestARecordKeepsEveryKindOfBudget(t *testing.T) {
 	} {
 		want := hourly("acme", 1, time.Hour)
 		want.Budget = b
-		got, err := decode("acme", encode(want))
+		got, err := decode(mainTarget("acme"), encode(want))
 		require.NoError(t, err)
 		assert.True(t, want.Equal(got), "%+v came back as %+v", want, got)
 	}
@@ -59,7 +59,7 @@ func TestARecordKeepsEveryKindOfBudget(t *testing.T) {
 }
 
 func TestAReplicaRepairsAnOldSnapshot(t *testing.T) {
-	h, r := hash{}, newReplica()
+	h, r := hash{}, newReplica(mainTarget)
 	h.write(r, "cleared", entryFor(hourly("cleared", 0, time.Hour)))
 	h.write(r, "raised", entryFor(hourly("raised", 0, time.Hour)))
 	snapshot := maps.Clone(h)
@@ -74,7 +74,7 @@ func TestAReplicaRepairsAnOldSnapshot(t *testing.T) {
 }
 
 func TestAReplicaStampsTheChangesOfANodeThatWritesNoStamps(t *testing.T) {
-	h, r := hash{}, newReplica()
+	h, r := hash{}, newReplica(mainTarget)
 	h.write(r, "acme", entryFor(hourly("acme", 1, time.Hour)))
 	raised := hourly("acme", 2, time.Hour)
 	h["t:acme"] = encode(raised)
@@ -86,7 +86,7 @@ func TestAReplicaStampsTheChangesOfANodeThatWritesNoStamps(t *testing.T) {
 }
 
 func TestATombstoneOutlastsTheOverrideThatItReplaced(t *testing.T) {
-	h, r := hash{}, newReplica()
+	h, r := hash{}, newReplica(mainTarget)
 	h.write(r, "acme", entryFor(hourly("acme", 0, 48*time.Hour)))
 	h.write(r, "acme", entryFor(hourly("acme", 5, time.Minute)))
 
@@ -99,7 +99,7 @@ func TestATombstoneOutlastsTheOverrideThatItReplaced(t *testing.T) {
 
 func TestAnUnreadableRecordIsReportedAndLeftAlone(t *testing.T) {
 	for _, record := range []string{"{", `{"limit":1,"window":"soon"}`, `{"limit":-1,"reason":"r","by":"ops","until_ms":1}`} {
-		r := newReplica()
+		r := newReplica(mainTarget)
 		r.loadAll(hash{"t:acme": record})
 		p := r.plan(start)
 		require.ErrorContains(t, p.unreadable, `tenant "acme" is unreadable`)

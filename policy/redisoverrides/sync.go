@@ -12,10 +12,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 const (
-	// batchSize bounds the tenants in one script, since Redis does nothing else meanwhile.
+	// batchSize bounds the overrides in one script, since Redis does nothing else meanwhile.
 	batchSize = 250
 	// sweepInterval is how often a hash that has not changed is checked for what has ended.
 	sweepInterval = time.Minute
@@ -37,28 +38,51 @@ var (
 	errConflict = errors.New("other nodes are changing the same override")
 )
 
+// A remoteHash is what this node knows of one hash in Redis.
+type remoteHash struct {
+	key string
+	// replica is this node's copy of the hash, and what it remembers besides.
+	replica *replica
+	// revision is that of the copy, or noRevision.
+	revision string
+	// now is Redis's time at the latest read.
+	now time.Time
+	// plan is what the replica called for when it was last asked.
+	plan plan
+}
+
+// locate returns the hash that o belongs in, and its id there.
+func (s *Store) locate(o policy.Override) (h *remoteHash, id string) {
+	if o.Rule == "" && o.Key == "" {
+		return s.main, o.Tenant
+	}
+	return s.rules, ruleID(o)
+}
+
 // syncLocked brings the Set up to date, and then Redis.
 func (s *Store) syncLocked(ctx context.Context) error {
 	if err := s.refreshLocked(ctx); err != nil {
 		return err
 	}
-	if len(s.plan.updates) == 0 {
+	if len(s.main.plan.updates)+len(s.rules.plan.updates) == 0 {
 		return nil
 	}
-	// After a conflict, another node is at the same work. The next poll does what it leaves.
-	if err := s.repairLocked(ctx); err != nil && !errors.Is(err, errConflict) {
-		return err
+	for _, h := range []*remoteHash{s.main, s.rules} {
+		// After a conflict, another node is at the same work. The next poll does what it leaves.
+		if err := s.repairLocked(ctx, h); err != nil && !errors.Is(err, errConflict) {
+			return err
+		}
 	}
 	return s.refreshLocked(ctx)
 }
 
 // repairLocked makes the plan's updates.
-func (s *Store) repairLocked(ctx context.Context) error {
+func (s *Store) repairLocked(ctx context.Context, h *remoteHash) error {
 	size := batchSize
-	if len(s.replica.stored) == 0 {
+	if len(h.replica.stored) == 0 {
 		// An empty Redis is filled in one step, because a node of the first
 		// release would take a part for the whole.
-		size = len(s.plan.updates)
+		size = max(size, len(h.plan.updates))
 	}
 	restored := 0
 	defer func() {
@@ -66,17 +90,17 @@ func (s *Store) repairLocked(ctx context.Context) error {
 			faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", restored)
 		}
 	}()
-	for batch := range slices.Chunk(s.plan.updates, size) {
-		if err := s.writeLocked(ctx, batch); err != nil {
+	for batch := range slices.Chunk(h.plan.updates, size) {
+		if err := s.writeLocked(ctx, h, batch); err != nil {
 			return err
 		}
 		for _, u := range batch {
-			if u.to.Version > u.from.Version && u.to.Version == s.replica.known[u.tenant].Version {
+			if u.to.Version > u.from.Version && u.to.Version == h.replica.known[u.id].Version {
 				restored++
 			}
 		}
 		// Reading each batch back keeps this node within reach of the log.
-		if err := s.readLocked(ctx); err != nil {
+		if err := s.readLocked(ctx, h); err != nil {
 			return err
 		}
 	}
@@ -85,21 +109,26 @@ func (s *Store) repairLocked(ctx context.Context) error {
 
 // refreshLocked reads what has changed, and gives the Set the result.
 func (s *Store) refreshLocked(ctx context.Context) error {
-	if err := s.readLocked(ctx); err != nil {
-		return err
+	changed := false
+	for _, h := range []*remoteHash{s.main, s.rules} {
+		if err := s.readLocked(ctx, h); err != nil {
+			return err
+		}
+		changed = changed || h.replica.changed || h.now.Sub(h.plan.madeAt).Abs() >= sweepInterval
 	}
-	if !s.replica.changed && s.now.Sub(s.plan.madeAt).Abs() < sweepInterval {
+	if !changed {
 		return nil
 	}
-	s.plan = s.replica.plan(s.now)
-	return s.policies.ReplaceOverrides(s.plan.overrides)
+	s.main.plan = s.main.replica.plan(s.main.now)
+	s.rules.plan = s.rules.replica.plan(s.rules.now)
+	return s.policies.ReplaceOverrides(slices.Concat(s.main.plan.overrides, s.rules.plan.overrides))
 }
 
 // readLocked follows the log if it can, and otherwise reads the whole hash.
-func (s *Store) readLocked(ctx context.Context) error {
+func (s *Store) readLocked(ctx context.Context, h *remoteHash) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	reply, err := readScript.Run(ctx, s.client, []string{s.key}, s.revision).StringSlice()
+	reply, err := readScript.Run(ctx, s.client, []string{h.key}, h.revision).StringSlice()
 	if err != nil {
 		return err
 	}
@@ -107,26 +136,27 @@ func (s *Store) readLocked(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.now = time.UnixMicro(micros)
+	h.now = time.UnixMicro(micros)
 	if len(reply) > 1 {
-		s.revision = reply[1]
+		h.revision = reply[1]
 		for change := range slices.Chunk(reply[2:], 3) {
-			s.replica.load(change[0], change[1], change[2])
+			h.replica.load(change[0], change[1], change[2])
 		}
 		return nil
 	}
 
-	fields, err := s.client.HGetAll(ctx, s.key).Result()
+	fields, err := s.client.HGetAll(ctx, h.key).Result()
 	if err != nil {
 		return err
 	}
-	s.revision = fields[revisionField]
-	s.replica.loadAll(fields)
+	h.revision = fields[revisionField]
+	h.replica.loadAll(fields)
 	if len(fields) == 0 {
 		// The Set may hold overrides from before this Store, which Redis has lost.
 		for _, o := range s.policies.Overrides() {
-			if _, known := s.replica.known[o.Tenant]; !known {
-				s.replica.remember(o.Tenant, entryFor(o).after(stamp{}, s.now))
+			home, id := s.locate(o)
+			if _, known := h.replica.known[id]; home == h && !known {
+				h.replica.remember(id, entryFor(o).after(stamp{}, h.now))
 			}
 		}
 	}
@@ -134,24 +164,24 @@ func (s *Store) readLocked(ctx context.Context) error {
 }
 
 // writeLocked makes all of the updates, or returns errConflict and makes none.
-func (s *Store) writeLocked(ctx context.Context, updates []update) error {
-	untilMs := s.replica.latestEndMs()
-	var tenants []string
+func (s *Store) writeLocked(ctx context.Context, h *remoteHash, updates []update) error {
+	untilMs := h.replica.latestEndMs()
+	var values []string
 	for _, u := range updates {
 		untilMs = max(untilMs, u.to.UntilMs)
-		tenants = append(tenants, u.tenant, u.from.record, u.from.rawStamp, u.to.record, u.to.encode())
+		values = append(values, u.id, u.from.record, u.from.rawStamp, u.to.record, u.to.encode())
 	}
-	args := append([]string{s.revision, rand.Text(), strconv.FormatInt(untilMs, 10)}, tenants...)
+	args := append([]string{h.revision, rand.Text(), strconv.FormatInt(untilMs, 10)}, values...)
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	written, err := writeScript.Run(ctx, s.client, []string{s.key}, args).Bool()
+	written, err := writeScript.Run(ctx, s.client, []string{h.key}, args).Bool()
 	if err != nil {
 		return err
 	}
 	if !written {
 		// The log would not show a field that was edited by hand.
-		s.revision = noRevision
+		h.revision = noRevision
 		return errConflict
 	}
 	return nil

@@ -1,6 +1,6 @@
--- Changes tenants' fields, all or none, and returns 0 if one is not as the node last
+-- Changes overrides' fields, all or none, and returns 0 if one is not as the node last
 -- read it. ARGV is the node's revision, a random word, and the latest end that the
--- node knows of. Five values follow for each tenant: its id, its record and stamp
+-- node knows of. Five values follow for each override: its id, its record and stamp
 -- as read, and its new record and stamp. An empty value is an absent field.
 local FIRST, GRACE, LONGEST = 4, 3600 * 1000, 367 * 86400 * 1000
 
