@@ -71,6 +71,12 @@ type BudgetUsage struct {
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	r, bs := l.resolveUsage(&c)
 	bs = l.ruleKeys(c.Tenant).apply(bs)
+	for i := range bs.counters {
+		// A blocked budget's period may have use to report, but a store takes no limit of zero.
+		if counter := &bs.counters[i]; counter.Period != 0 {
+			counter.Limit = max(counter.Limit, 1)
+		}
+	}
 	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
 		Plan: r.profile.Plan, PlanFromCall: r.table.TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,
@@ -132,6 +138,9 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 	var rules []*compiled.Rule
 	for i, r := range bs.rules {
 		counter, result := &bs.counters[i], &bs.results[i]
+		if r.Blocks() {
+			counter.Limit, *result = 0, store.Result{Periods: result.Periods}
+		}
 		u := BudgetUsage{
 			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit, Window: counter.Window,
 			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,

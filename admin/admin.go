@@ -44,6 +44,13 @@ type SharedOverrides interface {
 	Err() error
 }
 
+// SharedRuleOverrides is a [SharedOverrides] that also keeps [policy.Override.Rule] and
+// [policy.Override.Key]. No other is given an override that has them.
+type SharedRuleOverrides interface {
+	SharedOverrides
+	ClearRuleOverride(ctx context.Context, tenant, rule, key, by string) (found bool, err error)
+}
+
 // WithSharedOverrides sends changes to every node. By default an override is on
 // this node only, and ends with the process.
 func WithSharedOverrides(s SharedOverrides) Option { return func(o *options) { o.shared = s } }
@@ -102,9 +109,10 @@ var routes = map[string]map[string]route{
 	"top":       {http.MethodGet: jsonRoute((*Handler).getTop, "by", "n")},
 	"tenant":    {http.MethodGet: jsonRoute((*Handler).getTenant, callParameters...)},
 	"overrides": {http.MethodGet: jsonRoute((*Handler).getOverrides)},
+	"totals":    {http.MethodGet: (*Handler).totals},
 	"override": {
-		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous"),
-		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous"),
+		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous", "rule", keyParameter),
+		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous", "rule", keyParameter),
 	},
 	"shadow": {http.MethodGet: jsonRoute((*Handler).getShadow, "rule"), http.MethodDelete: jsonRoute((*Handler).clearShadow)},
 	"reset":  {http.MethodPost: jsonRoute((*Handler).reset, callParameters...)},
@@ -125,6 +133,9 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) *failure {
 	method, need := r.Method, Write
 	if method == http.MethodGet || method == http.MethodHead {
 		method, need = http.MethodGet, Read
+	}
+	if r.URL.Query().Get(keyValuesParameter) == "true" {
+		need = Write
 	}
 	if sameOrigin.Check(r) != nil {
 		return fail(http.StatusForbidden, "a change cannot come from another origin")

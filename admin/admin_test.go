@@ -127,7 +127,7 @@ func TestATenantsDetailSpendsNothing(t *testing.T) {
 				"override": {"tenant": "acme", "limit": 5, "reason": "launch", "by": "ops", "until": "2000-01-01T02:00:00Z"},
 				"budgets": [
 					{"rule": "main", "source": "override", "limit": 5, "window": "1m", "algorithm": "sliding", "per": "tenant",
-					 "usage": {"used": 5, "remaining": 0, "retry_after_ms": 40000, "reset_after_ms": 40000}},
+					 "usage": {"used": 6, "overdraft": 1, "remaining": 0, "retry_after_ms": 40000, "reset_after_ms": 40000}},
 					{"rule": "each", "source": "plan", "limit": 2, "window": "1h", "algorithm": "sliding", "per": "method", "methods": ["/a.B/*"], "shadow": true,
 					 "usage": {"used": 2, "remaining": 0, "retry_after_ms": 3580000, "reset_after_ms": 3580000}}
 				]}`, c.do("GET /tenant?tenant=acme&method=/a.B/C", "").Body.String())

@@ -13,9 +13,9 @@ type Access uint8
 
 // The kinds of access.
 const (
-	// Read allows viewing tenants, overrides and health.
+	// Read allows viewing tenants, overrides, totals and health.
 	Read Access = iota + 1
-	// Write also allows setting and clearing overrides, and resetting usage.
+	// Write also allows setting and clearing overrides, resetting usage, and seeing keys' values in totals.
 	Write
 )
 

@@ -116,9 +116,17 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []ad
 	// Unless the policy or the request gives the plan, only a call can tell of it.
 	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0
 	for _, o := range overrides {
-		if o.ID() == c.Tenant {
+		switch {
+		case o.ID() != c.Tenant:
+		case o.Rule == "":
 			t.Override = &o
+		default:
+			t.RuleOverrides = append(t.RuleOverrides, o)
 		}
+	}
+	for i := range t.Budgets {
+		// With no shared store to ask, each node holds a fleet's cap alone.
+		t.Budgets[i].Fleet = t.Budgets[i].Fleet && t.UsageScope == adminapi.Fleet
 	}
 	return t
 }

@@ -20,7 +20,7 @@ import (
 const maxBody = 16 << 10
 
 // keyParameter is written NAME=VALUE, once for each name. A value may be a user's
-// address or an API key, so it goes into no reply, error or log.
+// address or an API key, so it goes into no error or log, and no reply that Read access can get.
 const keyParameter = "key"
 
 // A request is one that has been authorized.
@@ -41,10 +41,16 @@ func (r *request) parse(known []string) *failure {
 			return badField(name, "is not a parameter of this route")
 		case len(values) > 1 && name != keyParameter:
 			return badField(name, "is given more than once")
+		case (name == "last" || name == keyValuesParameter) && values[0] != "true" && values[0] != "false":
+			return badField(name, "must be true or false")
 		}
 	}
 	if !slices.Contains(known, "tenant") {
 		return nil
+	}
+	if slices.Contains(known, "rule") {
+		// An override's key has a second form, so Handler.target reads it.
+		return r.readCall()
 	}
 	return cmp.Or(r.readCall(), r.readKeys())
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,7 +20,39 @@ import (
 
 const nodeOnlyWarning = "This override is on this node only, and will not survive a restart."
 
+// target returns the tenant, rule and key of the override that r is about.
+func (h *Handler) target(r *request) (policy.Override, *failure) {
+	o := policy.Override{Tenant: r.call.Tenant, Rule: r.query.Get("rule"), Key: r.query.Get(keyParameter)}
+	if o.Rule == adminapi.MainRule {
+		o.Rule = ""
+	}
+	_, keepsRules := h.shared.(SharedRuleOverrides)
+	switch {
+	case r.query.Has("rule") && r.query.Get("rule") == "":
+		return o, badField("rule", "is empty")
+	case o.Rule != "" && h.shared != nil && !keepsRules:
+		return o, fail(http.StatusNotImplemented, "this server's shared overrides cannot hold a rule's: they must implement admin.SharedRuleOverrides")
+	case !r.query.Has(keyParameter):
+		return o, nil
+	case o.Rule == "" || len(r.query[keyParameter]) > 1:
+		return o, badField(keyParameter, "must be given once, with the rule that it belongs to")
+	case strings.Contains(o.Key, "="):
+		return o, r.readKeys()
+	}
+	for _, listed := range h.limiter.Policies().Overrides() {
+		if listed.Tenant == o.Tenant && listed.Rule == o.Rule && listed.Key != "" && adminapi.HideKey(o.Tenant, listed.Key) == o.Key {
+			o.Key = listed.Key
+			return o, nil
+		}
+	}
+	return o, badField(keyParameter, "must be a name and a value, such as user=ann, or the key of an override in force as it is listed")
+}
+
 func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
+	o, failed := h.target(r)
+	if failed != nil {
+		return nil, failed
+	}
 	var body adminapi.SetOverride
 	if failed := r.decode(&body); failed != nil {
 		return nil, failed
@@ -33,7 +66,7 @@ func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 		return nil, failed
 	}
 
-	o := policy.Override{Tenant: r.call.Tenant, Budget: budget, Until: until, Reason: strings.TrimSpace(body.Reason), By: text.Label(r.who)}
+	o.Budget, o.Until, o.Reason, o.By = budget, until, strings.TrimSpace(body.Reason), text.Label(r.who)
 	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
 	if h.shared != nil {
 		err = h.shared.SetOverride(r.Context(), o)
@@ -51,12 +84,16 @@ func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 	if err != nil {
 		return nil, unconfirmed(err)
 	}
-	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), r.call))
+	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), o))
 	return change, nil
 }
 
 // overrideWarnings says why an override that is in force may not do what was meant.
-func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (warnings string) {
+func (h *Handler) overrideWarnings(ctx context.Context, o policy.Override) (warnings string) {
+	c := tenantlimit.Call{Tenant: o.Tenant}
+	if name, value, found := strings.Cut(o.Key, "="); found {
+		c.SetKey(name, value)
+	}
 	t := h.tenant(ctx, c, nil, tenantlimit.CapacityStatus{})
 	if t.Recent.Calls == 0 {
 		warnings += " This node has had no call from that tenant in the last minute: check the id."
@@ -65,7 +102,10 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
-		if b.Rule == adminapi.MainRule || b.Wait() == "" {
+		if b.Rule == o.Rule && b.Shadow {
+			warnings += " That rule is in shadow, so this override is not enforced."
+		}
+		if b.Wait() == "" || b.Rule == adminapi.MainRule && o.Rule == "" {
 			continue
 		}
 		state := "is still refusing"
@@ -75,7 +115,11 @@ func (h *Handler) overrideWarnings(ctx context.Context, c tenantlimit.Call) (war
 		case t.Recent.Calls == 0:
 			state = "has no room now"
 		}
-		warnings += fmt.Sprintf(" Rule %s %s, and this override does not change it.", b.Rule, state)
+		cause := "and this override does not change it"
+		if b.Rule == o.Rule {
+			cause = "with " + b.Used() + " used"
+		}
+		warnings += fmt.Sprintf(" Rule %s %s, %s.", b.Rule, state, cause)
 	}
 	return warnings
 }
@@ -99,15 +143,25 @@ func endOf(body adminapi.SetOverride) (time.Time, *failure) {
 }
 
 func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
-	change := &adminapi.Change{Who: adminapi.WhoIs(r.call.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
+	o, failed := h.target(r)
+	if failed != nil {
+		return nil, failed
+	}
+	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
 	var err error
-	if h.shared == nil {
-		change.Changed = h.limiter.Policies().ClearOverride(r.call.Tenant, r.who)
-	} else {
-		change.Changed, err = h.shared.ClearOverride(r.Context(), r.call.Tenant, r.who)
+	switch {
+	case h.shared == nil:
+		change.Changed = h.limiter.Policies().ClearRuleOverride(o.Tenant, o.Rule, o.Key, r.who)
+	case o.Rule == "":
+		change.Changed, err = h.shared.ClearOverride(r.Context(), o.Tenant, r.who)
+	default:
+		change.Changed, err = h.shared.(SharedRuleOverrides).ClearRuleOverride(r.Context(), o.Tenant, o.Rule, o.Key, r.who)
 	}
 	if err != nil {
 		return nil, unconfirmed(err)
+	}
+	if slices.ContainsFunc(h.limiter.Policies().Overrides(), func(other policy.Override) bool { return other.Tenant == o.Tenant }) {
+		change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
 	}
 	return change, nil
 }

@@ -117,7 +117,7 @@ func AssertUnitsRemaining(tb testing.TB, l *tenantlimit.Limiter, c tenantlimit.C
 	}
 	var tightest *tenantlimit.BudgetUsage
 	for _, u := range usage.Budgets {
-		charged := u.Rule != "concurrency" && u.Rule != "messages" && (c.Method != "" || len(u.Methods) == 0)
+		charged := !u.Cap && u.Rule != "messages" && (c.Method != "" || len(u.Methods) == 0)
 		if charged && u.Unit == unit && u.Measured && !u.Shadow && (tightest == nil || u.Remaining < tightest.Remaining) {
 			tightest = &u
 		}

@@ -77,6 +77,12 @@ func TestAssertionsCanFail(t *testing.T) {
 	assert.Equal(t, `tenant "acme" has 2 remaining under rule main, want 1`, r.failures[0])
 }
 
+func TestARulesCapIsNotABudget(t *testing.T) {
+	c := twoAnHour
+	c.Default.Rules = []policy.Rule{{Name: "exports", Concurrency: 1}}
+	tenantlimittest.AssertRemaining(t, tenantlimittest.New(t, c).Limiter, acme, 2)
+}
+
 func TestHandleChargesTokensForEachUser(t *testing.T) {
 	c := twoAnHour
 	c.Default.Rules = []policy.Rule{{Name: "tokens", Unit: "tokens", Per: policy.ByKey, Key: "user", Budget: policy.PerHour(100), Reserve: 10}}

@@ -10,19 +10,12 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 )
 
-// maxReply has room for a full shadow list of the longest ids, with every byte escaped.
-const maxReply = 512 << 20
-
-// A redirect would turn a change into a GET, or take the token elsewhere.
-var httpClient = &http.Client{
-	Timeout:       30 * time.Second,
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
+// maxReply has room for about ten million totals.
+const maxReply = 2 << 30
 
 // parseRemote parses the command line of a command that asks a server. Each parameter
 // is a flag that goes to the server under the same name, but for "tenant", which is the one argument.
@@ -94,7 +87,9 @@ func fetch[T adminapi.Reply](in *invocation, method, route string) (reply T, err
 	}
 	// Errors leave out the query, since it may hold a key's value.
 	target.RawQuery = ""
-	resp, err := httpClient.Do(req)
+	// A redirect would turn a change into a GET, or take the token elsewhere.
+	client := http.Client{Timeout: in.timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	resp, err := client.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		failed.URL = target.Redacted()
 	}
@@ -103,16 +98,19 @@ func fetch[T adminapi.Reply](in *invocation, method, route string) (reply T, err
 	}
 	defer resp.Body.Close()
 
-	decoder := json.NewDecoder(io.LimitReader(resp.Body, maxReply))
+	in.reply, err = io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	if err != nil {
+		return reply, fmt.Errorf("the reply was cut off: %w", err)
+	}
 	notAdmin := fmt.Sprintf("%s answered %s, but not as the admin handler does", target.Redacted(), resp.Status)
 	if resp.StatusCode != http.StatusOK {
 		var failure adminapi.Failure
-		if decoder.Decode(&failure) == nil && resp.StatusCode == http.StatusUnauthorized {
+		if json.Unmarshal(in.reply, &failure) == nil && resp.StatusCode == http.StatusUnauthorized {
 			failure.Message += ": check TENANTLIMIT_TOKEN"
 		}
 		return reply, errors.New(cmp.Or(failure.Message, notAdmin))
 	}
-	if decoder.Decode(&reply) != nil {
+	if json.Unmarshal(in.reply, &reply) != nil {
 		return reply, errors.New(notAdmin)
 	}
 	return reply, nil

@@ -119,7 +119,7 @@ func shareOf(ctx context.Context, limiter *tenantlimit.Limiter, c policy.Capacit
 	usage, err := limiter.Usage(ctx, call)
 	neverFits := func(b tenantlimit.BudgetUsage) bool {
 		rule, _, _ := strings.Cut(b.Rule, ":")
-		charged := rule != "messages" && rule != "concurrency"
+		charged := rule != "messages" && !b.Cap
 		return charged && !b.Unlimited && !b.Shadow && b.Limit < cmp.Or(b.Reserve, usage.Cost)
 	}
 	if !slices.ContainsFunc(usage.Budgets, neverFits) {

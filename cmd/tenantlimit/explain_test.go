@@ -43,7 +43,7 @@ default:
   window: 1h
   concurrency: 1
   messages: {limit: 9, window: 1s, burst: 1}
-  rules: [{name: closed, methods: /a.B/Closed, limit: 0}]
+  rules: [{name: closed, methods: /a.B/Closed, limit: 0}, {name: few, methods: /a.B/Fair, concurrency: 2}]
 tenants: {trial: {shadow: true}}
 costs: {/a.B/Dear: 31, /a.B/Fair: 30}
 exempt: /a.B/Free

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/url"
 	"slices"
+	"time"
 )
 
 // An invocation is one run of a command. The command adds its flags, and then
@@ -21,13 +22,16 @@ type invocation struct {
 	json           bool
 
 	// These make the request, if the command asks a server.
-	base  string
-	query url.Values
-	body  []byte
+	base    string
+	query   url.Values
+	body    []byte
+	timeout time.Duration
+	// reply is the body of the response.
+	reply []byte
 }
 
 func newInvocation(ctx context.Context, args []string, env func(string) string, stdout, stderr io.Writer) *invocation {
-	in := &invocation{FlagSet: flag.NewFlagSet("", flag.ContinueOnError), ctx: ctx, args: args, env: env, stdout: stdout, stderr: stderr, query: url.Values{}}
+	in := &invocation{FlagSet: flag.NewFlagSet("", flag.ContinueOnError), ctx: ctx, args: args, env: env, stdout: stdout, stderr: stderr, query: url.Values{}, timeout: 30 * time.Second}
 	in.SetOutput(io.Discard)
 	in.BoolVar(&in.json, "json", false, "")
 	return in

@@ -34,10 +34,13 @@ On a running server:
   explain --url URL TENANT [METHOD]
                                 the budgets that apply there, with overrides and tenants set from code
   set TENANT --for 2h --reason TEXT
-                                override with --limit N, --window 1m, --block or --unlimited
-  clear TENANT                  end an override now
+                                override with --limit N, --window 1m, --block or --unlimited;
+                                for one rule or one of its keys [--rule NAME [--key user=ann]]
+  clear TENANT                  end an override now [--rule NAME [--key user=ann, or as listed]]
   overrides                     list the overrides in force
   reset TENANT                  forget usage [--method M] [--address IP] [--plan NAME] [--key user=ann]
+  totals                        every tenant's use in this period, as CSV [--last] [--key-values];
+                                writes nothing and exits 1 if the list is cut off
   shadow                        every tenant that a shadow budget would have refused [--rule NAME];
                                 exits 1 if the list is incomplete; --clear starts it again
 
@@ -55,12 +58,12 @@ type command func(*invocation) error
 var callParameters = []string{"tenant", "method", "address", "plan", "key"}
 
 var commands = map[string]command{
-	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set,
+	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set, "totals": totals,
 
 	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
 	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
 	"overrides": request(http.MethodGet, "overrides", (*invocation).printOverrides),
-	"clear":     request(http.MethodDelete, "override", printChange("override cleared"), "tenant"),
+	"clear":     request(http.MethodDelete, "override", printChange("override cleared"), "tenant", "rule", "key"),
 	"reset":     request(http.MethodPost, "reset", printChange("usage reset"), callParameters...),
 }
 

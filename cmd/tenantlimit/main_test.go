@@ -35,18 +35,22 @@ func (s shell) run(code int, args ...string) string {
 }
 
 func connect(t *testing.T) (shell, *harness.Limiter) {
-	const secret = "a-secret-for-tests"
 	l := harness.New(t, `default: {limit: 3, window: 1h}`)
+	return serve(t, l), l
+}
+
+func serve(t *testing.T, l *harness.Limiter, opts ...admin.Option) shell {
+	const secret = "a-secret-for-tests"
 	authorize, err := admin.BearerTokens(admin.Token{Name: "ops", Secret: secret, Access: admin.Write})
 	require.NoError(t, err)
-	h, err := admin.New(l.Limiter, authorize, admin.WithLogger(l.Log.Logger()))
+	h, err := admin.New(l.Limiter, authorize, append(opts, admin.WithLogger(l.Log.Logger()))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = h.Close() })
 	mux := http.NewServeMux()
 	mux.Handle("/limits/", h)
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
-	return shell{t, map[string]string{"TENANTLIMIT_URL": server.URL + "/limits", "TENANTLIMIT_TOKEN": secret + "\n"}}, l
+	return shell{t, map[string]string{"TENANTLIMIT_URL": server.URL + "/limits", "TENANTLIMIT_TOKEN": secret + "\n"}}
 }
 
 func TestCheck(t *testing.T) {

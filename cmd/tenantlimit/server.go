@@ -38,7 +38,7 @@ func set(in *invocation) error {
 	in.StringVar(&body.Until, "until", "", "")
 	in.StringVar(&body.Reason, "reason", "", "")
 	block := in.Bool("block", false, "")
-	if err := in.parseRemote("tenant"); err != nil {
+	if err := in.parseRemote("tenant", "rule", "key"); err != nil {
 		return err
 	}
 	if *block && body.Limit != nil {

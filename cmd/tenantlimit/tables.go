@@ -120,12 +120,7 @@ func (in *invocation) printTop(top adminapi.Top) {
 	}
 }
 
-func used(b adminapi.Budget) string {
-	if b.Usage == nil || b.Limit == 0 {
-		return "-"
-	}
-	return fmt.Sprint(b.Usage.Used)
-}
+func used(b adminapi.Budget) string { return cmp.Or(b.Used(), "-") }
 
 // printTenant leaves out usage if t is not from a server. Each further fact is a
 // name and a value for the heading.
@@ -141,7 +136,11 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 	fact(t.PlanUnknown, "Plan", "unknown here: the policy gives none, and this node has no recent call to tell by")
 	fact(t.Exempt, "Method", "exempt: neither limited nor counted")
 	fact(t.Cost > 0, "Cost", fmt.Sprint(t.Cost))
-	if o := t.Override; o != nil {
+	overrides := t.RuleOverrides
+	if t.Override != nil {
+		overrides = slices.Insert(overrides, 0, *t.Override)
+	}
+	for _, o := range overrides {
 		fact(true, "Override", fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason))
 	}
 	fact(live, "Last minute", fmt.Sprintf("%d calls on this node: %d refused, %d shadow-denied, %d failed open", r.Calls, r.Refused, r.ShadowDenied, r.FailedOpen))

@@ -3,6 +3,9 @@
 package adminapi
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -44,12 +47,24 @@ type Who struct {
 }
 
 // WhoIs takes "" for anonymous.
-func WhoIs(id string) Who {
-	w := Who{Tenant: id, Anonymous: id == ""}
-	if !utf8.ValidString(id) {
-		w.Raw = []byte(id)
+func WhoIs(id string) Who { return Who{Tenant: id, Raw: raw(id), Anonymous: id == ""} }
+
+// raw returns s only if JSON cannot hold it as a string.
+func raw(s string) []byte {
+	if utf8.ValidString(s) {
+		return nil
 	}
-	return w
+	return []byte(s)
+}
+
+// HideKey turns NAME=VALUE into NAME:DIGEST, which tells a tenant's keys apart without giving them away.
+func HideKey(tenant, key string) string {
+	if key == "" {
+		return ""
+	}
+	name, _, _ := strings.Cut(key, "=")
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q%s", tenant, key))
+	return fmt.Sprintf("%s:%x", name, digest[:8])
 }
 
 // ID is the id's own bytes.
@@ -135,6 +150,8 @@ type Tenant struct {
 	StoreError string    `json:"store_error,omitempty"`
 	Override   *Override `json:"override,omitempty"`
 	Recent     *Recent   `json:"recent,omitempty"`
+	// RuleOverrides has the tenant's overrides other than Override, which is its main budget's.
+	RuleOverrides []Override `json:"rule_overrides,omitempty"`
 	// Places is nil if the policy sets no capacity.
 	Places *Places `json:"places,omitempty"`
 	// Keys has the names of the keys that the request gave, and never their values.
@@ -144,6 +161,9 @@ type Tenant struct {
 // Override is one that is in force.
 type Override struct {
 	Who
+	Rule string `json:"rule,omitempty"`
+	// Key has been through HideKey.
+	Key string `json:"key,omitempty"`
 	overridejson.Budget
 	Reason string    `json:"reason"`
 	By     string    `json:"by"`
@@ -218,5 +238,5 @@ type Failure struct {
 
 // A Reply is the body of any response.
 type Reply interface {
-	Top | Tenant | Shadow | Overrides | Change | Health | Failure
+	Top | Tenant | Shadow | Totals | Overrides | Change | Health | Failure
 }

@@ -1,6 +1,7 @@
 package adminapi
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,13 +11,11 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/duration"
 	"github.com/tenantlimit/tenantlimit/internal/overridejson"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// These are names that tenantlimit.BudgetUsage.Rule documents.
-const (
-	MainRule        = "main"
-	concurrencyRule = "concurrency"
-)
+// MainRule is a name that tenantlimit.BudgetUsage.Rule documents.
+const MainRule = "main"
 
 // Budget is one of a tenant's.
 type Budget struct {
@@ -25,6 +24,9 @@ type Budget struct {
 	Unlimited  bool     `json:"unlimited,omitempty"`
 	Limit      int64    `json:"limit"`
 	Window     string   `json:"window,omitempty"`
+	Period     string   `json:"period,omitempty"`
+	Cap        bool     `json:"cap,omitempty"`
+	Fleet      bool     `json:"fleet,omitempty"`
 	Algorithm  string   `json:"algorithm,omitempty"`
 	Methods    []string `json:"methods,omitempty"`
 	Per        string   `json:"per"`
@@ -43,6 +45,36 @@ type Usage struct {
 	Remaining    int64 `json:"remaining"`
 	RetryAfterMs int64 `json:"retry_after_ms"`
 	ResetAfterMs int64 `json:"reset_after_ms"`
+	Overdraft    int64 `json:"overdraft,omitempty"`
+	// These are zero unless the budget is counted by the calendar.
+	Current Period `json:"current,omitzero"`
+	Last    Period `json:"last,omitzero"`
+}
+
+// Period is what was charged between two instants.
+type Period struct {
+	Start    time.Time `json:"start"`
+	End      time.Time `json:"end"`
+	Used     int64     `json:"used"`
+	Reserved int64     `json:"reserved"`
+}
+
+func periodOf(p store.PeriodUsage) Period { return Period{p.Start, p.End, p.Used, p.Reserved} }
+
+// usageOf returns nil if b was not measured.
+func usageOf(b tenantlimit.BudgetUsage) *Usage {
+	if !b.Measured && b.Used == 0 && b.Periods == nil {
+		return nil
+	}
+	u := &Usage{Used: b.Used, Remaining: b.Remaining, RetryAfterMs: millis(b.RetryAfter), ResetAfterMs: millis(b.ResetAfter), Overdraft: b.Overdraft}
+	if b.Unlimited {
+		// A script would take zero for a spent budget.
+		u.Remaining = store.MaxLimit
+	}
+	if b.Periods != nil {
+		u.Current, u.Last = periodOf(b.Periods.Current), periodOf(b.Periods.Last)
+	}
+	return u
 }
 
 // TenantOf puts what a limiter says about c into the form that is sent.
@@ -55,13 +87,10 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 		budget := Budget{
 			Rule: b.Rule, Source: b.Source, Unlimited: b.Unlimited, Limit: b.Limit,
 			Algorithm: string(b.Algorithm), Methods: b.Methods, Per: string(b.Per), Standalone: b.Standalone, Shadow: b.Shadow,
-			Key: b.Key, Unit: b.Unit, Reserve: b.Reserve,
+			Key: b.Key, Unit: b.Unit, Reserve: b.Reserve, Period: string(b.Period), Cap: b.Cap, Fleet: b.Fleet, Usage: usageOf(b),
 		}
 		if b.Window != 0 {
 			budget.Window = duration.Format(b.Window)
-		}
-		if b.Measured {
-			budget.Usage = &Usage{b.Limit - b.Remaining, b.Remaining, millis(b.RetryAfter), millis(b.ResetAfter)}
 		}
 		t.Budgets = append(t.Budgets, budget)
 	}
@@ -70,26 +99,40 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 
 // OverrideOf puts o into the form that is sent.
 func OverrideOf(o policy.Override) *Override {
-	return &Override{Who: WhoIs(o.Tenant), Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, Until: o.Until.UTC()}
+	return &Override{
+		Who: WhoIs(o.Tenant), Rule: o.Rule, Key: HideKey(o.Tenant, o.Key),
+		Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, Until: o.Until.UTC(),
+	}
 }
 
 func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 // What follows words things the same way on the page and in the terminal.
 
-// Size is such as "600 per 1m" or "9000 tokens per 1m".
+// Size is such as "600 per 1m" or "9000 tokens per month".
 func (b Budget) Size() string {
 	switch {
 	case b.Unlimited:
 		return "unlimited"
 	case b.Limit == 0:
 		return "blocked"
-	case b.Rule == concurrencyRule:
+	case b.isCap():
 		return fmt.Sprint(b.Limit, " in flight")
 	case b.Unit != "":
-		return fmt.Sprintf("%d %s per %s", b.Limit, b.Unit, b.Window)
+		return fmt.Sprintf("%d %s per %s", b.Limit, b.Unit, cmp.Or(b.Period, b.Window))
 	}
-	return fmt.Sprint(b.Limit, " per ", b.Window)
+	return fmt.Sprint(b.Limit, " per ", cmp.Or(b.Period, b.Window))
+}
+
+// isCap also knows the tenant's cap by name, since a node of an earlier release does not send Cap.
+func (b Budget) isCap() bool { return b.Cap || b.Rule == "concurrency" }
+
+// Used is "" if b was not measured, or is blocked and has no period.
+func (b Budget) Used() string {
+	if b.Usage == nil || b.Limit == 0 && !b.Unlimited && b.Usage.Current.End.IsZero() {
+		return ""
+	}
+	return fmt.Sprint(b.Usage.Used)
 }
 
 // Notes lists what is unusual about b.
@@ -105,7 +148,14 @@ func (b Budget) Notes() string {
 	note(b.Reserve > 0, b.reserve())
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
-	note(b.Rule == concurrencyRule, "on each node")
+	note(b.isCap() && !b.Fleet, "on each node")
+	note(b.Fleet, "across the fleet")
+	if u := b.Usage; u != nil {
+		note(u.Current.Reserved > 0, fmt.Sprint(u.Current.Reserved, " more reserved"))
+		note(u.Overdraft > 0, fmt.Sprint("overdraft ", u.Overdraft))
+		note(!u.Current.End.IsZero(), Timestamp(u.Current.Start)+" to "+Timestamp(u.Current.End))
+		note(!u.Last.End.IsZero(), fmt.Sprint("last period ", u.Last.Used))
+	}
 	return strings.Join(notes, ", ")
 }
 
@@ -141,7 +191,7 @@ func (t Tenant) Tightest() (tightest Budget) {
 	most := -2.0
 	for _, b := range t.Budgets {
 		share := -1.0
-		if b.Usage != nil && !b.Shadow {
+		if b.Usage != nil && !b.Shadow && !b.Unlimited {
 			share = 1 - float64(b.Usage.Remaining)/float64(max(b.Limit, 1))
 		}
 		if b.belowReserve() {
@@ -189,8 +239,15 @@ func (t Tenant) UnmeasuredKeys() []string {
 	return slices.DeleteFunc(t.KeyNames(), func(name string) bool { return slices.Contains(t.Keys, name) })
 }
 
-// Size is such as "limit 9000".
+// Size is such as "limit 9000", or "blocked on rule each-user user:DIGEST".
 func (o Override) Size() string {
+	if o.Rule == "" {
+		return o.budget()
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s on rule %s %s", o.budget(), o.Rule, o.Key))
+}
+
+func (o Override) budget() string {
 	switch {
 	case o.Unlimited:
 		return "unlimited"

@@ -126,6 +126,8 @@ func (s *Store) scan(ctx context.Context, server redis.Cmdable, yield func(store
 		for key, cmd := range values {
 			total, live, err := decodeTotal(cmd, s.wallClock())
 			if err != nil {
+				// The part is left out, since it may hold a key's value.
+				key = key[:strings.LastIndexByte(strings.TrimSuffix(key, periodSuffix), ':')]
 				return fmt.Errorf("%s: %w", strings.ToValidUTF8(key, "?"), err)
 			}
 			if live && !yield(total) {
