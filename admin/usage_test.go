@@ -3,6 +3,7 @@ package admin_test
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -124,4 +125,20 @@ func TestTotalsShowKeysValuesOnlyWithWriteAccess(t *testing.T) {
 			assert.Equal(t, status, c.do("GET /totals?"+query, "", asReader...).Code, query)
 		}
 	})
+}
+
+func TestTotalsOutlastTheServersWriteTimeout(t *testing.T) {
+	server := httptest.NewUnstartedServer(open(t, harness.New(t, monthlyLimits)).handler)
+	server.Config.WriteTimeout = time.Nanosecond
+	server.Start()
+	defer server.Close()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+"/totals", nil)
+	require.NoError(t, err)
+	request.SetBasicAuth("", reader)
+	response, err := server.Client().Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	var list adminapi.Totals
+	require.NoError(t, json.NewDecoder(response.Body).Decode(&list))
+	assert.True(t, list.Complete)
 }
