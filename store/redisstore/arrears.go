@@ -13,7 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// maxArrears bounds the counters in arrears, at about a kilobyte each.
+// maxArrears bounds the counters in arrears, at about a kilobyte each. Those that callers
+// can choose get no further than half, so that one tenant cannot crowd out the others.
 const maxArrears = 100_000
 
 // arrears is a tally of the changes to periods that Redis has yet to hear of. It takes only
@@ -40,7 +41,7 @@ func (a *arrears) add(key *requestKey, i int, change refund) {
 	case r != nil:
 		r.refunds[0].used += change.used
 		r.refunds[0].reserved += change.reserved
-	case len(a.owed) < maxArrears:
+	case len(a.owed) < maxArrears/2, len(a.owed) < maxArrears && !c.Untrusted:
 		a.owed[id] = &request{op: opRefund, key: key.only(i), refunds: []refund{change}}
 	default:
 		a.lose(change)
@@ -109,6 +110,19 @@ func (s *Store) noteOwnRefund(c *call) {
 	for i, receipt := range c.receipts {
 		if counter := &c.counters[i]; counter.Period != 0 && receipt.Generation < 0 {
 			s.arrears.add(key, i, refund{used: newRefund(counter, receipt).used, receipt: store.Receipt{Stamp: receipt.Stamp}})
+		}
+	}
+}
+
+// noteLateReply takes back what a take that had timed out turns out to have charged to periods, and
+// nobody has a receipt for: the reserves, which would take up room until the end, and all of a call whose caller left.
+func (s *Store) noteLateReply(j *job, results []store.Result) {
+	width := len(j.key.counters)
+	for at, r := range results {
+		c := j.key.counters[at%width]
+		c.Cost = j.costs[at]
+		if c.Period != 0 && r.Receipt != (store.Receipt{}) && (c.Reserve || j.gone[at/width]) {
+			s.arrears.add(j.key, at%width, newRefund(&c, r.Receipt))
 		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
 const twoExports = `default: {limit: 100000, window: 1m, rules: [{name: exports, concurrency: 2, fleet: true}]}`
@@ -99,4 +101,15 @@ func TestWhileRedisIsAwayEachNodeKeepsToTheFleetsCapAlone(t *testing.T) {
 		defer release()
 		assert.Equal(t, want, d.Allowed)
 	}
+}
+
+func TestRenewingPlacesLeasesNoMoreOfThem(t *testing.T) {
+	t.Parallel()
+	c := newClock(redistest.Start(t))
+	s := c.node(t, redisstore.WithLeases())
+	renewal := store.Counter{Name: "exports", Limit: store.MaxLimit, Window: 12 * time.Second, Cost: 1, Reserve: true}
+	for range 3 {
+		take(t, s, "acme", renewal)
+	}
+	assert.EqualValues(t, 3, used(t, s, "acme", renewal))
 }

@@ -90,11 +90,12 @@ func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
 }
 
 // maxLease returns how many further calls fit in a hundredth of every limit.
-// A call whose caller has left has no costs, and gets no lease. Nor does a period, which counts only what is served.
+// A call whose caller has left has no costs, and gets no lease. Nor does a period, which counts only what is served,
+// nor a reserve with no limit, which is how a place under a fleet's cap is renewed.
 func maxLease(counters []store.Counter, costs []int64) int64 {
 	most := int64(math.MaxInt32 / 2)
 	for i, c := range counters {
-		if c.Algorithm == store.Exact || c.Period != 0 || costs[i] == 0 {
+		if c.Algorithm == store.Exact || c.Period != 0 || c.Reserve && c.Limit == store.MaxLimit || costs[i] == 0 {
 			return 0
 		}
 		most = min(most, c.Limit/100/costs[i]-1)

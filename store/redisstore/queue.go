@@ -22,7 +22,7 @@ type job struct {
 	group *groupQueue
 	store *Store // It is set when the job is queued.
 
-	// gone has an entry for each row of costs, which is set if the caller left before it was sent.
+	// gone has an entry for each row of costs, which is set if the caller has left.
 	gone     []bool
 	sent     bool
 	work     int // It is set when the job is sent.
@@ -70,10 +70,10 @@ func (j *job) addLocked(counters []store.Counter, receipts []store.Receipt) (row
 // leaveLocked records that a caller has stopped waiting. A take that is yet to
 // be sent then costs nothing. Any other operation is carried out all the same.
 func (j *job) leaveLocked(row int) {
+	j.gone[row] = true
 	if j.op == opTake && !j.sent {
 		width := len(j.key.counters)
 		clear(j.costs[row*width:][:width])
-		j.gone[row] = true
 	}
 }
 

@@ -276,3 +276,48 @@ func TestPeriodFormatOne(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, string(want)+"g=acme&n=monthly&p=", c.server.Admin.Get(t.Context(), "tenantlimit:v1:{@acme}:monthly::period").Val())
 }
+
+func TestALateReplyLeavesNoReserveAndBillsNoCallerWhoLeft(t *testing.T) {
+	server := redistest.Start(t)
+	proxy, client := server.Proxy()
+	counters := newStore(t, client, redisstore.WithTimeout(200*time.Millisecond))
+	l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
+	auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
+	for name, patience := range map[string]time.Duration{"served": time.Minute, "left": 100 * time.Millisecond} {
+		proxy.SetRoundTrip(0)
+		redistest.Await(t, "the node is connected", func() bool {
+			_, err := l.Usage(t.Context(), tenantlimit.Call{Tenant: name})
+			return err == nil
+		})
+		proxy.SetRoundTrip(400 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		permit, err := l.Acquire(ctx, tenantlimit.Call{Tenant: name})
+		require.Error(t, err)
+		permit.Release()
+		proxy.SetRoundTrip(0)
+
+		want := map[bool]int64{true: 1}[permit.Decision().Allowed]
+		redistest.Await(t, "only a call that was served is left", func() bool {
+			usage, err := auditor.Usage(t.Context(), tenantlimit.Call{Tenant: name})
+			_, arrived := recorded(t, auditor)[[2]string{name, "main"}]
+			return err == nil && arrived && usage.Budgets[0].Used == want && usage.Budgets[1].Remaining == 1000
+		})
+	}
+}
+
+func TestOneTenantsKeysLeaveRoomInTheTallyForOthers(t *testing.T) {
+	t.Parallel()
+	s := newStore(t, redistest.New(t).Client(), patient)
+	monthly := store.Counter{Name: "monthly", Limit: 10, Window: 31 * 24 * time.Hour, Cost: 1, Algorithm: store.Fixed, Period: store.Month}
+	perKey := monthly
+	perKey.Untrusted = true
+	for i := range 100_000 {
+		perKey.Part = fmt.Sprint(i)
+		_, _ = try(s, "flood", perKey)
+	}
+	lost := s.Status().Lost
+	_, err := try(s, "acme", monthly)
+	require.Error(t, err)
+	assert.Equal(t, lost, s.Status().Lost)
+}

@@ -216,7 +216,7 @@ func TestPipelinesKeepToThePoolThatTheyUse(t *testing.T) {
 func TestADamagedReplyIsAFault(t *testing.T) {
 	r := request{op: opTake, key: keyFor("g", perMinute(10, 1)), costs: []int64{1}}
 	decode := func(b []byte) error {
-		cmd := r.command(t.Context(), newScript(periodLua + counterLua), true, time.Now)
+		cmd := r.command(t.Context(), newScript(periodLua+counterLua), true, time.Now)
 		cmd.SetVal(string(b))
 		_, err := r.decode(cmd)
 		return err

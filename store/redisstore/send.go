@@ -61,6 +61,9 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	} else if s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil {
 		s.refusals.update(j.key, r)
 	}
+	if !inTime {
+		s.noteLateReply(j, results)
+	}
 	j.finishLocked(results, r.err)
 	switch {
 	case errors.Is(r.err, errCorruptSlots):
