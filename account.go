@@ -55,6 +55,13 @@ func chargeOutright(bs *budgets) {
 	}
 }
 
+// countDespiteBlock gives a blocked period the least limit that a store takes, since its total may be billed by.
+func countDespiteBlock(c *store.Counter) {
+	if c.Period != 0 {
+		c.Limit = max(c.Limit, 1)
+	}
+}
+
 // open keeps the reserves of an admitted call. The account is nil if nobody can charge the call.
 // A reserve says little about what will be left, so open also sets d's numbers anew, from the budgets that count calls.
 func (a *account) open(bs *budgets, d *Decision) {
@@ -150,12 +157,13 @@ func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reser
 			continue
 		}
 		r := a.reserveForLocked(rule, &bs.counters[i])
-		if r.refused && r.counter.Shadow {
+		if r.refused && r.counter.Shadow && !rule.Lifted {
 			continue
 		}
 		met = append(met, r)
 		if excess := r.counter; n > r.covered {
 			excess.Cost = n - r.covered
+			countDespiteBlock(&excess)
 			owed, debtors = owed.with(rule, &excess, store.Result{}), append(debtors, r)
 		}
 	}
@@ -191,13 +199,14 @@ func (a *account) nextCallsWait(ctx context.Context, bs *budgets, unit string) t
 // settle refunds, once the call is released, what is left of each reserve that has had a charge, even
 // one of zero. A reserve that has had none stays until it has: nobody has said that the work was free.
 func (a *account) settle(release bool) {
-	var unused budgets
 	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.released = a.released || release
+	if !a.released {
+		return
+	}
+	var unused budgets
 	for _, r := range a.reserves {
-		if !a.released {
-			break
-		}
 		c := r.counter
 		c.Cost, c.Reserve = 0, c.Period == 0 || r.apart > 0
 		if r.drawnOn {
@@ -208,8 +217,12 @@ func (a *account) settle(release bool) {
 			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
 		}
 	}
-	a.mu.Unlock()
-	if len(unused.counters) > 0 {
-		a.limiter.refund(a.call.Tenant, &unused)
+	if len(unused.counters) == 0 {
+		return
 	}
+	if !release {
+		// This takes back use that the release counted, so it must not overtake that.
+		a.limiter.store.AwaitRefunds(context.Background(), a.call.Tenant)
+	}
+	a.limiter.refund(a.call.Tenant, &unused)
 }

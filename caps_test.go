@@ -91,3 +91,15 @@ func TestWithAStoreThatCannotRefundAFleetsCapHoldsOnEachNode(t *testing.T) {
 	assert.Equal(t, 5, l.Offer(5, acme))
 	assert.Equal(t, 1, keepOpen(t, l, 5, acme))
 }
+
+func TestAFleetsCapAndItsRulesLimitNeverShareACounter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const capped = "{name: exports, concurrency: 2, fleet: true"
+		shared := tenantlimit.WithStore(newMemory(t))
+		one, other := harness.New(t, withRules(capped+"}"), shared), harness.New(t, withRules(capped+", limit: 3, window: 1h}"), shared)
+		require.Equal(t, 1, keepOpen(t, one, 1, acme))
+		assert.Equal(t, 1, keepOpen(t, other, 9, acme), "the place that was taken before the rule had a limit counts")
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, budgetOf(t, other, acme, "exports").Used, "renewing the place leaves the hour's usage alone")
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -48,6 +49,24 @@ func (b keyBound) setOf(c *store.Counter) string {
 	return b.mark + c.Name
 }
 
+// lifetime returns how long a key counts toward the bound, at least. A period's counter is kept
+// through the next period, and must not outlast its key in a store that it could help to fill.
+func (b keyBound) lifetime(c *store.Counter) time.Duration {
+	if c.Period != 0 && b.limiter.storeKeys > 0 {
+		return 2 * c.Window
+	}
+	return c.Window
+}
+
+// lookback returns the age of the oldest charge that can still count in c.
+func lookback(c *store.Counter) time.Duration {
+	if c.Period == 0 {
+		return c.Window
+	}
+	start, _ := c.Calendar.Bounds(c.Period, time.Now())
+	return time.Since(start) + 1
+}
+
 // apply returns bs with the shared counter in place of each whose key is past the bound,
 // and beside each whose key may still have usage there.
 func (b keyBound) apply(bs budgets) budgets {
@@ -57,7 +76,7 @@ func (b keyBound) apply(bs budgets) budgets {
 		}
 		shared := own
 		shared.Part, shared.Untrusted = sharedPart+b.mark, false
-		switch b.limiter.keys.Find(b.tenant, b.setOf(&own), cmp.Or(b.key, own.Part), b.limit, own.Window) {
+		switch b.limiter.keys.Find(b.tenant, b.setOf(&own), cmp.Or(b.key, own.Part), b.limit, lookback(&own)) {
 		case keyset.Own:
 		case keyset.Shared:
 			bs.counters[i] = shared
@@ -74,9 +93,9 @@ func (b keyBound) record(counters []store.Counter) {
 		isOwn := func(other store.Counter) bool { return other.Untrusted && other.Name == c.Name }
 		switch {
 		case c.Untrusted && b.limit < math.MaxInt:
-			b.limiter.keys.Add(b.tenant, b.setOf(&c), cmp.Or(b.key, c.Part), c.Window)
+			b.limiter.keys.Add(b.tenant, b.setOf(&c), cmp.Or(b.key, c.Part), b.lifetime(&c))
 		case c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
-			b.limiter.keys.Overflow(b.tenant, b.setOf(&c), c.Window)
+			b.limiter.keys.Overflow(b.tenant, b.setOf(&c), b.lifetime(&c))
 			b.limiter.reportSharedKey(b.tenant, c.Name)
 		}
 	}

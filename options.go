@@ -87,7 +87,8 @@ func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.stor
 // one rule or quota, by choosing methods, addresses or keys. Past the bound, the
 // tenant's new keys share one counter. One that later gets its own is charged to both for
 // a window, and [Limiter.Usage] lists both. A key counts for one to two windows after
-// its last charge. The default is 100,000, or a tenth of a smaller memory store.
+// its last charge, or in a memory store for two to four periods.
+// The default is 100,000, or a tenth of a smaller memory store.
 // As a memory store fills, a rule also gets no more keys than it leaves free.
 //
 // For [Limiter.Take], the tenant is that of the call that its context belongs to.

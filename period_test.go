@@ -1,7 +1,9 @@
 package tenantlimit_test
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -175,3 +178,135 @@ func TestAStoreThatIsNoLedgerSaysSoAndCountsAFixedWindow(t *testing.T) {
 	require.Len(t, errs, 1)
 	assert.ErrorContains(t, errs[0], "does not count by the calendar")
 }
+
+func override(t *testing.T, l *harness.Limiter, rule, key string, b policy.Budget) {
+	t.Helper()
+	require.NoError(t, l.Set.SetOverride(policy.Override{Tenant: "acme", Rule: rule, Key: key, Budget: b, Reason: "a ticket", Until: time.Now().Add(time.Hour)}))
+}
+
+// billed returns what has been used in the current period, by rule and part.
+func billed(t *testing.T, l *harness.Limiter) map[string]int64 {
+	t.Helper()
+	used := map[string]int64{}
+	for total, err := range l.Totals(t.Context()) {
+		require.NoError(t, err)
+		used[strings.TrimSpace(total.Rule+" "+total.Part)] += total.Current.Used
+	}
+	return used
+}
+
+func TestAHugeReserveDoesNotHideAnUnlimitedTenantsUse(t *testing.T) {
+	l := harness.New(t, monthlyTokens)
+	serveTokens(t, l, acme, 1)
+	override(t, l, "", "", policy.Unlimited())
+	greedy := acme
+	greedy.Reserve("tokens", store.MaxLimit)
+	serveTokens(t, l, greedy, 500)
+	assert.EqualValues(t, 501, billed(t, l)["monthly"])
+}
+
+func TestAnUnlimitedTenantsMessagesAreStillCounted(t *testing.T) {
+	l := harness.New(t, "default: {limit: 9, window: 1m, messages: {limit: 2, period: year}}")
+	override(t, l, "", "", policy.Unlimited())
+	upload, err := harness.Serve(t, l.Limiter).Client().Upload(harness.As(t, "acme"))
+	require.NoError(t, err)
+	for range 5 {
+		require.NoError(t, upload.Send(&testpb.Note{}))
+	}
+	_, err = upload.CloseAndRecv()
+	require.NoError(t, err)
+	assert.EqualValues(t, 5, billed(t, l)["messages"])
+}
+
+func TestABlockedPeriodKeepsCountingTheCallsInFlight(t *testing.T) {
+	for _, block := range []policy.Budget{policy.Budget{}.WithLimit(0), policy.PerMinute(0)} {
+		l := harness.New(t, monthlyTokens)
+		inFlight := acquire(t, l, acme)
+		override(t, l, "monthly", "", block)
+		assert.Equal(t, tenantlimit.ReasonBlocked, spend(t, inFlight, 700).Reason)
+		inFlight.Release()
+		assert.EqualValues(t, 700, billed(t, l)["monthly"])
+		assert.EqualValues(t, 700, budgetOf(t, l, acme, "monthly").Used)
+	}
+}
+
+func TestAnOverridesWindowLeavesThePeriodOfACallsPlanInForce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, "default: {limit: 9, window: 1m}\nplans: {pro: {limit: 3, period: month}}")
+		override(t, l, "", "", policy.PerMinute(2))
+		pro := tenantlimit.Call{Tenant: "acme", Plan: "pro"}
+		assert.Equal(t, 2, l.Offer(9, pro))
+		time.Sleep(time.Minute)
+		assert.Equal(t, 1, l.Offer(9, pro))
+		assert.EqualValues(t, 3, billed(t, l)["main"])
+	})
+}
+
+const eachUserDaily = "default: {limit: 9999, window: 1s, rules: [{name: each, per: key, key: user, limit: 2, period: day}]}"
+
+func TestAKeyWithAnOverrideHasItsOwnCounterPastTheBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(1))
+		l.Offer(1, user("acme", "ann"))
+		override(t, l, "each", "user=bob", policy.Unlimited())
+		assert.Equal(t, 5, l.Offer(5, user("acme", "bob")))
+		assert.Equal(t, 2, l.Offer(5, user("acme", "cat")))
+		assert.Equal(t, map[string]int64{"each user=ann": 1, "each user=bob": 5, "each shared": 2}, billed(t, l))
+	})
+}
+
+func TestAKeyIsNotBilledTwiceForTheLastPeriodsOverflow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(1), tenantlimit.WithStore(unbounded{newMemory(t)}))
+		l.Offer(1, user("acme", "ann"))
+		time.Sleep(47 * time.Hour)
+		l.Offer(1, user("acme", "bob"))
+		require.EqualValues(t, 1, billed(t, l)["each shared"])
+		time.Sleep(2 * time.Hour)
+		l.Offer(1, user("acme", "bob"))
+		assert.Equal(t, map[string]int64{"each user=bob": 1, "each shared": 0}, billed(t, l))
+	})
+}
+
+func TestKeysCountTowardTheirBoundWhileTheStoreKeepsTheirTotals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(10))
+		offerKeys := func(n int) {
+			for i := range n {
+				l.Offer(1, user("acme", fmt.Sprint(time.Now().Day(), "-", i)))
+			}
+		}
+		time.Sleep(time.Hour)
+		offerKeys(1)
+		time.Sleep(23 * time.Hour)
+		offerKeys(9)
+		time.Sleep(26 * time.Hour)
+		offerKeys(10)
+		assert.LessOrEqual(t, len(billed(t, l)), 10+1, "ten keys and the shared counter")
+	})
+}
+
+// slowSettling takes a while over the refund that turns a reserve into use.
+type slowSettling struct{ *store.Memory }
+
+func (s slowSettling) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
+	if counters[0].Spent > 0 {
+		time.Sleep(time.Millisecond)
+	}
+	return s.Memory.Refund(ctx, group, counters, receipts)
+}
+
+func TestAChargeJustAfterTheReleaseIsAllThatIsBilled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, monthlyTokens, tenantlimit.WithStore(slowSettling{newMemory(t)}))
+		permit := acquire(t, l, acme)
+		permit.Release()
+		spend(t, permit, 30)
+		assert.EqualValues(t, 30, budgetOf(t, l, acme, "monthly").Used)
+	})
+}
+
+// unbounded is a store with no cap on keys, as Redis is.
+type unbounded struct{ *store.Memory }
+
+func (unbounded) Status() store.Status { return store.Status{} }

@@ -72,10 +72,7 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	r, bs := l.resolveUsage(&c)
 	bs = l.ruleKeys(c.Tenant).apply(bs)
 	for i := range bs.counters {
-		// A blocked budget's period may have use to report, but a store takes no limit of zero.
-		if counter := &bs.counters[i]; counter.Period != 0 {
-			counter.Limit = max(counter.Limit, 1)
-		}
+		countDespiteBlock(&bs.counters[i])
 	}
 	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
 	usage := Usage{
@@ -154,6 +151,9 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 		}
 		if r.Cap {
 			u.Window = 0
+		}
+		if r.Cap && !slices.ContainsFunc(rules, func(other *compiled.Rule) bool { return !other.Cap && other.Name == r.Name }) {
+			u.Rule = r.Name
 		}
 		_, given := r.Part(c.Method, c.Address, c.extras)
 		switch {

@@ -51,7 +51,7 @@ func (o Override) applyToMain(p *compiled.Profile) {
 			counted = append(counted, lifted)
 		}
 	}
-	p.Settings = compiled.Settings{Plan: p.Plan, Weight: p.Weight, Calendar: p.Calendar, Main: p.Main, Rules: compiled.NewRules(nil, counted)}
+	p.Settings = compiled.Settings{Plan: p.Plan, Weight: p.Weight, Calendar: p.Calendar, Main: p.Main, Messages: *lift(p.Messages), Rules: compiled.NewRules(nil, counted)}
 }
 
 func lift(r compiled.Rule) *compiled.Rule {
@@ -75,13 +75,18 @@ func (o Override) applyToRule(p *compiled.Profile, original, r *compiled.Rule) *
 		changed.Budget = original.Budget
 	}
 	changed.Budget = o.over(changed)
+	if o.Key != "" {
+		// An operator chose this key, so it has its own counter however many others there are.
+		changed.Counter.Untrusted = false
+	}
 	changed.Reserve = min(changed.Reserve, cmp.Or(changed.Counter.Limit, store.MaxLimit))
 	return r
 }
 
 // over returns base's budget with o on top. base may have changed since o was
 // checked, so that there is nothing to inherit: a limit is then for a minute, and a
-// window alone does nothing. A limit too high to count exactly slides instead.
+// window alone does nothing. A limit too high to count exactly slides instead. A window
+// that meets a period takes the place of its burst, so that the period goes on counting.
 func (o Override) over(base *compiled.Rule) compiled.Budget {
 	c := base.Counter
 	switch {
@@ -89,6 +94,8 @@ func (o Override) over(base *compiled.Rule) compiled.Budget {
 		return base.Lift()
 	case !o.Budget.has(hasLimit) && c.Limit == 0:
 		return base.Budget
+	case o.Budget.blocks() && c.Period != 0:
+		o.Budget = Budget{}.WithLimit(0)
 	}
 	inherited := Per(c.Limit, cmp.Or(c.Window, time.Minute))
 	if c.Period != 0 {
@@ -97,5 +104,10 @@ func (o Override) over(base *compiled.Rule) compiled.Budget {
 		inherited.algorithm = Algorithm(compiled.Algorithms[c.Algorithm])
 	}
 	merged := resolver{problems: new(problems), source: compiled.FromOverride}.budget(o.Budget, budget{Budget: inherited}, nil)
-	return merged.build(store.Counter{Name: base.Name, Untrusted: base.Split != compiled.Whole, Reserve: base.Unit != ""})
+	built := merged.build(store.Counter{Name: base.Name, Untrusted: base.Split != compiled.Whole, Reserve: base.Unit != ""})
+	if c.Period != 0 && built.Counter.Period == 0 {
+		built.Counter.Name, c.Limit = compiled.BurstName(base.Name), cmp.Or(c.Limit, store.MaxLimit)
+		built.Counter, built.Burst = c, new(built.Counter)
+	}
+	return built
 }

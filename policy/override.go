@@ -30,9 +30,10 @@ type Override struct {
 	Key string
 
 	// Budget sets the limit, the window or both, which drops the burst and leaves other
-	// budgets in force. A budget with a period takes no window. With no Rule, a limit of 0
-	// blocks every call that is not exempt, and [Unlimited] lifts every budget. One that
-	// has a period or a unit is still counted while it is lifted.
+	// budgets and a rule's cap in force. A budget with a period takes no window: if a reload
+	// or a call's plan gives it one, both apply. With no Rule, a limit of 0 blocks every call
+	// that is not exempt, and [Unlimited] lifts every budget. One that has a period or a
+	// unit is still counted while it is lifted. A rule that is itself in shadow stays there.
 	Budget Budget
 
 	// Reason is required, and holds up to 1,000 bytes.

@@ -158,9 +158,8 @@ func (r *rule) build() *compiled.Rule {
 		if c := &built.OwnCap.Counter; r.Fleet {
 			c.Window, c.Reserve, c.Untrusted = compiled.LeaseTime, true, r.Split != compiled.Whole
 		}
-		if built.Limited() {
-			built.OwnCap.Counter.Name += ":" + compiled.Concurrency
-		}
+		// An override, a reload or another plan may give the rule a limit, whose counter has the rule's name.
+		built.OwnCap.Counter.Name += ":" + compiled.Concurrency
 	}
 	return &built
 }

@@ -52,15 +52,20 @@ func NewBudget(c store.Counter, burst int64, source Source) Budget {
 	b := Budget{Counter: c, Source: source}
 	if burst > 0 && burst < c.Limit {
 		b.Burst = new(c)
-		b.Burst.Name, b.Burst.Limit, b.Burst.Window = Burst, burst, BurstWindow(c.Limit, c.Window, burst)
+		b.Burst.Name, b.Burst.Limit, b.Burst.Window = BurstName(c.Name), burst, BurstWindow(c.Limit, c.Window, burst)
 		if c.Period != 0 {
 			b.Burst.Period, b.Burst.Algorithm = 0, store.Sliding
 		}
-		if c.Name != Main {
-			b.Burst.Name = c.Name + ":" + Burst
-		}
 	}
 	return b
+}
+
+// BurstName names the counter of a budget's burst.
+func BurstName(budget string) string {
+	if budget == Main {
+		return Burst
+	}
+	return budget + ":" + Burst
 }
 
 // Lift returns r's budget without its limit. It goes on counting if it may be billed by.

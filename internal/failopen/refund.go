@@ -37,6 +37,11 @@ func (s *Store) Refund(group string, counters []store.Counter, results []store.R
 	s.refunds.Start(group, max(refundTimeout, s.timeout), func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
 }
 
+// AwaitRefunds returns when the group's refunds so far are done, or have had their time.
+func (s *Store) AwaitRefunds(ctx context.Context, group string) {
+	s.refunds.Wait(ctx, group, s.timeout)
+}
+
 // Receipts returns each result's receipt, or nil if none has anything to refund.
 func Receipts(results []store.Result) []store.Receipt {
 	if !slices.ContainsFunc(results, func(r store.Result) bool { return r.Receipt != store.Receipt{} }) {

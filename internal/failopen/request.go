@@ -59,7 +59,7 @@ func (s *Store) send(ctx context.Context, r *request) error {
 	}
 	start := time.Now()
 	defer func() { s.RecordLatency(ctx, time.Since(start)) }()
-	s.refunds.Wait(ctx, r.group, s.timeout)
+	s.AwaitRefunds(ctx, r.group)
 	if s.timeout == 0 {
 		return s.run(ctx, r)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // A call is one that was admitted.
@@ -129,12 +130,15 @@ func (p *player) charge(c *call, n int64, budgets []budget) error {
 	c.unused, c.charged = c.unused-covered, true
 	i := slices.IndexFunc(budgets, func(b budget) bool { return b.rule == "tokens" })
 	d, err := c.permit.Charge(context.Background(), "tokens", n)
-	if i < 0 || budgets[i].shadow && (c.refused == budgets[i].counter || budgets[i].limit == 0) {
+	if i < 0 || budgets[i].shadow && budgets[i].limit < store.MaxLimit && c.refused == budgets[i].counter {
 		return errors.Join(err, expect(d, true))
 	}
 	b := budgets[i]
 	if b.limit == 0 {
-		return errors.Join(err, expect(d, false))
+		err = errors.Join(err, expect(d, b.shadow))
+	}
+	if b.limit == 0 && !b.byHour {
+		return err
 	}
 	if c.reserve == nil || c.reserve.counter != b.counter {
 		covered = 0

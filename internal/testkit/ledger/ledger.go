@@ -26,20 +26,22 @@ type entry struct {
 	at      time.Time
 	units   int64
 	sureFor time.Duration
+	moved   bool // Its key has had an override, and so a counter of its own even past the bound.
 }
 
 // A ledger is every charge that was ever made.
 type ledger []*entry
 
 func (l *ledger) add(b budget, at time.Time, units int64) *entry {
-	e := &entry{b.counter, at, units, b.window}
+	e := &entry{b.counter, at, units, b.window, false}
 	*l = append(*l, e)
 	return e
 }
 
-// follow takes note of a window that is in force.
-func (l ledger) follow(b budget) {
+// follow takes note of a window that is in force, and of whether b's key has an override.
+func (l ledger) follow(b budget, overridden bool) {
 	for _, e := range l {
+		e.moved = e.moved || overridden && e.counter == b.counter
 		if e.tenant == b.tenant && e.rule == b.rule && e.byHour == b.byHour {
 			e.sureFor = min(e.sureFor, b.window)
 		}
@@ -57,7 +59,7 @@ func (l ledger) left(b budget, at time.Time) (least, most int64) {
 		if e.byHour {
 			age = at.Sub(e.at.Truncate(time.Hour))
 		}
-		if e.counter == b.counter && age < e.sureFor {
+		if e.counter == b.counter && age < e.sureFor && !(crowded && e.moved) {
 			most -= e.units
 		}
 		if (e.counter == b.counter || crowded && e.besides(b)) && age < b.window {

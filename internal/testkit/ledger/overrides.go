@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,9 @@ type timedOverride struct {
 	unlimited bool
 	until     time.Time
 }
+
+// throttles reports whether o would lie beside a period, as its burst.
+func (o timedOverride) throttles() bool { return !o.unlimited && o.window > 0 && o.limit > 0 }
 
 // override sets or clears one. Only the main budget's ever has a window.
 func (p *player) override(s step) error {
@@ -67,7 +71,9 @@ func (p *player) overridden(b budget) terms {
 	switch {
 	case !inForce || b.window == 0:
 		return b.terms
-	case !o.unlimited && o.window > 0:
+	case b.isPeriod() && o.throttles():
+		return terms{cmp.Or(b.limit, store.MaxLimit), b.window, false}
+	case !o.unlimited && o.window > 0 && !b.isPeriod():
 		return o.terms
 	case !o.unlimited:
 		return terms{o.limit, b.window, b.shadow}

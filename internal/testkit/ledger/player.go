@@ -42,7 +42,8 @@ func (p *player) play(s step) error {
 	for _, tenant := range []string{"acme", "globex"} {
 		for _, user := range users {
 			for _, b := range p.budgets(tenant, user, 1) {
-				p.ledger.follow(b)
+				_, hasOwn := p.overrideOf(tenant, b.rule, user)
+				p.ledger.follow(b, hasOwn)
 			}
 		}
 	}
@@ -103,6 +104,9 @@ func (p *player) stated(tenant, user string, cost int64) []budget {
 
 func (p *player) budgets(tenant, user string, cost int64) (budgets []budget) {
 	for _, b := range p.stated(tenant, user, cost) {
+		if o, inForce := p.overrideOf(tenant, b.rule, ""); inForce && b.isPeriod() && o.throttles() {
+			budgets = append(budgets, budget{counter{tenant: tenant, rule: "burst"}, o.terms, cost})
+		}
 		b.terms = p.overridden(b)
 		b.byHour = b.isPeriod()
 		if b.window > 0 {
@@ -121,7 +125,7 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 			u.Remaining = store.MaxLimit - u.Used - cmp.Or(u.Periods, new(store.Periods)).Current.Reserved
 		}
 		for _, b := range budgets {
-			if b.rule == u.Rule && b.byHour && b.limit > 0 && !p.ledger.crowded(b) {
+			if b.rule == u.Rule && b.byHour && !p.ledger.crowded(b) {
 				err = errors.Join(err, p.auditPeriods(b, u.Periods))
 			}
 		}
