@@ -128,7 +128,8 @@ func (s *Store) ask(ctx context.Context, c call) error {
 	}
 	clear(c.results)
 	err := s.fallBack(ctx, &c, fault)
-	if c.op == opTake && slices.ContainsFunc(c.counters, hasPeriod) && !(failopen.Answered(err) && c.refused()) {
+	served := !failopen.Answered(err) || !c.refused()
+	if c.op == opTake && served && slices.ContainsFunc(c.counters, hasPeriod) {
 		s.noteServed(&c)
 	}
 	return err

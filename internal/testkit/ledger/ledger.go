@@ -59,7 +59,7 @@ func (l ledger) left(b budget, at time.Time) (least, most int64) {
 		if e.byHour {
 			age = at.Sub(e.at.Truncate(time.Hour))
 		}
-		if e.counter == b.counter && age < e.sureFor && !(crowded && e.moved) {
+		if e.counter == b.counter && age < e.sureFor && (!crowded || !e.moved) {
 			most -= e.units
 		}
 		if (e.counter == b.counter || crowded && e.besides(b)) && age < b.window {
