@@ -53,6 +53,7 @@ func (r *repeater) repeat(ctx context.Context) error {
 		return nil
 	}
 	d := r.decision.after(age)
+	l.holds.Count(r.call.Tenant, r.call.Address) // The flood goes on, though the interceptor sees little of it.
 	l.repeated.Add(1)
 	l.report(ctx, &r.call, r.refusedBy.Plan, &d)
 	l.notify(&l.observers, &r.call, &d)

@@ -2,7 +2,6 @@ package taplimit
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -19,7 +18,10 @@ import (
 
 const (
 	// lifetime is how long a refusal is repeated, and so how late a refund or a reset may be noticed.
-	lifetime = 250 * time.Millisecond
+	lifetime = 500 * time.Millisecond
+	// renewInterval is how often one call is let through, to bring back a newer refusal. If the old
+	// one ran out first, a busy server would take in its whole backlog before it gave another.
+	renewInterval = 100 * time.Millisecond
 
 	maxConns, maxPerConn = 1024, 32
 )
@@ -37,17 +39,23 @@ type digest [sha256.Size]byte
 // grpc-go makes one Peer for a connection, so the pointer stands for it, and for its
 // certificate. An address would not do: all the clients of a Unix socket have the same.
 type memory struct {
-	secret []byte
+	secret string
 
 	mu    sync.RWMutex
-	conns map[*peer.Peer]map[digest]func(context.Context) error
+	conns map[*peer.Peer]map[digest]*refusal
+}
+
+type refusal struct {
+	repeat  func(context.Context) error
+	renewAt time.Time
+	expiry  *time.Timer
 }
 
 func newMemory() *memory {
-	return &memory{secret: []byte(rand.Text()), conns: map[*peer.Peer]map[digest]func(context.Context) error{}}
+	return &memory{secret: rand.Text(), conns: map[*peer.Peer]map[digest]*refusal{}}
 }
 
-// find returns what repeats the refusal of a call like this one, or nil.
+// find returns what repeats the refusal of a call like this one, or nil if the call is to go on.
 func (m *memory) find(conn *peer.Peer, info *tap.Info) func(context.Context) error {
 	m.mu.RLock()
 	flooded := m.conns[conn] != nil
@@ -55,23 +63,35 @@ func (m *memory) find(conn *peer.Peer, info *tap.Info) func(context.Context) err
 	if !flooded {
 		return nil
 	}
-	key := m.digest(info)
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.conns[conn][key]
+	key, now := m.digest(info), time.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch r := m.conns[conn][key]; {
+	case r == nil:
+		return nil
+	case now.After(r.renewAt):
+		r.renewAt = now.Add(renewInterval)
+		return nil
+	default:
+		return r.repeat
+	}
 }
 
-// add keeps a refusal, if there is room and the call has none already.
-func (m *memory) add(conn *peer.Peer, info *tap.Info, r wire.Repeatable) {
-	key := m.digest(info)
+// add keeps a refusal in place of the call's last, or if there is room.
+func (m *memory) add(conn *peer.Peer, info *tap.Info, latest wire.Repeatable) {
+	key, keep := m.digest(info), min(latest.For, lifetime)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.conns[conn] == nil && len(m.conns) < maxConns {
-		m.conns[conn] = map[digest]func(context.Context) error{}
+		m.conns[conn] = map[digest]*refusal{}
 	}
-	if refusals := m.conns[conn]; refusals != nil && refusals[key] == nil && len(refusals) < maxPerConn {
-		refusals[key] = r.Repeat
-		time.AfterFunc(min(r.For, lifetime), func() { m.forget(conn, key) })
+	refusals := m.conns[conn]
+	if refusals != nil && refusals[key] == nil && len(refusals) < maxPerConn {
+		refusals[key] = &refusal{expiry: time.AfterFunc(keep, func() { m.forget(conn, key) })}
+	}
+	if r := refusals[key]; r != nil {
+		r.repeat, r.renewAt = latest.Repeat, time.Now().Add(renewInterval)
+		r.expiry.Reset(keep)
 	}
 }
 
@@ -86,8 +106,12 @@ func (m *memory) forget(conn *peer.Peer, key digest) {
 
 // digest covers every header and not only the credential, since any of them may choose the tenant or its plan.
 func (m *memory) digest(info *tap.Info) digest {
-	text := appendString(make([]byte, 0, 512), info.FullMethodName)
-	for _, name := range slices.Sorted(maps.Keys(info.Header)) {
+	names := slices.AppendSeq(make([]string, 0, 16), maps.Keys(info.Header))
+	slices.Sort(names)
+	// A digest never leaves the process, so the secret as a prefix is key enough.
+	text := append(make([]byte, 0, 2048), m.secret...)
+	text = appendString(text, info.FullMethodName)
+	for _, name := range names {
 		if slices.Contains(perCallHeaders, name) {
 			continue
 		}
@@ -95,9 +119,7 @@ func (m *memory) digest(info *tap.Info) digest {
 			text = appendString(appendString(text, name), value)
 		}
 	}
-	mac := hmac.New(sha256.New, m.secret)
-	mac.Write(text)
-	return digest(mac.Sum(nil))
+	return sha256.Sum256(text)
 }
 
 // appendString puts the length first, so that no two lists of strings have the same text.

@@ -3,7 +3,7 @@
 // refusals cannot slow down, such as those that ignore their replies.
 //
 // Headers are not yet authenticated in a tap. So it decides nothing, and only repeats, for up
-// to 250 ms, a budget's refusal that the interceptor gave to a call on the same connection, with
+// to 500 ms, a budget's refusal that the interceptor gave to a call on the same connection, with
 // the same method and headers. Of those it keeps only a keyed hash.
 //
 // grpc-go calls its tap experimental, and lets it send a status but no trailers. An early refusal

@@ -213,7 +213,7 @@ func TestARepeatEndsWithItsReason(t *testing.T) {
 		"a raised limit":   {oneAMinute, func(f fixture) { f.Replace("default: {limit: 2, window: 1m}") }},
 		"a reset": {oneAMinute, func(f fixture) {
 			require.NoError(f.t, f.ResetUsage(f.t.Context(), tenantlimit.Call{Tenant: "acme"}))
-			time.Sleep(251 * time.Millisecond)
+			time.Sleep(501 * time.Millisecond)
 		}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -269,5 +269,24 @@ func TestAFarDeadlineIsRefusedEarlyOnlyIfItsContextIsFreed(t *testing.T) {
 		defer cancel()
 		_ = f.flood(ctx)
 		assert.Equal(t, grpcAtLeast(t, 86), f.refusesEarly(ctx))
+	})
+}
+
+// If a refusal ran out, a busy server would take in a whole backlog before it gave the next.
+func TestALongFloodIsRefusedEarlyWithoutAGap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, acme := start(t, harness.New(t, oneAMinute)), harness.As(t, "acme")
+		_ = f.flood(acme)
+		const rounds, each = 50, 10
+		for round := range rounds {
+			time.Sleep(70 * time.Millisecond)
+			before := f.early()
+			var callers sync.WaitGroup
+			for range each {
+				callers.Go(func() { _ = f.call(acme) })
+			}
+			callers.Wait()
+			require.GreaterOrEqual(t, f.early()-before, int64(each-1), "round %d", round)
+		}
 	})
 }
