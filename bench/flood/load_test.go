@@ -51,12 +51,13 @@ func (l load) send(ctx context.Context, conn *grpc.ClientConn) {
 	callers.Wait()
 }
 
-// pace starts n calls on time, however long each takes, and waits for them.
+// pace starts n calls on time, however long each takes, and waits for them. Those of one millisecond go together.
 func pace(ctx context.Context, perSecond, n int, call func(i int)) {
 	var calls sync.WaitGroup
 	start := time.Now()
 	for i := 0; i < n && ctx.Err() == nil; i++ {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
+		due := time.Duration(i) * time.Second / time.Duration(perSecond)
+		time.Sleep(due.Truncate(time.Millisecond) - time.Since(start))
 		calls.Go(func() { call(i) })
 	}
 	calls.Wait()
