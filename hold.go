@@ -45,8 +45,7 @@ func (p *Permit) hold(ctx context.Context, req any, findFlood bool) (d Decision,
 	}
 	start := time.Now()
 	held := l.holds.Wait(ctx, hold.Call{
-		Tenant: c.Tenant, For: min(longest, d.RetryAfter), Conn: hold.ConnOf(ctx, r),
-		Bytes: func() int { return hold.Bytes(ctx, req) },
+		Tenant: c.Tenant, For: min(longest, d.RetryAfter), Request: req,
 		Stale: func() bool { return l.policyChanged(c, p.account.refusedBy) },
 	})
 	if held {

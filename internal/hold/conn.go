@@ -16,9 +16,9 @@ import (
 // assumedStreams is the least limit on a connection's streams that RFC 9113 recommends.
 const assumedStreams = 100
 
-// A Conn is the connection that a call came on. Other tenants may share it, so held
+// A connection is the one that a call came on. Other tenants may share it, so held
 // calls must leave it some streams, and must not keep it open when its server stops.
-type Conn struct {
+type connection struct {
 	// id is set if nothing is known of the connection's streams but those that are held.
 	id         string
 	maxStreams int
@@ -27,13 +27,13 @@ type Conn struct {
 	shutdown  *atomic.Bool // It is set for net/http's.
 }
 
-// ConnOf returns the connection of a call. r is nil for an RPC.
-func ConnOf(ctx context.Context, r *http.Request) Conn {
-	c := Conn{maxStreams: assumedStreams}
+func connOf(ctx context.Context, req any) connection {
+	r, _ := req.(*http.Request)
+	c := connection{maxStreams: assumedStreams}
 	if r != nil {
 		c.id = r.RemoteAddr
 	} else if t := transportOf(ctx); t != nil {
-		return Conn{transport: t}
+		return connection{transport: t}
 	} else if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
 		c.id = p.Addr.String()
 	}
@@ -50,7 +50,7 @@ func ConnOf(ctx context.Context, r *http.Request) Conn {
 }
 
 // needsStreams reports whether the connection is running out of streams, or is waiting for them to end.
-func (c Conn) needsStreams() bool {
+func (c connection) needsStreams() bool {
 	if t := c.transport; t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()

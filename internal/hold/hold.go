@@ -39,7 +39,7 @@ type Room struct {
 	second   time.Time // The refusals are counted from then.
 	refusals map[caller]int
 	tenants  map[string]*tenant
-	streams  map[string]int // These are the held calls by their Conn's id.
+	streams  map[string]int // These are the held calls by their connection's id.
 	load
 }
 
@@ -91,9 +91,8 @@ func (r *Room) startSecondLocked(now time.Time) {
 type Call struct {
 	Tenant string
 	For    time.Duration
-	Conn   Conn
-	// Bytes estimates the memory that the call keeps. It is not asked if the tenant is paused.
-	Bytes func() int
+	// Request is a message, an *http.Request, or nil for a stream.
+	Request any
 	// Stale reports that the refusal may no longer be true.
 	Stale func() bool
 }
@@ -104,16 +103,16 @@ func (r *Room) Wait(ctx context.Context, c Call) (held bool) {
 	if r.paused(id) {
 		return false
 	}
-	bytes := c.Bytes()
-	t, released := r.enter(id, c.Conn, c.Conn.needsStreams(), bytes)
+	conn, bytes := connOf(ctx, c.Request), callBytes(ctx, c.Request)
+	t, released := r.enter(id, conn, conn.needsStreams(), bytes)
 	if t == nil {
 		return false
 	}
-	defer r.leave(t, c.Conn, bytes)
+	defer r.leave(t, conn, bytes)
 	r.Total.Add(1)
 
 	end := time.Now().Add(c.For)
-	for time.Now().Before(end) && !c.Stale() && !c.Conn.needsStreams() {
+	for time.Now().Before(end) && !c.Stale() && !conn.needsStreams() {
 		// All calls check at the same instants, so that the process wakes once for them.
 		check := time.Now().Truncate(checkInterval).Add(checkInterval)
 		select {
@@ -135,7 +134,7 @@ func (r *Room) paused(id string) bool {
 }
 
 // enter returns nil, and pauses the tenant, if there is no room for the call.
-func (r *Room) enter(id string, conn Conn, needsStreams bool, bytes int) (_ *tenant, released <-chan struct{}) {
+func (r *Room) enter(id string, conn connection, needsStreams bool, bytes int) (_ *tenant, released <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := r.tenants[id]
@@ -158,13 +157,13 @@ func (r *Room) enter(id string, conn Conn, needsStreams bool, bytes int) (_ *ten
 	return nil, nil
 }
 
-func (r *Room) leave(t *tenant, conn Conn, bytes int) {
+func (r *Room) leave(t *tenant, conn connection, bytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.addLocked(t, conn, -1, -bytes)
 }
 
-func (r *Room) addLocked(t *tenant, conn Conn, calls, bytes int) {
+func (r *Room) addLocked(t *tenant, conn connection, calls, bytes int) {
 	t.load = load{t.calls + calls, t.bytes + bytes}
 	r.load = load{r.calls + calls, r.bytes + bytes}
 	r.streams[conn.id] += calls

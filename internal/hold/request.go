@@ -48,8 +48,8 @@ func Limit(ctx context.Context, r *http.Request, longest time.Duration) time.Dur
 	return longest
 }
 
-// Bytes estimates the memory that a call keeps in its headers and its request, which is nil for a stream.
-func Bytes(ctx context.Context, req any) int {
+// callBytes estimates the memory that a call keeps in its headers and its request, which is nil for a stream.
+func callBytes(ctx context.Context, req any) int {
 	md, _ := metadata.FromIncomingContext(ctx)
 	switch req := req.(type) {
 	case nil:
