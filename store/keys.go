@@ -16,12 +16,24 @@ import (
 // second fails open, so that the two never share a budget.
 var errCollision = errors.New("store: hash collision")
 
+// A counterID is the identity of a counter, in bounded space.
+type counterID struct{ group, name, part string }
+
+func windowID(group string, c *Counter) counterID {
+	return counterID{text.Bound(group), text.Bound(c.Name), text.Bound(c.Part)}
+}
+
+// clone holds all three strings in one copy, which keeps none of the caller's memory alive.
+func (id counterID) clone() counterID {
+	all := string(append(append(append(make([]byte, 0, 3*text.MaxBound), id.group...), id.name...), id.part...))
+	nameAt, partAt := len(id.group), len(id.group)+len(id.name)
+	return counterID{all[:nameAt], all[nameAt:partAt], all[partAt:]}
+}
+
 // A key is the identity and the current page of one counter.
 type key struct {
 	page atomic.Pointer[window.Page] // It is nil once the key is removed, and stays nil.
-
-	group, name, part string // Each has been through text.Bound.
-	hash              uint64
+	counterID
 
 	// A receipt is good only if it has the key's generation, and a stamp of since or
 	// later. An earlier charge's slot may be gone or prorated, though the window covers it.
@@ -29,18 +41,6 @@ type key struct {
 	generation uint32
 
 	untrusted bool
-}
-
-func newKey(hash uint64, group string, c *Counter) *key {
-	group, name, part := text.Bound(group), text.Bound(c.Name), text.Bound(c.Part)
-	// One copy holds all three, and keeps none of the caller's memory alive.
-	id := string(append(append(append(make([]byte, 0, 3*text.MaxBound), group...), name...), part...))
-	nameAt, partAt := len(group), len(group)+len(name)
-	return &key{group: id[:nameAt], name: id[nameAt:partAt], part: id[partAt:], hash: hash, untrusted: c.Untrusted}
-}
-
-func (k *key) matches(group string, c *Counter) bool {
-	return k.group == text.Bound(group) && k.name == text.Bound(c.Name) && k.part == text.Bound(c.Part)
 }
 
 // keyTable indexes keys by hash, so that no identity is built for a lookup.
@@ -55,8 +55,8 @@ type keyTable struct {
 	generations      atomic.Uint32
 }
 
-func (t *keyTable) hash(group string, c *Counter) uint64 {
-	return maphash.Comparable(t.seed, [3]string{group, c.Name, c.Part})
+func (t *keyTable) hash(id counterID) uint64 {
+	return maphash.Comparable(t.seed, [3]string{id.group, id.name, id.part})
 }
 
 // cacheHash picks a key's place in the cache. The lengths are enough to give
@@ -82,17 +82,16 @@ func (t *keyTable) find(group string, c *Counter) (*key, *window.Page) {
 
 // findByHash is find for a key that is not at its place in the cache.
 func (t *keyTable) findByHash(group string, c *Counter, place *atomic.Pointer[key]) (*key, *window.Page) {
-	k, _ := t.byHash.Load(t.hash(group, c))
+	id := windowID(group, c)
+	k, _ := t.byHash.Load(t.hash(id))
 	switch {
-	case k == nil:
+	case k == nil || k.counterID != id:
 		return nil, nil
-	case k.group == group && k.name == c.Name && k.part == c.Part:
+	case max(len(group), len(c.Name), len(c.Part)) < text.MaxBound: // A shortened identity is never cached.
 		// A live key keeps its place, so two keys that share one do not keep writing to it.
 		if cached := place.Load(); cached == nil || cached.page.Load() == nil {
 			place.Store(k)
 		}
-	case !k.matches(group, c): // A long identity is held shortened, and is never cached.
-		return nil, nil
 	}
 	return k, k.page.Load()
 }
@@ -100,10 +99,10 @@ func (t *keyTable) findByHash(group string, c *Counter, place *atomic.Pointer[ke
 // insert adds a key with the page that first builds. It returns nil if the key
 // is already there. No other key can come or go under that hash while first runs.
 func (t *keyTable) insert(group string, c *Counter, first func(*key) *window.Page) (added *key, err error) {
-	hash := t.hash(group, c)
-	t.byHash.Compute(hash, func(old *key, found bool) (*key, xsync.ComputeOp) {
+	id := windowID(group, c)
+	t.byHash.Compute(t.hash(id), func(old *key, found bool) (*key, xsync.ComputeOp) {
 		if found && old.page.Load() != nil {
-			if !old.matches(group, c) {
+			if old.counterID != id {
 				err = errCollision
 			}
 			return old, xsync.CancelOp
@@ -112,8 +111,7 @@ func (t *keyTable) insert(group string, c *Counter, first func(*key) *window.Pag
 			err = ErrFull
 			return old, xsync.CancelOp
 		}
-		added = newKey(hash, group, c)
-		added.generation = t.generations.Add(1)
+		added = &key{counterID: id.clone(), generation: t.generations.Add(1), untrusted: c.Untrusted}
 		added.page.Store(first(added))
 		return added, xsync.UpdateOp
 	})
@@ -127,7 +125,7 @@ func (t *keyTable) remove(k *key, p *window.Page) bool {
 	}
 	t.cache.Place(cacheHash(shortcut.Hash(k.group), k.name, k.part)).CompareAndSwap(k, nil)
 	t.release(k.untrusted)
-	t.byHash.Compute(k.hash, func(current *key, _ bool) (*key, xsync.ComputeOp) {
+	t.byHash.Compute(t.hash(k.counterID), func(current *key, _ bool) (*key, xsync.ComputeOp) {
 		if current != k {
 			return current, xsync.CancelOp
 		}

@@ -21,8 +21,10 @@ func BenchmarkKeyCache(b *testing.B) {
 	})
 	b.Run("without", func(b *testing.B) {
 		for b.Loop() {
-			k, _ := m.keys.byHash.Load(m.keys.hash("acme", c))
-			k.matches("acme", c)
+			id := windowID("acme", c)
+			if k, _ := m.keys.byHash.Load(m.keys.hash(id)); k.counterID != id {
+				b.Fatal("the wrong key")
+			}
 		}
 	})
 }

@@ -9,18 +9,20 @@ const maxPeriodUnits = 1000 * MaxLimit
 type periodCounter struct {
 	current, last span
 	nextEnd       int64 // After this, nothing in the counter can be read any more.
-	generation    uint32
 	period        Period
 	untrusted     bool
 }
 
 // A span is one period's usage.
-type span struct{ start, end, used, reserved int64 }
+type span struct {
+	start, end, used, reserved int64
+	generation                 uint32 // A reset changes it, which voids the period's receipts.
+}
 
-// advance brings p up to now, under the calendar that c has.
-func (p *periodCounter) advance(c *Counter, now int64) {
+// advance brings p up to now, under the calendar that c has. It reports whether that changed p.
+func (p *periodCounter) advance(c *Counter, now int64) bool {
 	if now < p.current.end && c.Period == p.period {
-		return
+		return false
 	}
 	bounds := func(t int64) (start, end int64) {
 		from, to := c.Calendar.Bounds(c.Period, time.UnixMicro(t))
@@ -34,12 +36,13 @@ func (p *periodCounter) advance(c *Counter, now int64) {
 		if 2*(end-old.end) < end-start {
 			_, end = bounds(end)
 		}
-		p.current, p.last = span{start: max(start, old.end), end: end}, old
+		p.current, p.last = span{start: max(start, old.end), end: end, generation: old.generation}, old
 	default:
-		p.current, p.last = span{start: start, end: end}, span{}
+		p.current, p.last = span{start: start, end: end, generation: old.generation}, span{}
 	}
 	_, p.nextEnd = bounds(p.current.end)
 	p.period = c.Period
+	return true
 }
 
 // judge sets r to whether p has room for so many more units.
@@ -62,13 +65,13 @@ func (s *span) add(units int64, reserved bool) {
 
 // receipt names the current period, even if the clock has gone back to before it.
 func (p *periodCounter) receipt(now int64) Receipt {
-	return Receipt{Generation: int64(p.generation) + 1, Stamp: max(now, p.current.start)}
+	return Receipt{Generation: int64(p.current.generation) + 1, Stamp: max(now, p.current.start)}
 }
 
 // refund takes c's cost back from the period that a receipt names, and turns what was spent of a reserve into use.
 func (p *periodCounter) refund(c *Counter, receipt Receipt) {
 	for _, s := range []*span{&p.current, &p.last} {
-		if receipt.Generation == int64(p.generation)+1 && s.start <= receipt.Stamp && receipt.Stamp < s.end {
+		if receipt.Generation == int64(s.generation)+1 && s.start <= receipt.Stamp && receipt.Stamp < s.end {
 			s.add(-c.Cost-c.Spent, c.Reserve)
 			s.add(c.Spent, false)
 		}

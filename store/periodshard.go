@@ -4,8 +4,6 @@ import (
 	"context"
 	"hash/maphash"
 	"iter"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,13 +17,11 @@ const periodShards = 1024
 // groups. All of a call's are in one shard, whose mutex makes the call atomic.
 type periodShard struct {
 	mu       sync.Mutex
-	counters map[periodID]*periodCounter
+	counters map[counterID]*periodCounter
 }
 
-type periodID struct{ group, name, part string }
-
-func idOf(group string, c *Counter) periodID {
-	return periodID{text.Keep(group), text.Keep(c.Name), text.Keep(c.Part)}
+func periodID(group string, c *Counter) counterID {
+	return counterID{text.Keep(group), text.Keep(c.Name), text.Keep(c.Part)}
 }
 
 func hasPeriod(c Counter) bool { return c.Period != 0 }
@@ -44,33 +40,38 @@ func (m *Memory) wallClock() int64 {
 	return time.Now().UnixMicro()
 }
 
-// findLocked returns a counter as of now. One that does not exist is empty, and is not kept.
-func (s *periodShard) findLocked(group string, c *Counter, now int64) (p *periodCounter, kept bool) {
-	p, kept = s.counters[idOf(group, c)]
-	if !kept {
-		p = new(periodCounter)
+// findLocked returns a counter as of now, or nil if it does not exist.
+func (m *Memory) findLocked(s *periodShard, id counterID, c *Counter, now int64) *periodCounter {
+	p := s.counters[id]
+	if p != nil && p.advance(c, now) {
+		m.expectPeriod(p, now)
 	}
-	p.advance(c, now)
-	return p, kept
+	return p
 }
 
 // keepLocked returns a counter to charge, which it makes if need be.
 func (m *Memory) keepLocked(s *periodShard, group string, c *Counter, now int64) (*periodCounter, error) {
-	p, kept := s.findLocked(group, c, now)
-	if !kept {
+	id := periodID(group, c)
+	p := m.findLocked(s, id, c, now)
+	if p == nil {
 		if !m.keys.reserve(c.Untrusted) {
 			m.sweeper.hurry()
 			return nil, ErrFull
 		}
-		if s.counters == nil {
-			s.counters = map[periodID]*periodCounter{}
-		}
-		id := idOf(group, c)
-		s.counters[periodID{strings.Clone(id.group), strings.Clone(id.name), strings.Clone(id.part)}] = p
-		p.generation, p.untrusted = m.keys.generations.Add(1), c.Untrusted
-		m.expectPeriod(p, now)
+		p = &periodCounter{untrusted: c.Untrusted}
+		p.advance(c, now)
+		m.addLocked(s, id, p, now)
 	}
 	return p, nil
+}
+
+func (m *Memory) addLocked(s *periodShard, id counterID, p *periodCounter, now int64) {
+	if s.counters == nil {
+		s.counters = map[counterID]*periodCounter{}
+	}
+	s.counters[id.clone()] = p
+	p.current.generation = m.keys.generations.Add(1)
+	m.expectPeriod(p, now)
 }
 
 // takeWithPeriods is Take for a call that has a counter with a Period.
@@ -80,7 +81,11 @@ func (m *Memory) takeWithPeriods(group string, counters []Counter, results []Res
 	hasRoom := true
 	for i := range counters {
 		if c := &counters[i]; c.Period != 0 && c.valid() {
-			p, _ := shard.findLocked(group, c, now)
+			p := m.findLocked(shard, periodID(group, c), c, now)
+			if p == nil {
+				p = new(periodCounter)
+				p.advance(c, now)
+			}
 			p.judge(c, c.Cost, now, &results[i])
 			hasRoom = hasRoom && (results[i].Allowed || c.Shadow)
 		}
@@ -109,7 +114,7 @@ func (m *Memory) peekPeriod(group string, c *Counter, r *Result) {
 	shard, now := m.lockPeriods(group)
 	defer shard.mu.Unlock()
 	var p periodCounter
-	if kept := shard.counters[idOf(group, c)]; kept != nil {
+	if kept := shard.counters[periodID(group, c)]; kept != nil {
 		p = *kept
 	}
 	p.advance(c, now)
@@ -131,7 +136,7 @@ func (m *Memory) overdrawPeriod(group string, c *Counter, r *Result) error {
 func (m *Memory) refundPeriod(group string, c *Counter, receipt Receipt) {
 	shard, _ := m.lockPeriods(group)
 	defer shard.mu.Unlock()
-	if p := shard.counters[idOf(group, c)]; p != nil {
+	if p := shard.counters[periodID(group, c)]; p != nil {
 		p.refund(c, receipt)
 	}
 }
@@ -140,8 +145,8 @@ func (m *Memory) refundPeriod(group string, c *Counter, receipt Receipt) {
 func (m *Memory) resetPeriod(group string, c *Counter) {
 	shard, now := m.lockPeriods(group)
 	defer shard.mu.Unlock()
-	if p := shard.counters[idOf(group, c)]; p != nil && now < p.current.end {
-		p.current.used, p.current.reserved, p.generation = 0, 0, m.keys.generations.Add(1)
+	if p := shard.counters[periodID(group, c)]; p != nil && now < p.current.end {
+		p.current = span{start: p.current.start, end: p.current.end, generation: m.keys.generations.Add(1)}
 	}
 }
 
@@ -149,22 +154,28 @@ func (m *Memory) resetPeriod(group string, c *Counter) {
 func (m *Memory) Totals(context.Context) iter.Seq2[Total, error] {
 	return func(yield func(Total, error) bool) {
 		for i := range m.periods {
-			if slices.ContainsFunc(m.periods[i].totals(m.wallClock()), func(t Total) bool { return !yield(t, nil) }) {
-				return
+			for id, p := range m.periods[i].all {
+				now := m.wallClock()
+				if now < p.nextEnd && !yield(Total{Group: id.group, Name: id.name, Part: id.part, Periods: p.periods(now)}, nil) {
+					return
+				}
 			}
 		}
 	}
 }
 
-func (s *periodShard) totals(now int64) (totals []Total) {
+// all yields a copy of each counter. It lets go of the mutex after each, since one group may have very many.
+func (s *periodShard) all(yield func(counterID, periodCounter) bool) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for id, p := range s.counters {
-		if now < p.nextEnd {
-			totals = append(totals, Total{Group: id.group, Name: id.name, Part: id.part, Periods: p.periods(now)})
+		counter := *p
+		s.mu.Unlock()
+		if !yield(id, counter) {
+			return
 		}
+		s.mu.Lock()
 	}
-	return totals
+	s.mu.Unlock()
 }
 
 // expectPeriod tells the sweeper when p can go.

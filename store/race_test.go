@@ -160,7 +160,7 @@ func TestHashCollisionSharesNoBudget(t *testing.T) {
 	takeNow(t, m, c)
 
 	k, _ := m.keys.find("g", &c)
-	m.keys.byHash.Store(m.keys.hash("other", &c), k)
+	m.keys.byHash.Store(m.keys.hash(windowID("other", &c)), k)
 	require.ErrorIs(t, m.Take(t.Context(), "other", []Counter{c}, make([]Result, 1)), errCollision)
 	assert.True(t, takeNow(t, m, c).Allowed)
 }

@@ -23,6 +23,11 @@ func Bound(s string) string {
 	if len(s) <= maxPlain {
 		return s
 	}
+	return digest(s)
+}
+
+// digest is apart so that Bound can be inlined.
+func digest(s string) string {
 	sum := sha256.Sum256([]byte(s))
 	return s[:MaxBound-len(sum)] + string(sum[:])
 }
