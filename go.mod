@@ -6,6 +6,7 @@ go 1.26.0
 // about a year, unless its comment says why not. The newest releases are pinned in examples/go.mod.
 require (
 	github.com/anishathalye/porcupine v1.1.0
+	github.com/gofrs/flock v0.13.0
 	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.3
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.27.3
 	// This is the first release with Map.AllRelaxed, which lets the sweeper walk the keys without locking them.

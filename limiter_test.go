@@ -195,7 +195,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	}
 	root := deps(".")
 	assert.Contains(t, root, "google.golang.org/grpc\n")
-	for _, heavy := range []string{"redis", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
+	for _, heavy := range []string{"redis", "filestore", "flock", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
 		assert.NotContains(t, root, heavy)
 	}
 	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./taplimit", "./cmd/tenantlimit", "./tenantlimittest"} {

@@ -115,6 +115,9 @@ func (m *Memory) create(group string, c *Counter) (receipt, error) {
 		m.sweeper.hurry()
 	case k != nil:
 		m.sweeper.expect(now, request.Window)
+		if m.journal.keeps(request.Window) {
+			m.journal.listKey(k)
+		}
 	}
 	return receipt{key: k, stamp: now}, err
 }
@@ -128,6 +131,7 @@ func (m *Memory) commit(a *attempt, stamp int64, next *window.Page, ok bool) rec
 	if !ok {
 		return receipt{}
 	}
+	m.journal.noteKey(a.key)
 	return receipt{key: a.key, stamp: stamp}
 }
 
@@ -155,6 +159,7 @@ func (m *Memory) save(a *attempt, next *window.Page) bool {
 // replace swaps k's frozen page for next, or removes k if next is nil. It
 // reports false if another call replaced the page first.
 func (m *Memory) replace(k *key, frozen, next *window.Page) bool {
+	defer m.journal.noteKey(k)
 	if next == nil {
 		return m.keys.remove(k, frozen)
 	}
@@ -166,6 +171,9 @@ func (m *Memory) replace(k *key, frozen, next *window.Page) bool {
 	}
 	if next.Window() < frozen.Window() {
 		m.sweeper.expect(next.BaseStamp(), next.Window())
+	}
+	if m.journal.keeps(next.Window()) && !m.journal.keeps(frozen.Window()) {
+		m.journal.listKey(k)
 	}
 	return true
 }

@@ -40,6 +40,7 @@ type key struct {
 	since      atomic.Int64
 	generation uint32
 
+	saved     atomic.Bool // The journal has yet to hear of the next change.
 	untrusted bool
 }
 
@@ -55,9 +56,7 @@ type keyTable struct {
 	generations      atomic.Uint32
 }
 
-func (t *keyTable) hash(id counterID) uint64 {
-	return maphash.Comparable(t.seed, [3]string{id.group, id.name, id.part})
-}
+func (t *keyTable) hash(id counterID) uint64 { return maphash.Comparable(t.seed, id) }
 
 // cacheHash picks a key's place in the cache. The lengths are enough to give
 // most of a group's counters places of their own.
@@ -82,12 +81,16 @@ func (t *keyTable) find(group string, c *Counter) (*key, *window.Page) {
 
 // findByHash is find for a key that is not at its place in the cache.
 func (t *keyTable) findByHash(group string, c *Counter, place *atomic.Pointer[key]) (*key, *window.Page) {
-	id := windowID(group, c)
+	id := counterID{group, c.Name, c.Part}
+	long := max(len(group), len(c.Name), len(c.Part)) >= text.MaxBound
+	if long {
+		id = windowID(group, c)
+	}
 	k, _ := t.byHash.Load(t.hash(id))
 	switch {
 	case k == nil || k.counterID != id:
 		return nil, nil
-	case max(len(group), len(c.Name), len(c.Part)) < text.MaxBound: // A shortened identity is never cached.
+	case !long: // A shortened identity is never cached.
 		// A live key keeps its place, so two keys that share one do not keep writing to it.
 		if cached := place.Load(); cached == nil || cached.page.Load() == nil {
 			place.Store(k)
@@ -124,7 +127,7 @@ func (t *keyTable) remove(k *key, p *window.Page) bool {
 		return false
 	}
 	t.cache.Place(cacheHash(shortcut.Hash(k.group), k.name, k.part)).CompareAndSwap(k, nil)
-	t.release(k.untrusted)
+	t.add(k.untrusted, -1)
 	t.byHash.Compute(t.hash(k.counterID), func(current *key, _ bool) (*key, xsync.ComputeOp) {
 		if current != k {
 			return current, xsync.CancelOp
@@ -148,10 +151,11 @@ func (t *keyTable) reserve(untrusted bool) bool {
 	return true
 }
 
-func (t *keyTable) release(untrusted bool) {
-	t.count.Add(-1)
+// add counts n more keys, whatever the cap.
+func (t *keyTable) add(untrusted bool, n int64) {
+	t.count.Add(n)
 	if untrusted {
-		t.untrusted.Add(-1)
+		t.untrusted.Add(n)
 	}
 }
 

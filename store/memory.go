@@ -14,7 +14,8 @@ import (
 
 // Memory is a [Store] and a [Ledger] for one process. It trades up to 1% of a limit for speed
 // and size: a key is about a hundred slots however large its limit is. For one
-// budget across several processes, use package redisstore.
+// budget across several processes, use package redisstore. For usage that outlasts
+// a restart, use package filestore.
 //
 // A call on a known key takes no lock. An admission is one compare-and-swap for
 // each counter, and a refusal only reads. Idle keys are swept in the background.
@@ -25,6 +26,7 @@ type Memory struct {
 	clock   func() time.Time // It is nil for the system's monotonic clock
 	keys    keyTable
 	periods [periodShards]periodShard
+	journal *journal
 
 	sweeper  sweeper
 	stop     context.CancelFunc
@@ -57,10 +59,9 @@ func NewMemory(opts ...Option) (*Memory, error) {
 	if o.maxKeys < 1 {
 		return nil, fmt.Errorf("store: the key cap must be at least 1, not %d", o.maxKeys)
 	}
-	m := &Memory{epoch: time.Now(), clock: o.clock}
-	if m.clock != nil {
-		m.epoch = m.clock()
-	}
+	m := &Memory{clock: o.clock}
+	// Stamps are positive, even those that the file store brings back from before the store was made.
+	m.epoch = m.wallClock().Add(-MaxWindow)
 	m.keys = keyTable{byHash: xsync.NewMap[uint64, *key](), seed: maphash.MakeSeed(), max: int64(o.maxKeys)}
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -118,6 +119,7 @@ func (m *Memory) Reset(_ context.Context, group string, counters []Counter) erro
 			var v window.View
 			v.Read(p, 0, p.Window())
 			m.drop(k, &v)
+			m.journal.noteKey(k)
 		}
 	}
 	return nil

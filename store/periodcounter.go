@@ -11,6 +11,7 @@ type periodCounter struct {
 	nextEnd       int64 // After this, nothing in the counter can be read any more.
 	period        Period
 	untrusted     bool
+	saved         bool // The journal has yet to hear of the next change.
 }
 
 // A span is one period's usage.

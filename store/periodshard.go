@@ -26,24 +26,30 @@ func periodID(group string, c *Counter) counterID {
 
 func hasPeriod(c Counter) bool { return c.Period != 0 }
 
-// lockPeriods returns a group's shard, locked, and the time in Unix microseconds.
-func (m *Memory) lockPeriods(group string) (*periodShard, int64) {
-	shard := &m.periods[maphash.String(m.keys.seed, group)%periodShards]
-	shard.mu.Lock()
-	return shard, m.wallClock()
+// shardOf gives the same shard for a group and for its shortened form.
+func (m *Memory) shardOf(group string) *periodShard {
+	return &m.periods[maphash.String(m.keys.seed, group[:min(len(group), text.MaxKept)])%periodShards]
 }
 
-func (m *Memory) wallClock() int64 {
+// lockPeriods returns a group's shard, locked, and the time in Unix microseconds.
+func (m *Memory) lockPeriods(group string) (*periodShard, int64) {
+	shard := m.shardOf(group)
+	shard.mu.Lock()
+	return shard, m.wallClock().UnixMicro()
+}
+
+func (m *Memory) wallClock() time.Time {
 	if m.clock != nil {
-		return m.clock().UnixMicro()
+		return m.clock()
 	}
-	return time.Now().UnixMicro()
+	return time.Now()
 }
 
 // findLocked returns a counter as of now, or nil if it does not exist.
 func (m *Memory) findLocked(s *periodShard, id counterID, c *Counter, now int64) *periodCounter {
 	p := s.counters[id]
 	if p != nil && p.advance(c, now) {
+		m.journal.notePeriodLocked(id, p)
 		m.expectPeriod(p, now)
 	}
 	return p
@@ -62,6 +68,7 @@ func (m *Memory) keepLocked(s *periodShard, group string, c *Counter, now int64)
 		p.advance(c, now)
 		m.addLocked(s, id, p, now)
 	}
+	m.journal.notePeriodLocked(id, p)
 	return p, nil
 }
 
@@ -70,7 +77,7 @@ func (m *Memory) addLocked(s *periodShard, id counterID, p *periodCounter, now i
 		s.counters = map[counterID]*periodCounter{}
 	}
 	s.counters[id.clone()] = p
-	p.current.generation = m.keys.generations.Add(1)
+	p.current.generation, p.saved = m.keys.generations.Add(1), m.journal != nil
 	m.expectPeriod(p, now)
 }
 
@@ -136,8 +143,10 @@ func (m *Memory) overdrawPeriod(group string, c *Counter, r *Result) error {
 func (m *Memory) refundPeriod(group string, c *Counter, receipt Receipt) {
 	shard, _ := m.lockPeriods(group)
 	defer shard.mu.Unlock()
-	if p := shard.counters[periodID(group, c)]; p != nil {
+	id := periodID(group, c)
+	if p := shard.counters[id]; p != nil {
 		p.refund(c, receipt)
+		m.journal.notePeriodLocked(id, p)
 	}
 }
 
@@ -145,8 +154,10 @@ func (m *Memory) refundPeriod(group string, c *Counter, receipt Receipt) {
 func (m *Memory) resetPeriod(group string, c *Counter) {
 	shard, now := m.lockPeriods(group)
 	defer shard.mu.Unlock()
-	if p := shard.counters[periodID(group, c)]; p != nil && now < p.current.end {
+	id := periodID(group, c)
+	if p := shard.counters[id]; p != nil && now < p.current.end {
 		p.current = span{start: p.current.start, end: p.current.end, generation: m.keys.generations.Add(1)}
+		m.journal.notePeriodLocked(id, p)
 	}
 }
 
@@ -155,7 +166,7 @@ func (m *Memory) Totals(context.Context) iter.Seq2[Total, error] {
 	return func(yield func(Total, error) bool) {
 		for i := range m.periods {
 			for id, p := range m.periods[i].all {
-				now := m.wallClock()
+				now := m.wallClock().UnixMicro()
 				if now < p.nextEnd && !yield(Total{Group: id.group, Name: id.name, Part: id.part, Periods: p.periods(now)}, nil) {
 					return
 				}
@@ -187,13 +198,13 @@ func (m *Memory) expectPeriod(p *periodCounter, now int64) {
 func (m *Memory) sweepPeriods(s *periodShard) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := m.wallClock()
+	now := m.wallClock().UnixMicro()
 	for id, p := range s.counters {
 		if now < p.nextEnd {
 			m.expectPeriod(p, now)
 		} else {
 			delete(s.counters, id)
-			m.keys.release(p.untrusted)
+			m.keys.add(p.untrusted, -1)
 		}
 	}
 }

@@ -20,6 +20,7 @@ func manual(t *testing.T) (*Memory, *atomic.Int64) {
 	m, err := NewMemory(WithClock(func() time.Time { return time.Time{}.Add(time.Duration(elapsed.Load())) }))
 	require.NoError(t, err)
 	require.NoError(t, m.Close())
+	m.epoch = time.Time{} // The store's time is then the elapsed time.
 	return m, elapsed
 }
 

@@ -22,6 +22,7 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 		request := c.request()
 		verdict, swap, _ := p.FastPath(&request, now)
 		if swap.Commit() {
+			m.journal.noteKey(k)
 			r.set(verdict)
 			r.noteCharge(c, receipt{key: k, stamp: swap.Stamp(p)})
 			return nil
@@ -118,6 +119,7 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 			continue // This is a shadow counter with no room, or the caller's to charge.
 		}
 		if cl.swap.Commit() {
+			m.journal.noteKey(cl.key)
 			cl.receipt = receipt{key: cl.key, stamp: cl.swap.Stamp(cl.page)}
 			r.noteCharge(c, cl.receipt)
 			continue

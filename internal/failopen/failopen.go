@@ -4,6 +4,7 @@
 package failopen
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,10 @@ type estimateKey struct{}
 // IsEstimate reports whether a store's Peek was given ctx for an [Estimate].
 func IsEstimate(ctx context.Context) bool { return ctx.Value(estimateKey{}) != nil }
 
+// MemoryOf returns the memory store that decides a file store's calls, or nil for any other store. Package filestore
+// sets it. A method would not do, since a user's type that embeds the store would have it too, and be bypassed.
+var MemoryOf = func(store.Store) *store.Memory { return nil }
+
 // faultMemory is how long after a fault the store is reported as failing.
 const faultMemory = 10 * time.Second
 
@@ -46,8 +51,8 @@ type Store struct {
 	Ledger           store.Ledger // This is the store, if it is one. It is not guarded.
 
 	store    store.Store
-	memory   *store.Memory  // This is the store, if it is one.
-	adjuster store.Adjuster // So is this.
+	memory   *store.Memory  // This is the store, if it is one, or the one inside a file store.
+	adjuster store.Adjuster // This is the store, if it is one.
 	owned    bool
 	timeout  time.Duration // It is zero if the store bounds its own calls.
 	stalled  atomic.Int64
@@ -73,6 +78,7 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 		s.store = memory
 	}
 	s.memory, _ = s.store.(*store.Memory)
+	s.memory = cmp.Or(s.memory, MemoryOf(s.store))
 	s.Ledger, _ = s.store.(store.Ledger)
 	s.adjuster, _ = s.store.(store.Adjuster)
 	if !s.Status().Bounded {

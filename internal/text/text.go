@@ -15,6 +15,8 @@ const (
 	maxPlain = 128
 	// MaxBound is the length of the longest result of Bound.
 	MaxBound = maxPlain + 1
+	// MaxKept is how much of a string Keep leaves as it is.
+	MaxKept = 2048
 )
 
 // Bound returns s, or a digest if s is long. A digest is longer than any string
@@ -23,22 +25,16 @@ func Bound(s string) string {
 	if len(s) <= maxPlain {
 		return s
 	}
-	return digest(s)
-}
-
-// digest is apart so that Bound can be inlined.
-func digest(s string) string {
 	sum := sha256.Sum256([]byte(s))
 	return s[:MaxBound-len(sum)] + string(sum[:])
 }
 
 // Keep is Bound for a string that must be shown again, which stays whole if it is no longer than a SPIFFE ID.
 func Keep(s string) string {
-	const maxWhole = 2048
-	if len(s) <= maxWhole {
+	if len(s) <= MaxKept {
 		return s
 	}
-	return s[:maxWhole] + Bound(s)
+	return s[:MaxKept] + Bound(s)
 }
 
 // Label returns s if it is short, valid UTF-8. Otherwise it returns as much as

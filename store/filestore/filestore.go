@@ -1,0 +1,190 @@
+// Package filestore is the memory store made durable, for a single node with no Redis.
+//
+// It keeps every budget that has a period, or a window longer than a minute: all of the usage
+// after [Store.Close], and all but the last second after a crash, if the disk keeps up. Time
+// that passes in between counts. A period's reserves are dropped, since their calls have died,
+// and with them what those calls had drawn. A window's reserves stay charged.
+//
+// No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
+// the file keeps what it had. The store then tries every five seconds to write a whole new one.
+//
+// The store owns PATH, PATH.lock and PATH.new, which must be on a local disk. The file is replaced once
+// it is 16 MB over twice the size of its counters, so leave room for three times. To back up
+// an open store, read the file from start to end, as cat does. Later releases open this one's files.
+package filestore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/store/internal/saved"
+)
+
+const (
+	maxKeys       = 4_000_000
+	shortWindow   = time.Minute
+	saveInterval  = 500 * time.Millisecond
+	retryInterval = 5 * time.Second
+)
+
+// Tests lower these.
+var (
+	slackBytes   int64 = 16 << 20 // A small file may grow by so much more before it is replaced.
+	rewriteBatch       = 2 << 20  // A rewrite stops to save the latest changes after so many bytes.
+)
+
+// A Store is a [store.Ledger] and a [store.Reporter]. Its other methods are those of a
+// [store.Memory] that holds up to four million counters. It is safe for concurrent use.
+type Store struct {
+	*memory
+	journal saved.Journal
+	close   func() error
+	failure atomic.Pointer[error] // From a failed write until a whole new file, this one may lack changes.
+
+	// These belong to the goroutine that saves.
+	file     *file
+	wholeLen int64 // It is the file's length when it was last written whole, or zero.
+	retryAt  time.Time
+}
+
+type memory = store.Memory
+
+func init() {
+	failopen.MemoryOf = func(s store.Store) *store.Memory {
+		if s, ok := s.(*Store); ok {
+			return s.memory
+		}
+		return nil
+	}
+}
+
+// Open reads the file at path, or makes it if its directory has none. It fails, and leaves the
+// file alone, if another store has it open, if it is damaged, or if a later release changed its format.
+func Open(path string) (*Store, error) { return open(path, store.WithMaxKeys(maxKeys)) }
+
+func open(path string, opts ...store.Option) (_ *Store, err error) {
+	// Every name of the file must lead to one lock, and a link must outlast a rewrite.
+	target, _ := filepath.EvalSymlinks(path)
+	path, err = filepath.Abs(cmp.Or(target, path))
+	if err != nil {
+		return nil, fmt.Errorf("filestore: %w", err)
+	}
+	lock := flock.New(path + ".lock")
+	switch locked, err := lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("filestore: %w", err)
+	case !locked:
+		return nil, fmt.Errorf("filestore: %s is in use by another process, or another store in this one", path)
+	}
+	m, err := store.NewMemory(opts...)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	s := &Store{memory: m, journal: saved.Follow(m, shortWindow), file: &file{path: path}}
+	err = s.file.read(s.journal.Restore)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = s.rewrite()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("filestore: %w", err), m.Close(), lock.Close())
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	var saving sync.WaitGroup
+	saving.Go(func() { s.saveUntil(ctx) })
+	s.close = sync.OnceValue(func() error {
+		stop()
+		saving.Wait()
+		return errors.Join(s.Status().Err, m.Close(), lock.Close())
+	})
+	return s, nil
+}
+
+// Close saves the usage and lets go of the file, and fails if any usage is unsaved. Call it after the
+// last call has ended. Later calls are decided, but not saved. Close may be called more than once.
+func (s *Store) Close() error { return s.close() }
+
+// Status implements [store.Reporter]. Its Err is set from a failed write until all usage is saved again.
+func (s *Store) Status() store.Status {
+	status := s.memory.Status()
+	status.Bounded = true
+	if err := s.failure.Load(); err != nil {
+		status.Err = fmt.Errorf("filestore: usage may not be saved: %w", *err)
+	}
+	return status
+}
+
+func (s *Store) saveUntil(ctx context.Context) {
+	ticker := time.NewTicker(saveInterval)
+	defer ticker.Stop()
+	for closing := false; !closing; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			closing, s.retryAt = true, time.Time{}
+		}
+		s.saveChanges()
+		due := s.failure.Load() != nil || !closing && s.file.Length > 2*s.wholeLen+slackBytes
+		if !due || time.Now().Before(s.retryAt) {
+			continue
+		}
+		if err := s.rewrite(); err != nil {
+			s.failure.Store(&err)
+			s.retryAt = time.Now().Add(retryInterval)
+		}
+	}
+}
+
+func (s *Store) saveChanges() []byte {
+	changes := s.journal.AppendChanges(nil)
+	if len(changes) == 0 {
+		return nil
+	}
+	if err := s.file.append(changes); err != nil {
+		s.failure.Store(&err)
+	}
+	return changes
+}
+
+// rewrite replaces the file with one that has no outdated copies. That may take seconds, so
+// changes go to both files meanwhile. A batch is at least as long as the changes, or they could swamp it.
+func (s *Store) rewrite() error {
+	next := &file{path: s.file.path + ".new", header: emptyHeader}
+	defer os.Remove(next.path)
+	if err := os.WriteFile(next.path, nil, 0o600); err != nil {
+		return err
+	}
+	var batch, changes []byte
+	for record := range s.journal.All() {
+		batch = append(batch, record...)
+		if len(batch) < max(rewriteBatch, len(changes)) {
+			continue
+		}
+		changes = s.saveChanges()
+		if err := next.append(append(batch, changes...)); err != nil {
+			return err
+		}
+		batch = batch[:0]
+	}
+	if err := next.append(batch); err != nil {
+		return err
+	}
+	if err := s.file.replaceWith(next); err != nil {
+		return err
+	}
+	s.wholeLen = next.Length
+	s.failure.Store(nil)
+	return nil
+}
