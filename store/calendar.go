@@ -34,8 +34,8 @@ func (c *Calendar) Bounds(p Period, t time.Time) (start, end time.Time) {
 	c = cmp.Or(c, &Calendar{})
 	t = t.In(cmp.Or(c.Zone, time.UTC))
 	if p == Hour {
-		quarter := t.Truncate(quarterHour)
-		return onTheHour(quarter, -quarterHour), onTheHour(quarter.Add(quarterHour), quarterHour)
+		begun := t.Truncate(offsetStep)
+		return onTheHour(begun, -offsetStep), onTheHour(begun.Add(offsetStep), offsetStep)
 	}
 	// Where clocks go back across midnight, the next period may have begun too.
 	for n := -1; !end.After(t) || n < 1; n++ {
@@ -45,7 +45,7 @@ func (c *Calendar) Bounds(p Period, t time.Time) (start, end time.Time) {
 }
 
 // Every zone's offset is a whole number of quarter hours.
-const quarterHour = 15 * time.Minute
+const offsetStep = 15 * time.Minute
 
 func onTheHour(t time.Time, step time.Duration) time.Time {
 	for t.Minute() >= 15 {
