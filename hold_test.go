@@ -357,3 +357,26 @@ func TestHoldingLeavesASharedConnectionItsStreams(t *testing.T) {
 		})
 	}
 }
+
+func TestFloodsThatAreNotHeldEachGetTheirOwnStatus(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, "default: {limit: 1, window: 1h}\ntenants: {globex: {limit: 2}}"+holdASecond)
+		client := harness.ServeInBubble(t, l.Limiter).Client()
+		useFreeRefusals(t, l, acme)
+		useFreeRefusals(t, l, tenantlimit.Call{Tenant: "globex"})
+		start := time.Now()
+		for _, c := range []struct {
+			tenant string
+			limit  int64
+		}{{"acme", 1}, {"acme", 1}, {"globex", 2}, {"acme", 1}, {"acme", 1}} {
+			time.Sleep(7 * time.Millisecond)
+			// This deadline is too near for a hold.
+			ctx, cancel := context.WithTimeout(harness.As(t, c.tenant), time.Millisecond)
+			_, err := client.Unary(ctx, &testpb.Note{})
+			cancel()
+			d, _ := tenantlimit.FromError(err)
+			assert.Equal(t, c.limit, d.Limit)
+			assert.Equal(t, time.Hour-time.Since(start).Truncate(10*time.Millisecond), d.RetryAfter)
+		}
+	})
+}

@@ -20,7 +20,7 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 		call, err := l.intercept(ctx, info, l.Identify(ctx, info.FullMethod, req))
 		defer call.permit.Release()
 		if !call.permit.decision.Allowed {
-			trailer, err := l.refuse(ctx, l.holdOrRepeat(ctx, call.permit, req), err, true)
+			trailer, err := l.refuseCall(ctx, call.permit, req, err)
 			_ = grpc.SetTrailer(ctx, trailer) // This fails only if the call has ended.
 			return nil, err
 		}

@@ -35,13 +35,14 @@ type Limiter struct {
 	close    func() error
 
 	// These are the pipeline's mechanisms.
-	store     *failopen.Store
-	storeKeys int // This is the store's cap on keys, or zero.
-	keys      *keyset.Sets
-	inFlight  *inflight.Counters
-	queue     *fairqueue.Queue
-	pacing    *pacing.Lines
-	holds     *hold.Room
+	store       *failopen.Store
+	storeKeys   int // This is the store's cap on keys, or zero.
+	keys        *keyset.Sets
+	inFlight    *inflight.Counters
+	queue       *fairqueue.Queue
+	pacing      *pacing.Lines
+	holds       *hold.Room
+	floodStatus statusCache
 
 	// These are for metrics and logs.
 	metrics                          *metrics.Member

@@ -5,24 +5,26 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
-// statusLifetime is how long a repeated refusal keeps one status, which is costly to make.
-// The wait that it states is too long by at most so much.
-const statusLifetime = 10 * time.Millisecond
-
-// holdOrRepeat holds an RPC's refusal, and returns it as it then stands. If holding
+// refuseCall is refuse for a call that was not admitted, whose refusal it first holds. If holding
 // cannot help, the refusal goes to package taplimit, if the server has that.
-func (l *Limiter) holdOrRepeat(ctx context.Context, p *Permit, req any) Decision {
+func (l *Limiter) refuseCall(ctx context.Context, p *Permit, req any, cause error) (metadata.MD, error) {
 	tap, _ := ctx.Value(wire.TapKey{Limiter: l}).(wire.Tap)
 	d, unheldFlood := p.hold(ctx, req, tap != nil)
-	if tap != nil && unheldFlood && repeatable(ctx, p) {
+	if !unheldFlood {
+		return l.refuse(ctx, d, cause, true)
+	}
+	if tap != nil && repeatable(ctx, p) {
 		r := &repeater{limiter: l, call: p.account.call, refusedBy: p.account.refusedBy, decision: d, decided: time.Now()}
 		tap.Remember(wire.Repeatable{For: d.RetryAfter, SawRequest: req != nil && l.options.callFunc != nil, Repeat: r.repeat})
 	}
-	return d
+	return l.refusalTrailer(ctx, d, true), &wire.Refusal{Status: l.floodStatus.of(d), Announced: true}
 }
 
 // repeatable reports whether the same call would get the same refusal. A place may come free
@@ -39,12 +41,7 @@ type repeater struct {
 	refusedBy *compiled.Profile
 	decision  Decision
 	decided   time.Time
-	status    atomic.Pointer[cachedStatus]
-}
-
-type cachedStatus struct {
-	err error
-	age time.Duration // This is how old the decision was when err was made.
+	status    statusCache
 }
 
 func (r *repeater) repeat(ctx context.Context) error {
@@ -57,11 +54,26 @@ func (r *repeater) repeat(ctx context.Context) error {
 	l.repeated.Add(1)
 	l.report(ctx, &r.call, r.refusedBy.Plan, &d)
 	l.notify(&l.observers, &r.call, &d)
+	return r.status.of(d).Err()
+}
 
-	cached := r.status.Load()
-	if cached == nil || age-cached.age >= statusLifetime {
-		cached = &cachedStatus{d.Err(), age}
-		r.status.Store(cached)
+// A statusCache lets a flood's refusals share a status, which is costly to make and to send.
+type statusCache struct{ last atomic.Pointer[cachedStatus] }
+
+type cachedStatus struct {
+	decision Decision
+	status   *status.Status
+}
+
+// of returns the status of d, with its waits rounded up so that the next refusal's is likely the same.
+func (c *statusCache) of(d Decision) *status.Status {
+	const step = 10 * time.Millisecond
+	d.RetryAfter = time.Duration(ceil(d.RetryAfter, step)) * step
+	d.ResetAfter = time.Duration(ceil(d.ResetAfter, step)) * step
+	last := c.last.Load()
+	if last == nil || last.decision != d {
+		last = &cachedStatus{d, status.Convert(d.Err())}
+		c.last.Store(last)
 	}
-	return cached.err
+	return last.status
 }

@@ -25,7 +25,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		call, err := l.intercept(ctx, info, c)
 		defer call.permit.Release()
 		if !call.permit.decision.Allowed {
-			trailer, err := l.refuse(ctx, l.holdOrRepeat(ctx, call.permit, nil), err, true)
+			trailer, err := l.refuseCall(ctx, call.permit, nil, err)
 			ss.SetTrailer(trailer)
 			return err
 		}
