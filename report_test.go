@@ -2,6 +2,7 @@ package tenantlimit_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,7 +29,7 @@ func TestARecordingSpanGetsTheDecision(t *testing.T) {
 			span.End()
 			attributes := map[string]string{}
 			for _, a := range spans.Ended()[len(spans.Ended())-1].Attributes() {
-				attributes[string(a.Key)] = a.Value.Emit()
+				attributes[string(a.Key)] = fmt.Sprint(a.Value.AsInterface())
 			}
 			return attributes
 		}

@@ -159,7 +159,7 @@ func TestAnOverrideAmongOthersStartsAndEndsOnTime(t *testing.T) {
 			call := tenantlimit.Call{Tenant: length.String()}
 			time.Sleep(time.Until(start.Add(length - 1)))
 			assert.Equal(t, "1 from override", mainOf(t, l, call))
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			synctest.Wait()
 			assert.Equal(t, "5 from default", mainOf(t, l, call))
 		}

@@ -72,10 +72,13 @@ func (p *periodCounter) receipt(now int64) Receipt {
 // refund takes c's cost back from the period that a receipt names, and turns what was spent of a reserve into use.
 func (p *periodCounter) refund(c *Counter, receipt Receipt) {
 	for _, s := range []*span{&p.current, &p.last} {
-		if receipt.Generation == int64(s.generation)+1 && s.start <= receipt.Stamp && receipt.Stamp < s.end {
-			s.add(-c.Cost-c.Spent, c.Reserve)
-			s.add(c.Spent, false)
+		if receipt.Stamp < s.start || receipt.Stamp >= s.end {
+			continue
 		}
+		if receipt.Generation == int64(s.generation)+1 {
+			s.add(-c.Cost-c.Spent, c.Reserve)
+		}
+		s.add(c.Spent, false)
 	}
 }
 

@@ -79,7 +79,8 @@ for i = 1, #KEYS do
     if period.corrupt then corrupt = 1 end
     -- A reset keeps the last period's total, which may not have been billed yet.
     if op == RESET_PERIOD and period.current[3] + period.current[4] > 0 then
-      period.born, period.current[3], period.current[4], period.dirty = math.max(now, period.born + 1), 0, 0, true
+      local old = period.current
+      period.current, period.dirty = { old[1], old[2], 0, 0, math.max(now, old[5] + 1) }, true
     end
     value, refunds = nil, 0
   end
@@ -280,7 +281,7 @@ for i = 1, #KEYS do
     add_to_period(p.current, charged - reserved, reserved)
     p.dirty = p.dirty or charged > 0
     -- To the node, a period is one slot.
-    reply = reply .. pack('<dddd', was_free, p.current[2] - now, p.born, math.max(now, p.current[1]))
+    reply = reply .. pack('<dddd', was_free, p.current[2] - now, p.current[5], math.max(now, p.current[1]))
       .. (send_slots and pack('<I4ddd', 24, free, 0, limit - free) or pack('<I4', 0)) .. save_period(KEYS[i], p, now)
   else
     if charged > 0 then

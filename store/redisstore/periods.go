@@ -21,7 +21,7 @@ import (
 const (
 	// periodSuffix ends the key of a counter that has a Period. period.lua has the format of its value.
 	periodSuffix = ":period"
-	periodSize   = 88
+	periodSize   = 96
 	// scanCount is how many keys Redis looks at in one step, which takes it well under a millisecond.
 	scanCount = 500
 )
@@ -56,7 +56,7 @@ func decodePeriods(b []byte, now time.Time) *store.Periods {
 		}
 		return store.PeriodUsage{Start: instant(at), End: instant(at + 8), Used: double(b[at+16:]), Reserved: double(b[at+24:])}
 	}
-	switch current, nextEnd := usage(24), instant(16); {
+	switch current, nextEnd := usage(16), instant(8); {
 	case now.Before(current.End):
 		return &store.Periods{Current: current, Last: usage(56)}
 	case now.Before(nextEnd):
@@ -146,7 +146,7 @@ func decodeTotal(cmd *redis.StringCmd, now time.Time) (t store.Total, live bool,
 	case err != nil:
 		return t, false, err
 	case len(b) < periodSize:
-		return t, false, errCorrupt
+		return t, false, errors.New("a counter's value is corrupt: its next call replaces it, and so does a reset")
 	}
 	label, err := url.ParseQuery(string(b[periodSize:]))
 	periods := decodePeriods(b, now)

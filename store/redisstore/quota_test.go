@@ -272,7 +272,7 @@ func TestPeriodFormatOne(t *testing.T) {
 	take(t, s, "acme", store.Counter{Name: "monthly", Limit: 10, Window: 31 * 24 * time.Hour, Cost: 3, Algorithm: store.Fixed, Period: store.Month})
 
 	month := func(n int) float64 { return float64(start.AddDate(0, n, 0).UnixMicro()) }
-	want, err := binary.Append(nil, binary.LittleEndian, []float64{month(0), 4, month(2), month(0), month(1), 3, 0, 0, 0, 0, 0})
+	want, err := binary.Append(nil, binary.LittleEndian, []float64{4, month(2), month(0), month(1), 3, 0, month(0), 0, 0, 0, 0, 0})
 	require.NoError(t, err)
 	assert.Equal(t, string(want)+"g=acme&n=monthly&p=", c.server.Admin.Get(t.Context(), "tenantlimit:v1:{@acme}:monthly::period").Val())
 }

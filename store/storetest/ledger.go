@@ -55,15 +55,20 @@ var ledgerTimed = []testCase{
 		s.refund(c, 2, charge)
 		s.holds(c, s.period(31, 59, 7, 0), s.period(0, 31, 6, 0))
 	}},
-	{"a reset spares later hits and the last period", all[2:], func(s *fixture) {
+	{"a reset spares later hits, the last period and what a reserve turns out to be", all[2:], func(s *fixture) {
 		c := s.monthly(10)
-		s.allowed(c)
+		reserve := c
+		reserve.Reserve = true
+		january := s.reserve(reserve, 5)
 		s.at(31 * day)
-		old := s.reserve(c, 10)
+		old, february := s.reserve(c, 6), s.reserve(reserve, 4)
 		require.NoError(s.t, s.store.Reset(context.Background(), s.group, []store.Counter{{Name: c.Name, Period: c.Period}}))
 		s.allowed(withCost(c, 7))
 		s.refund(c, 6, old)
-		s.holds(c, s.period(31, 59, 7, 0), s.period(0, 31, 1, 0))
+		reserve.Spent = 1
+		s.refund(reserve, 4, january)
+		s.refund(reserve, 3, february)
+		s.holds(c, s.period(31, 59, 8, 0), s.period(0, 31, 1, 0))
 	}},
 	{"a new calendar gives no fresh quota", all[2:], func(s *fixture) {
 		s.group = strings.Repeat("{long}\xff", 200)
