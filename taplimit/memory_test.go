@@ -23,8 +23,10 @@ func TestMemoryIsBoundedAndEmptiesItself(t *testing.T) {
 			m.add(conn, &tap.Info{FullMethodName: fmt.Sprint(i)}, refusal)
 			m.add(new(peer.Peer), new(tap.Info), refusal)
 		}
+		m.mu.Lock()
 		assert.Len(t, m.conns, maxConns)
 		assert.Len(t, m.conns[conn], maxPerConn)
+		m.mu.Unlock()
 
 		time.Sleep(lifetime)
 		synctest.Wait()
