@@ -190,7 +190,7 @@ func (a *account) reserveForLocked(rule *compiled.Rule, c *store.Counter) *reser
 // nextCallsWait returns how long it is until a call like this one has room for its
 // reserves in the unit. An overdraft's own wait is for one unit of one budget.
 func (a *account) nextCallsWait(ctx context.Context, bs *budgets, unit string) time.Duration {
-	next := bs.where(func(i int) bool { return bs.rules[i].Unit == unit && fits(failopen.Peek, &bs.counters[i]) })
+	next := bs.where(new(scratch), func(i int) bool { return bs.rules[i].Unit == unit && fits(failopen.Peek, &bs.counters[i]) })
 	var d Decision
 	_ = a.limiter.decide(ctx, failopen.Peek, a.call.Tenant, &next, &d) // After a fault there is no wait.
 	return d.RetryAfter
@@ -202,10 +202,10 @@ func (a *account) settle(release bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.released = a.released || release
-	if !a.released {
+	if !a.released || len(a.reserves) == 0 {
 		return
 	}
-	var unused budgets
+	unused := new(scratch).empty()
 	for _, r := range a.reserves {
 		c := r.counter
 		c.Cost, c.Reserve = 0, c.Period == 0 || r.apart > 0

@@ -53,12 +53,13 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 	var bs budgets
 	var needsRefund bool
 	if r.simple() {
-		bs = budgets{[]*compiled.Rule{&r.profile.Main}, []store.Counter{r.profile.Main.Counter}, make([]store.Result, 1)}
+		bs.rules, bs.counters, bs.results = []*compiled.Rule{&r.profile.Main}, make([]store.Counter, 1), make([]store.Result, 1)
+		bs.counters[0] = r.profile.Main.Counter
 		err = l.decide(ctx, failopen.Take, c.Tenant, &bs, d)
 		needsRefund = d.Allowed
 	} else {
 		bs = l.ruleKeys(c.Tenant).apply(r.budgets(c, forCall, new(scratch)))
-		if a == nil {
+		if a == nil && r.profile.Rules.HasUnits() {
 			chargeOutright(&bs)
 		}
 		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)

@@ -86,7 +86,7 @@ func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *bud
 
 // refund takes each budget's cost back out of the charge that its result names, if it names one.
 func (l *Limiter) refund(group string, bs *budgets) {
-	charged := bs.where(func(i int) bool {
+	charged := bs.where(new(scratch), func(i int) bool {
 		// Only a ledger takes a refund of nothing, which tells it that a whole reserve was spent.
 		return bs.results[i].Receipt != store.Receipt{} && (bs.counters[i].Cost > 0 || l.store.Ledger != nil)
 	})

@@ -40,7 +40,7 @@ func (l *Limiter) newLease(tenant string, bs *budgets, i int) *lease {
 // renew takes a new unit whether or not the cap has room, and only then gives back the old one.
 func (s *lease) renew() {
 	s.mu.Lock()
-	next := s.budget.where(func(int) bool { return true })
+	next := s.budget.where(new(scratch), func(int) bool { return true })
 	s.mu.Unlock()
 	for i := range next.counters {
 		next.counters[i].Limit, next.results[i] = store.MaxLimit, store.Result{}

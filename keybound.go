@@ -70,32 +70,34 @@ func lookback(c *store.Counter) time.Duration {
 // apply returns bs with the shared counter in place of each whose key is past the bound,
 // and beside each whose key may still have usage there.
 func (b keyBound) apply(bs budgets) budgets {
-	for i, own := range bs.counters {
-		if !own.Untrusted {
+	for i := range bs.counters {
+		c := &bs.counters[i]
+		if !c.Untrusted {
 			continue
 		}
-		shared := own
-		shared.Part, shared.Untrusted = sharedPart+b.mark, false
-		switch b.limiter.keys.Find(b.tenant, b.setOf(&own), cmp.Or(b.key, own.Part), b.limit, lookback(&own)) {
+		switch b.limiter.keys.Find(b.tenant, b.setOf(c), cmp.Or(b.key, c.Part), b.limit, lookback(c)) {
 		case keyset.Own:
+			continue
 		case keyset.Shared:
-			bs.counters[i] = shared
 		case keyset.Both:
-			bs = bs.with(bs.rules[i], &shared, store.Result{})
+			bs = bs.with(bs.rules[i], c, store.Result{})
+			c = &bs.counters[len(bs.counters)-1]
 		}
+		c.Part, c.Untrusted = sharedPart+b.mark, false
 	}
 	return bs
 }
 
 // record notes that counters from apply have been charged.
 func (b keyBound) record(counters []store.Counter) {
-	for _, c := range counters {
+	for i := range counters {
+		c := &counters[i]
 		isOwn := func(other store.Counter) bool { return other.Untrusted && other.Name == c.Name }
 		switch {
 		case c.Untrusted && b.limit < math.MaxInt:
-			b.limiter.keys.Add(b.tenant, b.setOf(&c), cmp.Or(b.key, c.Part), b.lifetime(&c))
-		case c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
-			b.limiter.keys.Overflow(b.tenant, b.setOf(&c), b.lifetime(&c))
+			b.limiter.keys.Add(b.tenant, b.setOf(c), cmp.Or(b.key, c.Part), b.lifetime(c))
+		case c.Part != "" && c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
+			b.limiter.keys.Overflow(b.tenant, b.setOf(c), b.lifetime(c))
 			b.limiter.reportSharedKey(b.tenant, c.Name)
 		}
 	}

@@ -99,8 +99,8 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 // decideApart is decide for quotas of which some have overflowed. A key's own counters are in the key's
 // group and the shared ones in the tenant's, so no one call to the store can charge them all or none.
 func (l *Limiter) decideApart(ctx context.Context, op failopen.Op, key, tenant string, bs *budgets, d *Decision) error {
-	own := bs.where(func(i int) bool { return bs.counters[i].Untrusted })
-	shared := bs.where(func(i int) bool { return !bs.counters[i].Untrusted })
+	own := bs.where(new(scratch), func(i int) bool { return bs.counters[i].Untrusted })
+	shared := bs.where(new(scratch), func(i int) bool { return !bs.counters[i].Untrusted })
 	var other Decision
 	var sharedErr error
 	// The shared counters are charged last, so that a spent key never holds units that others need.
@@ -149,13 +149,14 @@ func resolveQuotas(key string, cost int64, quotas []Quota, room *scratch) (budge
 			return bs, fmt.Errorf("tenantlimit: quota %.80q: %w", q.Name, err)
 		}
 		if limit, limited := q.Budget.Limit(); limited {
-			c := store.Counter{Name: q.Name, Limit: limit, Untrusted: true}
+			c := store.Counter{Name: q.Name, Part: keyPart, Limit: limit, Untrusted: true}
 			c = compiled.WithSpan(c, q.Budget.Window(), string(q.Budget.Algorithm()), string(q.Budget.Period()))
 			rule := compiled.NewBudget(c, q.Budget.Burst(), compiled.FromCode).Named(q.Name)
-			bs = bs.withRule(&rule, keyPart, cost, false, nil)
+			bs.rules, bs.counters = appendRule(bs.rules, bs.counters, &rule)
 		}
 	}
 	for i, c := range bs.counters {
+		bs.counters[i].Cost, bs.results = cost, append(bs.results, store.Result{})
 		if slices.ContainsFunc(bs.counters[:i], func(other store.Counter) bool { return other.Name == c.Name }) {
 			return bs, fmt.Errorf("tenantlimit: two quotas are named %.80q", c.Name)
 		}

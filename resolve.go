@@ -35,29 +35,15 @@ func (bs budgets) with(rule *compiled.Rule, counter *store.Counter, result store
 	return budgets{append(bs.rules, rule), append(bs.counters, *counter), append(bs.results, result)}
 }
 
-// where returns a copy of the budgets whose positions keep accepts.
-func (bs *budgets) where(keep func(i int) bool) (kept budgets) {
+// where returns a copy of the budgets whose positions keep accepts, in room if they fit.
+func (bs *budgets) where(room *scratch, keep func(i int) bool) budgets {
+	kept := room.empty()
 	for i, rule := range bs.rules {
 		if keep(i) {
 			kept = kept.with(rule, &bs.counters[i], bs.results[i])
 		}
 	}
 	return kept
-}
-
-// withRule returns bs with the budgets that a rule gives: one for its burst if it has any, and its own.
-func (bs budgets) withRule(rule *compiled.Rule, part string, cost int64, shadow bool, calendar *store.Calendar) budgets {
-	for _, counter := range [...]*store.Counter{rule.Burst, &rule.Counter} {
-		if counter != nil {
-			bs = bs.with(rule, counter, store.Result{})
-			added := &bs.counters[len(bs.counters)-1]
-			added.Part, added.Cost, added.Shadow = part, cost, shadow
-			if added.Period != 0 {
-				added.Calendar = calendar
-			}
-		}
-	}
-	return bs
 }
 
 // A resolution is what the policy says of a call.
@@ -136,6 +122,11 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 		}
 		cost, shadow := r.cost, profile.Shadows(rule)
 		switch {
+		case !rule.Limited():
+			if purpose == forUsage && rule.OwnCap == nil {
+				bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
+			}
+			continue
 		case rule == &profile.Messages || rule.Cap:
 			cost = 1
 		case (purpose == forSend || purpose == forMessage) && (!rule.Blocks() || shadow):
@@ -143,16 +134,28 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 		case rule.Unit != "":
 			cost = c.extras.Reserve(rule)
 		}
-		if rule.Limited() {
-			bs = bs.withRule(rule, part, cost, shadow, profile.Calendar)
-			if rule.Cap && !r.refunds {
-				bs.counters[len(bs.counters)-1].Window = 0
+		first := len(bs.counters)
+		bs.rules, bs.counters = appendRule(bs.rules, bs.counters, rule)
+		for i := range bs.counters[first:] {
+			counter := &bs.counters[first+i]
+			counter.Part, counter.Cost, counter.Shadow = part, cost, shadow
+			if counter.Period != 0 {
+				counter.Calendar = profile.Calendar
+			} else if rule.Cap && !r.refunds {
+				counter.Window = 0
 			}
-		} else if purpose == forUsage && rule.OwnCap == nil {
-			bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 		}
 	}
+	bs.results = append(bs.results[:0], make([]store.Result, len(bs.rules))...)
 	return bs
+}
+
+// appendRule appends a rule's counters, each beside the rule: one for its burst if it has any, and its own.
+func appendRule(rules []*compiled.Rule, counters []store.Counter, rule *compiled.Rule) ([]*compiled.Rule, []store.Counter) {
+	if rule.Burst != nil {
+		rules, counters = append(rules, rule), append(counters, *rule.Burst)
+	}
+	return append(rules, rule), append(counters, rule.Counter)
 }
 
 // appendCaps appends the rules' own caps, and the tenant's unless a standalone rule's stands in for it.

@@ -29,10 +29,9 @@ func (c *Counter) request() window.Request {
 }
 
 func (r *Result) set(v window.Verdict) {
-	*r = Result{
-		Allowed: v.Allowed, Remaining: max(v.Remaining, 0), Overdraft: max(-v.Remaining, 0),
-		RetryAfter: time.Duration(v.RetryAfter), ResetAfter: time.Duration(v.ResetAfter),
-	}
+	r.Allowed, r.Remaining, r.Overdraft = v.Allowed, max(v.Remaining, 0), max(-v.Remaining, 0)
+	r.RetryAfter, r.ResetAfter = time.Duration(v.RetryAfter), time.Duration(v.ResetAfter)
+	r.Receipt, r.Periods = Receipt{}, nil
 }
 
 // public returns the receipt in the form that a caller keeps. Its generation is never zero.

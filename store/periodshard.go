@@ -24,8 +24,6 @@ func periodID(group string, c *Counter) counterID {
 	return counterID{text.Keep(group), text.Keep(c.Name), text.Keep(c.Part)}
 }
 
-func hasPeriod(c Counter) bool { return c.Period != 0 }
-
 // shardOf gives the same shard for a group and for its shortened form.
 func (m *Memory) shardOf(group string) *periodShard {
 	return &m.periods[maphash.String(m.keys.seed, group[:min(len(group), text.MaxKept)])%periodShards]

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
@@ -42,8 +41,10 @@ type claim struct {
 }
 
 func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
-	if slices.ContainsFunc(counters, hasPeriod) {
-		return m.takeWithPeriods(group, counters, results)
+	for i := range counters {
+		if counters[i].Period != 0 {
+			return m.takeWithPeriods(group, counters, results)
+		}
 	}
 	_, err := m.takeWindows(group, counters, results, true)
 	return err
