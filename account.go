@@ -2,7 +2,6 @@ package tenantlimit
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,12 +25,13 @@ type account struct {
 	refusedBy *compiled.Profile
 
 	mu       sync.Mutex
-	reserves []*reserve
+	reserves *reserve // This is a list, since a slice would keep a Permit from being comparable.
 	released bool
 }
 
 // A reserve is what was taken in advance from one counter, which may be nothing. Its result is the store's latest answer.
 type reserve struct {
+	next    *reserve
 	rule    *compiled.Rule
 	counter store.Counter
 	result  store.Result
@@ -75,13 +75,12 @@ func (a *account) open(bs *budgets, d *Decision) {
 			d.merge(answerOf(c, r), c.Shadow)
 		case rule.Unit == "" || a == nil:
 		case r.Allowed:
-			taken := &reserve{rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost}
+			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost}
 			if c.Period != 0 {
-				taken.endsAt, taken.apart = time.Now().Add(r.ResetAfter), c.Cost
+				a.reserves.endsAt, a.reserves.apart = time.Now().Add(r.ResetAfter), c.Cost
 			}
-			a.reserves = append(a.reserves, taken)
 		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
-			a.reserves = append(a.reserves, &reserve{rule: rule, counter: *c, refused: true})
+			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, refused: true}
 		}
 	}
 }
@@ -122,6 +121,10 @@ func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision,
 	return d, len(met) > 0, nil
 }
 
+func (r *reserve) isFor(rule *compiled.Rule, c *store.Counter) bool {
+	return r.counter.Name == c.Name && r.counter.Part == c.Part && (r.counter.Period == 0) == (c.Period == 0) && r.rule.Unit == rule.Unit
+}
+
 // cover returns how much can be drawn on r now.
 func (r *reserve) cover() int64 {
 	if !r.endsAt.IsZero() && time.Until(r.endsAt) <= 0 {
@@ -146,7 +149,7 @@ func (r *reserve) answer(now time.Time) answer {
 func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reserve, owed budgets) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, r := range a.reserves {
+	for r := a.reserves; r != nil; r = r.next {
 		if r.rule.Unit == unit {
 			r.covered = min(n, r.cover())
 			r.left, r.drawnOn = r.left-r.covered, true
@@ -173,13 +176,14 @@ func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reser
 // reserveForLocked returns the reserve in a counter, brought up to date with its rule. It is empty
 // if the rule is newer than the call, or if the store failed when the call was admitted.
 func (a *account) reserveForLocked(rule *compiled.Rule, c *store.Counter) *reserve {
-	i := slices.IndexFunc(a.reserves, func(r *reserve) bool {
-		return r.counter.Name == c.Name && r.counter.Part == c.Part && (r.counter.Period == 0) == (c.Period == 0) && r.rule.Unit == rule.Unit
-	})
-	if i < 0 {
-		i, a.reserves = len(a.reserves), append(a.reserves, &reserve{counter: *c})
+	r := a.reserves
+	for r != nil && !r.isFor(rule, c) {
+		r = r.next
 	}
-	r := a.reserves[i]
+	if r == nil {
+		r = &reserve{next: a.reserves, counter: *c}
+		a.reserves = r
+	}
 	if c.Limit != r.counter.Limit {
 		r.result.Remaining, r.retryAt = max(r.result.Remaining+c.Limit-r.counter.Limit, 0), time.Time{}
 	}
@@ -202,11 +206,11 @@ func (a *account) settle(release bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.released = a.released || release
-	if !a.released || len(a.reserves) == 0 {
+	if !a.released || a.reserves == nil {
 		return
 	}
 	unused := new(scratch).empty()
-	for _, r := range a.reserves {
+	for r := a.reserves; r != nil; r = r.next {
 		c := r.counter
 		c.Cost, c.Reserve = 0, c.Period == 0 || r.apart > 0
 		if r.drawnOn {

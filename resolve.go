@@ -2,6 +2,7 @@ package tenantlimit
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
@@ -146,7 +147,8 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 			}
 		}
 	}
-	bs.results = append(bs.results[:0], make([]store.Result, len(bs.rules))...)
+	bs.results = slices.Grow(bs.results[:0], len(bs.rules))[:len(bs.rules)]
+	clear(bs.results)
 	return bs
 }
 
