@@ -310,7 +310,8 @@ func TestHeldCallsAreBounded(t *testing.T) {
 					callAndHold(metadata.NewIncomingContext(ctx, metadata.Pairs("padding", c.header)), l, call, c.req)
 				})
 			}
-			assert.EqualValues(t, c.held, l.Metric("ratelimit.refusals.waiting")[""], name)
+			assert.EqualValues(t, c.held, l.Metric("ratelimit.refusals.held")[""], name)
+			assert.Equal(t, c.tenants == 1, l.Metric("ratelimit.refusals.waiting")[""] == 0, "%s: a tenant that is past its own bound is let go", name)
 
 			last := tenantlimit.Call{Tenant: fmt.Sprint(c.tenants - 1)}
 			for _, step := range []struct{ after, held time.Duration }{{2 * time.Second, 0}, {3 * time.Second, time.Second}} {

@@ -148,6 +148,7 @@ func (r *Room) enter(id string, conn connection, needsStreams bool, bytes int) (
 	case needsStreams, conn.id != "" && crowded(r.streams[conn.id]+1, conn.maxStreams):
 		t.release()
 	case t.calls >= maxTenantCalls, t.bytes+bytes > maxTenantBytes:
+		t.release()
 	case r.calls >= maxCalls, r.bytes+bytes > maxBytes:
 	default:
 		r.addLocked(t, conn, 1, bytes)
