@@ -17,9 +17,12 @@ func (m *Memory) Take(_ context.Context, group string, counters []Counter, resul
 	}
 	now := m.now()
 	k, p := m.keys.find(group, c)
-	if p != nil {
+	for p != nil {
 		request := c.request()
-		verdict, swap, _ := p.FastPath(&request, now)
+		verdict, swap, ok := p.FastPath(&request, now)
+		if !ok {
+			break
+		}
 		if swap.Commit() {
 			m.journal.noteKey(k)
 			r.set(verdict)
