@@ -102,3 +102,20 @@ func TestABlockedQuotaDoesNotExcuseTheOthersFromACharge(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, d.Remaining)
 }
+
+func TestAChargeToABlockedRuleTakesNoneOfItsKeys(t *testing.T) {
+	perUser := func(limit string) string {
+		return withRules("{name: tokens, unit: tokens, per: key, key: user, window: 1h, limit: " + limit + "}")
+	}
+	l := harness.New(t, withRules(""), tenantlimit.WithMaxKeysPerRule(1))
+	permit, err := l.Acquire(t.Context(), user("acme", "ann"))
+	require.NoError(t, err)
+	defer permit.Release()
+	l.Replace(perUser("0"))
+	_, err = permit.Charge(t.Context(), "tokens", 1)
+	require.NoError(t, err)
+
+	l.Replace(perUser("1"))
+	assert.True(t, l.Decide(user("acme", "bob")).Allowed)
+	assert.True(t, l.Decide(user("acme", "cy")).Allowed, "bob has the one key, so the shared counter is cy's")
+}

@@ -94,6 +94,7 @@ func (b keyBound) record(counters []store.Counter) {
 		c := &counters[i]
 		isOwn := func(other store.Counter) bool { return other.Untrusted && other.Name == c.Name }
 		switch {
+		case c.Limit == 0: // The store is never asked about a blocked budget.
 		case c.Untrusted && b.limit < math.MaxInt:
 			b.limiter.keys.Add(b.tenant, b.setOf(c), cmp.Or(b.key, c.Part), b.lifetime(c))
 		case c.Part != "" && c.Part == sharedPart+b.mark && !slices.ContainsFunc(counters, isOwn):
