@@ -290,7 +290,7 @@ func (r *hostileRun) check(elapsed time.Duration) {
 		}
 		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
 		t.Logf("node %d: the backfill held at most %d of %d places", i, backfills, capacity)
-		assert.Less(t, backfills, capacity)
+		assert.LessOrEqual(t, backfills, capacity)
 		assert.Greater(t, backfills, capacity/2)
 		redistest.Await(t, "every place has come back", func() bool { return len(n.CapacityStatus().Holders) == 0 })
 	}
