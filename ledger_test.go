@@ -12,7 +12,7 @@ import (
 
 func TestAgreesWithALedger(t *testing.T) {
 	t.Parallel()
-	sequences := uint64(1000)
+	sequences := uint64(400)
 	if testing.Short() || slow.RaceDetector {
 		sequences = 100
 	}

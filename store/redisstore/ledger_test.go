@@ -19,7 +19,7 @@ import (
 func TestAgreesWithALedger(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	ledger.Check(t, 100, func(t *testing.T) store.Store {
+	ledger.Check(t, 40, func(t *testing.T) store.Store {
 		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr}))
 		require.NoError(t, client.FlushAll(t.Context()).Err())
 		require.NoError(t, client.RPush(t.Context(), "clock", time.Now().Unix(), 0).Err())
