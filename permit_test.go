@@ -190,7 +190,7 @@ func TestAChargeSurvivesAHangUpAndAPanic(t *testing.T) {
 			<-ctx.Done()
 			_, err := tenantlimit.Charge(ctx, "tokens", 500)
 			assert.NoError(t, err)
-			return err
+			return ctx.Err() // The client's deadline falls at the same instant, so a reply could beat it.
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
