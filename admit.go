@@ -67,7 +67,9 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 
 	// The call waits its turn for a place in the server's capacity.
 	if d.Allowed && r.capacity != nil {
-		held = l.ensureHoldings(held)
+		if held == nil {
+			held = new(holdings)
+		}
 		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, d, held); fault != nil {
 			err = fault
 		}

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // capacityRule is the Rule of a refusal for capacity. A policy may have a rule of
@@ -19,21 +19,21 @@ import (
 const capacityRule = "capacity"
 
 // noCapacity lets in the calls that were waiting when the policy's capacity was removed.
-var noCapacity = fairqueue.Config{Places: math.MaxInt32}
+var noCapacity = compiled.Capacity{Places: math.MaxInt32}
 
-func (l *Limiter) queueConfig() *fairqueue.Config {
-	return cmp.Or((*fairqueue.Config)(l.table.Load().Capacity), &noCapacity)
+func (l *Limiter) queueConfig() *compiled.Capacity {
+	return cmp.Or(l.table.Load().Capacity, &noCapacity)
 }
 
 // takePlace is the fair queue's stage of the pipeline, for a call that d allows so far.
 func (l *Limiter) takePlace(ctx context.Context, c *Call, weight int64, shadow bool, d *Decision, h *holdings) error {
 	place, queued, err := l.queue.Acquire(ctx, c.Tenant, c.Method, weight)
-	h.place = place
 	if queued > 0 {
 		l.recordQueued(ctx, queued)
 	}
 	switch {
-	case h.place.Held():
+	case place.Held():
+		h.queue, h.place = l.queue, place
 	case err != nil:
 		*d = Decision{Allowed: true, Outcome: OutcomeFailedOpen}
 	case ctx.Err() != nil:

@@ -26,15 +26,19 @@ func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *hold
 			continue
 		}
 		c := &bs.counters[i]
-		if count := l.inFlight.Acquire(tenant, rule.Name, c.Part, c.Limit); count != nil {
-			held = l.ensureHoldings(held)
-			held.caps = append(held.caps, count)
-			if bs.inStore(i) && (bs.results[i].Allowed || !c.Shadow) {
-				held.leases = append(held.leases, l.newLease(tenant, bs, i))
-			}
-		} else {
+		count := l.inFlight.Acquire(tenant, rule.Name, c.Part, c.Limit)
+		if count == nil {
 			d.merge(overCap(rule), c.Shadow)
+			continue
 		}
+		if held == nil {
+			held = new(holdings)
+		}
+		entered := &heldCap{count: count, next: held.caps.Load()}
+		if bs.inStore(i) && (bs.results[i].Allowed || !c.Shadow) {
+			entered.lease = l.newLease(tenant, bs, i)
+		}
+		held.caps.Store(entered)
 	}
 	return held
 }

@@ -10,39 +10,35 @@ import (
 
 // holdings is the places that an admitted call keeps until it ends. Nil holds nothing.
 type holdings struct {
-	queue  *fairqueue.Queue
-	place  fairqueue.Place
-	caps   []*inflight.Counter
-	leases []*lease
-
-	released, placeReleased atomic.Bool
+	queue *fairqueue.Queue // It is nil unless the call got a place.
+	place fairqueue.Place
+	caps  atomic.Pointer[heldCap]
 }
 
-// ensureHoldings returns h, or if that is nil, new holdings. A call that holds nothing allocates none.
-func (l *Limiter) ensureHoldings(h *holdings) *holdings {
-	if h == nil {
-		return &holdings{queue: l.queue}
-	}
-	return h
+// A heldCap is a call's place under one cap, in a list of them.
+type heldCap struct {
+	count *inflight.Counter
+	lease *lease // It is nil unless the cap holds across a fleet.
+	next  *heldCap
 }
 
 // release is the one way to give back what a call holds. Calling it again does nothing.
 func (h *holdings) release() {
-	if h == nil || h.released.Swap(true) {
+	h.releasePlace()
+	if h == nil || h.caps.Load() == nil {
 		return
 	}
-	h.releasePlace()
-	for _, lease := range h.leases {
-		lease.end()
-	}
-	for _, count := range h.caps {
-		count.Release()
+	for c := h.caps.Swap(nil); c != nil; c = c.next {
+		if c.lease != nil {
+			c.lease.end()
+		}
+		c.count.Release()
 	}
 }
 
 func (h *holdings) releasePlace() {
-	if h != nil && h.place.Held() && !h.placeReleased.Swap(true) {
-		h.queue.Release(h.place)
+	if h != nil && h.queue != nil {
+		h.queue.Release(&h.place)
 	}
 }
 

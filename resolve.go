@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -53,7 +52,7 @@ type resolution struct {
 	method   *compiled.Method
 	profile  *compiled.Profile
 	cost     int64
-	capacity *fairqueue.Config // It is nil if the call takes no place.
+	capacity *compiled.Capacity // It is nil if the call takes no place.
 	// unknownPlan is set if the call named a plan that does not exist.
 	unknownPlan bool
 	refunds     bool // The store can take a charge back, which a cap needs in order to hold across a fleet.
@@ -73,7 +72,7 @@ func (l *Limiter) resolve(c *Call, r *resolution) {
 		r.cost = max(r.method.Cost, 1)
 	}
 	if r.method.TakesPlace(c.Stream) {
-		r.capacity = (*fairqueue.Config)(table.Capacity)
+		r.capacity = table.Capacity
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
 // burst makes n calls at once to a server with room for them all, and returns how many got a place.
@@ -32,7 +34,7 @@ func TestAutoRefusesNothingOfABurst(t *testing.T) {
 		for _, work := range []time.Duration{ms, 20 * ms, 2 * time.Second} {
 			for _, warmUp := range []int{0, 100} {
 				synctest.Test(t, func(t *testing.T) {
-					q := newQueue(Config{Places: noMax, Auto: true, Wait: wait})
+					q := newQueue(compiled.Capacity{Places: noMax, Auto: true, Wait: wait})
 					for range warmUp {
 						burst(t.Context(), q, 3, work)
 					}
@@ -48,7 +50,7 @@ func TestAutoRefusesNothingOfABurst(t *testing.T) {
 func TestAutoStopsAtItsMax(t *testing.T) {
 	for _, wait := range []time.Duration{0, 250 * ms} {
 		synctest.Test(t, func(t *testing.T) {
-			q := newQueue(Config{Places: 100, Auto: true, Wait: wait})
+			q := newQueue(compiled.Capacity{Places: 100, Auto: true, Wait: wait})
 			served := burst(t.Context(), q, 500, time.Second)
 			assert.LessOrEqual(t, served, 100)
 			assert.GreaterOrEqual(t, served, 75)
@@ -58,7 +60,7 @@ func TestAutoStopsAtItsMax(t *testing.T) {
 
 func TestATenantsShortDeadlinesDoNotLimitTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(Config{Places: noMax, Auto: true, Wait: 250 * ms})
+		q := newQueue(compiled.Capacity{Places: noMax, Auto: true, Wait: 250 * ms})
 		for range 300 {
 			burst(t.Context(), q, 3, 100*ms)
 		}
@@ -72,9 +74,9 @@ func TestATenantsShortDeadlinesDoNotLimitTheRest(t *testing.T) {
 
 // This server does more calls in all the more that it has at once, and each more slowly.
 func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
-	throughput := func(c *Config) (served int64) {
+	throughput := func(c *compiled.Capacity) (served int64) {
 		synctest.Test(t, func(t *testing.T) {
-			q := New(func() *Config { return c }, func(recovered any) error { panic(recovered) })
+			q := New(func() *compiled.Capacity { return c }, func(recovered any) error { panic(recovered) })
 			start := time.Now()
 			var inFlight, done atomic.Int64
 			var callers sync.WaitGroup
@@ -84,7 +86,7 @@ func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
 						time.Sleep(4*ms + time.Duration(inFlight.Add(1))*ms/2)
 						inFlight.Add(-1)
 						done.Add(1)
-						q.Release(p)
+						q.Release(&p)
 					}
 				}
 			}
@@ -99,5 +101,5 @@ func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
 		})
 		return served
 	}
-	assert.Greater(t, float64(throughput(&Config{Places: noMax, Auto: true, Wait: 250 * ms})), 0.9*float64(throughput(&Config{Places: noMax})))
+	assert.Greater(t, float64(throughput(&compiled.Capacity{Places: noMax, Auto: true, Wait: 250 * ms})), 0.9*float64(throughput(&compiled.Capacity{Places: noMax})))
 }

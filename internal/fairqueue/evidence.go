@@ -1,7 +1,7 @@
 package fairqueue
 
 import (
-	"hash/maphash"
+	"hash/crc32"
 	"math"
 	"slices"
 	"time"
@@ -25,9 +25,7 @@ var (
 	// In a surge, each moment lets more of it in. The drift is that of a test for half speed.
 	prompt = standard{1.1, 0.39}
 	// Under a limit, a wrong verdict costs only a dip, and the aim is a p99 well within twice the usual.
-	strict = standard{1.15, 0.15}
-
-	methodSeed = maphash.MakeSeed()
+	strict = standard{1.15, 0.1}
 )
 
 // evidence is a sequential test of whether calls end as often as their own past says that they should.
@@ -35,15 +33,13 @@ type evidence struct {
 	samples []*sample
 	// Tenants that call rarely have too short a past, so under a limit they share this one.
 	// With none, a crowd of newcomers with slower work would look like congestion.
-	pool  history
-	turns int
-	// Histories from before since are void, and the pool and heavy tenants' from before heavySince.
-	since, heavySince time.Duration
-	proven            time.Duration // This is the end of the latest period to be proven.
+	pool   history
+	turns  int
+	since  time.Duration // Histories from before this are void.
+	proven time.Duration // This is the end of the latest period to be proven.
 	// witnesses is a moving average of the light, well-known samples. While there is one,
 	// heavy calls are not watched: a heavy tenant's own work may have become slower.
 	witnesses float64
-	newcomers bool // Some watched call is of a tenant that is new.
 	balance
 }
 
@@ -61,30 +57,25 @@ func (v *evidence) forget(now time.Duration) {
 // isNew reports whether h has begun, or must begin again, since the server was last known to be calm.
 func (v *evidence) isNew(h *history) bool { return max(h.began, v.since) > v.proven }
 
-func (v *evidence) watch(t *tenant, method string, call sample, mostInUse int, learn, limited bool) *sample {
+func (v *evidence) watch(t *tenant, method string, next sample, mostInUse int, learn, limited, eager bool) *sample {
 	// A tenant that fills the server hovers about the typical level, so only those well under it count as light here.
 	h, light := &t.history, t.demand < 0.5
-	outdated := !light && h.began < v.heavySince
-	if h.began < v.since || outdated && h.watched == 0 {
-		*h, outdated = history{began: call.began + 1, calls: h.calls[:0]}, false
-	}
-	if v.pool.began < v.heavySince && v.pool.watched == 0 {
-		v.pool = history{began: call.began + 1}
+	if h.began < v.since {
+		*h = history{began: next.began + 1, calls: h.calls[:0]}
 	}
 	v.turns++
 	switch {
 	case len(v.samples) == maxSamples:
 		return nil
-	case light && len(h.calls) < 2*enoughPeers && v.pool.began >= v.heavySince && v.pool.watched < maxPeers && (limited || v.turns%4 == 0):
-		h, call.mute = &v.pool, !limited // Until the pool is needed, it learns from one call in four.
-	case !limited && v.isNew(h) && h.watched < maxPeers:
+	case light && len(h.calls) < 2*enoughPeers && v.pool.watched < maxPeers && (limited || v.turns%4 == 0):
+		h, next.mute = &v.pool, !limited // Until the pool is needed, it learns from one call in four.
+	case eager && v.isNew(h) && h.watched < maxPeers:
 		// A newcomer has no older work to differ from, and a flood's own calls show it soonest.
-	case h.watched >= maxTenantSamples, outdated, !light && v.witnesses >= 1:
+	case h.watched >= maxTenantSamples, !light && v.witnesses >= 1:
 		return nil
 	}
-	s := new(call)
-	s.method, s.index, s.light = uint32(maphash.String(methodSeed, method)), len(v.samples), light
-	s.since = v.since
+	s := new(next)
+	s.method, s.index, s.light = crc32.ChecksumIEEE([]byte(method)), len(v.samples), light
 	h.begin(s, mostInUse, learn)
 	v.samples = append(v.samples, s)
 	return s
@@ -107,13 +98,11 @@ func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) 
 	}
 }
 
-// review keeps the share credit of a slow that is below zero: the quick calls of a burst end before the rest are overdue.
-func (v *evidence) review(now time.Duration, credit float64, by func(*sample) standard) {
+// review counts the calls in flight, and brings the balance up to date.
+func (v *evidence) review(now time.Duration, by func(*sample) standard) {
 	witnesses := 0.0
-	v.newcomers = false
 	for _, s := range slices.Backward(v.samples) {
 		v.count(s, now, by(s), false)
-		v.newcomers = v.newcomers || v.isNew(s.history)
 		if s.light && !s.mute && s.wellKnown() {
 			witnesses++
 		}
@@ -124,7 +113,7 @@ func (v *evidence) review(now time.Duration, credit float64, by func(*sample) st
 		}
 	}
 	v.witnesses = average(v.witnesses, witnesses)
-	v.slow, v.calm, v.step = min(max(v.slow, v.slow*credit)+v.step, 4*slowBound), max(v.calm-v.step, 0), 0
+	v.slow, v.calm, v.step = min(max(v.slow, 0)+v.step, 4*slowBound), max(v.calm-v.step, 0), 0
 }
 
 // A call is ranked among so many peers, which is right to within an eighth, and with fewer than that eighth

@@ -12,19 +12,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-)
 
-// A Config is a server's capacity. It must not change once a Queue has seen it.
-type Config struct {
-	Places       int // So many calls may be in flight. With Auto it is only the most.
-	Wait         time.Duration
-	Auto, Shadow bool
-}
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+)
 
 // A Queue is a scheduler with a lock and timers. It is safe for concurrent use. A waiter
 // leaves its line only under the lock, so a place is never handed to nobody.
 type Queue struct {
-	current func() *Config
+	current func() *compiled.Capacity
 	onPanic func(recovered any) error
 
 	mu        sync.Mutex
@@ -32,15 +27,15 @@ type Queue struct {
 	tickDue   atomic.Bool
 }
 
-// New returns a Queue that follows the Config that current returns. A panic in
-// the Queue goes no further than onPanic, which returns it as an error.
-func New(current func() *Config, onPanic func(recovered any) error) *Queue {
-	s := scheduler{epoch: time.Now(), since: time.Since, runQueue: readRunQueue, wake: func(w *waiter) { close(w.answered) }}
+// New returns a Queue that follows the capacity that current returns, which must not change
+// once it has been seen. A panic in the Queue goes no further than onPanic, which makes it an error.
+func New(current func() *compiled.Capacity, onPanic func(recovered any) error) *Queue {
+	s := scheduler{epoch: time.Now(), since: time.Since, runQueue: readRunQueue, wake: func(w *call) { close(w.answered) }}
 	s.byID = map[string]*tenant{}
 	return &Queue{current: current, onPanic: onPanic, scheduler: s}
 }
 
-// do runs f under the lock, with the latest Config.
+// do runs f under the lock, with the latest capacity. Any change may let waiters in, so it ends in a dispatch.
 func (q *Queue) do(f func(*scheduler)) (err error) {
 	q.mu.Lock()
 	defer func() {
@@ -57,39 +52,37 @@ func (q *Queue) do(f func(*scheduler)) (err error) {
 	}()
 	q.scheduler.follow(q.current())
 	f(&q.scheduler)
+	q.scheduler.dispatch()
 	return nil
 }
 
 // Acquire takes a place for a call, and reports how long it waited. It returns no place
 // if none came in time, or if ctx ended first. The only error is a panic.
 func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64) (p Place, waited time.Duration, err error) {
-	var w *waiter
+	var w *call
 	err = q.do(func(s *scheduler) { p, w = s.enter(ctx, tenant, method, weight) })
 	if w == nil {
 		return p, 0, err
 	}
-	timeout := time.NewTimer(w.patience)
-	defer timeout.Stop()
 	select {
 	case <-w.answered:
 		// A goroutine that another wakes runs next, on its waker's time slice. A chain of
 		// those would starve the goroutines that read and write every tenant's connection.
 		runtime.Gosched()
-	case <-timeout.C:
+	case <-time.After(w.patience):
 		err = q.do(func(s *scheduler) { s.leave(w, true) })
 	case <-ctx.Done():
 		err = q.do(func(s *scheduler) { s.leave(w, false) })
 	}
 	waited = time.Since(q.scheduler.epoch) - w.arrived
 	if w.place.Held() && ctx.Err() != nil {
-		q.Release(w.place)
-		return Place{}, waited, err
+		q.Release(&w.place)
 	}
 	return w.place, waited, err
 }
 
-// Release gives back a place that Acquire returned. Call it once for each.
-func (q *Queue) Release(p Place) { _ = q.do(func(s *scheduler) { s.release(p) }) }
+// Release gives back a place that Acquire returned, and clears it, so that a second Release does nothing.
+func (q *Queue) Release(p *Place) { _ = q.do(func(s *scheduler) { s.release(p) }) }
 
 // Status returns the present limit, and the calls that hold places and that wait.
 func (q *Queue) Status() (limit, inUse, waiting int) {

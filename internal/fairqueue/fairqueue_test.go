@@ -14,18 +14,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
-func newQueue(c Config) *Queue {
-	return New(func() *Config { return &c }, func(recovered any) error { panic(recovered) })
+func newQueue(c compiled.Capacity) *Queue {
+	return New(func() *compiled.Capacity { return &c }, func(recovered any) error { panic(recovered) })
 }
 
 // run makes a call that takes so long, and reports whether it got a place.
 func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool {
 	p, _, _ := q.Acquire(ctx, tenant, "", 1)
+	defer q.Release(&p)
 	if p.Held() {
 		time.Sleep(work)
-		q.Release(p)
 	}
 	return p.Held()
 }
@@ -44,8 +46,8 @@ type chaos struct {
 	t      *testing.T
 	random *rand.Rand
 	queue  *Queue
-	config atomic.Pointer[Config]
-	// most is the most places that any Config has. Zero has some Configs set no bound.
+	config atomic.Pointer[compiled.Capacity]
+	// most is the most places that any capacity has. Zero has some of them set no bound.
 	most int
 
 	calls                    sync.WaitGroup
@@ -86,11 +88,11 @@ func (c *chaos) play() {
 }
 
 func (c *chaos) changeConfig() {
-	config := &Config{Places: c.most - c.random.IntN(max(c.most/2, 1)), Auto: c.random.IntN(2) == 0, Wait: 20 * c.millis(4)}
+	config := &compiled.Capacity{Places: c.most - c.random.IntN(max(c.most/2, 1)), Auto: c.random.IntN(2) == 0, Wait: 20 * c.millis(4)}
 	if c.most == 0 {
 		config.Places, config.Shadow = 1+c.random.IntN(30), c.random.IntN(4) == 0
 		if c.random.IntN(4) == 0 {
-			config = &Config{Places: noMax}
+			config = &compiled.Capacity{Places: noMax}
 		}
 	}
 	c.config.Store(config)
@@ -112,7 +114,7 @@ func (c *chaos) startCall() {
 		}
 		c.served.Add(1)
 		_ = failopen.Catch(func() {
-			defer c.queue.Release(p)
+			defer c.queue.Release(&p)
 			defer c.running.Add(-1)
 			n := c.running.Add(1)
 			if c.most > 0 {
@@ -155,7 +157,7 @@ func holders(q *Queue) map[string]int {
 
 func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(Config{Places: noMax, Auto: true})
+		q := newQueue(compiled.Capacity{Places: noMax, Auto: true})
 		held, _, _ := q.Acquire(t.Context(), "busy", "", 1)
 		for i := range 2 * maxTenants {
 			require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
@@ -166,15 +168,25 @@ func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 		for i := range 1000 {
 			p, _, _ := q.Acquire(t.Context(), "busy", fmt.Sprint("/orders/", i), 1)
 			time.Sleep(ms)
-			q.Release(p)
+			q.Release(&p)
 		}
 		assert.Len(t, held.tenant.history.calls, historySize)
 	})
 }
 
+func TestAPlaceIsGivenBackOnce(t *testing.T) {
+	q := newQueue(compiled.Capacity{Places: 2})
+	first, _, _ := q.Acquire(t.Context(), "acme", "", 1)
+	second, _, _ := q.Acquire(t.Context(), "acme", "", 1)
+	require.True(t, first.Held() && second.Held())
+	q.Release(&first)
+	q.Release(&first)
+	assert.Equal(t, map[string]int{"acme": 1}, holders(q))
+}
+
 func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(Config{Places: 1, Wait: time.Second})
+		q := newQueue(compiled.Capacity{Places: 1, Wait: time.Second})
 		var calls sync.WaitGroup
 		defer calls.Wait()
 		for range 3 {
@@ -193,7 +205,7 @@ func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
 
 func TestUseOfTheServerIsSoonForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(Config{Places: 1, Auto: true, Wait: time.Second})
+		q := newQueue(compiled.Capacity{Places: 1, Auto: true, Wait: time.Second})
 		require.True(t, run(t.Context(), q, "regular", time.Hour))
 		for range 100 {
 			require.True(t, run(t.Context(), q, "regular", 10*ms))
@@ -216,10 +228,10 @@ func TestUseOfTheServerIsSoonForgotten(t *testing.T) {
 
 func TestTicksOutliveAPanic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var config atomic.Pointer[Config]
+		var config atomic.Pointer[compiled.Capacity]
 		var broken atomic.Bool
-		config.Store(&Config{Places: 1, Wait: time.Minute})
-		q := New(func() *Config {
+		config.Store(&compiled.Capacity{Places: 1, Wait: time.Minute})
+		q := New(func() *compiled.Capacity {
 			if broken.Swap(false) {
 				panic("boom")
 			}
@@ -227,7 +239,7 @@ func TestTicksOutliveAPanic(t *testing.T) {
 		}, failopen.AsError)
 		_, _, _ = q.Acquire(t.Context(), "", "", 1)
 		time.AfterFunc(15*ms, func() { broken.Store(true) })
-		time.AfterFunc(95*ms, func() { config.Store(&Config{Places: noMax}) })
+		time.AfterFunc(95*ms, func() { config.Store(&compiled.Capacity{Places: noMax}) })
 
 		p, waited, _ := q.Acquire(t.Context(), "", "", 1)
 		assert.True(t, p.Held())

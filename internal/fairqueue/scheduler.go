@@ -5,10 +5,12 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
 const (
-	// tick is how often the queue looks at its Config while calls wait, and how often
+	// tick is how often the queue looks at its capacity while calls wait, and how often
 	// an automatic limit is reviewed. A delay this short is lost in the default wait.
 	tick = 10 * time.Millisecond
 	// Each waiter holds a goroutine and a decoded request, so their number is bounded.
@@ -23,61 +25,55 @@ const (
 // A Place is held by one call. The zero Place is none.
 type Place struct {
 	tenant *tenant
-	sample *sample       // It is nil unless auto is watching the call.
-	since  time.Duration // This and the rest are zero unless the call is being timed.
-	level  float32
+	timing *timing // It is nil unless the call is being timed.
+}
+
+type timing struct {
+	since  time.Duration
+	level  float64
 	heavy  bool
+	sample *sample // It is nil unless auto is watching the call.
 }
 
 // Held reports whether p is a place that must be released.
 func (p Place) Held() bool { return p.tenant != nil }
 
-type request struct {
-	tenant   *tenant
-	method   string
-	deadline time.Duration
+// A call is one that asks for a place. What follows its deadline is set only if it waits.
+type call struct {
+	tenant                      *tenant
+	method                      string
+	deadline, arrived, patience time.Duration
+	element                     *list.Element // It is nil once the call has been answered.
+	place                       Place
+	answered                    chan struct{}
 }
 
-type waiter struct {
-	request
-	arrived, patience time.Duration
-	element           *list.Element // It is nil once the waiter has been answered.
-	place             Place
-	answered          chan struct{}
-}
-
-// A scheduler decides who gets a place. Every change that could let a waiter in ends in a dispatch.
+// A scheduler decides who gets a place.
 type scheduler struct {
 	epoch    time.Time
 	since    func(time.Time) time.Duration
 	runQueue func() runQueue
-	wake     func(*waiter)
+	wake     func(*call)
 
-	config *Config
+	config *compiled.Capacity
 	auto   *estimator // Unless config.Auto is set, it sees no calls and so sets no limit.
 	tenants
-	inUse, waiting, tickCalls int
-	reviewed                  time.Duration
+	inUse, tickCalls int
 }
 
-func (s *scheduler) follow(c *Config) {
-	if c == s.config {
-		return
-	}
+func (s *scheduler) follow(c *compiled.Capacity) {
 	if s.config == nil || s.config.Auto != c.Auto {
-		s.auto = newEstimator(s.since(s.epoch), s.runQueue)
+		s.auto = newEstimator(&s.usage, s.since(s.epoch), s.runQueue)
 	}
 	s.config = c
-	s.advance()
-	s.dispatch()
 }
 
-// advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
+// advance reads the clock, and has auto review its limit if that is due, or if a flood has doubled the calls in flight.
 func (s *scheduler) advance() {
 	s.usage.advance(s.since(s.epoch), s.inUse)
-	if s.config.Auto && (s.now-s.reviewed >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
-		s.reviewed, s.tickCalls = s.now, 0
-		s.auto.review(s.now, s.inUse, s.waiting, s.callTime())
+	if s.config.Auto && (s.now-s.auto.traffic.at >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
+		s.tickCalls = 0
+		s.auto.review(s.now, s.inUse, s.waiting)
 	}
 }
 
@@ -85,7 +81,6 @@ func (s *scheduler) onTick() {
 	s.advance()
 	s.rankAll()
 	s.auto.cpu.check(s.inUse)
-	s.dispatch()
 }
 
 // limit returns the places that heavy tenants may fill.
@@ -101,11 +96,11 @@ func (s *scheduler) estimate() int {
 
 // firm reports whether the limit is known well enough to refuse calls for it.
 func (s *scheduler) firm() bool {
-	return s.auto.firm() || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
+	return s.auto.belief == full || s.auto.cpu.bound || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
 }
 
 // enter returns a place, a waiter, or for a refusal neither.
-func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *waiter) {
+func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *call) {
 	t := s.find(id, weight)
 	s.tickCalls++
 	timed := s.config.Auto && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
@@ -117,25 +112,23 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 
 	s.advance()
 	s.rank(t)
-	defer s.dispatch()
-	r := request{t, method, math.MaxInt64}
+	c := &call{tenant: t, method: method, deadline: math.MaxInt64}
 	if deadline, ok := ctx.Deadline(); ok {
-		r.deadline = deadline.Sub(s.epoch)
+		c.deadline = deadline.Sub(s.epoch)
 	}
 	first := t.line.Len() == 0 && (s.waiting == 0 || t.before(s.byTurn[0]))
 	// In shadow, a call that would have been near the front counts as served.
 	if first && s.fits(t) || s.config.Shadow && (t.held == 0 || t.light() && 2*t.held < s.inUse) {
-		return s.grant(r), nil
+		return s.grant(c), nil
 	}
-	patience, left := s.config.Wait, r.deadline-s.now
+	patience, left := s.config.Wait, c.deadline-s.now
 	if !s.firm() {
 		patience = min(patience, left/2) // The call will go in the end, so it needs time left to run.
 	}
 	if s.config.Shadow || patience <= 0 || s.hopeless(t, min(patience, left)) || !s.makeRoom(t) {
-		return s.lastWord(r), nil
+		return s.lastWord(c), nil
 	}
-	w := &waiter{request: r, arrived: s.now, patience: patience, answered: make(chan struct{})}
-	s.waiting++
+	w := &call{tenant: t, method: method, deadline: c.deadline, arrived: s.now, patience: patience, answered: make(chan struct{})}
 	s.push(w)
 	return Place{}, w
 }
@@ -171,78 +164,78 @@ func (s *scheduler) hopeless(t *tenant, patience time.Duration) bool {
 // makeRoom reports whether t may have one more waiter. If the queue is full, the newest call of the longest line makes way.
 func (s *scheduler) makeRoom(t *tenant) bool {
 	if s.waiting >= maxWaiters && s.longest.backlog() > float64(t.line.Len()+1)/t.weight && t.line.Len() < maxTenantWaiters {
-		w := s.longest.line.Back().Value.(*waiter)
-		s.answer(w, s.lastWord(w.request))
+		w := s.longest.line.Back().Value.(*call)
+		s.answer(w, s.lastWord(w))
 	}
 	return s.waiting < maxWaiters && t.line.Len() < maxTenantWaiters
 }
 
 // lastWord answers a call that can wait no longer. Unless the limit is firm, the call goes.
-func (s *scheduler) lastWord(r request) Place {
+func (s *scheduler) lastWord(c *call) Place {
 	s.auto.overflow, s.auto.lastDemand = s.auto.overflow+1, s.now
 	if !s.firm() {
-		return s.grant(r)
+		return s.grant(c)
 	}
-	r.tenant.missed += s.oneCall(r.tenant)
+	c.tenant.missed += s.oneCall(c.tenant)
 	return Place{}
 }
 
-func (s *scheduler) grant(r request) Place {
-	t := r.tenant
-	// The nanosecond keeps since from being zero.
-	p := Place{tenant: t, since: s.now + 1, level: float32(t.level), heavy: !t.light()}
+func (s *scheduler) grant(c *call) Place {
+	t := c.tenant
+	p := &timing{since: s.now, level: t.level, heavy: !t.light()}
 	if s.config.Auto {
-		p.sample = s.auto.watch(t, r.method, s.now, r.deadline, s.inUse+1)
+		p.sample = s.auto.watch(t, c.method, s.now, c.deadline, s.inUse+1)
 	}
 	s.fade(t)
 	s.inUse, t.held = s.inUse+1, t.held+1
 	s.count(p, 1)
-	return p
+	return Place{t, p}
 }
 
 // answer takes w out of its line and wakes it, with a place or without.
-func (s *scheduler) answer(w *waiter, p Place) {
-	w.place, s.waiting = p, s.waiting-1
+func (s *scheduler) answer(w *call, p Place) {
+	w.place = p
 	s.remove(w)
 	s.wake(w)
 }
 
 // leave ends w's wait, unless it has just been answered.
-func (s *scheduler) leave(w *waiter, timedOut bool) {
+func (s *scheduler) leave(w *call, timedOut bool) {
 	s.advance()
 	s.dispatch()
-	if w.element == nil {
-		return
+	if w.element != nil && timedOut {
+		s.answer(w, s.lastWord(w))
+	} else if w.element != nil {
+		s.answer(w, Place{})
 	}
-	if timedOut {
-		w.place = s.lastWord(w.request)
-	}
-	s.answer(w, w.place)
-	s.dispatch()
 }
 
-func (s *scheduler) release(p Place) {
-	t := p.tenant
-	if p.since != 0 || s.waiting > 0 {
+func (s *scheduler) release(place *Place) {
+	t, p := place.tenant, place.timing
+	if t == nil {
+		return
+	}
+	*place = Place{}
+	if p != nil || s.waiting > 0 {
 		s.advance()
 		s.fade(t)
 	}
 	s.inUse, t.held = s.inUse-1, t.held-1
-	if p.since != 0 {
+	s.auto.traffic.ends++
+	if p != nil {
 		t.callTime = average(t.callTime, s.end(p))
+		s.auto.finish(p.sample, s.now)
 	}
-	s.auto.finish(p.sample, s.now, s.inUse)
 	if t.line.Len() > 0 {
 		s.rank(t)
 	}
-	s.dispatch()
 }
 
 // dispatch hands out places in order. If the next tenant must leave a reserve,
 // those behind it wait too, or they would take what its weight is owed.
 func (s *scheduler) dispatch() {
 	for s.waiting > 0 && (s.fits(s.byTurn[0]) || s.config.Shadow) {
-		w := s.byTurn[0].line.Front().Value.(*waiter)
-		s.answer(w, s.grant(w.request))
+		w := s.byTurn[0].line.Front().Value.(*call)
+		s.answer(w, s.grant(w))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/overload"
 )
 
@@ -18,9 +19,9 @@ const (
 type simulatedQueue struct {
 	scheduler
 	world   *overload.World
-	config  Config
+	config  compiled.Capacity
 	places  map[*overload.Call]Place
-	waiters map[*waiter]*overload.Call
+	waiters map[*call]*overload.Call
 	tickDue bool
 }
 
@@ -33,19 +34,19 @@ type callContext struct {
 func (c callContext) Deadline() (time.Time, bool) { return time.Time{}.Add(c.call.Deadline), true }
 
 func stated(w *overload.World) overload.Gate {
-	return simulate(w, Config{Places: w.Workers, Wait: 250 * ms})
+	return simulate(w, compiled.Capacity{Places: w.Workers, Wait: 250 * ms})
 }
 
 func auto(w *overload.World) overload.Gate {
-	return simulate(w, Config{Places: noMax, Auto: true, Wait: 250 * ms})
+	return simulate(w, compiled.Capacity{Places: noMax, Auto: true, Wait: 250 * ms})
 }
 
-func simulate(w *overload.World, c Config) *simulatedQueue {
-	q := &simulatedQueue{world: w, config: c, places: map[*overload.Call]Place{}, waiters: map[*waiter]*overload.Call{}}
+func simulate(w *overload.World, c compiled.Capacity) *simulatedQueue {
+	q := &simulatedQueue{world: w, config: c, places: map[*overload.Call]Place{}, waiters: map[*call]*overload.Call{}}
 	q.byID = map[string]*tenant{}
 	q.since = func(time.Time) time.Duration { return w.Now() }
 	q.runQueue = func() runQueue { return runQueue{} }
-	q.wake = func(w *waiter) {
+	q.wake = func(w *call) {
 		if c := q.waiters[w]; c != nil {
 			delete(q.waiters, w)
 			q.reply(c, w.place)
@@ -68,6 +69,7 @@ func (q *simulatedQueue) Enter(c *overload.Call) {
 	}
 	q.follow(&q.config)
 	p, w := q.enter(callContext{call: c}, c.Tenant, c.Method, weight)
+	q.dispatch()
 	if w != nil {
 		p = w.place // It may have been answered at once.
 	}
@@ -76,14 +78,18 @@ func (q *simulatedQueue) Enter(c *overload.Call) {
 		return
 	}
 	q.waiters[w] = c
-	q.world.After(w.patience, func() { q.leave(w, true) })
+	q.world.After(w.patience, func() {
+		q.leave(w, true)
+		q.dispatch()
+	})
 	q.scheduleTick()
 }
 
 func (q *simulatedQueue) Exit(c *overload.Call) {
 	p := q.places[c]
 	delete(q.places, c)
-	q.release(p)
+	q.release(&p)
+	q.dispatch()
 }
 
 func (q *simulatedQueue) scheduleTick() {
@@ -93,6 +99,7 @@ func (q *simulatedQueue) scheduleTick() {
 			q.tickDue = false
 			q.scheduleTick()
 			q.onTick()
+			q.dispatch()
 		})
 	}
 }

@@ -14,8 +14,6 @@ import (
 const (
 	// maxTenants is how many are kept before idle ones make way, at about a kilobyte each.
 	maxTenants = 16384
-	// maxID is the longest id that is kept whole, as long as a SPIFFE ID.
-	maxID = 2048
 	// A tenant with fewer calls than this in memory is light, since the luck of so few says nothing.
 	lightCalls = 4
 )
@@ -24,7 +22,7 @@ type tenant struct {
 	id     string
 	weight float64
 	held   int
-	line   list.List // It holds each *waiter, oldest first.
+	line   list.List // It holds each *call, oldest first.
 	index  int       // This is its position in byTurn, which has it while it has waiters.
 
 	// used is the mean number of places that it has held lately, as of faded, and missed how many more it was refused.
@@ -52,14 +50,13 @@ type tenants struct {
 	usage
 	byID    map[string]*tenant
 	byTurn  byTurn
+	waiting int
 	longest *tenant // Of those that have called lately, it has the most waiters for its weight.
 	ranked  time.Duration
 }
 
 func (ts *tenants) find(id string, weight int64) *tenant {
-	if len(id) > maxID {
-		id = text.Label(id)
-	}
+	id = text.Keep(id)
 	t := ts.byID[id]
 	if t == nil {
 		ts.evict()
@@ -129,9 +126,9 @@ func (ts *tenants) rankAll() {
 	}
 }
 
-func (ts *tenants) push(w *waiter) {
+func (ts *tenants) push(w *call) {
 	t := w.tenant
-	w.element = t.line.PushBack(w)
+	w.element, ts.waiting = t.line.PushBack(w), ts.waiting+1
 	if t.line.Len() == 1 {
 		t.index = len(ts.byTurn)
 		heap.Push(&ts.byTurn, t)
@@ -139,13 +136,13 @@ func (ts *tenants) push(w *waiter) {
 	ts.rank(t)
 }
 
-func (ts *tenants) remove(w *waiter) {
+func (ts *tenants) remove(w *call) {
 	t := w.tenant
 	if t.line.Len() == 1 {
 		heap.Remove(&ts.byTurn, t.index)
 	}
 	t.line.Remove(w.element)
-	w.element = nil
+	w.element, ts.waiting = nil, ts.waiting-1
 	ts.rank(t)
 }
 
@@ -205,14 +202,14 @@ func (u *usage) advance(now time.Duration, inUse int) {
 }
 
 // count adds a call, or with an n of -1 takes it away.
-func (u *usage) count(p Place, n int) {
-	u.timed, u.starts, u.levels = u.timed+n, u.starts+time.Duration(n)*p.since, u.levels+float64(n)*float64(p.level)
+func (u *usage) count(p *timing, n int) {
+	u.timed, u.starts, u.levels = u.timed+n, u.starts+time.Duration(n)*p.since, u.levels+float64(n)*p.level
 	if p.heavy {
 		u.heavy += n
 	}
 }
 
-func (u *usage) end(p Place) (took float64) {
+func (u *usage) end(p *timing) (took float64) {
 	u.count(p, -1)
 	took = max(u.now-p.since, 1).Seconds()
 	u.meanTime = average(u.meanTime, took)

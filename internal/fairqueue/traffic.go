@@ -54,8 +54,9 @@ func (t *traffic) endPeriod(callTime float64) (proven, plateau bool) {
 		return false, false
 	}
 	t.current.end, t.current.mean, t.current.rate = t.at, float64(t.sumInUse-t.began.sumInUse)/arrivals, arrivals/elapsed
-	// Load that is still rising may be about to show as slow.
-	proven = !t.last.slow && !t.current.slow && t.last.peak > 0 && t.current.mean <= 1.05*t.last.mean
+	// Load that is still rising may be about to show as slow. With nothing proven yet, a rough figure is better than none.
+	flat := t.current.mean <= 1.05*t.last.mean || t.proven.peak == 0 && t.current.mean <= margin*t.last.mean
+	proven = !t.last.slow && !t.current.slow && t.last.peak > 0 && flat
 	plateau = t.last.slow && t.current.slow && t.current.peak <= 1.1*t.last.peak
 	if proven {
 		t.last.peak = max(t.last.peak, t.proven.peak*(1-1.0/peakMemory))
@@ -75,13 +76,9 @@ func (t *traffic) surged(onset mark, newcomers bool) bool {
 	return (newcomers || beyond > 0 || t.ends > onset.ends) && float64(t.inUse) > t.proven.peak && float64(onset.inUse)-t.proven.mean+max(beyond, 0) > margin*t.proven.peak+2
 }
 
-// firstLimit guesses low at the places that a surge has overrun: a step above the most that the server has
-// carried, or by Little's law what its present rate of calls would take at their old speed. With no calm to go
-// by, it is a fraction of the calls in flight, which have had a few calls' time to pile up.
+// firstLimit guesses low at the places that a surge has overrun: twice the most that the server has
+// carried, or by Little's law what its present rate of calls would take at their old speed.
 func (t *traffic) firstLimit(onset mark) float64 {
-	if t.proven.peak == 0 {
-		return max(float64(onset.inUse)/4, float64(t.inUse)/16)
-	}
 	least, most := t.rate(onset)
-	return min(max(climb*t.proven.peak, (least+most)/2*t.proven.mean/t.proven.rate), maxLag*t.proven.peak, float64(t.inUse)/2)
+	return min(max(2*t.proven.peak, (least+most)/2*t.proven.mean/t.proven.rate), maxLag*t.proven.peak, float64(t.inUse)/2)
 }
