@@ -157,7 +157,10 @@ func (e *estimator) finish(s *sample, now time.Duration) {
 
 func (e *estimator) review(now time.Duration, inUse, waiting int) {
 	t, v, callTime := &e.traffic, &e.evidence, e.usage.callTime()
-	v.review(now, e.standard)
+	if e.belief == full {
+		v.slow = max(v.slow, 0) // A firm limit lets in no bursts.
+	}
+	v.review(now, math.Exp(-(now-t.at).Seconds()/(callTime/4)), e.standard) // A quarter covers the tolerances.
 	t.at, t.inUse = now, inUse
 	if waiting > 0 {
 		e.lastDemand = now
@@ -187,11 +190,11 @@ func (e *estimator) review(now time.Duration, inUse, waiting int) {
 	case e.expiries >= maxExpiries && !e.draining && inUse > 1:
 		// Calls that all run until their deadlines take equally long, so only the deadlines show the overload.
 		e.guess(float64(inUse), min(max(t.proven.peak, float64(inUse)/blindCut), float64(inUse)/4))
-	case e.belief >= onTrial && (v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining):
-		e.onCalm(callTime)
-	case e.belief == onTrial && e.overflow > e.limit:
+	case (e.belief == onTrial || e.belief == helped) && e.overflow > e.limit:
 		e.reopen(false)
 		e.belief, e.released = excused, waiting
+	case e.belief >= onTrial && (v.calm >= slowBound || v.calm >= calmBound && e.belief != onTrial && !e.draining):
+		e.onCalm(callTime)
 	case e.belief == excused:
 		e.onExcused()
 	case v.slow >= slowBound && e.belief == roomy:

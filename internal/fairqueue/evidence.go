@@ -98,8 +98,8 @@ func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) 
 	}
 }
 
-// review counts the calls in flight, and brings the balance up to date.
-func (v *evidence) review(now time.Duration, by func(*sample) standard) {
+// review keeps the share credit of a slow that is below zero: the quick calls of a burst end before the rest are overdue.
+func (v *evidence) review(now time.Duration, credit float64, by func(*sample) standard) {
 	witnesses := 0.0
 	for _, s := range slices.Backward(v.samples) {
 		v.count(s, now, by(s), false)
@@ -113,7 +113,7 @@ func (v *evidence) review(now time.Duration, by func(*sample) standard) {
 		}
 	}
 	v.witnesses = average(v.witnesses, witnesses)
-	v.slow, v.calm, v.step = min(max(v.slow, 0)+v.step, 4*slowBound), max(v.calm-v.step, 0), 0
+	v.slow, v.calm, v.step = min(max(v.slow, v.slow*credit)+v.step, 4*slowBound), max(v.calm-v.step, 0), 0
 }
 
 // A call is ranked among so many peers, which is right to within an eighth, and with fewer than that eighth

@@ -70,9 +70,9 @@ func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64
 		// those would starve the goroutines that read and write every tenant's connection.
 		runtime.Gosched()
 	case <-time.After(w.patience):
-		err = q.do(func(s *scheduler) { s.leave(w, true) })
+		err = q.do(func(s *scheduler) { s.leave(w) })
 	case <-ctx.Done():
-		err = q.do(func(s *scheduler) { s.leave(w, false) })
+		err = q.do(func(s *scheduler) { s.leave(w) })
 	}
 	waited = time.Since(q.scheduler.epoch) - w.arrived
 	if w.place.Held() && ctx.Err() != nil {

@@ -199,14 +199,12 @@ func (s *scheduler) answer(w *call, p Place) {
 	s.wake(w)
 }
 
-// leave ends w's wait, unless it has just been answered.
-func (s *scheduler) leave(w *call, timedOut bool) {
+// leave ends w's wait, unless it has just been answered. If its caller has gone, Acquire gives back any place.
+func (s *scheduler) leave(w *call) {
 	s.advance()
 	s.dispatch()
-	if w.element != nil && timedOut {
+	if w.element != nil {
 		s.answer(w, s.lastWord(w))
-	} else if w.element != nil {
-		s.answer(w, Place{})
 	}
 }
 

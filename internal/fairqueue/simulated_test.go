@@ -79,7 +79,7 @@ func (q *simulatedQueue) Enter(c *overload.Call) {
 	}
 	q.waiters[w] = c
 	q.world.After(w.patience, func() {
-		q.leave(w, true)
+		q.leave(w)
 		q.dispatch()
 	})
 	q.scheduleTick()

@@ -224,10 +224,7 @@ func (u *usage) end(p *timing) (took float64) {
 // Places that come free within half a light call's time, or a quarter of the wait, need not be kept.
 // Slack stands idle, so it is at most a sixth of the places. The whole is from a 32nd to a third.
 func (u *usage) reserve(inUse int, limit float64, wait time.Duration) float64 {
-	patience := wait.Seconds() / 4
-	if u.lightTime > 0 {
-		patience = min(patience, u.lightTime/2)
-	}
+	patience := min(wait.Seconds()/4, cmp.Or(u.lightTime/2, math.Inf(1)))
 	away, slack := max(u.light-float64(inUse-u.heavy), 0), min(1+1.5*math.Sqrt(u.light), limit/6)
 	return min(max(away+slack-float64(u.heavy)*patience/u.callTime(), min(u.light, limit/32)), limit/3)
 }
