@@ -151,7 +151,11 @@ type budgetHeaders []string
 
 func (h *budgetHeaders) fill(d *Decision) {
 	reset := time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
-	*h = budgetHeaders{strconv.FormatInt(d.Limit, 10), strconv.FormatInt(d.Remaining, 10), strconv.FormatInt(reset, 10)}
+	// The three values share one string, which saves two allocations on every call.
+	limit := strconv.AppendInt(make([]byte, 0, 64), d.Limit, 10)
+	remaining := strconv.AppendInt(limit, d.Remaining, 10)
+	all := string(strconv.AppendInt(remaining, reset, 10))
+	*h = budgetHeaders{all[:len(limit)], all[len(limit):len(remaining)], all[len(remaining):]}
 }
 
 // metadata returns nil if h was never filled.

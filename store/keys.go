@@ -58,15 +58,18 @@ type keyTable struct {
 
 func (t *keyTable) hash(id counterID) uint64 { return maphash.Comparable(t.seed, id) }
 
-// cacheHash picks a key's place in the cache. The lengths are enough to give
-// most of a group's counters places of their own.
-func cacheHash(groupHash uint64, name, part string) uint64 {
-	return groupHash + uint64(len(name)+len(part)<<8)
+// placeOf returns a key's place in the cache. A name's length is enough to tell most of a group's names apart.
+func (t *keyTable) placeOf(group, name, part string) *atomic.Pointer[key] {
+	hash := shortcut.Hash(group) + uint64(len(name))
+	if part != "" {
+		hash += shortcut.Hash(part) << 1
+	}
+	return t.cache.Place(hash)
 }
 
 // find returns a counter's key and page, or a nil page if it does not exist.
 func (t *keyTable) find(group string, c *Counter) (*key, *window.Page) {
-	place := t.cache.Place(cacheHash(shortcut.Hash(group), c.Name, c.Part))
+	place := t.placeOf(group, c.Name, c.Part)
 	// The comparison is written out, and skips empty strings, because every call makes it.
 	k := place.Load()
 	if k != nil && k.group == group &&
@@ -126,7 +129,7 @@ func (t *keyTable) remove(k *key, p *window.Page) bool {
 	if !k.page.CompareAndSwap(p, nil) {
 		return false
 	}
-	t.cache.Place(cacheHash(shortcut.Hash(k.group), k.name, k.part)).CompareAndSwap(k, nil)
+	t.placeOf(k.group, k.name, k.part).CompareAndSwap(k, nil)
 	t.add(k.untrusted, -1)
 	t.byHash.Compute(t.hash(k.counterID), func(current *key, _ bool) (*key, xsync.ComputeOp) {
 		if current != k {

@@ -48,3 +48,23 @@ func playDraws(t *testing.T, draw func(seed uint64) overload.Scenario, percent i
 		})
 	}
 }
+
+// Each of these draws has two troubles that meet, in a way that few draws do.
+func TestDrawsOfRareKinds(t *testing.T) {
+	skipUnlessThorough(t)
+	for name, c := range map[string]struct {
+		draw func(seed uint64) overload.Scenario
+		seed uint64
+	}{
+		"a stall while a dependency is slow":                    {overload.DrawRoom, 719},
+		"a stall just after slow calls have become the usual":   {overload.DrawRoom, 525},
+		"a burst whose quick calls end before the rest are due": {overload.DrawRoom, 1798717312},
+		"a trial that seems to help a slow dependency":          {overload.DrawRoom, 1798717272},
+		"a trial that seems to help, and then overflows":        {overload.DrawOverload, 1798717238},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			modes[1].judge(t, c.draw(c.seed), c.seed)
+		})
+	}
+}

@@ -14,7 +14,10 @@ const Key = "\x00spelling"
 // Clean is path.Clean for a request's path, which may lack its first slash. Like
 // http.ServeMux, it keeps a final slash.
 func Clean(p string) string {
-	cleaned := path.Clean("/" + strings.TrimPrefix(p, "/"))
+	if !strings.HasPrefix(p, "/") {
+		p = "/" + p
+	}
+	cleaned := path.Clean(p)
 	if cleaned != "/" && strings.HasSuffix(p, "/") {
 		return cleaned + "/"
 	}
