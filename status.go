@@ -147,7 +147,7 @@ func (l *Limiter) hasHeaders(d *Decision) bool {
 }
 
 // budgetHeaders has the x-ratelimit-* values: the limit, what remains, and the time of the reset.
-type budgetHeaders []string
+type budgetHeaders [3]string
 
 func (h *budgetHeaders) fill(d *Decision) {
 	reset := time.Now().Add(d.ResetAfter + time.Second - 1).Unix()
@@ -159,8 +159,8 @@ func (h *budgetHeaders) fill(d *Decision) {
 }
 
 // metadata returns nil if h was never filled.
-func (h budgetHeaders) metadata() metadata.MD {
-	if h == nil {
+func (h *budgetHeaders) metadata() metadata.MD {
+	if h[0] == "" {
 		return nil
 	}
 	return metadata.MD{wire.Limit: h[0:1:1], wire.Remaining: h[1:2:2], wire.Reset: h[2:3:3]}
