@@ -128,7 +128,8 @@ func (ts *tenants) rankAll() {
 
 func (ts *tenants) push(w *call) {
 	t := w.tenant
-	w.element, ts.waiting = t.line.PushBack(w), ts.waiting+1
+	w.element = t.line.PushBack(w)
+	ts.waiting++
 	if t.line.Len() == 1 {
 		t.index = len(ts.byTurn)
 		heap.Push(&ts.byTurn, t)
@@ -142,7 +143,8 @@ func (ts *tenants) remove(w *call) {
 		heap.Remove(&ts.byTurn, t.index)
 	}
 	t.line.Remove(w.element)
-	w.element, ts.waiting = nil, ts.waiting-1
+	w.element = nil
+	ts.waiting--
 	ts.rank(t)
 }
 
