@@ -20,7 +20,7 @@ const (
 	trialRest = 100 * rateWindow
 	// An overload is over once no call has waited for so many seconds, longer than a client's backoff, or for memoryCalls calls' time.
 	overloadMemory = 5
-	// So many more watched calls must run into their deadlines than not to show a collapse, which takes two tenants or two turns.
+	// So many watched calls must run into their deadlines to show a collapse, which takes two tenants or two turns.
 	maxExpiries = 2 * maxTenantSamples
 	// A call that ends in time makes up for this much of one that did not. Quick calls still do on a server that has collapsed.
 	inTime = 0.125

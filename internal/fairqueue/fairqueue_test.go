@@ -13,9 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
-
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
 func newQueue(c compiled.Capacity) *Queue {

@@ -68,7 +68,7 @@ func (s *scheduler) follow(c *compiled.Capacity) {
 	s.config = c
 }
 
-// advance reads the clock, and has auto review its limit if that is due, or if a flood has doubled the calls in flight.
+// advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
 func (s *scheduler) advance() {
 	s.usage.advance(s.since(s.epoch), s.inUse)
 	if s.config.Auto && (s.now-s.auto.traffic.at >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
