@@ -29,7 +29,7 @@ func (p *Permit) hold(ctx context.Context, req any, findFlood bool) (d Decision,
 		return d, false
 	}
 	l, c := p.account.limiter, &p.account.call
-	longest := l.table.Load().Hold
+	longest := l.table.Load().Refusals.Hold
 	if longest == 0 && !findFlood || !l.holds.Count(c.Tenant, c.Address) {
 		return d, false
 	}

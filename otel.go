@@ -86,7 +86,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 			o.ObserveInt64(inUse, int64(held), own)
 			o.ObserveInt64(waiting, int64(queued), own)
 		}
-		if l.table.Load().Hold > 0 {
+		if l.table.Load().Refusals.Hold > 0 {
 			o.ObserveInt64(holding, int64(l.holds.Waiting()), own)
 		}
 		l.observeBudgets(ctx, o, limit, remaining)

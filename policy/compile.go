@@ -64,7 +64,7 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 		}
 	}
 	t.Capacity = config.Capacity.compile(ps, top.to("capacity"))
-	t.Hold = config.Refusals.compile(ps, top.to("refusals"))
+	t.Refusals = config.Refusals.compile(ps, top.to("refusals"))
 	return c, t, ps.err()
 }
 

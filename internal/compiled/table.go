@@ -19,7 +19,13 @@ type Table struct {
 	Methods   *Methods
 	Capacity  *Capacity                  // It is nil if there is none.
 	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
-	Hold      time.Duration              // It is the longest that a refusal is delayed.
+	Refusals  Refusals
+}
+
+// Refusals says how refused calls are answered.
+type Refusals struct {
+	Hold   time.Duration // This is the longest that a refusal is delayed.
+	Shared int           // So many may be held on connections that tenants share.
 }
 
 // A Capacity is what each node can do for all tenants together.

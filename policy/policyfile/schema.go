@@ -114,7 +114,10 @@ func (d *decoder) capacity(of field) (c policy.Capacity) {
 }
 
 func (d *decoder) refusals(of field) (r policy.Refusals) {
-	d.read(of, []key{{"hold", into(&r.Hold, d.duration)}})
+	d.read(of, []key{
+		{"hold", into(&r.Hold, d.duration)},
+		{"shared", into(&r.Shared, d.number)},
+	})
 	return r
 }
 
