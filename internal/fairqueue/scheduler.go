@@ -15,11 +15,6 @@ const (
 	tick = 10 * time.Millisecond
 	// Each waiter holds a goroutine and a decoded request, so their number is bounded.
 	maxTenantWaiters, maxWaiters = 2048, 16384
-	// Timing doubles the cost of a call, so in usual traffic auto times only so many a
-	// tick, which is more than a verdict needs, and then one in as many to notice the next.
-	timedPerTick = 64
-	// So many light calls may always be in flight, since a few arrive together by chance.
-	minLight = 8
 )
 
 // A Place is held by one call. The zero Place is none.
@@ -61,49 +56,10 @@ type scheduler struct {
 	inUse, tickCalls int
 }
 
-func (s *scheduler) follow(c *compiled.Capacity) {
-	if s.config == nil || s.config.Auto != c.Auto {
-		s.auto = newEstimator(&s.usage, s.since(s.epoch), s.runQueue)
-	}
-	s.config = c
-}
-
-// advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
-func (s *scheduler) advance() {
-	s.usage.advance(s.since(s.epoch), s.inUse)
-	if s.config.Auto && (s.now-s.auto.traffic.at >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
-		s.tickCalls = 0
-		s.auto.review(s.now, s.inUse, s.waiting)
-	}
-}
-
-func (s *scheduler) onTick() {
-	s.advance()
-	s.rankAll()
-	s.auto.cpu.check(s.inUse)
-}
-
-// limit returns the places that heavy tenants may fill.
-func (s *scheduler) limit() float64 { return min(s.auto.places(), float64(s.config.Places)) }
-
-// estimate is the limit to show. While auto has none, it is twice what the server is known to carry.
-func (s *scheduler) estimate() int {
-	if s.config.Auto && math.IsInf(s.auto.places(), 1) {
-		return min(2*max(int(s.auto.traffic.proven.peak), s.inUse, minLight), s.config.Places)
-	}
-	return int(math.Ceil(s.limit()))
-}
-
-// firm reports whether the limit is known well enough to refuse calls for it.
-func (s *scheduler) firm() bool {
-	return s.auto.belief == full || s.auto.cpu.bound || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
-}
-
 // enter returns a place, a waiter, or for a refusal neither.
 func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *call) {
 	t := s.find(id, weight)
-	s.tickCalls++
-	timed := s.config.Auto && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
+	timed := s.countArrival()
 	// Under half of the limit every call fits, whatever its tenant's level.
 	if !timed && s.waiting == 0 && float64(2*s.inUse+2) < s.limit() {
 		s.inUse, t.held = s.inUse+1, t.held+1
@@ -133,22 +89,18 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 	return Place{}, w
 }
 
-// fits reports whether t may have a place now. A light tenant may go over an automatic limit,
-// so that a wrong one cannot hurt it. Any tenant can look light for a few calls, so light calls
-// are bounded too: by twice the limit for the very lightest, and by half for the barely light.
+// fits reports whether t may have a place now.
 func (s *scheduler) fits(t *tenant) bool {
-	inUse, limit, e := float64(s.inUse), s.limit(), s.auto
 	switch {
 	case s.inUse == 0:
 		return true
-	case !t.light() && e.limit < e.ceiling/2:
-		return inUse < limit // So far below the ceiling, light calls have room without a reserve.
-	case !t.light():
-		return inUse+s.reserve(s.inUse, limit, s.config.Wait) < limit
-	case e.draining && e.evidence.isNew(&t.history) && t.demand > 0.25 && inUse > 2*max(limit, minLight):
-		return false // The tenants of a flood look light in turn as it drains, and would keep it going.
+	case t.light():
+		return s.inUse < s.config.Places && s.autoAdmitsLight(t)
+	case s.farBelowCeiling():
+		return float64(s.inUse) < s.limit()
+	default:
+		return float64(s.inUse)+s.reserve(s.inUse, s.limit(), s.config.Wait) < s.limit()
 	}
-	return s.inUse < s.config.Places && (!s.config.Auto || float64(s.timed-s.heavy) < max(limit, e.ceiling, minLight)*(2-1.5*t.demand))
 }
 
 // hopeless reports whether t's line is too long to be served in time, even with twice a fair
@@ -172,7 +124,7 @@ func (s *scheduler) makeRoom(t *tenant) bool {
 
 // lastWord answers a call that can wait no longer. Unless the limit is firm, the call goes.
 func (s *scheduler) lastWord(c *call) Place {
-	s.auto.overflow, s.auto.lastDemand = s.auto.overflow+1, s.now
+	s.countOverflow()
 	if !s.firm() {
 		return s.grant(c)
 	}
@@ -183,9 +135,7 @@ func (s *scheduler) lastWord(c *call) Place {
 func (s *scheduler) grant(c *call) Place {
 	t := c.tenant
 	p := &timing{since: s.now, level: t.level, heavy: !t.light()}
-	if s.config.Auto {
-		p.sample = s.auto.watch(t, c.method, s.now, c.deadline, s.inUse+1)
-	}
+	p.sample = s.watch(c)
 	s.fade(t)
 	s.inUse, t.held = s.inUse+1, t.held+1
 	s.count(p, 1)
@@ -219,10 +169,9 @@ func (s *scheduler) release(place *Place) {
 		s.fade(t)
 	}
 	s.inUse, t.held = s.inUse-1, t.held-1
-	s.auto.traffic.ends++
+	s.countEnd(p)
 	if p != nil {
 		t.callTime = average(t.callTime, s.end(p))
-		s.auto.finish(p.sample, s.now)
 	}
 	if t.line.Len() > 0 {
 		s.rank(t)

@@ -1,0 +1,97 @@
+package fairqueue
+
+import (
+	"math"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+)
+
+// This file is all that the scheduler asks of an automatic limit, and all that it tells it.
+
+const (
+	// Timing doubles the cost of a call, so in usual traffic auto times only so many a
+	// tick, which is more than a verdict needs, and then one in as many to notice the next.
+	timedPerTick = 64
+	// So many light calls may always be in flight, since a few arrive together by chance.
+	minLight = 8
+)
+
+func (s *scheduler) follow(c *compiled.Capacity) {
+	if s.config == nil || s.config.Auto != c.Auto {
+		s.auto = newEstimator(&s.usage, s.since(s.epoch), s.runQueue)
+	}
+	s.config = c
+}
+
+// advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
+func (s *scheduler) advance() {
+	s.usage.advance(s.since(s.epoch), s.inUse)
+	if s.config.Auto && (s.now-s.auto.traffic.at >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
+		s.tickCalls = 0
+		s.auto.review(s.now, s.inUse, s.waiting)
+	}
+}
+
+func (s *scheduler) onTick() {
+	s.advance()
+	s.rankAll()
+	s.auto.cpu.check(s.inUse)
+}
+
+// limit returns the places that heavy tenants may fill.
+func (s *scheduler) limit() float64 { return min(s.auto.places(), float64(s.config.Places)) }
+
+// estimate is the limit to show. While auto has none, it is twice what the server is known to carry.
+func (s *scheduler) estimate() int {
+	if s.config.Auto && math.IsInf(s.auto.places(), 1) {
+		return min(2*max(int(s.auto.traffic.proven.peak), s.inUse, minLight), s.config.Places)
+	}
+	return int(math.Ceil(s.limit()))
+}
+
+// firm reports whether the limit is known well enough to refuse calls for it.
+func (s *scheduler) firm() bool {
+	return s.auto.belief == full || s.auto.cpu.bound || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
+}
+
+// farBelowCeiling reports whether an automatic limit is so low that light calls have room above it.
+func (s *scheduler) farBelowCeiling() bool { return s.auto.limit < s.auto.ceiling/2 }
+
+// autoAdmitsLight reports whether a light tenant may go over an automatic limit, which it usually
+// may, so that a wrong limit cannot hurt it. Any tenant can look light for a few calls, so light calls
+// are bounded too: by twice the limit for the very lightest, and by half for the barely light.
+func (s *scheduler) autoAdmitsLight(t *tenant) bool {
+	inUse, limit, e := float64(s.inUse), s.limit(), s.auto
+	if e.draining && e.evidence.isNew(&t.history) && t.demand > 0.25 && inUse > 2*max(limit, minLight) {
+		return false // The tenants of a flood look light in turn as it drains, and would keep it going.
+	}
+	return !s.config.Auto || float64(s.timed-s.heavy) < max(limit, e.ceiling, minLight)*(2-1.5*t.demand)
+}
+
+// countArrival counts a call that asks for a place, and reports whether auto needs it timed.
+func (s *scheduler) countArrival() (timed bool) {
+	s.tickCalls++
+	return s.config.Auto && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
+}
+
+// countOverflow counts a call that has waited as long as it could.
+func (s *scheduler) countOverflow() {
+	s.auto.overflow++
+	s.auto.lastDemand = s.now
+}
+
+// watch tells auto of a timed call that is getting a place. It returns nil unless auto wants to hear how long the call takes.
+func (s *scheduler) watch(c *call) *sample {
+	if !s.config.Auto {
+		return nil
+	}
+	return s.auto.watch(c.tenant, c.method, s.now, c.deadline, s.inUse+1)
+}
+
+// countEnd counts a call that has ended. Its timing is nil unless it was timed.
+func (s *scheduler) countEnd(p *timing) {
+	s.auto.traffic.ends++
+	if p != nil {
+		s.auto.finish(p.sample, s.now)
+	}
+}
