@@ -42,6 +42,7 @@ lint-others:
 
 api:
 	cd tools && GOBIN=$(BIN) go install golang.org/x/exp/cmd/apidiff
+	.ci/api-test
 	.ci/api
 
 bench: tools

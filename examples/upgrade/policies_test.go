@@ -40,7 +40,7 @@ func explain(t *testing.T, program string, args []string) explanation {
 	var e explanation
 	require.NoError(t, json.Unmarshal(output, &e))
 	for _, b := range e.Budgets {
-		// The releases tell a cap only by its name.
+		// The older releases tell a cap only by its name.
 		delete(b, "cap")
 	}
 	return e

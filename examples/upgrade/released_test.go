@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -141,10 +140,9 @@ type request struct {
 }
 
 type reply struct {
-	Results   []store.Result
-	Found     bool
-	Overrides []string
-	Err       string
+	Results []store.Result
+	Found   bool
+	Err     string
 }
 
 // An oldNode is a process of the released code. It is not safe for concurrent use.
@@ -167,7 +165,7 @@ func startOld(t *testing.T, r *release, server *redistest.Server, flags ...strin
 	// The end of the test's context kills the process.
 	t.Cleanup(func() { _ = cmd.Wait() })
 	n := &oldNode{t: t, process: cmd.Process, in: gob.NewEncoder(in), out: gob.NewDecoder(out)}
-	n.ask(request{Op: "overrides"})
+	n.ask(request{Op: "health"})
 	return n
 }
 
@@ -180,9 +178,6 @@ func (n *oldNode) ask(q request) reply {
 	require.Empty(n.t, r.Err, q.Op)
 	return r
 }
-
-func (n *oldNode) freeze() { require.NoError(n.t, n.process.Signal(syscall.SIGSTOP)) }
-func (n *oldNode) thaw()   { require.NoError(n.t, n.process.Signal(syscall.SIGCONT)) }
 
 func (n *oldNode) Take(_ context.Context, group string, counters []store.Counter, results []store.Result) error {
 	copy(results, n.ask(request{Op: "take", Tenant: group, Counters: released(counters)}).Results)
@@ -199,8 +194,8 @@ func (n *oldNode) Reset(_ context.Context, group string, counters []store.Counte
 	return nil
 }
 
-// Close closes the node's store, which gives its leases back.
-func (n *oldNode) Close() error {
+// stop closes the node's store, which gives its leases back, and ends the process.
+func (n *oldNode) stop() {
 	n.ask(request{Op: "close"})
-	return nil
+	require.NoError(n.t, n.process.Kill())
 }

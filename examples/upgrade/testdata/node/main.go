@@ -30,10 +30,9 @@ type request struct {
 }
 
 type reply struct {
-	Results   []store.Result
-	Found     bool
-	Overrides []string
-	Err       string
+	Results []store.Result
+	Found   bool
+	Err     string
 }
 
 func must[T any](value T, err error) T {
@@ -76,10 +75,6 @@ func main() {
 			err = overrides.SetOverride(ctx, policy.Override{Tenant: q.Tenant, Budget: policy.Per(q.Limit, q.Window), Reason: q.Reason, By: q.By, Until: q.Until})
 		case "clear":
 			r.Found, err = overrides.ClearOverride(ctx, q.Tenant, q.By)
-		case "overrides":
-			for _, o := range policies.Overrides() {
-				r.Overrides = append(r.Overrides, fmt.Sprintf("%q %v %q %q %d", o.Tenant, o.Budget, o.Reason, o.By, o.Until.UnixMilli()))
-			}
 		case "health":
 			err = overrides.Err()
 		default:
