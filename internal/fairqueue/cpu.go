@@ -73,7 +73,7 @@ func (w *cpuWatch) review(now mark, lastDemand time.Duration) {
 	}
 	window, last, idle := w.window, w.last, w.idle > 0
 	w.window, w.last, w.idle = now, w.read(), 0
-	_, rate := now.rate(window)
+	_, rate := now.rateSince(window)
 	change := w.last.longWaits > last.longWaits && last.cpus > 0 && now.at >= w.retryAt
 	if w.bound {
 		change = idle || rate < keptRate*w.rate || (now.at-lastDemand).Seconds() > overloadMemory
@@ -91,6 +91,6 @@ func (w *cpuWatch) review(now mark, lastDemand time.Duration) {
 			w.retryAt = now.at + 3*trialRest // This cure refuses calls, so it rests for longer than a trial.
 		}
 		w.bound, w.votes = !w.bound, 0
-		w.rate, _ = now.rate(w.first)
+		w.rate, _ = now.rateSince(w.first)
 	}
 }

@@ -9,10 +9,10 @@ import (
 // This file is all that the scheduler asks of an automatic limit, and all that it tells it.
 
 const (
-	// Timing doubles the cost of a call, so in usual traffic auto times only so many a
-	// tick, which is more than a verdict needs, and then one in as many to notice the next.
+	// Timing doubles the cost of a call. So in usual traffic, auto times only this many in a tick, which is
+	// more than a verdict needs. After that it times one call in this many, to notice the next tick.
 	timedPerTick = 64
-	// So many light calls may always be in flight, since a few arrive together by chance.
+	// This many light calls may always be in flight, since a few arrive together by chance.
 	minLight = 8
 )
 
@@ -26,7 +26,12 @@ func (s *scheduler) follow(c *compiled.Capacity) {
 // advance reads the clock, and has auto review its limit once a tick, or sooner if a flood has doubled the calls in flight.
 func (s *scheduler) advance() {
 	s.usage.advance(s.since(s.epoch), s.inUse)
-	if s.config.Auto && (s.now-s.auto.traffic.at >= tick || s.inUse >= 2*s.auto.traffic.inUse+minLight) {
+	if !s.config.Auto {
+		return
+	}
+	lastReview := s.auto.traffic.mark
+	doubled := s.inUse >= 2*lastReview.inUse+minLight
+	if s.now-lastReview.at >= tick || doubled {
 		s.tickCalls = 0
 		s.auto.review(s.now, s.inUse, s.waiting)
 	}
@@ -51,7 +56,8 @@ func (s *scheduler) estimate() int {
 
 // firm reports whether the limit is known well enough to refuse calls for it.
 func (s *scheduler) firm() bool {
-	return s.auto.belief == full || s.auto.cpu.bound || s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
+	statedLimitApplies := s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
+	return statedLimitApplies || s.auto.state == full || s.auto.cpu.bound
 }
 
 // farBelowCeiling reports whether an automatic limit is so low that light calls have room above it.
@@ -61,23 +67,39 @@ func (s *scheduler) farBelowCeiling() bool { return s.auto.limit < s.auto.ceilin
 // may, so that a wrong limit cannot hurt it. Any tenant can look light for a few calls, so light calls
 // are bounded too: by twice the limit for the very lightest, and by half for the barely light.
 func (s *scheduler) autoAdmitsLight(t *tenant) bool {
-	inUse, limit, e := float64(s.inUse), s.limit(), s.auto
-	if e.draining && e.evidence.isNew(&t.history) && t.demand > 0.25 && inUse > 2*max(limit, minLight) {
-		return false // The tenants of a flood look light in turn as it drains, and would keep it going.
+	if !s.config.Auto {
+		return true
 	}
-	return !s.config.Auto || float64(s.timed-s.heavy) < max(limit, e.ceiling, minLight)*(2-1.5*t.demand)
+	e, limit := s.auto, s.limit()
+
+	// The tenants of a flood look light in turn as it drains, and would keep it going.
+	const tinyDemand = 0.25
+	mayBeOfFlood := e.evidence.isNew(&t.history) && t.demand > tinyDemand
+	farOverLimit := float64(s.inUse) > 2*max(limit, minLight)
+	if e.lastCut.draining && mayBeOfFlood && farOverLimit {
+		return false
+	}
+
+	const lightestShare, barelyLightShare = 2, 0.5
+	share := lightestShare - (lightestShare-barelyLightShare)*t.demand
+	lightInUse := float64(s.timed - s.heavy)
+	return lightInUse < share*max(limit, e.ceiling, minLight)
 }
 
 // countArrival counts a call that asks for a place, and reports whether auto needs it timed.
 func (s *scheduler) countArrival() (timed bool) {
 	s.tickCalls++
-	return s.config.Auto && (s.auto.traffic.arrive(s.inUse) || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0)
+	if !s.config.Auto {
+		return false
+	}
+	unproven := s.auto.traffic.arrive(s.inUse)
+	return unproven || s.tickCalls < timedPerTick || s.tickCalls%timedPerTick == 0
 }
 
 // countOverflow counts a call that has waited as long as it could.
 func (s *scheduler) countOverflow() {
 	s.auto.overflow++
-	s.auto.lastDemand = s.now
+	s.auto.lastWait = s.now
 }
 
 // watch tells auto of a timed call that is getting a place. It returns nil unless auto wants to hear how long the call takes.

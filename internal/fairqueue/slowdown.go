@@ -1,0 +1,111 @@
+package fairqueue
+
+import (
+	"math"
+	"time"
+)
+
+// This file has the estimator's rules for slow calls while there is no limit. They decide whether to set one.
+
+const (
+	// rateWindow is long enough for a rate of calls to outlast a pause of the runtime or the disk.
+	rateWindow = 200 * time.Millisecond
+	// A call is quick if it takes less than this many seconds, so that two fit in a rateWindow.
+	quickCall = 0.1
+	// Callers that start together take this long to arrive, which is no pile-up.
+	arrivalSpread = 3 * tick
+	// This many calls must end to show that the server has not stalled.
+	minEnds = 2 * maxTenantSamples
+)
+
+// onSlowdown acts on the first verdict of slow.
+func (e *estimator) onSlowdown() {
+	t := &e.traffic
+	inUse := float64(t.inUse)
+	if e.confirmed == (mark{}) {
+		e.confirmed = t.mark
+	}
+	slowFor := t.at - e.confirmed.at
+	if slowFor <= arrivalSpread {
+		e.confirmed.inUse = int(max(t.current.peak, t.last.peak))
+	}
+	pilingUp := t.inUse >= 2*e.confirmed.inUse
+	e.before.keepingUp = !pilingUp && e.usage.callTime() < quickCall
+	e.before.rate, _ = t.rateSince(e.confirmed)
+
+	switch {
+	case e.before.keepingUp && slowFor < rateWindow:
+		// There is time to see whether it passes, and to measure the throughput with no limit.
+	case t.at < e.nextTrial:
+		e.state = excused
+		e.changed = t.mark
+	case t.surged(e.onset, e.evidence.hasNewcomers()):
+		e.onSurge()
+	default:
+		// The trial's limit is what the server usually holds, and low enough to make a clear difference.
+		e.cut(onTrial, inUse, min(inUse/2, t.proven.mean+1))
+	}
+}
+
+// onSurge sets a firm limit, since callers have caused the slowdown.
+func (e *estimator) onSurge() {
+	inUse := float64(e.traffic.inUse)
+	atOnset := float64(e.onset.inUse)
+	ceilingAbove := func(limit float64) float64 { return min(max(atOnset, 2*limit), inUse) }
+
+	if e.traffic.hasProof() {
+		limit := e.traffic.firstLimit(e.onset)
+		e.cut(full, ceilingAbove(limit), limit)
+		return
+	}
+	// The server has never been seen calm. Calls had been piling up for a few
+	// calls' time by the onset, and for a few more by now, so both counts are far too high.
+	const excessAtOnset, excessNow = 4, 16
+	limit := max(atOnset/excessAtOnset, inUse/excessNow)
+	e.guess(ceilingAbove(limit), limit)
+}
+
+// abandonTrial lifts a limit that holds nothing back, and keeps watch on the calls in flight.
+func (e *estimator) abandonTrial(waiting int) {
+	e.lift()
+	e.state = excused
+	e.released = waiting
+}
+
+// onExcused sets a limit after all if calls pile up too far, and go on doing so while others end.
+// In a stall none ends. Behind a slow dependency, they pile up only until they begin to end.
+func (e *estimator) onExcused() {
+	t := &e.traffic
+	inUse := float64(t.inUse)
+	ends := t.ends - e.changed.ends
+
+	stillReleased := float64(max(e.released-ends, 0))
+	explicable := max(maxLag*t.proven.peak+stillReleased, plateauGrowth*t.last.peak)
+	if inUse <= explicable {
+		e.explained = t.mark
+	}
+	if ends < minEnds {
+		e.confirmed = t.mark // Growth is measured from when calls begin to end.
+		return
+	}
+
+	// Growth counts if it is more than one call for every 16 that ended, plus three standard deviations of chance.
+	const endsPerExtraCall, deviations = 16, 3
+	growth := float64(t.inUse - e.confirmed.inUse)
+	growing := growth > float64(ends)/endsPerExtraCall+deviations*math.Sqrt(inUse)
+	unexplained := t.ends-e.explained.ends >= minEnds
+	if growing && unexplained {
+		e.before.keepingUp = false
+		e.baseline = tested
+		e.cut(full, inUse, t.proven.peak)
+	}
+}
+
+// endExcuse returns to roomy, since calls are quick again or have stopped piling up.
+func (e *estimator) endExcuse(trend trend) {
+	e.lift()
+	if trend == plateau {
+		e.traffic.acceptPlateau()
+		e.forgetUsualTimes()
+	}
+}

@@ -1,0 +1,124 @@
+package fairqueue
+
+// This file has the estimator's rules under a limit. They raise it, cut it or lift it.
+
+const (
+	// Far below the ceiling, a verdict of calm multiplies the limit by this, which keeps an overshoot within twice the usual time.
+	climb = 1.5
+	// The climb ends at this share of the ceiling.
+	nearCeiling = 0.9
+	// From there the limit grows by this share in a call's time, so that an overshoot lasts under a hundredth of a cycle.
+	creep = 1.0 / 32
+	// A verdict of slow multiplies the limit by this.
+	backoff = 0.8
+
+	// A limit must keep this share of the throughput, which is the least that counts as useful.
+	keptRate = 0.8
+	// A dip follows each cut, so a limit's throughput is measured over several windows.
+	costWindow = 4 * rateWindow
+	// After a limit that did not help, none is tried for this long, which keeps their cost to a hundredth.
+	trialRest = 100 * rateWindow
+
+	// Times that were learned on a full server show as slow before the limit
+	// has grown by this factor. Times that vary widely need all of it.
+	trustedGrowth = 1.75
+)
+
+// onCalm acts on a verdict of calm. It raises the limit if calls need the room.
+func (e *estimator) onCalm() {
+	e.evidence.calm = 0
+	e.lastCut.awaitingCalm = false
+	if e.state == onTrial {
+		e.state = helped
+	}
+	// While the usual times come from this very limit, calm says nothing about the server.
+	learning := e.evidence.learnedSinceProof() && e.limit == e.lowest
+	if e.baseline == untested && !learning {
+		e.baseline = tested
+	}
+
+	callsWait := e.lastWait >= e.traffic.at
+	tooFewLearned := learning && e.evidence.calls < enoughHistory
+	limitIsUnused := e.lastWait < e.lastStep || float64(e.traffic.inUse) < e.limit/2
+	switch {
+	case e.state == helped && !callsWait:
+		e.lift() // It was a stall, and the backlog has gone.
+	case tooFewLearned, e.lastCut.draining, limitIsUnused:
+		// The limit stays.
+	case learning && e.baseline == untested:
+		e.setLimit(2 * e.limit) // If the server was full already, calls will take twice as long, which shows soon.
+	case e.limit < nearCeiling*e.ceiling:
+		e.climbTowardsCeiling()
+	default:
+		e.creepUp()
+	}
+}
+
+// climbTowardsCeiling goes half of the way, and waits for a new verdict.
+func (e *estimator) climbTowardsCeiling() {
+	halfway := (nearCeiling*e.ceiling - e.limit) / 2
+	step := max(halfway, creep*e.limit)
+	e.setLimit(min(e.limit+step, climb*e.limit))
+}
+
+// creepUp raises the limit by at most one step in a call's time. The verdict carries on across such small steps.
+func (e *estimator) creepUp() {
+	// Well past the ceiling, the server has evidently grown, so the steps grow too.
+	pastCeiling := e.limit - e.ceiling
+	step := max(creep*e.limit, pastCeiling/4)
+	step = min(step, (climb-1)*e.limit)
+
+	callTimes := (e.traffic.at - e.lastStep).Seconds() / e.usage.callTime()
+	e.limit += step * min(callTimes, 1)
+	e.lastStep = e.traffic.at
+}
+
+// onSlowAtLimit acts on a verdict of slow. It cuts the limit, unless cuts do not help.
+func (e *estimator) onSlowAtLimit() {
+	costly := e.checkCost()
+	cutsCuredNothing := e.lastCut.awaitingCalm && e.limit <= max(e.traffic.proven.mean/2, 1)
+	switch {
+	case e.state == onTrial, costly:
+		e.nextTrial = e.traffic.at + trialRest
+		e.lift()
+		e.forgetUsualTimes()
+	case cutsCuredNothing:
+		// The usual times are wrong. They are learned again, and the limit climbs from here.
+		e.guess(maxLag*e.limit, e.limit)
+	case e.learnedOnFullServer():
+		e.guess(e.limit, e.lowest/2)
+	default:
+		e.cut(full, e.limit, backoff*e.limit)
+	}
+}
+
+// checkCost reports, once in a costWindow, whether the limit costs too much throughput.
+// It does on a server that gets more done with more calls, such as one that works in batches.
+func (e *estimator) checkCost() (costly bool) {
+	since := e.costChecked
+	if e.traffic.at-since.at < costWindow {
+		return false
+	}
+	e.costChecked = e.traffic.mark
+	if since.at == 0 {
+		return false // The first window starts here.
+	}
+	_, rate := e.traffic.rateSince(since)
+	if e.before.keepingUp && rate < keptRate*e.before.rate {
+		return true
+	}
+	// The earlier rate may be that of a backlog. Its calls were half done, so they ended up to twice as fast as the server works.
+	noneOverflowed := e.overflow == 0
+	return noneOverflowed && e.usage.callTime() < quickCall && rate < e.before.rate/2
+}
+
+// learnedOnFullServer reports whether calls have slowed so little above the
+// limit where their usual times were learned that the server was full there too.
+func (e *estimator) learnedOnFullServer() bool {
+	canGoLower := e.lowest >= minLight/2
+	if e.baseline == fromCalm || !canGoLower {
+		return false
+	}
+	failedFirstRaise := e.baseline == untested && e.limit > e.lowest
+	return failedFirstRaise || e.limit < trustedGrowth*e.lowest
+}

@@ -1,0 +1,88 @@
+package fairqueue
+
+import (
+	"hash/crc32"
+	"time"
+)
+
+// This file has what the estimator does at the start and the end of each timed call.
+
+// watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
+func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
+	heavyCallFits := !t.light() && float64(inUse) <= e.limit+1
+	if e.lastCut.draining && heavyCallFits {
+		e.traffic.at = now
+		e.onDrained()
+	}
+
+	terms := watchTerms{
+		busiestPeer: e.busiestPeer(inUse),
+		learn:       float64(inUse) <= e.usualInUse(),
+		limited:     e.state.hasLimit(),
+		favourNew:   !e.state.hasLimit() || e.baseline == untested,
+	}
+	h := e.evidence.historyFor(t, now, terms)
+	if h == nil {
+		return nil
+	}
+	s := &sample{
+		pastCall: pastCall{inUse: int32(inUse), method: crc32.ChecksumIEEE([]byte(method))},
+		began:    now,
+		deadline: deadline,
+		light:    clearlyLight(t),
+	}
+	e.evidence.add(s, h, terms)
+	return s
+}
+
+// finish takes in the end of a timed call, whose sample may be nil.
+func (e *estimator) finish(s *sample, now time.Duration) {
+	if s == nil || e.evidence.hasForgotten(s) {
+		return
+	}
+	inTime := !s.expired(now)
+	s.history.end(s, now, inTime && float64(s.inUse) <= e.usualInUse())
+	if s.isWatched() {
+		e.evidence.count(s, now, e.standard(s), inTime)
+		e.evidence.drop(s)
+	}
+	if inTime {
+		e.collapse.countInTime()
+	} else if !e.expiryIsOwnDoing(s, now) {
+		e.collapse.countExpiry(s.began, now, e.traffic.hasProof())
+	}
+}
+
+// usualInUse returns the most calls in flight at which a call's time counts as usual.
+func (e *estimator) usualInUse() float64 {
+	if e.baseline == fromCalm {
+		return e.lowest + 1
+	}
+	// There are no other times to go by, so this leaves room for the light calls that go in over the limit.
+	const lightOverLimit = 3
+	return max(strict.tolerance*e.lowest+lightOverLimit, e.usage.light)
+}
+
+// busiestPeer returns the most calls in flight that a past call may have met, if it is to be
+// compared with one that meets inUse. Calls from a busier server may have been slow themselves.
+func (e *estimator) busiestPeer(inUse int) int {
+	most := margin*float64(inUse) + minLight/2
+	if e.state.hasLimit() {
+		knownSafe := max(e.usualInUse(), e.traffic.proven.peak)
+		most = min(most, knownSafe)
+	}
+	return int(most)
+}
+
+// standard returns how slow s must be to count as slow.
+func (e *estimator) standard(s *sample) standard {
+	inSurge := float64(s.inUse) > 2*e.traffic.proven.peak
+	switch {
+	case e.state == onTrial, e.state == full:
+		return strict
+	case e.state != helped && inSurge:
+		return prompt
+	default:
+		return lenient
+	}
+}
