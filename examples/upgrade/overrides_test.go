@@ -13,6 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
 )
 
+var eachUser = policy.Rule{Name: "each-user", Per: policy.ByKey, Key: "user", Budget: policy.PerHour(2)}
+
 func (n *oldNode) set(o policy.Override) policy.Override {
 	limit, _ := o.Budget.Limit()
 	n.ask(request{Op: "set", Tenant: o.Tenant, Limit: limit, Window: o.Budget.Window(), Reason: o.Reason, By: o.By, Until: o.Until})
@@ -22,7 +24,8 @@ func (n *oldNode) set(o policy.Override) policy.Override {
 // openOverrides starts a node of this code, which knows only what Redis holds.
 func openOverrides(t *testing.T, server *redistest.Server) (*policy.Set, *redisoverrides.Store) {
 	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
-	policies, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerHour(5)}}, policy.WithLogger(logger))
+	config := policy.Config{Default: policy.Policy{Budget: policy.PerHour(5), Rules: []policy.Rule{eachUser}}}
+	policies, err := policy.NewSet(config, policy.WithLogger(logger))
 	require.NoError(t, err)
 	shared, err := redisoverrides.New(server.Client(), policies, redisoverrides.WithLogger(logger))
 	require.NoError(t, err)

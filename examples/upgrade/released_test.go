@@ -60,6 +60,12 @@ func (r *release) path(name string) string { return filepath.Join(work, r.commit
 // program returns the path of a program built from the release.
 func (r *release) program(name string) string { return filepath.Join(r.path("bin"), name) }
 
+// hasQuotas needs the source to have been unpacked.
+func (r *release) hasQuotas() bool {
+	_, err := os.Stat(r.path("store/filestore"))
+	return err == nil
+}
+
 func (r *release) build() error {
 	archive := filepath.Join(work, r.commit+".tar")
 	if err := run(repository, "git", "archive", "--prefix="+r.commit+"/", "-o", archive, r.commit); err != nil {
@@ -71,8 +77,13 @@ func (r *release) build() error {
 	if err := os.CopyFS(r.path("cmd/node"), os.DirFS("testdata/node")); err != nil {
 		return err
 	}
+	if r.hasQuotas() {
+		if err := os.CopyFS(r.path("cmd/quotas"), os.DirFS("testdata/quotas")); err != nil {
+			return err
+		}
+	}
 	// Without -trimpath, each new directory would miss the build cache.
-	return run(r.path("."), "go", "build", "-trimpath", "-buildvcs=false", "-o", "bin/", "./cmd/node", "./cmd/tenantlimit")
+	return run(r.path("."), "go", "build", "-trimpath", "-buildvcs=false", "-o", "bin/", "./cmd/...")
 }
 
 var listReleases = sync.OnceValues(func() ([]*release, error) {
