@@ -4,10 +4,10 @@
 //	go run ./examples/noisy
 //
 // It starts a gRPC server with a finite capacity on loopback, and overloads it in
-// three ways: a flood, a backfill of slow calls, and many tenants that all use what
-// they were sold. Each is played with no limiter, with budgets alone and with fair
-// share. Last comes a retry loop, with and without holding its refusals. The run
-// takes about 40 seconds.
+// four ways: a flood, a backfill of slow calls, a tenant whose rows are locked, and
+// many tenants that all use what they were sold. Each is played with no limiter, with
+// budgets alone and with fair share. Last comes a retry loop, with and without holding
+// its refusals. The run takes about 50 seconds.
 //
 // With -nodes or -redis, it shows how budgets are counted across servers instead.
 // One tenant sends ten times its budget while three stay within theirs: first

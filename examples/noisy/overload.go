@@ -36,10 +36,16 @@ var (
 		"Backfill", "one tenant stays within its budget, but each of its calls takes 800ms",
 		[]tenant{{name: "backfill", rate: soldRate, serviceTime: 800 * time.Millisecond}},
 	}
+	blocked = overload{
+		"Blocked", "one tenant stays within its budget, but its rows are locked, so its calls keep their connections",
+		[]tenant{{name: "blocked", rate: soldRate, locked: true}},
+	}
 	oversold = overload{
 		"Oversold", "20 tenants each use just what they were sold",
 		numbered("busy", 20, soldRate),
 	}
+	overloads = []overload{flood, backfill, blocked, oversold}
+
 	quiet = numbered("quiet", quietTenants, quietRate)
 )
 
@@ -90,13 +96,13 @@ func runOverloads(ctx context.Context, s scenario, out io.Writer) error {
 	if err := s.validate(); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "The server can do %.0f calls/s: %d workers, %v a call. Every budget is %d calls a minute.\n",
+	fmt.Fprintf(out, "The server can do %.0f calls/s: %d database connections, %v a call. Every budget is %d calls a minute.\n",
 		smallServer.perSecond(), smallServer.workers, smallServer.serviceTime, perMinute)
 	fmt.Fprintf(out, "%d quiet tenants send %d calls/s each. Fair share adds `capacity: {concurrency: %d}`. A row takes %v.\n",
 		quietTenants, quietRate, smallServer.workers, s.duration)
 
 	const columns = "%13s %10s %12s %12s %12s %7s\n"
-	for _, o := range []overload{flood, backfill, oversold} {
+	for _, o := range overloads {
 		fmt.Fprintf(out, "\n%s: %s\n", o.name, o.story)
 		fmt.Fprintf(out, "  %-14s"+columns, "", "quiet served", "their p99", "loud served", "over budget", "server full", "failed")
 		for _, d := range []defense{noLimiter, budgetsAlone, fairShare} {

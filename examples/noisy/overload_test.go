@@ -12,7 +12,7 @@ import (
 )
 
 func TestOnlyFairShareServesTheQuietTenants(t *testing.T) {
-	for _, o := range []overload{flood, backfill, oversold} {
+	for _, o := range overloads {
 		t.Run(o.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := inMemory()
@@ -60,8 +60,8 @@ func TestTheOverloadsAreReportedInTime(t *testing.T) {
 		began := time.Now()
 		require.NoError(t, runOverloads(t.Context(), s, &out))
 
-		assert.Less(t, time.Since(began), 9*s.duration+8*time.Second, "the phases and their last replies, on the virtual clock")
-		for _, name := range []string{"Flood", "Backfill", "Oversold"} {
+		assert.Less(t, time.Since(began), 12*s.duration+10*time.Second, "the phases and their last replies, on the virtual clock")
+		for _, name := range []string{"Flood", "Backfill", "Blocked", "Oversold"} {
 			assert.Regexp(t, name+`: .*\n +quiet served.*\n +no limiter +\d+% .*\n +budgets alone +\d+% .*\n +fair share +100% +\d+ms +\d+ +0 +[1-9]\d* +0\n`, out.String())
 		}
 	})

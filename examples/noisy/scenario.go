@@ -40,6 +40,8 @@ type tenant struct {
 	callers int
 	// serviceTime is how long each of its calls takes. Zero means the server's usual.
 	serviceTime time.Duration
+	// locked makes each of its calls keep a worker until the phase is over, as if it waited for a locked row.
+	locked bool
 }
 
 func (t tenant) token() string { return t.name + "-token" }
@@ -80,12 +82,17 @@ func (s scenario) validate() error {
 // play sends the tenants' load to new servers, and waits for every reply. It
 // takes a limiter for each node, or none.
 func (s scenario) play(ctx context.Context, progress io.Writer, limiters ...grpc.UnaryServerInterceptor) (results, error) {
+	// The lock outlasts the patience of the last caller that it could hold up.
+	lockTime := s.duration + s.patience + s.capacity.serviceTime
 	clients := make([]client, len(s.tenants))
 	for i, t := range s.tenants {
 		clients[i] = client{tenant: t, seed: uint64(i), timeout: s.patience + cmp.Or(t.serviceTime, s.capacity.serviceTime)}
+		if t.locked {
+			clients[i].timeout += lockTime
+		}
 	}
 
-	backend := newSearch(s.capacity)
+	backend := newSearch(s.capacity, time.Now().Add(lockTime))
 	for node := range s.nodes {
 		listener, err := s.listen(ctx)
 		if err != nil {

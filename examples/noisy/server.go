@@ -35,8 +35,8 @@ func newServer(backend *search, tenants []tenant, interceptors ...grpc.UnaryServ
 	return s
 }
 
-// serviceTimeKey is the context key of the caller's own service time.
-type serviceTimeKey struct{}
+// callerKey is the context key of the tenant that made the call.
+type callerKey struct{}
 
 func authenticator(tenants []tenant) auth.AuthFunc {
 	return func(ctx context.Context) (context.Context, error) {
@@ -46,7 +46,7 @@ func authenticator(tenants []tenant) auth.AuthFunc {
 		}
 		for _, t := range tenants {
 			if t.token() == token {
-				ctx = context.WithValue(ctx, serviceTimeKey{}, t.serviceTime)
+				ctx = context.WithValue(ctx, callerKey{}, t)
 				return tenantlimit.ContextWithTenant(ctx, t.name), nil
 			}
 		}
@@ -59,13 +59,16 @@ type search struct {
 	shopv1.UnimplementedSearchServer
 
 	serviceTime time.Duration
+	// unlock is when the calls of a locked tenant can go on.
+	unlock time.Time
 	// These channels are semaphores.
 	accepted, working chan struct{}
 }
 
-func newSearch(c capacity) *search {
+func newSearch(c capacity, unlock time.Time) *search {
 	return &search{
 		serviceTime: c.serviceTime,
+		unlock:      unlock,
 		accepted:    make(chan struct{}, c.workers+c.queue),
 		working:     make(chan struct{}, c.workers),
 	}
@@ -84,8 +87,12 @@ func (s *search) Query(ctx context.Context, _ *shopv1.QueryRequest) (*shopv1.Que
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
-	own, _ := ctx.Value(serviceTimeKey{}).(time.Duration)
-	if err := sleepUntil(ctx, time.Now().Add(cmp.Or(own, s.serviceTime))); err != nil {
+	caller, _ := ctx.Value(callerKey{}).(tenant)
+	start := time.Now()
+	if caller.locked && start.Before(s.unlock) {
+		start = s.unlock
+	}
+	if err := sleepUntil(ctx, start.Add(cmp.Or(caller.serviceTime, s.serviceTime))); err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
 	return &shopv1.QueryResponse{}, nil
