@@ -139,8 +139,6 @@ func limit(t *testing.T, s setup, next http.Handler) http.Handler {
 		go func() {
 			defer release()
 			assert.Eventually(t, func() bool { return l.CapacityStatus().Waiting == 1 }, 5*time.Second, time.Millisecond)
-			// This is long enough for the body to be read ahead.
-			time.Sleep(25 * time.Millisecond)
 		}()
 	}
 	t.Cleanup(func() { assert.Zero(t, l.CapacityStatus().InUse, "a place was left taken") })

@@ -55,8 +55,11 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 // Like any wrapper, it keeps [http.MaxBytesReader] from closing the connection.
 //
 // The handler gets a copy of the request. When it returns, the original gets the copy's
-// pattern, path values, forms, verb, URL, host and remote address. Over HTTP/1, a request that
-// has waited for 10 ms has a body of up to 64 KB read ahead, so that a client's hang-up is seen.
+// pattern, path values, forms, verb, URL, host and remote address.
+//
+// Over HTTP/2, a request that waits for a place has its body read into memory while admitted requests
+// on its connection are reading theirs, since they share a flow-control window. The process keeps
+// at most 128 MB in this way. A request that does not fit is refused if it stalls the admitted ones.
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
 		limiter:  l,
@@ -75,19 +78,18 @@ func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	call := m.callOf(r)
 	shareTrailer(r)
-	ahead := startReadAhead(r)
-	defer ahead.finish(r)
-	permit, err := m.limiter.Acquire(r.Context(), call)
+	upload := startUpload(m.limiter, w, r, call.Tenant)
+	defer upload.finish()
+	permit, err := m.limiter.Acquire(upload.waitContext(r), call)
 	defer permit.Release()
 
 	d, ctx := permit.Decision(), r.Context()
 	if d.Allowed {
 		ctx = tenantlimit.ContextWithPermit(ctx, permit)
 	}
-	inner := r.WithContext(ctx)
+	inner := upload.copyRequest(ctx, r)
 	defer copyBack(r, inner)
-	ahead.stop(inner)
-	d = permit.Hold(ctx, r) // This comes after stop, or the body would be read meanwhile.
+	d = upload.settle(permit.Hold(ctx, r))
 
 	if !d.Allowed || isTightest(w.Header(), &d) {
 		m.limiter.SetHeaders(w.Header(), d)

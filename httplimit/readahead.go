@@ -1,109 +1,140 @@
 package httplimit
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
-	"reflect"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
-const (
-	// readAheadAfter spares the body of a request that does not wait, and so of most that are refused.
-	readAheadAfter = 10 * time.Millisecond
-	maxReadAhead   = 64 << 10
-)
+// stalledAfter is how long a connection's admitted requests may get no data, while a waiting one
+// cannot be read ahead, before that one is taken to be the cause.
+const stalledAfter = 20 * time.Millisecond
 
-// plainBody is the type of an HTTP/1 body that nothing has wrapped. No other is read ahead: a wrapper may
-// send "100 Continue", or write to the response's header while the handler does.
-var plainBody = func() reflect.Type {
-	sample, _ := http.ReadRequest(bufio.NewReader(strings.NewReader("PUT / HTTP/1.1\r\nContent-Length: 1\r\n\r\n")))
-	return reflect.TypeOf(sample.Body)
-}()
+var errRefused = errors.New("httplimit: the body of a refused request was dropped")
 
-// A readAhead reads a small body while its request waits. Over HTTP/1, net/http notices
-// that a client has hung up only once the body has been read. Nil reads nothing.
+// A readAhead moves a waiting request's body into memory, and later gives it back in order.
+//
+// Only fill reads the source until done is closed, and only Read does afterwards. fill's last read may
+// go on after stop, for as long as the client sends nothing, so only a Read that needs it waits for it.
 type readAhead struct {
-	io.ReadCloser
-	timer   *time.Timer
-	stopped atomic.Bool
-	reading sync.WaitGroup
-	// net/http fills in trailer as the body ends, which may be while the handler reads its own.
+	source  io.ReadCloser
+	control *http.ResponseController
+	conn    *connection
+	tenant  string
+	// net/http fills in trailer as the source ends, which may be while the handler looks at its own.
 	trailer, handlersTrailer http.Header
 
-	mu     sync.Mutex
-	buffer bytes.Buffer
-	err    error
+	stop chan struct{} // It is closed when the request's wait is over.
+	done chan struct{} // It is closed when fill has returned.
+
+	ending sync.Once
+
+	mu      sync.Mutex
+	chunks  [][]byte // Each has what is unread of a chunk. Only the last may have room for more.
+	charged int      // This many chunks are owed to the budget.
+	reading bool     // fill is in a read of the source.
+	err     error    // It comes after the chunks.
 }
 
-func startReadAhead(r *http.Request) *readAhead {
-	// A handler that takes the connection may look for the body there. One for h2c reads the body first.
-	mayHijack := asksForUpgrade(r) && r.Header.Get("Upgrade") != "h2c"
-	if reflect.TypeOf(r.Body) != plainBody || r.ContentLength > maxReadAhead || mayHijack {
-		return nil
-	}
-	a := &readAhead{ReadCloser: r.Body, trailer: r.Trailer, handlersTrailer: r.Trailer.Clone()}
-	a.reading.Add(1)
-	a.timer = time.AfterFunc(readAheadAfter, a.fill)
-	return a
-}
-
-func (a *readAhead) fill() {
-	defer a.reading.Done()
-	chunk := make([]byte, 4<<10)
-	for total := 0; total <= maxReadAhead && a.err == nil && !a.stopped.Load(); {
-		n, err := a.ReadCloser.Read(chunk)
-		total += n
-		a.mu.Lock()
-		a.buffer.Write(chunk[:n])
-		a.err = err
-		a.mu.Unlock()
+// fill reads the body for as long as admitted requests need the connection's window.
+// It calls giveWay if they are stalled, and there is no memory to read into.
+func (a *readAhead) fill(giveWay func() bool) {
+	defer close(a.done)
+	var room []byte
+	for first := true; ; first = false {
+		a.conn.awaitRead(a.stop)
+		if len(room) == 0 {
+			if !a.awaitMemory(first, giveWay) {
+				return
+			}
+			room = a.addChunk()
+		}
+		n, more := a.readInto(room)
+		if !more {
+			return
+		}
+		room = room[n:]
 	}
 }
 
-// stop starts no more reads, and has the copy r give back what was read. It does not wait for a slow client.
-func (a *readAhead) stop(r *http.Request) {
-	if a == nil {
-		return
+// awaitMemory takes a chunk from the budget. It returns false if the request's wait is over first.
+func (a *readAhead) awaitMemory(first bool, giveWay func() bool) bool {
+	stalled := false
+	for !isClosed(a.stop) {
+		if memory.take(a.tenant, first) {
+			return true
+		}
+		if stalled && giveWay() {
+			return false
+		}
+		a.conn.awaitRead(a.stop)
+		before, reading := a.conn.progress()
+		select {
+		case <-time.After(stalledAfter):
+		case <-a.stop:
+		}
+		after, _ := a.conn.progress()
+		stalled = reading && after == before
 	}
-	if a.timer.Stop() {
-		a.reading.Done()
-		return
-	}
-	a.stopped.Store(true)
-	r.Body, r.Trailer = a, a.handlersTrailer
+	return false
 }
 
-// finish lets the last read end, since net/http allows none after the handler has returned. The
-// original request r gets what the handler left unread, but only of a whole body: net/http tells
-// by the type of an unfinished one whether the connection can be used again.
-func (a *readAhead) finish(r *http.Request) {
-	if a == nil || !a.stopped.Load() {
-		return
-	}
-	a.reading.Wait()
+func (a *readAhead) addChunk() []byte {
+	chunk := make([]byte, chunkSize)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if errors.Is(a.err, io.EOF) && a.buffer.Len() > 0 {
-		r.Body = a
-	}
+	a.chunks = append(a.chunks, chunk[:0])
+	a.charged++
+	return chunk
 }
 
-// Read gives what was read ahead without waiting for the read that may be under way.
-func (a *readAhead) Read(p []byte) (n int, err error) {
-	n, err = a.readBuffer(p)
+// readInto reads once into the room at the end of the last chunk, and reports whether to go on.
+func (a *readAhead) readInto(room []byte) (n int, more bool) {
+	a.mu.Lock()
+	a.reading = !isClosed(a.stop)
+	stopped := !a.reading
+	a.mu.Unlock()
+	if stopped {
+		return 0, false
+	}
+
+	n, err := readRecovering(a.source, room)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	last := &a.chunks[len(a.chunks)-1]
+	*last = (*last)[:len(*last)+n]
+	a.reading = false
+	a.err = err
+	return n, err == nil
+}
+
+// readRecovering keeps a panic in another middleware's body from ending the process: net/http recovers only in handlers.
+func readRecovering(source io.Reader, p []byte) (n int, err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = fmt.Errorf("httplimit: panic while reading the request's body: %v", recovered)
+		}
+	}()
+	return source.Read(p)
+}
+
+// Read may be called once stop is closed.
+func (a *readAhead) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	n, err := a.readChunks(p)
 	if n == 0 && err == nil {
-		a.reading.Wait()
-		n, err = a.readBuffer(p)
+		<-a.done
+		n, err = a.readChunks(p)
 	}
 	if n == 0 && err == nil {
-		n, err = a.ReadCloser.Read(p)
+		n, err = a.source.Read(p)
 	}
 	if errors.Is(err, io.EOF) {
 		maps.Copy(a.handlersTrailer, a.trailer)
@@ -111,20 +142,79 @@ func (a *readAhead) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func (a *readAhead) readBuffer(p []byte) (int, error) {
+func (a *readAhead) readChunks(p []byte) (int, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.buffer.Len() == 0 {
+	// The last chunk stays, since fill may be reading into it.
+	for len(a.chunks) > 1 && len(a.chunks[0]) == 0 {
+		a.chunks[0] = nil
+		a.chunks = a.chunks[1:]
+		a.giveBackLocked(1)
+	}
+	if len(a.chunks) == 0 || len(a.chunks[0]) == 0 {
 		return 0, a.err
 	}
-	return a.buffer.Read(p)
+	n := copy(p, a.chunks[0])
+	a.chunks[0] = a.chunks[0][n:]
+	return n, nil
+}
+
+func (a *readAhead) hasChunks() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.chunks) > 0
 }
 
 func (a *readAhead) Close() error {
-	a.reading.Wait()
+	a.drop(http.ErrBodyReadAfterClose)
+	return a.source.Close()
+}
+
+// drop frees what was read ahead. If any was, later reads fail with err.
+func (a *readAhead) drop(err error) {
+	a.end()
 	a.mu.Lock()
-	a.buffer.Reset()
-	a.err = nil
+	defer a.mu.Unlock()
+	if len(a.chunks) > 0 {
+		a.chunks = nil
+		a.err = err
+	}
+}
+
+// end waits for fill, and settles with the budget. It cuts short a read that waits for the client.
+// Only the first call does anything, since the writer must not be used once the handler has returned.
+func (a *readAhead) end() { a.ending.Do(a.endOnce) }
+
+func (a *readAhead) endOnce() {
+	a.mu.Lock()
+	reading := a.reading
 	a.mu.Unlock()
-	return a.ReadCloser.Close()
+	if reading {
+		// A deadline is better than Close, which another middleware's body may not allow during a read.
+		if err := a.control.SetReadDeadline(time.Unix(1, 0)); err != nil {
+			_ = a.source.Close() // Nothing needs the rest of the body.
+		}
+	}
+	<-a.done
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.giveBackLocked(a.charged)
+}
+
+func (a *readAhead) giveBackLocked(chunks int) {
+	chunks = min(chunks, a.charged)
+	if chunks > 0 {
+		a.charged -= chunks
+		memory.giveBack(a.tenant, chunks)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
