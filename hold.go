@@ -13,12 +13,44 @@ import (
 // not zero, which [FromError] takes to mean that no wait was stated.
 const waitOver = time.Nanosecond
 
-// Hold delays a refusal as the policy's Refusals.Hold says, and returns the Decision with what
-// is then left of its waits. It returns any other Decision at once. The interceptors and package
-// httplimit hold their refusals; this is for other transports. req is as for [Limiter.Identify].
+// Hold delays a refusal as the policy's Refusals says, and returns the Decision with what is then
+// left of its waits. It returns any other Decision at once. The interceptors and package httplimit
+// hold their refusals; this is for other transports. req is as for [Limiter.Identify].
+//
+// Call it for admitted calls too, before their work: that is how the limiter learns which
+// connections are shared. If req is not an *http.Request and ctx has no gRPC peer, the limiter
+// sees no connection. Then call it only where a held call can delay no other tenant.
 func (p *Permit) Hold(ctx context.Context, req any) Decision {
+	if p.decision.Outcome != OutcomeDenied {
+		p.account.limiter.noteConnection(ctx, &p.account.call, req)
+		return p.decision
+	}
 	d, _ := p.hold(ctx, req, false)
 	return d
+}
+
+// noteConnection records whose call a connection has carried. It does nothing if the policy holds nothing.
+func (l *Limiter) noteConnection(ctx context.Context, c *Call, req any) {
+	if l.table.Load().Refusals.Hold == 0 || l.isProbe(c) {
+		return
+	}
+	origin := l.originOf(c, req)
+	l.holds.Note(ctx, &origin)
+}
+
+// isProbe reports whether c is anonymous and exempt, as a health check is. A tenant's own client sends those too.
+func (l *Limiter) isProbe(c *Call) bool {
+	if c.Tenant != "" {
+		return false
+	}
+	var r resolution
+	l.resolve(c, &r)
+	return r.method.Exempt
+}
+
+func (l *Limiter) originOf(c *Call, req any) hold.Origin {
+	r, _ := req.(*http.Request)
+	return hold.Origin{Tenant: c.Tenant, Address: c.Address, HTTP: r, Proxies: l.options.trustedProxies}
 }
 
 // hold also reports whether the refusal is part of a flood, and yet was not held.
@@ -29,13 +61,17 @@ func (p *Permit) hold(ctx context.Context, req any, findFlood bool) (d Decision,
 		return d, false
 	}
 	l, c := p.account.limiter, &p.account.call
-	longest := l.table.Load().Refusals.Hold
-	if longest == 0 && !findFlood || !l.holds.Count(c.Tenant, c.Address) {
+	refusals := l.table.Load().Refusals
+	if refusals.Hold == 0 {
+		return d, findFlood && l.holds.Count(c.Tenant, c.Address, nil)
+	}
+	origin := l.originOf(c, req)
+	conn := l.holds.Note(ctx, &origin)
+	if !l.holds.Count(c.Tenant, c.Address, conn) {
 		return d, false
 	}
 
-	r, _ := req.(*http.Request)
-	longest = hold.Limit(ctx, r, longest)
+	longest := hold.Limit(ctx, origin.HTTP, refusals.Hold)
 	if longest > time.Second {
 		// Retry-After is rounded up, so any fraction of a second would be added to the caller's wait.
 		longest = longest.Truncate(time.Second)
@@ -45,8 +81,12 @@ func (p *Permit) hold(ctx context.Context, req any, findFlood bool) (d Decision,
 	}
 	start := time.Now()
 	held := l.holds.Wait(ctx, hold.Call{
-		Tenant: c.Tenant, For: min(longest, d.RetryAfter), Request: req,
-		Stale: func() bool { return l.policyChanged(c, p.account.refusedBy) },
+		Origin:    origin,
+		Conn:      conn,
+		Request:   req,
+		For:       min(longest, d.RetryAfter),
+		MaxShared: refusals.Shared,
+		Stale:     func() bool { return l.policyChanged(c, p.account.refusedBy) },
 	})
 	if held {
 		d = d.after(time.Since(start))

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -104,8 +103,8 @@ func TestAFloodsRefusalsAreHeld(t *testing.T) {
 					for range freeRefusals {
 						assert.Zero(t, timeOf(call))
 					}
-					pending := startCalls(t, 20, func(context.Context) { assert.Equal(t, 400*time.Millisecond, timeOf(call)) })
-					assert.Equal(t, map[string]int64{"": 20}, l.Metric("ratelimit.refusals.waiting"))
+					pending := startCalls(t, 5, func(context.Context) { assert.Equal(t, 400*time.Millisecond, timeOf(call)) })
+					assert.Equal(t, map[string]int64{"": 5}, l.Metric("ratelimit.refusals.waiting"))
 					assert.LessOrEqual(t, l.CapacityStatus().InUse, 1, "a held call keeps no place")
 					if usage, _ := l.Usage(t.Context(), acme); usage.Budgets[0].Limit == 100 {
 						assert.EqualValues(t, 99, usage.Budgets[0].Remaining, "nor a charge")
@@ -114,7 +113,7 @@ func TestAFloodsRefusalsAreHeld(t *testing.T) {
 					time.Sleep(time.Second)
 					assert.Zero(t, pending.Load())
 					assert.Zero(t, timeOf(call), "each second has its free refusals")
-					assert.Equal(t, map[string]int64{"": 20}, l.Metric("ratelimit.refusals.held"))
+					assert.Equal(t, map[string]int64{"": 5}, l.Metric("ratelimit.refusals.held"))
 				})
 			})
 		}
@@ -243,7 +242,6 @@ func TestWhatEndsAHold(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct{ before, end step }{
-		"GracefulStop":   {others, func(_ *testing.T, _ *harness.Limiter, s *harness.Server) { s.GRPC.GracefulStop() }},
 		"Close":          {others, func(t *testing.T, l *harness.Limiter, _ *harness.Server) { require.NoError(t, l.Close()) }},
 		"a raised limit": {others, func(_ *testing.T, l *harness.Limiter, _ *harness.Server) { l.Replace(roomy + holdAMinute) }},
 		"no more hold":   {others, func(_ *testing.T, l *harness.Limiter, _ *harness.Server) { l.Replace(oneAnHour) }},
@@ -274,12 +272,37 @@ func TestWhatEndsAHold(t *testing.T) {
 				time.Sleep(time.Second + time.Millisecond)
 				require.EqualValues(t, 20, pending.Load(), "a change for another tenant ends no hold")
 
-				took := timeOf(func() { c.end(t, l, server) })
+				c.end(t, l, server)
 				time.Sleep(promptly)
 				assert.Zero(t, pending.Load())
-				// grpc-go itself may give a drained connection a second to close.
-				assert.LessOrEqual(t, took, promptly+time.Second)
 			})
+		})
+	}
+}
+
+func TestAGracefulStopWaitsForOneHoldUnlessTheLimiterIsClosed(t *testing.T) {
+	for closed, wait := range map[bool]time.Duration{false: time.Minute, true: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			l := harness.New(t, oneAnHour+holdAMinute)
+			server := harness.ServeInBubble(t, l.Limiter)
+			client := server.Client()
+			useFreeRefusals(t, l, acme)
+			startCalls(t, 20, func(context.Context) {
+				for {
+					_, err := client.Unary(harness.As(t, "acme"), &testpb.Note{})
+					if status.Code(err) != codes.ResourceExhausted {
+						return
+					}
+				}
+			})
+			if closed {
+				go func() {
+					time.Sleep(time.Millisecond)
+					assert.NoError(t, l.Close())
+				}()
+			}
+			// grpc-go itself may give a drained connection a second to close.
+			assert.InDelta(t, wait.Seconds(), timeOf(server.GRPC.GracefulStop).Seconds(), 1.1)
 		})
 	}
 }
@@ -319,42 +342,6 @@ func TestHeldCallsAreBounded(t *testing.T) {
 				useFreeRefusals(t, l, last)
 				assert.Equal(t, step.held, timeOf(func() { callAndHold(t.Context(), l, last, nil) }), "%s: holding pauses, and then goes on", name)
 			}
-		})
-	}
-}
-
-func TestHoldingLeavesASharedConnectionItsStreams(t *testing.T) {
-	for _, c := range []struct {
-		limit                   uint32
-		open, callers, wantHeld int
-	}{
-		{limit: 100, callers: 64, wantHeld: 64},
-		{limit: 100, callers: 100},
-		{limit: 100, callers: 256},
-		{limit: 100, open: 60, callers: 40},
-		{limit: 4, callers: 4},
-		{limit: 1000, callers: 256, wantHeld: 256},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			l := harness.New(t, "default: {limit: 1000, window: 1h}\ntenants: {acme: {limit: 0}}"+holdAMinute)
-			client := harness.ServeInBubble(t, l.Limiter, grpc.MaxConcurrentStreams(c.limit)).Client()
-			for range c.open {
-				_, err := client.Chat(harness.As(t, "globex"))
-				require.NoError(t, err)
-			}
-			useFreeRefusals(t, l, acme)
-			var flood sync.WaitGroup
-			for range c.callers {
-				flood.Go(func() { _, _ = client.Unary(harness.As(t, "acme"), &testpb.Note{}) })
-			}
-			synctest.Wait()
-
-			assert.EqualValues(t, c.wantHeld, l.Metric("ratelimit.refusals.waiting")[""], "%+v", c)
-			assert.Zero(t, timeOf(func() {
-				_, err := client.Unary(harness.As(t, "globex"), &testpb.Note{})
-				assert.NoError(t, err)
-			}), "%+v", c)
-			flood.Wait()
 		})
 	}
 }

@@ -56,6 +56,7 @@ type rpcCall struct {
 func (l *Limiter) intercept(ctx context.Context, info any, c Call) (*rpcCall, error) {
 	call := &rpcCall{info: info}
 	call.callContext = callContext{Context: ctx, permit: &call.own, rpc: call}
+	l.noteConnection(ctx, &c, nil) // This may end holds, so it comes before any wait for a place.
 	err := call.permit.acquire(ctx, l, &c)
 	d := &call.permit.decision
 	l.addLogFields(ctx, c.Tenant, d)

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/hold"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -22,7 +23,8 @@ func (l *Limiter) refuseCall(ctx context.Context, p *Permit, req any, cause erro
 	}
 	if tap != nil && repeatable(ctx, p) {
 		r := &repeater{limiter: l, call: p.account.call, refusedBy: p.account.refusedBy, decision: d, decided: time.Now()}
-		tap.Remember(wire.Repeatable{For: d.RetryAfter, SawRequest: req != nil && l.options.callFunc != nil, Repeat: r.repeat})
+		_, isStream := req.(hold.Stream)
+		tap.Remember(wire.Repeatable{For: d.RetryAfter, SawRequest: !isStream && l.options.callFunc != nil, Repeat: r.repeat})
 	}
 	return l.refusalTrailer(ctx, d, true), &wire.Refusal{Status: l.floodStatus.of(d), Announced: true}
 }
@@ -50,7 +52,7 @@ func (r *repeater) repeat(ctx context.Context) error {
 		return nil
 	}
 	d := r.decision.after(age)
-	l.holds.Count(r.call.Tenant, r.call.Address) // The flood goes on, though the interceptor sees little of it.
+	l.holds.Count(r.call.Tenant, r.call.Address, nil) // The flood goes on, though the interceptor sees little of it.
 	l.repeated.Add(1)
 	l.report(ctx, &r.call, r.refusedBy.Plan, &d)
 	l.notify(&l.observers, &r.call, &d)

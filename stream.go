@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/hold"
 )
 
 // StreamServerInterceptor limits streams, which are charged when they open.
@@ -25,7 +26,7 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		call, err := l.intercept(ctx, info, c)
 		defer call.permit.Release()
 		if !call.permit.decision.Allowed {
-			trailer, err := l.refuseCall(ctx, call.permit, nil, err)
+			trailer, err := l.refuseCall(ctx, call.permit, hold.Stream{ServerStream: ss, Info: info}, err)
 			ss.SetTrailer(trailer)
 			return err
 		}

@@ -20,7 +20,7 @@ import (
 func TestAFloodsRefusalsAreHeld(t *testing.T) {
 	for _, dials := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
-			l := harness.New(t, "default: {limit: 0, window: 1m}\nrefusals: {hold: 1s}")
+			l := harness.New(t, "default: {limit: 0, window: 1m}\nrefusals: {hold: 1s, shared: 1}")
 			var mux *runtime.ServeMux
 			if dials {
 				mux = runtime.NewServeMux(gateway.ServeMuxOption())

@@ -67,7 +67,7 @@ func (s *floodedServer) post(body string, header http.Header) (held time.Duratio
 }
 
 func TestHowLongARequestIsHeld(t *testing.T) {
-	large := strings.Repeat("x", 10_000)
+	large := strings.Repeat("x", 300_000)
 	for name, c := range map[string]struct {
 		http2        bool
 		writeTimeout time.Duration
@@ -104,15 +104,15 @@ func TestShutdownEndsAHold(t *testing.T) {
 	})
 }
 
-func TestHoldingLeavesAnHTTP2ConnectionItsStreams(t *testing.T) {
-	for requests, wantHeld := range map[int]int64{15: 15, 16: 0} {
+func TestHeldBodiesTakeAQuarterOfAnHTTP2ConnectionsWindow(t *testing.T) {
+	for window, wantHeld := range map[int]int64{0: 26, 100_000: 2} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startFloodedServer(t, &http.Server{HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 20}}, true)
+			s := startFloodedServer(t, &http.Server{HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: window}}, true)
 			var held atomic.Int64
 			var flood sync.WaitGroup
-			for range requests {
+			for range 200 {
 				flood.Go(func() {
-					if took, _ := s.post("", nil); took > 0 {
+					if took, _ := s.post(strings.Repeat("x", 10_000), nil); took > 0 {
 						held.Add(1)
 					}
 				})

@@ -22,6 +22,7 @@ type Refusals struct {
 	Hold time.Duration
 	// Shared is how many refusals each node may hold at once on connections that several
 	// tenants use, such as those of a proxy. The default is 0, and the most is 4,096.
+	// Each keeps a connection or a stream, so stay well below what the proxy has.
 	Shared int64
 }
 

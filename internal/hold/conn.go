@@ -2,112 +2,164 @@ package hold
 
 import (
 	"context"
+	"hash/maphash"
+	"net"
 	"net/http"
-	"reflect"
-	"runtime"
-	"sync"
+	"net/netip"
 	"sync/atomic"
-	"weak"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
+
+	"github.com/tenantlimit/tenantlimit/internal/address"
 )
 
-// assumedStreams is the least limit on a connection's streams that RFC 9113 recommends.
-const assumedStreams = 100
-
-// A connection is the one that a call came on. Other tenants may share it, so held
-// calls must leave it some streams, and must not keep it open when its server stops.
-type connection struct {
-	// id is set if nothing is known of the connection's streams but those that are held.
-	id         string
-	maxStreams int
-
-	transport *transport   // It is set for grpc-go's own server.
-	shutdown  *atomic.Bool // It is set for net/http's.
+// An Origin says who made a call, and how it came.
+type Origin struct {
+	Tenant  string
+	Address netip.Addr
+	// HTTP is nil for an RPC.
+	HTTP *http.Request
+	// Proxies are those that the user has listed.
+	Proxies []netip.Prefix
 }
 
-func connOf(ctx context.Context, req any) connection {
-	r, _ := req.(*http.Request)
-	c := connection{maxStreams: assumedStreams}
-	if r != nil {
-		c.id = r.RemoteAddr
-	} else if t := transportOf(ctx); t != nil {
-		return connection{transport: t}
-	} else if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
-		c.id = p.Addr.String()
+func (o *Origin) proxied(ctx context.Context) bool {
+	if o.HTTP != nil {
+		return address.RequestIsProxied(o.HTTP, o.Proxies)
 	}
-	if r != nil && r.ProtoMajor < 2 {
-		c.id = "" // The connection carries this request alone.
+	return address.CallIsProxied(ctx, o.Proxies)
+}
+
+// A Conn is what is known of a connection. It is its first caller's own until it
+// turns out to be shared, and is then shared for good. It is safe for concurrent use.
+type Conn struct {
+	owner  uint64 // This is the hash of its first caller.
+	shared *event
+	// pooled happens when the peer turns out to send several tenants' calls through a pool of
+	// HTTP/1 connections. A request that is held on any of them leaves the pool one short, so they
+	// are all shared. It is nil for HTTP/2, where a held call takes nothing from other connections.
+	pooled *event
+
+	unread int // This counts the bytes of held calls' bodies. The Room's mutex guards it.
+}
+
+// isKnown reports whether c is remembered from one call to the next.
+func (c *Conn) isKnown() bool { return c != nil && c.shared != nil }
+
+func (c *Conn) isShared() bool { return c.shared.happened() || c.pooled.happened() }
+
+// connections remembers the connections that were used last, and their peers.
+type connections struct {
+	seed  maphash.Seed
+	conns recent[Conn]
+	pools recent[event]
+}
+
+// Note records that a connection has carried a call, and returns the connection. If that shows
+// it to be shared, its holds end. Give it every call, admitted or not, while the policy has a hold.
+func (r *Room) Note(ctx context.Context, o *Origin) *Conn {
+	known := &r.connections
+	key := keyOf(ctx, o.HTTP)
+	if key == nil {
+		return new(Conn) // A transport that shows no connection answers for what it holds.
 	}
-	if server, ok := ctx.Value(http.ServerContextKey).(*http.Server); ok {
-		c.shutdown = shutdownOf(server)
-		if server.HTTP2 != nil && server.HTTP2.MaxConcurrentStreams > 0 {
-			c.maxStreams = server.HTTP2.MaxConcurrentStreams
+	owner := maphash.Comparable(known.seed, callerOf(o.Tenant, o.Address))
+	conn := known.conns.get(key, func() *Conn { return known.open(ctx, o, owner) })
+	if conn.owner != owner && !conn.shared.happened() {
+		conn.shared.fire()
+		// A proxy that shows itself does so on each call, so its host's other clients can still be held.
+		if !o.proxied(ctx) {
+			conn.pooled.fire()
 		}
 	}
-	return c
+	return conn
 }
 
-// needsStreams reports whether the connection is running out of streams, or is waiting for them to end.
-func (c connection) needsStreams() bool {
-	if t := c.transport; t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		return !t.drainEvent.IsNil() || crowded(t.activeStreams.Len(), t.maxStreams)
+func (cs *connections) open(ctx context.Context, o *Origin, owner uint64) *Conn {
+	conn := &Conn{owner: owner, shared: newEvent()}
+	if o.proxied(ctx) {
+		conn.shared.fire()
 	}
-	return c.shutdown != nil && c.shutdown.Load()
+	if r := o.HTTP; r != nil && r.ProtoMajor == 1 && !r.Close {
+		conn.pooled = cs.pools.get(hostOf(r), newEvent)
+	}
+	return conn
 }
 
-// crowded reports whether less than a quarter of the streams are free.
-func crowded(streams, limit int) bool { return streams > limit-limit/4 }
-
-// A transport is a view of grpc-go's private state for one connection. No public API tells an
-// interceptor of GracefulStop or MaxConcurrentStreams, and neither can be inferred from the calls:
-// 100 callers look just like 1,000 behind a limit of 100. The fields are only read, under their own mutex.
-type transport struct {
-	mu                        *sync.Mutex
-	drainEvent, activeStreams reflect.Value
-	maxStreams                int
+// keyOf returns a comparable value that stands for a call's connection, or nil if it has none.
+func keyOf(ctx context.Context, r *http.Request) any {
+	if r == nil {
+		p, ok := peer.FromContext(ctx)
+		switch {
+		case !ok:
+			return nil
+		case standsForConn(p.LocalAddr):
+			return p.LocalAddr
+		default:
+			return p // grpc-go makes one for each connection.
+		}
+	}
+	switch local := localAddr(r); {
+	case r.Close:
+		// A connection that carries one request can never show that it is shared. So those of a host count as one.
+		return hostOf(r)
+	case standsForConn(local):
+		return local
+	default:
+		return r.RemoteAddr
+	}
 }
 
-// transportOf returns nil unless every field is as expected. If a release of grpc-go
-// changes them, a connection is assumed to have few streams, and GracefulStop waits for held calls.
-func transportOf(ctx context.Context) *transport {
-	stream := reflect.ValueOf(grpc.ServerTransportStreamFromContext(ctx))
-	server := field(stream, "st", reflect.Interface)
-	mu := field(server, "mu", reflect.Struct)
-	limit := field(server, "maxStreams", reflect.Uint32)
-	drain := field(server, "drainEvent", reflect.Pointer)
-	active := field(server, "activeStreams", reflect.Map)
-	if !mu.CanAddr() || mu.Type() != reflect.TypeFor[sync.Mutex]() || !limit.IsValid() || !drain.IsValid() || !active.IsValid() {
+// standsForConn reports whether local is a pointer that package net makes for each connection that it
+// accepts. The peer's address would not do: ports are reused, and all the peers of a Unix socket have the same.
+func standsForConn(local net.Addr) bool {
+	switch local.(type) {
+	case *net.TCPAddr, *net.UnixAddr:
+		return true
+	default:
+		return false
+	}
+}
+
+func localAddr(r *http.Request) net.Addr {
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return local
+}
+
+// A host is a peer's IP address or, if it has none, the socket that it called.
+type host struct {
+	ip     netip.Addr
+	socket string
+}
+
+func hostOf(r *http.Request) host {
+	h := host{ip: address.Parse(r.RemoteAddr)}
+	if local := localAddr(r); local != nil && !h.ip.IsValid() {
+		h.socket = local.String()
+	}
+	return h
+}
+
+// An event happens at most once. A nil one never does.
+type event struct {
+	fired atomic.Bool
+	ch    chan struct{}
+}
+
+func newEvent() *event { return &event{ch: make(chan struct{})} }
+
+func (e *event) fire() {
+	if e != nil && e.fired.CompareAndSwap(false, true) {
+		close(e.ch)
+	}
+}
+
+func (e *event) happened() bool { return e != nil && e.fired.Load() }
+
+// done returns a channel that is closed when the event happens.
+func (e *event) done() <-chan struct{} {
+	if e == nil {
 		return nil
 	}
-	return &transport{(*sync.Mutex)(mu.Addr().UnsafePointer()), drain, active, int(min(limit.Uint(), 1<<30))}
-}
-
-// field returns a field of the struct that v points to, or the zero Value if it has none of that name and kind.
-func field(v reflect.Value, name string, kind reflect.Kind) reflect.Value {
-	for v.Kind() == reflect.Interface || v.Kind() == reflect.Pointer {
-		v = v.Elem()
-	}
-	if v.Kind() == reflect.Struct {
-		if f, ok := v.Type().FieldByName(name); ok && len(f.Index) == 1 && f.Type.Kind() == kind {
-			return v.Field(f.Index[0])
-		}
-	}
-	return reflect.Value{}
-}
-
-// shutdowns has a flag for each http.Server, since a function given to RegisterOnShutdown cannot be taken back.
-var shutdowns sync.Map
-
-func shutdownOf(server *http.Server) *atomic.Bool {
-	key, flag := weak.Make(server), new(atomic.Bool)
-	if known, found := shutdowns.LoadOrStore(key, flag); found {
-		return known.(*atomic.Bool)
-	}
-	server.RegisterOnShutdown(func() { flag.Store(true) })
-	runtime.AddCleanup(server, func(key weak.Pointer[http.Server]) { shutdowns.Delete(key) }, key)
-	return flag
+	return e.ch
 }

@@ -1,8 +1,12 @@
 // Package hold delays refusals, so that callers that retry at once do so less often.
+//
+// A held call keeps a stream, or a whole connection of a proxy's pool. So a call is held only on a connection that
+// is its tenant's own, or within the number that the policy allows on shared ones. [Room.Note] learns which are which.
 package hold
 
 import (
 	"context"
+	"hash/maphash"
 	"net/netip"
 	"strings"
 	"sync"
@@ -34,38 +38,49 @@ type Room struct {
 	// Total counts the calls that have been held.
 	Total atomic.Int64
 
+	connections connections
+
 	mu       sync.Mutex
 	closed   bool
 	second   time.Time // The refusals are counted from then.
 	refusals map[caller]int
 	tenants  map[string]*tenant
-	streams  map[string]int // These are the held calls by their connection's id.
-	load
+	// These count the held calls, their memory, and those of them that are on shared connections.
+	calls, bytes, shared int
 }
 
 // New returns an empty Room.
-func New() *Room { return &Room{tenants: map[string]*tenant{}, streams: map[string]int{}} }
+func New() *Room {
+	return &Room{connections: connections{seed: maphash.MakeSeed()}, tenants: map[string]*tenant{}}
+}
 
-// A caller is a tenant, or the network of an anonymous one.
+// A caller is a tenant or, if it is anonymous, its network. One that has no address is known by its connection.
 type caller struct {
 	tenant  string
 	network netip.Prefix
+	conn    *Conn
 }
 
-type load struct{ calls, bytes int }
+func callerOf(id string, address netip.Addr) caller {
+	if id != "" {
+		return caller{tenant: id}
+	}
+	network, _ := address.Prefix(min(address.BitLen(), 64)) // The length is always in range.
+	return caller{network: network}
+}
 
 type tenant struct {
-	load
-	pausedUntil time.Time
-	released    chan struct{} // Closing it ends the tenant's holds.
+	calls, bytes int
+	pausedUntil  time.Time
+	released     chan struct{} // Closing it ends the tenant's holds.
 }
 
-// Count counts a refusal, and reports whether it is part of a flood. Anonymous callers
-// are counted by address, so that one of them cannot have the others' refusals delayed.
-func (r *Room) Count(id string, address netip.Addr) (flood bool) {
-	who := caller{tenant: strings.Clone(text.Bound(id))}
-	if id == "" {
-		who.network, _ = address.Prefix(min(address.BitLen(), 64)) // The length is always in range.
+// Count counts a refusal, and reports whether it is part of a flood. Anonymous callers are
+// counted apart, so that one of them cannot have the others' refusals delayed. conn may be nil.
+func (r *Room) Count(id string, address netip.Addr, conn *Conn) (flood bool) {
+	who := callerOf(strings.Clone(text.Bound(id)), address)
+	if id == "" && !address.IsValid() && conn.isKnown() {
+		who.conn = conn
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -89,87 +104,132 @@ func (r *Room) startSecondLocked(now time.Time) {
 
 // A Call is a refused call to hold.
 type Call struct {
-	Tenant string
-	For    time.Duration
-	// Request is a message, an *http.Request, or nil for a stream.
+	Origin Origin
+	// Conn is what [Room.Note] returned for the call.
+	Conn *Conn
+	// Request is a message, a Stream, an *http.Request or nil.
 	Request any
+	For     time.Duration
+	// MaxShared is how many calls the node may hold on shared connections.
+	MaxShared int
 	// Stale reports that the refusal may no longer be true.
 	Stale func() bool
 }
 
+// A seat is what one held call takes of the Room.
+type seat struct {
+	size
+	conn   *Conn
+	shared bool
+
+	tenant   *tenant
+	released <-chan struct{}
+}
+
 // Wait holds c until its time is up or there is a reason to let it go. If there is no room, it returns false at once.
 func (r *Room) Wait(ctx context.Context, c Call) (held bool) {
-	id := text.Bound(c.Tenant)
-	if r.paused(id) {
+	s, held := r.enter(ctx, &c)
+	if !held {
 		return false
 	}
-	conn, bytes := connOf(ctx, c.Request), callBytes(ctx, c.Request)
-	t, released := r.enter(id, conn, conn.needsStreams(), bytes)
-	if t == nil {
-		return false
-	}
-	defer r.leave(t, conn, bytes)
+	defer r.leave(s)
 	r.Total.Add(1)
 
+	// A call that is held as its tenant's own affair must go if that turns out to be untrue.
+	var connShared, peerPooled <-chan struct{}
+	if !s.shared {
+		connShared = c.Conn.shared.done()
+		peerPooled = c.Conn.pooled.done()
+	}
+	shutdown := shutdownOf(ctx)
 	end := time.Now().Add(c.For)
-	for time.Now().Before(end) && !c.Stale() && !conn.needsStreams() {
+	for time.Now().Before(end) && !c.Stale() && !shutdown.Load() {
 		// All calls check at the same instants, so that the process wakes once for them.
 		check := time.Now().Truncate(checkInterval).Add(checkInterval)
 		select {
 		case <-time.After(min(time.Until(check), time.Until(end))):
-		case <-released:
-			return true
+			continue
+		case <-s.released:
+		case <-connShared:
+		case <-peerPooled:
 		case <-ctx.Done():
-			return true
 		}
+		break
 	}
 	return true
 }
 
-func (r *Room) paused(id string) bool {
+// enter finds c a seat, if there is room for it.
+func (r *Room) enter(ctx context.Context, c *Call) (s seat, ok bool) {
+	id := text.Bound(c.Origin.Tenant)
+	s.conn = c.Conn
+	s.shared = c.Conn.isShared() || c.Origin.proxied(ctx)
+
+	// Measuring a request takes time, so it comes after the checks that a flood is likely to fail.
+	r.mu.Lock()
+	open := r.isOpenLocked(id, s.shared, c.MaxShared)
+	r.mu.Unlock()
+	if !open {
+		return s, false
+	}
+	if s.size, ok = sizeOf(ctx, c.Request); !ok {
+		return s, false
+	}
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.tenants[id]
-	return r.closed || t != nil && time.Now().Before(t.pausedUntil)
+	fillsWindow := s.conn.unread+s.unread > maxUnread(ctx)
+	if fillsWindow || !r.isOpenLocked(id, s.shared, c.MaxShared) {
+		return s, false
+	}
+	t := r.tenantLocked(id)
+	tenantFull := t.calls >= maxTenantCalls || t.bytes+s.bytes > maxTenantBytes
+	nodeFull := r.calls >= maxCalls || r.bytes+s.bytes > maxBytes
+	if tenantFull {
+		t.release()
+	}
+	if tenantFull || nodeFull {
+		t.pausedUntil = time.Now().Add(pause)
+		return s, false
+	}
+	s.tenant = t
+	s.released = t.released
+	r.addLocked(s, 1)
+	return s, true
 }
 
-// enter returns nil, and pauses the tenant, if there is no room for the call.
-func (r *Room) enter(id string, conn connection, needsStreams bool, bytes int) (_ *tenant, released <-chan struct{}) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// isOpenLocked reports whether a call of the tenant's could be held, if it were small enough.
+func (r *Room) isOpenLocked(id string, shared bool, maxShared int) bool {
+	t := r.tenants[id]
+	paused := t != nil && time.Now().Before(t.pausedUntil)
+	sharedFull := shared && r.shared >= maxShared
+	return !r.closed && !paused && !sharedFull
+}
+
+func (r *Room) tenantLocked(id string) *tenant {
 	t := r.tenants[id]
 	if t == nil {
 		t = &tenant{released: make(chan struct{})}
 		r.tenants[strings.Clone(id)] = t
 	}
-	switch {
-	case r.closed, time.Now().Before(t.pausedUntil):
-		return nil, nil
-	case needsStreams, conn.id != "" && crowded(r.streams[conn.id]+1, conn.maxStreams):
-		t.release()
-	case t.calls >= maxTenantCalls, t.bytes+bytes > maxTenantBytes:
-		t.release()
-	case r.calls >= maxCalls, r.bytes+bytes > maxBytes:
-	default:
-		r.addLocked(t, conn, 1, bytes)
-		return t, t.released
-	}
-	t.pausedUntil = time.Now().Add(pause)
-	return nil, nil
+	return t
 }
 
-func (r *Room) leave(t *tenant, conn connection, bytes int) {
+func (r *Room) leave(s seat) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.addLocked(t, conn, -1, -bytes)
+	r.addLocked(s, -1)
 }
 
-func (r *Room) addLocked(t *tenant, conn connection, calls, bytes int) {
-	t.load = load{t.calls + calls, t.bytes + bytes}
-	r.load = load{r.calls + calls, r.bytes + bytes}
-	r.streams[conn.id] += calls
-	if r.streams[conn.id] == 0 {
-		delete(r.streams, conn.id)
+// addLocked counts a seat as taken if sign is 1, and as given back if it is -1.
+func (r *Room) addLocked(s seat, sign int) {
+	r.calls += sign
+	r.bytes += sign * s.bytes
+	s.tenant.calls += sign
+	s.tenant.bytes += sign * s.bytes
+	s.conn.unread += sign * s.unread
+	if s.shared {
+		r.shared += sign
 	}
 }
 
