@@ -17,7 +17,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 )
@@ -36,14 +35,18 @@ func TestMain(m *testing.M) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(0)
 	}()
-	if role == "server" {
-		log.Fatal(serve(argument, loads[position]))
+	l := loads[position]
+	switch role {
+	case "server":
+		log.Fatal(serve(argument, l))
+	case "front":
+		log.Fatal(l.front.serve(argument))
 	}
-	conn, err := dial(argument)
+	c, err := l.connect(context.Background(), argument)
 	if err != nil {
 		log.Fatal(err)
 	}
-	loads[position].send(context.Background(), conn)
+	l.send(context.Background(), c)
 }
 
 func startChild(b *testing.B, role string, position int, argument string) (pid int, output io.Reader) {
@@ -85,6 +88,9 @@ func peakMegabytes(b *testing.B, pid int) float64 {
 func BenchmarkFlood(b *testing.B) {
 	for position, l := range loads {
 		for _, limiter := range limiters {
+			if l.front != direct && limiter != "tenantlimit" && limiter != "hold" {
+				continue // The others are for gRPC clients.
+			}
 			b.Run(fmt.Sprintf("case=%s/limiter=%s", l.name, limiter), func(b *testing.B) { measure(b, position, limiter) })
 		}
 	}
@@ -96,26 +102,30 @@ func measure(b *testing.B, position int, limiter string) {
 	var addr string
 	_, err := fmt.Fscan(output, &addr)
 	require.NoError(b, err)
-	conn, err := dial(addr)
+	l := loads[position]
+	if l.front != direct {
+		_, output = startChild(b, "front", position, addr)
+		_, err = fmt.Fscan(output, &addr)
+		require.NoError(b, err)
+	}
+	quiet, err := l.connect(b.Context(), addr)
 	require.NoError(b, err)
-	b.Cleanup(func() { _ = conn.Close() })
-	conn.Connect()
 
-	if l := loads[position]; l.shared {
+	if l.shared {
 		var sending sync.WaitGroup
-		sending.Go(func() { l.send(b.Context(), conn) })
+		sending.Go(func() { l.send(b.Context(), quiet) })
 		b.Cleanup(sending.Wait)
 	} else {
 		startChild(b, "loud", position, addr)
 	}
 	time.Sleep(warmUp)
 
-	ctx, client := metadata.AppendToOutgoingContext(b.Context(), "authorization", "quiet"), testpb.NewEchoClient(conn)
+	ctx := b.Context()
 	milliseconds := make([]float64, quietCalls)
 	start, cpuAtStart := time.Now(), cpuSeconds(b, server)
 	pace(ctx, quietRate, quietCalls, func(i int) {
 		sent := time.Now()
-		_, err := client.Unary(ctx, new(testpb.Note))
+		err := quiet(ctx, "quiet", new(testpb.Note))
 		milliseconds[i] = time.Since(sent).Seconds() * 1000
 		assert.NoError(b, err)
 	})
@@ -123,6 +133,7 @@ func measure(b *testing.B, position int, limiter string) {
 	slices.Sort(milliseconds)
 	b.ReportMetric(milliseconds[quietCalls/2], "quiet-p50-ms")
 	b.ReportMetric(milliseconds[quietCalls*99/100], "quiet-p99-ms")
+	b.ReportMetric(milliseconds[quietCalls-1], "quiet-max-ms")
 	b.ReportMetric(peakMegabytes(b, server), "peak-MB")
 	b.ReportMetric(0, "ns/op")
 }

@@ -40,23 +40,12 @@ func authenticate(ctx context.Context) (context.Context, error) {
 	return tenantlimit.ContextWithTenant(ctx, metadata.ValueFromIncomingContext(ctx, "authorization")[0]), nil
 }
 
-func limiterOptions(name string) ([]grpc.ServerOption, error) {
+func limiterOptions(name string, l load) ([]grpc.ServerOption, error) {
 	if name == "go-grpc-middleware" {
 		limiter := buckets{"quiet": rate.NewLimiter(quietLimit/60.0, quietLimit), "loud": rate.NewLimiter(loudLimit/60.0, loudLimit)}
 		return []grpc.ServerOption{grpc.ChainUnaryInterceptor(ratelimit.UnaryServerInterceptor(limiter))}, nil
 	}
-	config := policy.Config{
-		Default: policy.Policy{Budget: policy.PerMinute(quietLimit)},
-		Tenants: map[string]policy.Policy{"loud": {Budget: policy.PerMinute(loudLimit)}},
-	}
-	if strings.Contains(name, "hold") {
-		config.Refusals.Hold = time.Second
-	}
-	policies, err := policy.NewSet(config)
-	if err != nil {
-		return nil, err
-	}
-	limiter, err := tenantlimit.New(policies)
+	limiter, err := newLimiter(name, l)
 	if err != nil {
 		return nil, err
 	}
@@ -67,9 +56,27 @@ func limiterOptions(name string) ([]grpc.ServerOption, error) {
 	return options, nil
 }
 
+func newLimiter(name string, l load) (*tenantlimit.Limiter, error) {
+	config := policy.Config{
+		Default: policy.Policy{Budget: policy.PerMinute(quietLimit)},
+		Tenants: map[string]policy.Policy{"loud": {Budget: policy.PerMinute(loudLimit)}},
+	}
+	if strings.Contains(name, "hold") {
+		config.Refusals = policy.Refusals{Hold: time.Second, Shared: l.sharedHolds}
+	}
+	policies, err := policy.NewSet(config)
+	if err != nil {
+		return nil, err
+	}
+	return tenantlimit.New(policies)
+}
+
 // serve prints its address, and serves until the process ends.
 func serve(limiter string, l load) error {
-	options, err := limiterOptions(limiter)
+	if l.front == viaProxy || l.front == viaBareProxy {
+		return serveLimitedHTTP(limiter, l)
+	}
+	options, err := limiterOptions(limiter, l)
 	if err != nil {
 		return err
 	}
@@ -78,10 +85,15 @@ func serve(limiter string, l load) error {
 	}
 	server := grpc.NewServer(append(options, grpc.UnaryInterceptor(auth.UnaryServerInterceptor(authenticate)))...)
 	testpb.RegisterEchoServer(server, new(harness.Echo))
+	return listenAnd(server.Serve)
+}
+
+// listenAnd prints the address that it gives to serve.
+func listenAnd(serve func(net.Listener) error) error {
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	fmt.Println(listener.Addr())
-	return server.Serve(listener)
+	return serve(listener)
 }
