@@ -21,8 +21,10 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/httplimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/uploads"
+	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
 const megabyte = 1 << 20
@@ -119,8 +121,8 @@ type sharedConnection struct {
 	finishFirst func()
 }
 
-func shareConnection(t *testing.T, config *http.HTTP2Config, next http.HandlerFunc) sharedConnection {
-	l := harness.New(t, onePlace)
+func shareConnection(t *testing.T, config *http.HTTP2Config, next http.HandlerFunc, opts ...tenantlimit.Option) sharedConnection {
+	l := harness.New(t, onePlace, opts...)
 	server := uploads.Serve(t, behindProxy(l, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") == "first" {
 			sendChecksum(w, r)
@@ -204,6 +206,24 @@ func TestAHugeUploadThatStallsNobodyWaitsUnread(t *testing.T) {
 	assert.Never(t, func() bool { return httplimit.BytesReadAhead() > 0 || len(result) > 0 }, 100*time.Millisecond, time.Millisecond)
 	release()
 	assert.True(t, strings.HasPrefix((<-result).header.Get("Sum"), fmt.Sprint(size, " ")))
+}
+
+func TestAnUploadThatWaitsOnlyForRedisDoesNotGiveWay(t *testing.T) {
+	const size = 80 * megabyte
+	redis := redistest.Start(t)
+	store, err := redisstore.New(redis.Client(), redisstore.WithTimeout(20*time.Second))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	c := shareConnection(t, nil, sendChecksum, tenantlimit.WithStore(store))
+	c.limiter.Replace(uploads.FourPlaces)
+
+	redis.Freeze()
+	result := sendInBackground(c.Server, newUpload(t.Context(), c.Server, "huge", noise(1, size)))
+	awaitReadAhead(t, 64*megabyte)
+	assert.Never(t, func() bool { return len(result) > 0 }, 100*time.Millisecond, time.Millisecond)
+	redis.Thaw()
+	assert.Equal(t, checksum(noise(1, size)), (<-result).header.Get("Sum"))
+	c.finishFirst()
 }
 
 func TestNothingIsReadAheadIfEveryStreamHasItsOwnWindow(t *testing.T) {
