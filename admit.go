@@ -65,12 +65,12 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
-	// The call waits its turn for a place in the server's capacity.
-	if d.Allowed && r.capacity != nil {
+	// The call waits its turn for a place in its pool.
+	if d.Allowed && r.needsPlace(c) {
 		if held == nil {
 			held = new(holdings)
 		}
-		if fault := l.takePlace(ctx, c, r.profile.Weight, r.capacity.Shadow, d, held); fault != nil {
+		if fault := l.takePlaces(ctx, c, &r, d, held); fault != nil {
 			err = fault
 		}
 	}
@@ -81,9 +81,11 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 	}
 
 	// A call that goes no further gives back what it has taken.
-	if needsRefund && !d.Allowed {
+	if !d.Allowed {
 		held.release()
 		held = nil
+	}
+	if needsRefund && !d.Allowed {
 		l.refund(c.Tenant, &bs)
 	}
 	if d.Outcome == OutcomeDenied {

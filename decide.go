@@ -120,6 +120,7 @@ func fits(op failopen.Op, c *store.Counter) bool {
 // An answer is what one limit says to a call. It has a reason if it refuses.
 type answer struct {
 	rule string
+	pool string // It is set only by a named pool.
 	standing
 	resetAfter time.Duration
 }
@@ -136,12 +137,12 @@ func answerOf(c *store.Counter, r *store.Result) answer {
 	if r.Allowed {
 		reason = 0
 	}
-	return answer{c.Name, standing{reason, c.Limit, r.Remaining, r.RetryAfter}, r.ResetAfter}
+	return answer{rule: c.Name, standing: standing{reason, c.Limit, r.Remaining, r.RetryAfter}, resetAfter: r.ResetAfter}
 }
 
 // refusal is the answer of a limit that has no room for so long.
 func refusal(rule string, reason Reason, limit int64, wait time.Duration) answer {
-	return answer{rule, standing{reason: reason, limit: limit, retryAfter: wait}, wait}
+	return answer{rule: rule, standing: standing{reason: reason, limit: limit, retryAfter: wait}, resetAfter: wait}
 }
 
 // neverFits refuses a cost that is above the whole limit. No wait is long enough, but clients need one to back off by.
@@ -159,15 +160,17 @@ func (d *Decision) merge(a answer, shadow bool) bool {
 	switch {
 	case shadow:
 		if a.reason != 0 && d.Outcome == OutcomeShadowDenied {
-			d.moreCauses = metrics.WithCause(d.moreCauses, causeOf(a.rule, a.reason))
+			d.moreCauses = metrics.WithCause(d.moreCauses, causeOf(a.rule, a.reason, a.pool))
 		} else if a.reason != 0 && d.Outcome == OutcomeAllowed {
 			d.Outcome, d.Rule, d.Reason = OutcomeShadowDenied, a.rule, a.reason
+			d.Pool = a.pool
 		}
 		return false
 	case d.standing().tighterThan(a.standing):
 		return false
 	case a.reason != 0:
 		d.Allowed, d.Outcome, d.Reason, d.Rule = false, OutcomeDenied, a.reason, a.rule
+		d.Pool = a.pool
 		d.moreCauses = moreCauses{}
 	case d.Outcome == OutcomeAllowed:
 		d.Rule = a.rule

@@ -68,6 +68,9 @@ type Decision struct {
 	// or quota's name. On [OutcomeShadowDenied] it names the first shadow budget
 	// that had no room. The metric ratelimit.shadow.denials counts them all.
 	Rule string
+	// Pool names the pool that had no place for the call, or else the one that gave it a place.
+	// It is empty for a call that asked for none, and for one that matches no named pool.
+	Pool string
 
 	moreCauses
 }
@@ -99,7 +102,7 @@ const (
 	ReasonConcurrency                    // too many calls are in flight
 	ReasonBlocked                        // the limit is zero
 	ReasonCostTooLarge                   // the cost is above the whole limit
-	ReasonCapacity                       // the server is full, and the tenant has had its share
+	ReasonCapacity                       // the server or a pool is full, and the tenant has had its share
 )
 
 var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large", "capacity"}

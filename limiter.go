@@ -15,13 +15,13 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/hold"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
 	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/pacing"
+	"github.com/tenantlimit/tenantlimit/internal/pools"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -39,7 +39,7 @@ type Limiter struct {
 	storeKeys   int // This is the store's cap on keys, or zero.
 	keys        *keyset.Sets
 	inFlight    *inflight.Counters
-	queue       *fairqueue.Queue
+	pools       *pools.Set
 	pacing      *pacing.Lines
 	holds       *hold.Room
 	floodStatus statusCache
@@ -50,10 +50,10 @@ type Limiter struct {
 	panics, unknownPlans, sharedKeys faultlog.Log
 	repeated                         atomic.Int64
 	warnUnverified                   sync.Once
-	paced, crowdedOut, overdrawn     atomic.Int64
+	paced, overdrawn                 atomic.Int64
 	queueFaults                      faultlog.Log
 	unknownUnits                     *xsync.Map[string, struct{}]
-	recordQueued                     func(context.Context, time.Duration)
+	recordQueued                     func(ctx context.Context, wait time.Duration, pool string)
 }
 
 const defaultMaxKeys = 100_000
@@ -92,7 +92,7 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(), holds: hold.New(),
 		unknownUnits: xsync.NewMap[string, struct{}](),
 	}
-	l.queue = fairqueue.New(l.queueConfig, l.reportQueueFault)
+	l.pools = pools.New(l.table, l.reportQueueFault)
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())

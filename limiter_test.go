@@ -201,7 +201,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./taplimit", "./cmd/tenantlimit", "./tenantlimittest"} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", pkg).Output()
 		require.NoError(t, err)
-		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|hold|inflight|keyset|metrics|pacing)", string(imports), "%s uses the public API", pkg)
+		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|hold|inflight|keyset|metrics|pacing|pools)", string(imports), "%s uses the public API", pkg)
 	}
 	assert.NotContains(t, deps("./admin"), "redis")
 	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")

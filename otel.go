@@ -37,7 +37,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", l.panics.Total)
 	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", l.paced.Load)
 	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", l.unknownPlans.Total)
-	m.counter("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.crowdedOut.Load)
+	m.counterByPool("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.pools.Refusals)
 	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
 	m.counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", l.overdrawn.Load)
 	m.counter("ratelimit.refusals.held", "{call}", "Refusals that were delayed.", l.holds.Total.Load)
@@ -51,7 +51,7 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 	}
 	l.store.RecordLatency = m.histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
 		.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25)
-	l.recordQueued = m.histogram("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
+	l.recordQueued = m.histogramByPool("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
 		.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
 
 	var (
@@ -80,11 +80,12 @@ func (l *Limiter) instrument() (stop func() error, err error) {
 		o.ObserveInt64(overrides, int64(len(l.policies.Overrides())), own)
 		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
-		if l.table.Load().Capacity != nil {
-			limit, held, queued := l.queue.Status()
-			o.ObserveInt64(places, int64(limit), own)
-			o.ObserveInt64(inUse, int64(held), own)
-			o.ObserveInt64(waiting, int64(queued), own)
+		for _, pool := range l.pools.All() {
+			limit, held, queued := pool.Queue.Status()
+			ofPool := withPool(l.metrics.GaugeAttributes, pool.Name)
+			o.ObserveInt64(places, int64(limit), ofPool)
+			o.ObserveInt64(inUse, int64(held), ofPool)
+			o.ObserveInt64(waiting, int64(queued), ofPool)
 		}
 		if l.table.Load().Refusals.Hold > 0 {
 			o.ObserveInt64(holding, int64(l.holds.Waiting()), own)
@@ -164,21 +165,31 @@ func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
 type meter struct {
 	metric.Meter
 	attributes []attribute.KeyValue
-	totals     []*atomic.Pointer[func() int64]
+	totals     []*atomic.Pointer[counts]
 	gauges     []metric.Observable
 	err        error
 }
 
+// counts reads a counter's values, by the name of the pool. What belongs to no named pool is under "".
+type counts func() map[string]int64
+
 func (m *meter) counter(name, unit, description string, read func() int64, attributes ...attribute.KeyValue) {
+	m.counterByPool(name, unit, description, func() map[string]int64 { return map[string]int64{"": read()} }, attributes...)
+}
+
+func (m *meter) counterByPool(name, unit, description string, read counts, attributes ...attribute.KeyValue) {
 	counter, err := m.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
 	if err == nil {
-		total, attrs := new(atomic.Pointer[func() int64]), metric.WithAttributes(append(attributes, m.attributes...)...)
+		attributes := slices.Concat(attributes, m.attributes)
+		total := new(atomic.Pointer[counts])
 		total.Store(&read)
 		m.totals = append(m.totals, total)
 		// The SDK ignores a callback given to an instrument that already exists,
 		// as this one does for a second Limiter. A registered one always runs.
 		_, err = m.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-			o.ObserveInt64(counter, (*total.Load())(), attrs)
+			for pool, count := range (*total.Load())() {
+				o.ObserveInt64(counter, count, withPool(attributes, pool))
+			}
 			return nil
 		}, counter)
 	}
@@ -190,7 +201,7 @@ func (m *meter) counter(name, unit, description string, read func() int64, attri
 func (m *meter) freezeCounters() {
 	for _, total := range m.totals {
 		last := (*total.Load())()
-		total.Store(new(func() int64 { return last }))
+		total.Store(new(counts(func() map[string]int64 { return last })))
 	}
 }
 
@@ -202,10 +213,26 @@ func (m *meter) gauge(name, unit, description string) metric.Int64ObservableGaug
 
 // histogram returns a function that records a duration, in seconds.
 func (m *meter) histogram(name, description string, bounds ...float64) func(context.Context, time.Duration) {
+	record := m.histogramByPool(name, description, bounds...)
+	return func(ctx context.Context, d time.Duration) { record(ctx, d, "") }
+}
+
+// histogramByPool is histogram for durations that may belong to a named pool.
+func (m *meter) histogramByPool(name, description string, bounds ...float64) func(context.Context, time.Duration, string) {
 	h, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...))
 	m.err = errors.Join(m.err, err)
-	attrs := []metric.RecordOption{metric.WithAttributes(m.attributes...)}
-	return func(ctx context.Context, d time.Duration) { h.Record(ctx, d.Seconds(), attrs...) }
+	noPool := []metric.RecordOption{metric.WithAttributes(m.attributes...)}
+	return func(ctx context.Context, d time.Duration, pool string) {
+		attrs := noPool
+		if pool != "" {
+			attrs = []metric.RecordOption{withPool(m.attributes, pool)}
+		}
+		h.Record(ctx, d.Seconds(), attrs...)
+	}
+}
+
+func withPool(attributes []attribute.KeyValue, pool string) metric.MeasurementOption {
+	return metric.WithAttributes(slices.Concat(attributes, metrics.OfPool(pool))...)
 }
 
 func oneIfNil(err error) int64 {

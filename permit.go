@@ -10,9 +10,24 @@ import (
 
 // holdings is the places that an admitted call keeps until it ends. Nil holds nothing.
 type holdings struct {
+	places heldPlace // The first of the list is kept here, since few calls have more.
+	caps   atomic.Pointer[heldCap]
+}
+
+// A heldPlace is a call's place in one pool, in a list of them.
+type heldPlace struct {
 	queue *fairqueue.Queue // It is nil unless the call got a place.
 	place fairqueue.Place
-	caps  atomic.Pointer[heldCap]
+	next  *heldPlace
+}
+
+// addPlace is only for admission, before any other goroutine can see h.
+func (h *holdings) addPlace(queue *fairqueue.Queue, place fairqueue.Place) {
+	var earlier *heldPlace
+	if h.places.queue != nil {
+		earlier = new(h.places)
+	}
+	h.places = heldPlace{queue: queue, place: place, next: earlier}
 }
 
 // A heldCap is a call's place under one cap, in a list of them.
@@ -24,7 +39,7 @@ type heldCap struct {
 
 // release is the one way to give back what a call holds. Calling it again does nothing.
 func (h *holdings) release() {
-	h.releasePlace()
+	h.releasePlaces()
 	if h == nil || h.caps.Load() == nil {
 		return
 	}
@@ -36,9 +51,12 @@ func (h *holdings) release() {
 	}
 }
 
-func (h *holdings) releasePlace() {
-	if h != nil && h.queue != nil {
-		h.queue.Release(&h.place)
+func (h *holdings) releasePlaces() {
+	if h == nil || h.places.queue == nil {
+		return
+	}
+	for p := &h.places; p != nil; p = p.next {
+		p.queue.Release(&p.place)
 	}
 }
 
@@ -75,7 +93,7 @@ func (p *Permit) Release() {
 
 // ReleasePlace gives back only the call's place in the capacity. It is for a call
 // that goes on without keeping the server busy, such as an upgraded connection.
-func (p *Permit) ReleasePlace() { p.held.releasePlace() }
+func (p *Permit) ReleasePlace() { p.held.releasePlaces() }
 
 // A callContext is the context of a call that has been admitted.
 type callContext struct {

@@ -13,11 +13,12 @@ import (
 
 // report tells the metrics, the call's span and the decision function of a decision.
 func (l *Limiter) report(ctx context.Context, c *Call, plan string, d *Decision) {
-	l.metrics.Count(c.Tenant, plan, metrics.Outcome(d.Outcome), causeOf(d.Rule, d.Reason))
+	cause := causeOf(d.Rule, d.Reason, d.Pool)
+	l.metrics.Count(c.Tenant, plan, metrics.Outcome(d.Outcome), cause)
 	if d.Outcome == OutcomeShadowDenied {
-		l.metrics.CountShadow(causeOf(d.Rule, d.Reason))
-		for _, cause := range metrics.MoreCausesOf(*d) {
-			l.metrics.CountShadow(cause)
+		l.metrics.CountShadow(cause)
+		for _, other := range metrics.MoreCausesOf(*d) {
+			l.metrics.CountShadow(other)
 		}
 	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
@@ -29,11 +30,15 @@ func (l *Limiter) report(ctx context.Context, c *Call, plan string, d *Decision)
 }
 
 // causeOf names a limit for the metrics. Of the built-in names, a policy's rule can take only the capacity's.
-func causeOf(rule string, reason Reason) metrics.Cause {
-	if reason != ReasonCapacity && rule == capacityRule {
+func causeOf(rule string, reason Reason, pool string) metrics.Cause {
+	switch {
+	case reason == ReasonCapacity:
+		return metrics.Cause{Rule: rule, Pool: pool}
+	case rule == capacityRule:
 		return metrics.Cause{Rule: rule, Reason: reason.String()}
+	default:
+		return metrics.Cause{Rule: rule}
 	}
-	return metrics.Cause{Rule: rule}
 }
 
 // addLogFields has go-grpc-middleware's logging interceptor, if there is one
@@ -55,9 +60,12 @@ func (l *Limiter) attributes(tenant string, d *Decision) []attribute.KeyValue {
 	if tenant != "" {
 		who = metrics.TenantKey.String(text.Label(tenant))
 	}
-	attributes := append(make([]attribute.KeyValue, 0, 6), who, metrics.OutcomeKey.String(d.Outcome.String()))
+	attributes := append(make([]attribute.KeyValue, 0, 7), who, metrics.OutcomeKey.String(d.Outcome.String()))
 	if d.Reason != 0 {
 		attributes = append(attributes, metrics.RuleKey.String(text.Label(d.Rule)), metrics.ReasonKey.String(d.Reason.String()))
+	}
+	if d.Pool != "" {
+		attributes = append(attributes, metrics.PoolKey.String(d.Pool))
 	}
 	if d.Queued > 0 {
 		attributes = append(attributes, metrics.QueuedKey.Float64(d.Queued.Seconds()))

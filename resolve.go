@@ -48,11 +48,10 @@ func (bs *budgets) where(room *scratch, keep func(i int) bool) budgets {
 
 // A resolution is what the policy says of a call.
 type resolution struct {
-	table    *compiled.Table
-	method   *compiled.Method
-	profile  *compiled.Profile
-	cost     int64
-	capacity *compiled.Capacity // It is nil if the call takes no place.
+	table   *compiled.Table
+	method  *compiled.Method
+	profile *compiled.Profile
+	cost    int64
 	// unknownPlan is set if the call named a plan that does not exist.
 	unknownPlan bool
 	refunds     bool // The store can take a charge back, which a cap needs in order to hold across a fleet.
@@ -71,9 +70,16 @@ func (l *Limiter) resolve(c *Call, r *resolution) {
 	if r.cost < 1 {
 		r.cost = max(r.method.Cost, 1)
 	}
-	if r.method.TakesPlace(c.Stream) {
-		r.capacity = table.Capacity
+}
+
+// needsPlace reports whether the call takes a place in any pool.
+func (r *resolution) needsPlace(c *Call) bool {
+	for _, pool := range r.method.Pools {
+		if r.method.TakesPlace(pool, c.Stream) {
+			return true
+		}
 	}
+	return false
 }
 
 // simple reports whether the call meets the main budget alone, just as it was compiled. Most do,

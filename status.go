@@ -39,18 +39,22 @@ func (d Decision) Err() error {
 	}
 	rule, message := text.Label(d.Rule), d.message()
 	refusal := status.New(codes.ResourceExhausted, message)
+	info := map[string]string{
+		"rule":         rule,
+		"reason":       d.Reason.String(),
+		"limit":        strconv.FormatInt(d.Limit, 10),
+		"remaining":    strconv.FormatInt(d.Remaining, 10),
+		"resetAfterMs": strconv.FormatInt(ceil(d.ResetAfter, time.Millisecond), 10),
+	}
+	if d.Pool != "" {
+		info["pool"] = text.Label(d.Pool)
+	}
 	detailed, err := refusal.WithDetails(
 		&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)},
 		&errdetails.QuotaFailure{Violations: []*errdetails.QuotaFailure_Violation{{
 			Subject: rule, Description: message, QuotaId: rule, QuotaValue: d.Limit,
 		}}},
-		&errdetails.ErrorInfo{Reason: errorReason, Domain: errorDomain, Metadata: map[string]string{
-			"rule":         rule,
-			"reason":       d.Reason.String(),
-			"limit":        strconv.FormatInt(d.Limit, 10),
-			"remaining":    strconv.FormatInt(d.Remaining, 10),
-			"resetAfterMs": strconv.FormatInt(ceil(d.ResetAfter, time.Millisecond), 10),
-		}},
+		&errdetails.ErrorInfo{Reason: errorReason, Domain: errorDomain, Metadata: info},
 	)
 	if err != nil {
 		detailed = refusal
@@ -64,6 +68,9 @@ func (d Decision) message() string {
 	case ReasonConcurrency:
 		return fmt.Sprintf("too many calls in flight: the limit is %d", d.Limit)
 	case ReasonCapacity:
+		if d.Pool != "" {
+			return fmt.Sprintf("the server is full in pool %s: retry in %ss", text.Printable(text.Label(d.Pool)), d.retrySeconds())
+		}
 		return fmt.Sprintf("the server is full: retry in %ss", d.retrySeconds())
 	case ReasonBlocked:
 		return "calls are blocked by rule " + rule
@@ -109,6 +116,7 @@ func (d *Decision) readInfo(info map[string]string) {
 		return n
 	}
 	d.Rule, d.Limit, d.Remaining = info["rule"], number("limit"), number("remaining")
+	d.Pool = info["pool"]
 	d.ResetAfter = time.Duration(number("resetAfterMs")) * time.Millisecond
 	if i := slices.Index(reasonNames[:], info["reason"]); i > 0 {
 		d.Reason = Reason(i)

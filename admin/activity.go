@@ -27,6 +27,8 @@ const (
 	maxTrackedID           = 512
 	// maxQuotaNames bounds the names that are kept, since code may build them from input.
 	maxQuotaNames = 100
+	// maxPoolNames leaves room for the pools of several policies within a minute.
+	maxPoolNames = 1000
 
 	// stride is how many tenants a walk visits before it lets calls run.
 	stride = 1024
@@ -39,6 +41,8 @@ type activity struct {
 	// quotas has the decisions of Limiter.Take. Only refusals are counted by name: a
 	// decision that allows names just one of the quotas it charged.
 	quotas tally
+	// pools has only the calls that got no place, by the name of the pool.
+	pools  tally
 	shadow atomic.Pointer[shadowList]
 	bucket atomic.Uint32
 	stop   func()
@@ -62,12 +66,15 @@ type counts struct {
 	byKind [buckets][kinds]atomic.Uint32
 	// plan is the plan that the latest call named.
 	plan atomic.Pointer[string]
+	// refusedBy is the pool that last refused a call.
+	refusedBy atomic.Pointer[string]
 }
 
 func watch(limiter *tenantlimit.Limiter) *activity {
 	a := new(activity)
 	a.tenants.byName = xsync.NewMap[string, *counts]()
 	a.quotas.byName = xsync.NewMap[string, *counts]()
+	a.pools.byName = xsync.NewMap[string, *counts]()
 	a.shadow.Store(newShadowList())
 	stopObserving := limiter.Observe(a.record)
 	stopObservingQuotas := limiter.ObserveQuotas(a.recordQuota)
@@ -102,6 +109,12 @@ func (a *activity) record(call tenantlimit.Call, d tenantlimit.Decision) {
 	if d.Outcome == tenantlimit.OutcomeShadowDenied {
 		a.shadow.Load().record(call.Tenant, d.Rule)
 	}
+	if d.Reason == tenantlimit.ReasonCapacity {
+		a.pools.track(d.Pool, maxPoolNames).add(a.bucket.Load(), &d)
+		if !d.Allowed && c.lastRefusedBy() != d.Pool {
+			c.refusedBy.Store(new(d.Pool))
+		}
+	}
 	if c.lastPlan() != call.Plan && len(call.Plan) <= maxTrackedID {
 		c.plan.Store(new(strings.Clone(call.Plan)))
 	}
@@ -115,11 +128,15 @@ func (a *activity) recordQuota(d tenantlimit.Decision) {
 	c.add(a.bucket.Load(), &d)
 }
 
+// ofPool counts the calls that got no place in a pool.
+func (a *activity) ofPool(name string) adminapi.Recent { return a.pools.of(name).sum() }
+
 // rotate empties the oldest bucket, and makes it the current one.
 func (a *activity) rotate() {
 	next := (a.bucket.Load() + 1) % buckets
 	a.tenants.empty(next)
 	a.quotas.empty(next)
+	a.pools.empty(next)
 	a.bucket.Store(next)
 }
 
@@ -202,9 +219,13 @@ func (t *tally) top(n int, by ranking) []ranked {
 	return first
 }
 
-func (c *counts) lastPlan() string {
-	if plan := c.plan.Load(); plan != nil {
-		return *plan
+func (c *counts) lastPlan() string { return textOf(&c.plan) }
+
+func (c *counts) lastRefusedBy() string { return textOf(&c.refusedBy) }
+
+func textOf(p *atomic.Pointer[string]) string {
+	if s := p.Load(); s != nil {
+		return *s
 	}
 	return ""
 }

@@ -39,8 +39,13 @@
 //	a total      tenant, rule, part (a method, address or key), part_base64, and a period's fields
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,
 //	             refused_for_capacity and shadow_denied_for_capacity
-//	capacity     places, in_use, waiting, auto, shadow, holders (the first ten), other_holders
-//	places       in_use, waiting, weight (if the tenant holds or waits); a holder adds tenant
+//	capacity     places, in_use, waiting, auto, shadow, holders (the first ten), other_holders, and
+//	             pools (if the policy lists any, in which case the other fields are totals)
+//	a pool       name (empty for the default pool), the fields of capacity, and for the last minute,
+//	             refused and shadow_denied
+//	a holder     tenant, in_use, waiting, weight
+//	places       in_use, waiting, weight (if the tenant holds or waits), pools (each with name, in_use
+//	             and waiting), last_refused_by (a named pool, if one refused it in the last minute)
 //	quotas       recent, refusing (each with name and refused), other_refused
 //	an override  tenant, rule, key, limit, window, unlimited, reason, by, until
 //	an entry     tenant, rule, count, last

@@ -40,7 +40,7 @@ func (h *Handler) health() *adminapi.Health {
 	for _, q := range quotas.top(maxQuotaNames, rankings["refused"]) {
 		health.Quotas.Refusing = append(health.Quotas.Refusing, adminapi.Quota{Name: q.name, Refused: q.recent.Refused})
 	}
-	health.Capacity = adminapi.CapacityOf(h.limiter.CapacityStatus())
+	health.Capacity = adminapi.CapacityOf(h.limiter.CapacityStatus(), h.activity.ofPool)
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
@@ -91,7 +91,7 @@ func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 		first = h.activity.tenants.top(n, rankings[by])
 	}
 	top := &adminapi.Top{Node: h.node, By: by, Active: h.activity.tenants.byName.Size(), Tenants: make([]adminapi.Tenant, len(first))}
-	top.Capacity = adminapi.CapacityOf(capacity)
+	top.Capacity = adminapi.CapacityOf(capacity, h.activity.ofPool)
 	// Asked in turn, a distant store would cost a round trip for each tenant.
 	var asking sync.WaitGroup
 	for i, ranked := range first {
@@ -113,6 +113,9 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []ad
 	t := adminapi.TenantOf(c, usage)
 	t.Places = adminapi.PlacesOf(capacity, c.Tenant)
 	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
+	if t.Places != nil && t.Recent.RefusedForCapacity > 0 {
+		t.Places.LastRefusedBy = adminapi.PoolName(seen.lastRefusedBy())
+	}
 	// Unless the policy or the request gives the plan, only a call can tell of it.
 	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0
 	for _, o := range overrides {

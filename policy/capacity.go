@@ -1,11 +1,11 @@
 package policy
 
 import (
-	"cmp"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/duration"
 )
 
 // Auto is the [Capacity.Concurrency] that has each node find its own, from how
@@ -17,6 +17,9 @@ const (
 	maxWeight   = 1000
 
 	defaultWait, maxWait = 250 * time.Millisecond, time.Minute
+
+	missingConcurrency = "is missing: give a number of calls in flight, or auto"
+	maxWithoutAuto     = "is only for a concurrency of auto"
 )
 
 // Capacity is what each node can do for all tenants together. When it is in use,
@@ -27,6 +30,8 @@ type Capacity struct {
 	_ struct{}
 
 	// Concurrency is the number of places for calls in flight, up to a million, or [Auto].
+	// With Pools, these places are for the calls that match none of them. It may then be
+	// zero, and such calls take no place.
 	Concurrency int64
 	// Max is a ceiling for [Auto]. It is optional.
 	Max int64
@@ -39,34 +44,46 @@ type Capacity struct {
 	Except []string
 	// Shadow reports the calls that would lose out, and delays or refuses none.
 	Shadow bool
+	// Pools gives some methods places of their own. There may be up to 100.
+	Pools []Pool
 }
 
 func (c *Capacity) isSet() bool {
 	return c.Concurrency != 0 || c.Max != 0 || c.Wait != nil || len(c.Streams)+len(c.Except) > 0 || c.Shadow
 }
 
-// compile checks all but c's patterns. It returns nil if c sets no capacity.
-func (c *Capacity) compile(ps *problems, at *path) *compiled.Capacity {
-	if !c.isSet() {
-		return nil
+// defaultPool returns c's own keys as a pool, from which the others inherit.
+func (c *Capacity) defaultPool() *Pool {
+	return &Pool{Concurrency: c.Concurrency, Max: c.Max, Wait: c.Wait, Streams: c.Streams, Except: c.Except, Shadow: &c.Shadow}
+}
+
+// compile checks c, and tells methods which pool each belongs to.
+func (c *Capacity) compile(ps *problems, methods *methodIndex, at *path) *compiled.Pools {
+	pc := poolCompiler{problems: ps, methods: methods, names: map[string]bool{}, owners: map[string]*compiled.Pool{}}
+	builtIn := &compiled.Pool{Capacity: compiled.Capacity{Wait: defaultWait}}
+	defaultPool := pc.resolve(c.defaultPool(), builtIn, at)
+
+	var all []*compiled.Pool
+	if c.Concurrency != 0 {
+		all = append(all, defaultPool)
+		methods.setUnlisted(compiled.Method{Pools: []*compiled.Pool{defaultPool}})
 	}
-	wait := *cmp.Or(c.Wait, new(defaultWait))
+	for i := range c.Pools {
+		at := at.to("pools").to(strconv.Itoa(i))
+		if i == maxPools {
+			ps.add(at, "is one too many: a capacity can have %d pools", maxPools)
+			break
+		}
+		all = append(all, pc.named(&c.Pools[i], defaultPool, at))
+	}
+
+	// A concurrency that is missing or out of range has its own error, and may have been meant as auto.
+	mayBeAuto := func(p *compiled.Pool) bool { return p.Auto || p.Places <= 0 }
 	switch {
-	case c.Concurrency == 0:
-		ps.add(at.to("concurrency"), "is missing: give a number of calls in flight, or auto")
-	case c.Concurrency < Auto || c.Concurrency > maxCapacity:
-		ps.add(at.to("concurrency"), "%d is out of range: a capacity runs from 1 to 1,000,000", c.Concurrency)
-	case c.Max != 0 && c.Concurrency != Auto:
-		ps.add(at.to("max"), "is only for a concurrency of auto")
+	case len(all) == 0 && c.isSet():
+		ps.add(at.to("concurrency"), missingConcurrency)
+	case c.Max > 0 && !slices.ContainsFunc(all, mayBeAuto):
+		ps.add(at.to("max"), maxWithoutAuto)
 	}
-	if c.Max < 0 || c.Max > maxCapacity {
-		ps.add(at.to("max"), "%d is out of range: a capacity runs from 1 to 1,000,000", c.Max)
-	}
-	if wait < 0 || wait > maxWait {
-		ps.add(at.to("wait"), "%s is out of range: a wait runs from 0s to 1m", duration.Format(wait))
-	}
-	if c.Concurrency == Auto {
-		return &compiled.Capacity{Places: int(cmp.Or(c.Max, maxCapacity)), Auto: true, Wait: wait, Shadow: c.Shadow}
-	}
-	return &compiled.Capacity{Places: int(c.Concurrency), Wait: wait, Shadow: c.Shadow}
+	return &compiled.Pools{All: all}
 }

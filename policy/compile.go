@@ -63,7 +63,7 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 			t.Tenants[id] = profile
 		}
 	}
-	t.Capacity = config.Capacity.compile(ps, top.to("capacity"))
+	t.Pools = config.Capacity.compile(ps, c.methods, top.to("capacity"))
 	t.Refusals = config.Refusals.compile(ps, top.to("refusals"))
 	return c, t, ps.err()
 }

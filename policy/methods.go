@@ -58,6 +58,8 @@ func (x *methodIndex) add(pattern string, said compiled.Method) {
 	} else {
 		said.Inherit(before)
 		said.Patterns = slices.Compact(said.Patterns)
+		said.InStreams = slices.Compact(said.InStreams)
+		said.InExcept = slices.Compact(said.InExcept)
 		if reflect.DeepEqual(&said, before) {
 			return
 		}
@@ -79,25 +81,34 @@ func (x *methodIndex) publish(pattern string) {
 			m.Inherit(wider)
 		}
 	}
+	m.Inherit(&x.Unlisted)
 	x.Store(pattern, &m)
 }
 
-// indexMethods checks and indexes the patterns of a Config, apart from those of its rules.
+// mark checks a list of patterns, and says the same thing of each.
+func (x *methodIndex) mark(ps *problems, patterns []string, at *path, said compiled.Method) {
+	for i, pattern := range patterns {
+		if checkPattern(ps, at.to(strconv.Itoa(i)), pattern) {
+			x.add(pattern, said)
+		}
+	}
+}
+
+// setUnlisted says what holds for every method, unless a pattern says otherwise.
+func (x *methodIndex) setUnlisted(said compiled.Method) {
+	x.Unlisted = said
+	for pattern := range x.stated {
+		x.publish(pattern)
+	}
+}
+
+// indexMethods checks and indexes the patterns of a Config, apart from those of its rules and its capacity.
 func indexMethods(ps *problems, c *Config) *methodIndex {
 	x := &methodIndex{compiled.NewMethods(), map[string]*compiled.Method{}, map[string][]string{}}
 	for _, method := range healthMethods {
 		x.add(method, compiled.Method{Exempt: true})
 	}
-	mark := func(patterns []string, at *path, said compiled.Method) {
-		for i, pattern := range patterns {
-			if checkPattern(ps, at.to(strconv.Itoa(i)), pattern) {
-				x.add(pattern, said)
-			}
-		}
-	}
-	mark(c.Exempt, top.to("exempt"), compiled.Method{Exempt: true})
-	mark(c.Capacity.Streams, top.to("capacity").to("streams"), compiled.Method{QueuedStream: true})
-	mark(c.Capacity.Except, top.to("capacity").to("except"), compiled.Method{Unqueued: true})
+	x.mark(ps, c.Exempt, top.to("exempt"), compiled.Method{Exempt: true})
 	for pattern, cost := range c.Costs {
 		at := top.to("costs").to(pattern)
 		if checkPattern(ps, at, pattern) {

@@ -1,16 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
-	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 )
@@ -94,58 +91,6 @@ func explainFile(ctx context.Context, path string, call tenantlimit.Call) (e exp
 	}
 	_, listed := c.Tenants[call.Tenant]
 	e = explanation{Tenant: adminapi.TenantOf(call, usage), unlisted: !listed && call.Tenant != ""}
-	e.Capacity, err = shareOf(ctx, limiter, c.Capacity, call)
+	e.Capacity, err = shareOf(ctx, limiter, call)
 	return e, err
-}
-
-// A share is a policy's capacity, and one tenant's weight in it.
-type share struct {
-	Places int64 `json:"places,omitempty"`
-	Auto   bool  `json:"auto,omitempty"`
-	Max    int64 `json:"max,omitempty"`
-	Shadow bool  `json:"shadow,omitempty"`
-	// Weight is zero if the call takes no place, as when it is exempt or blocked.
-	Weight int64 `json:"weight,omitempty"`
-}
-
-// shareOf returns nil if there is no capacity.
-func shareOf(ctx context.Context, limiter *tenantlimit.Limiter, c policy.Capacity, call tenantlimit.Call) (*share, error) {
-	if c.Concurrency == 0 {
-		return nil, nil
-	}
-	s := &share{Places: max(c.Concurrency, 0), Auto: c.Concurrency == policy.Auto, Max: c.Max, Shadow: c.Shadow}
-	// With no method, Usage would list every rule. No pattern covers a name without a slash.
-	call.Method = cmp.Or(call.Method, "any")
-	usage, err := limiter.Usage(ctx, call)
-	neverFits := func(b tenantlimit.BudgetUsage) bool {
-		rule, _, _ := strings.Cut(b.Rule, ":")
-		charged := rule != "messages" && !b.Cap
-		return charged && !b.Unlimited && !b.Shadow && b.Limit < cmp.Or(b.Reserve, usage.Cost)
-	}
-	if !slices.ContainsFunc(usage.Budgets, neverFits) {
-		s.Weight = review.Weight(limiter.Policies(), call.Tenant, call.Plan, call.Method)
-	}
-	return s, err
-}
-
-// facts returns rows for a tenant's heading, and none if s is nil.
-func (s *share) facts() [][]string {
-	if s == nil {
-		return nil
-	}
-	size := fmt.Sprint(s.Places, " places on each node")
-	if s.Auto {
-		size = "auto"
-	}
-	if s.Max > 0 {
-		size += fmt.Sprint(", at most ", s.Max)
-	}
-	if s.Shadow {
-		size += ", in shadow"
-	}
-	weight := fmt.Sprint(s.Weight)
-	if s.Weight == 0 {
-		weight = "none: this call takes no place"
-	}
-	return [][]string{{"Capacity", size}, {"Weight", weight}}
 }

@@ -23,10 +23,7 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
 		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))},
 	}
-	if h.Capacity != nil {
-		parts = append(parts, []string{"capacity", capacityState(h), h.Capacity.Summary()})
-	}
-	in.printTable(parts)
+	in.printTable(append(parts, capacityRows(h)...))
 	if n := h.Policy.Fallbacks; n > 0 {
 		in.printf("\nTenants set from code that do not fit the policy, and fall back to default: %d.\n", n)
 	}
@@ -36,32 +33,6 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		if !c.Healthy {
 			in.printf("\n%s\n", c.Error)
 		}
-	}
-}
-
-func capacityState(h adminapi.Health) string {
-	switch {
-	case h.Full():
-		return "FULL"
-	case h.Capacity.Waiting > 0 || h.Recent.ShadowDeniedForCapacity > 0:
-		return "busy"
-	default:
-		return "has room"
-	}
-}
-
-func (in *invocation) printHolders(c *adminapi.Capacity) {
-	if c == nil || len(c.Holders) == 0 {
-		return
-	}
-	rows := [][]string{{"HOLDER", "PLACES", "WAITING", "WEIGHT"}}
-	for _, h := range c.Holders {
-		rows = append(rows, []string{h.Name(), fmt.Sprint(h.InUse), fmt.Sprint(h.Waiting), fmt.Sprint(h.Weight)})
-	}
-	in.printf("\n")
-	in.printTable(rows)
-	if c.OtherHolders > 0 {
-		in.printf("and %d more: see `tenantlimit top --by places`.\n", c.OtherHolders)
 	}
 }
 
@@ -115,9 +86,7 @@ func (in *invocation) printTop(top adminapi.Top) {
 	in.printTable(rows)
 	in.printf("\n%d of %d active tenants. Counts are for node %s in the last minute. Usage is for %s.\n",
 		len(top.Tenants), max(top.Active, len(top.Tenants)), top.Node, scopePhrase(top.Tenants[0].UsageScope))
-	if top.Capacity != nil {
-		in.printf("%s. FULL is the part of REFUSED that found the server full; the rest was over a budget.\n", top.Capacity.Summary())
-	}
+	in.printTopCapacity(top.Capacity)
 }
 
 func used(b adminapi.Budget) string { return cmp.Or(b.Used(), "-") }
@@ -147,6 +116,7 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 	fact(r.RefusedForCapacity > 0, "Capacity", fmt.Sprintf("%d of the refusals were because the server was full; a higher limit would not have helped those", r.RefusedForCapacity))
 	if p := t.Places; p != nil {
 		fact(true, "Places", fmt.Sprintf("%d held, %d waiting, on this node", p.InUse, p.Waiting))
+		fact(len(p.PoolNotes()) > 0, "Pools", strings.Join(p.PoolNotes(), "; "))
 	}
 	fact(live && t.StoreError == "", "Usage", "for "+scopePhrase(t.UsageScope))
 	fact(t.StoreError != "", "Usage", "unknown: "+t.StoreError)

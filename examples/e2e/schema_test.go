@@ -71,6 +71,9 @@ func TestGoodFilesPassSchemaAndLoader(t *testing.T) {
 		"default: {limit: 0}",
 		"default: {limit: 5, period: month, zone: Etc/GMT+5, anchor: '2025-01-31', rules: [{name: r, concurrency: 1, fleet: true}]}",
 		"default: {limit: 0, weight: 2}\ncapacity: {concurrency: auto, max: 500, wait: 0s, streams: /a.B/*, except: [/a.B/C], shadow: true}",
+		soundDefault+"capacity: {max: 9, wait: 1s, pools: [{name: a, methods: /a.B/*, concurrency: auto}, {name: b, methods: [/a.C/*], concurrency: 2}]}",
+		soundDefault+"capacity: {concurrency: auto, pools: [{name: a, methods: /a.B/*, max: 9, wait: 0s, streams: /a.B/*, except: [], shadow: true}]}",
+		soundDefault+"capacity: {concurrency: 8, pools: }",
 		"default: {unlimited: true}\nanonymous: {limit: '6_000', window: 1d1.5h}",
 		"default: {limit: 1000000000000, window: 366d, concurrency: 1000000000}",
 		soundDefault+"anonymous:\nplans:\ncosts:\nexempt:\ntenants: {a: , b: {rules: , messages: }}",
@@ -91,6 +94,7 @@ func TestTheManualShowsTheLoadersErrors(t *testing.T) {
 func TestBadFilesFailSchemaAndLoader(t *testing.T) {
 	tenant := func(keys string) string { return soundDefault + "tenants: {acme: {" + keys + "}}" }
 	rule := func(keys string) string { return tenant("rules: [{limit: 1, window: 1s, " + keys + "}]") }
+	pool := func(keys string) string { return soundDefault + "capacity: {pools: [{" + keys + "}]}" }
 	schema := policySchema(t)
 	for _, file := range []string{
 		"version: 1",
@@ -112,6 +116,16 @@ func TestBadFilesFailSchemaAndLoader(t *testing.T) {
 		soundDefault + "capacity: {concurrency: 8, max: 9}",
 		soundDefault + "capacity: {concurrency: 8, wait: -1s}",
 		soundDefault + "capacity: {concurrency: 8, except: [Await]}",
+		soundDefault + "capacity: {wait: 1s, pools: []}",
+		soundDefault + "capacity: {max: 9, pools: [{name: a, methods: /a.B/*, concurrency: 1}]}",
+		pool("methods: /a.B/*, concurrency: 1"),
+		pool("name: a b, methods: /a.B/*, concurrency: 1"),
+		pool("name: a, concurrency: 1"),
+		pool("name: a, methods: [], concurrency: 1"),
+		pool("name: a, methods: Get, concurrency: 1"),
+		pool("name: a, methods: /a.B/*"),
+		pool("name: a, methods: /a.B/*, concurrency: 0"),
+		pool("name: a, methods: /a.B/*, concurrency: 1, max: 9"),
 		tenant("weight: 0"),
 		tenant("weight: 1001"),
 		tenant("limit: -1"),
@@ -195,5 +209,5 @@ func TestSchemaAndLoaderHaveTheSameKeys(t *testing.T) {
 			assert.NotContains(t, fmt.Sprint(checkLoader(fmt.Sprintf(place, "{"+key+": 1}"))), "unknown key", place)
 		}
 	})
-	assert.Equal(t, 3+4*3, places, "the top level, the capacity, the refusals, and four layers with their rules and messages")
+	assert.Equal(t, 4+4*3, places, "the top level, the capacity, a pool, the refusals, and four layers with their rules and messages")
 }

@@ -12,7 +12,7 @@ groups:
       # A start time is worked out from the clock, so it must move by more than a few seconds to count.
       - record: tenant:ratelimit_decisions:increase1m
         expr: |
-          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome, ratelimit_rule, ratelimit_reason) (
+          sum by (job, ratelimit_limiter, tenant_kind, tenant_id, ratelimit_outcome, ratelimit_rule, ratelimit_reason, ratelimit_pool) (
             (
               ratelimit_decisions_total - last_over_time(ratelimit_decisions_total[1h] offset 1m) >= 0
               unless min_over_time(ratelimit_decisions_total[1m]) < last_over_time(ratelimit_decisions_total[1h] offset 1m)
@@ -66,18 +66,20 @@ groups:
           runbook: docs/runbook.md#the-policy-file-is-broken
 
       # The count of calls that got no place includes those in shadow, so some must also have been denied.
+      # Each pool has its own alert. Its share is of all the calls, since those that are allowed are not counted by pool.
       - alert: RateLimitServerFull
         expr: |
-          (sum by (job, ratelimit_limiter) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
-            / sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.01
-          and sum by (job, ratelimit_limiter) (
+          (sum by (job, ratelimit_limiter, ratelimit_pool) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
+            / on (job, ratelimit_limiter) group_left ()
+              sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.01
+          and sum by (job, ratelimit_limiter, ratelimit_pool) (
             sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind!="key", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_reason=""}[4m30s])
           ) > 0
         for: 2m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.job }} is full, and refuses {{ $value | humanizePercentage }} of calls for capacity."
+          summary: "{{ $labels.job }} is full{{ with $labels.ratelimit_pool }} in pool {{ . }}{{ end }}, and refuses {{ $value | humanizePercentage }} of calls for capacity."
           runbook: docs/runbook.md#the-server-is-full
 
       # Refusals for capacity are left out. Those of a policy's own rule named capacity have a reason, and count.

@@ -400,6 +400,31 @@ tests:
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
 
+  - name: a full pool is named, and a pool in shadow beside it is quiet
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+200x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_pool="db"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="shadow_denied", ratelimit_rule="capacity", ratelimit_pool="partner"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a", ratelimit_pool="db"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a", ratelimit_pool="partner"}
+        values: 0+100x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, ratelimit_pool: db}
+            exp_annotations:
+              summary: shop is full in pool db, and refuses 25% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - {alertname: RateLimitTenantThrottled, eval_time: 15m, exp_alerts: []}
+
   - name: a small share refused for capacity is quiet
     interval: 1m
     input_series:

@@ -39,7 +39,10 @@ func scrapeEveryState(t *testing.T) string {
 			"trial": {Shadow: new(true)},
 			"ruled": {Rules: []policy.Rule{{Name: "capacity", Budget: policy.PerHour(0)}}},
 		},
-		Capacity: policy.Capacity{Concurrency: 1, Wait: new(time.Millisecond)},
+		Capacity: policy.Capacity{
+			Concurrency: 1, Wait: new(time.Millisecond),
+			Pools: []policy.Pool{{Name: "search", Methods: []string{"/shop.v1.Search/*"}}},
+		},
 		Refusals: policy.Refusals{Hold: time.Second},
 	}, policy.WithLogger(silent))
 	require.NoError(t, err)
@@ -70,7 +73,7 @@ func scrapeEveryState(t *testing.T) string {
 	_, err = limiter.Take(ctx, "key", 1, tenantlimit.Quota{Name: "direct", Budget: policy.PerHour(1)})
 	require.NoError(t, err)
 
-	_, release, err := limiter.Admit(ctx, tenantlimit.Call{Tenant: "holder"})
+	_, release, err := limiter.Admit(ctx, tenantlimit.Call{Tenant: "holder", Method: "/shop.v1.Search/Query"})
 	require.NoError(t, err)
 	call("waiter", tenantlimit.OutcomeDenied)
 	release()

@@ -220,6 +220,7 @@ func (t Tenant) TopNotes() string {
 			notes = append(notes, fmt.Sprintf("%s: %s %s", b.Rule, b.Size(), b.split()))
 		}
 	}
+	notes = append(notes, t.Places.PoolNotes()...)
 	return strings.Join(notes, "; ")
 }
 

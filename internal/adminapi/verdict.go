@@ -6,7 +6,8 @@ import "fmt"
 // is failing, or none of those.
 func (h Health) Verdict() string {
 	verdict, r := h.budgetVerdict(), h.Recent
-	full := fmt.Sprintf("The server is full: %d of %d calls were refused for capacity in the last minute.", r.RefusedForCapacity, r.Calls)
+	full := fmt.Sprintf("The server is full%s: %d of %d calls were refused for capacity in the last minute.",
+		h.Capacity.inFullPools(), r.RefusedForCapacity, r.Calls)
 	switch {
 	case h.Full() && !h.Store.Healthy:
 		return verdict + " " + full

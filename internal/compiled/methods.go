@@ -17,24 +17,35 @@ import (
 // A Method is what the policy says about an RPC or a path, whoever calls it.
 type Method struct {
 	Exempt bool
-	// These say whether the capacity lists the method under streams, and under except.
-	QueuedStream, Unqueued bool
 	// Ambiguous is set for a path that a router might read in another way.
 	Ambiguous bool
 
 	Cost int64 // It is zero if the policy gives none.
 	// Patterns are those by which rules name the method, the narrowest first.
 	Patterns []PatternID
+
+	// Pools has the method's pool, if it has one. An ambiguous path has the pool of each reading.
+	Pools []*Pool
+	// These are the lists under streams, and under except, that name the method.
+	InStreams, InExcept []ListID
 }
 
-// TakesPlace reports whether a call to m needs a place in the server's capacity.
-func (m *Method) TakesPlace(stream bool) bool { return !m.Unqueued && (!stream || m.QueuedStream) }
+// TakesPlace reports whether a call to m needs a place in pool, which is one of m.Pools.
+func (m *Method) TakesPlace(pool *Pool, stream bool) bool {
+	if slices.Contains(m.InExcept, pool.Except) {
+		return false
+	}
+	return !stream || slices.Contains(m.InStreams, pool.Streams)
+}
 
 // Inherit adds to m what the policy says of a wildcard that covers it.
 func (m *Method) Inherit(wider *Method) {
 	m.Exempt = m.Exempt || wider.Exempt
-	m.QueuedStream = m.QueuedStream || wider.QueuedStream
-	m.Unqueued = m.Unqueued || wider.Unqueued
+	if m.Pools == nil {
+		m.Pools = wider.Pools
+	}
+	m.InStreams = slices.Concat(m.InStreams, wider.InStreams)
+	m.InExcept = slices.Concat(m.InExcept, wider.InExcept)
 	m.Cost = cmp.Or(m.Cost, wider.Cost)
 	m.Patterns = slices.Concat(m.Patterns, wider.Patterns)
 }
@@ -57,6 +68,9 @@ func Roots(name string) iter.Seq[string] {
 
 // Methods finds the Method for a name. Any number of calls may read it while one stores.
 type Methods struct {
+	// Unlisted is a method that no pattern covers. It must not change once calls read it.
+	Unlisted Method
+
 	byName, byRoot *xsync.Map[string, *Method]
 	longestRoot    atomic.Int64
 
@@ -90,9 +104,6 @@ func (ms *Methods) Store(pattern string, m *Method) {
 	ms.version.Add(1)
 }
 
-// unlisted is a method that the policy says nothing about.
-var unlisted Method
-
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
 	place := ms.seen.Place(shortcut.Hash(name))
@@ -119,12 +130,12 @@ func (ms *Methods) lookUp(name string) *Method {
 			return m
 		}
 	}
-	return &unlisted
+	return &ms.Unlisted
 }
 
 // Respelled returns m, unless e has other readings of the call's path. A router may go by any of
-// them, so the call meets the rules of all, at the highest cost, and is excused from nothing. A clean
-// reading that the policy cannot tell from m, such as an escape beneath a wildcard, changes nothing.
+// them, so the call meets the rules and the pools of all, at the highest cost, and is excused from nothing.
+// A clean reading that the policy cannot tell from m, such as an escape beneath a wildcard, changes nothing.
 func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
 	merged := m
 	for ; e != nil; e = e.next {
@@ -136,8 +147,11 @@ func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
 			continue
 		}
 		merged = &Method{
-			Ambiguous: true, QueuedStream: merged.QueuedStream || other.QueuedStream,
-			Cost: max(merged.Cost, other.Cost), Patterns: slices.Concat(merged.Patterns, other.Patterns),
+			Ambiguous: true,
+			Cost:      max(merged.Cost, other.Cost),
+			Patterns:  slices.Concat(merged.Patterns, other.Patterns),
+			Pools:     unionOfPools(merged.Pools, other.Pools),
+			InStreams: slices.Concat(merged.InStreams, other.InStreams),
 		}
 	}
 	return merged

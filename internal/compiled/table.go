@@ -17,7 +17,7 @@ type Table struct {
 	Entries   *xsync.Map[string, *Profile]
 	Units     *xsync.Map[string, bool] // These are the units that any rule has.
 	Methods   *Methods
-	Capacity  *Capacity                  // It is nil if there is none.
+	Pools     *Pools
 	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
 	Refusals  Refusals
 }
@@ -26,13 +26,6 @@ type Table struct {
 type Refusals struct {
 	Hold   time.Duration // This is the longest that a refusal is delayed.
 	Shared int           // So many may be held on connections that tenants share.
-}
-
-// A Capacity is what each node can do for all tenants together.
-type Capacity struct {
-	Places       int // With Auto it is only the most.
-	Wait         time.Duration
-	Auto, Shadow bool
 }
 
 // Profile returns what governs a tenant whose call names plan. If that plan was

@@ -10,8 +10,18 @@ const (
 	LimiterKey = attribute.Key("ratelimit.limiter")
 	ReasonKey  = attribute.Key("ratelimit.reason")
 	QueuedKey  = attribute.Key("ratelimit.queued")
+	PoolKey    = attribute.Key("ratelimit.pool")
 	RuleKey    = attribute.Key("ratelimit.rule")
 )
+
+// OfPool returns the attributes that name a pool. The default pool has none, so its
+// series stay the same when a policy gains other pools.
+func OfPool(name string) []attribute.KeyValue {
+	if name == "" {
+		return nil
+	}
+	return []attribute.KeyValue{PoolKey.String(name)}
+}
 
 // An Outcome is what became of a call. The zero value means that no decision
 // was made. The public type has the same numbers.

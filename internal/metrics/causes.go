@@ -13,6 +13,8 @@ type Cause struct {
 	Rule string
 	// Reason is set only for a rule that has the name of a built-in limit, to tell it from that one.
 	Reason string
+	// Pool is set only if a named pool was full.
+	Pool string
 }
 
 func (c Cause) attributes() (attributes []attribute.KeyValue) {
@@ -22,7 +24,7 @@ func (c Cause) attributes() (attributes []attribute.KeyValue) {
 	if c.Reason != "" {
 		attributes = append(attributes, ReasonKey.String(c.Reason))
 	}
-	return attributes
+	return append(attributes, OfPool(c.Pool)...)
 }
 
 // MoreCauses holds the limits in shadow that would have refused a call, after the one that

@@ -170,7 +170,8 @@ func (d *Decisions) seriesFor(r *row, outcome Outcome, cause Cause) *series {
 	}
 	s := r.find(outcome, cause)
 	if s == nil {
-		s = &series{outcome: outcome, cause: Cause{strings.Clone(cause.Rule), cause.Reason}}
+		cause.Rule = strings.Clone(cause.Rule)
+		s = &series{outcome: outcome, cause: cause}
 		r.others.Store(new(append(slices.Clone(*r.others.Load()), s)))
 	}
 	return s

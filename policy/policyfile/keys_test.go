@@ -39,7 +39,7 @@ const (
 		},
 		"plans": {"pro": {` + ownLayer + `}, "free": {}},
 		"tenants": {"acme": {"plan": "free", ` + ownLayer + `}, "heir": {"plan": "pro", "rules": [{"name": "r"}]}},
-		"capacity": {"concurrency": "auto"}
+		"capacity": {"concurrency": "auto", "pools": [{"name": "p", "methods": "/a.B/*"}]}
 	}`
 )
 

@@ -109,8 +109,39 @@ func (d *decoder) capacity(of field) (c policy.Capacity) {
 		{"streams", into(&c.Streams, d.texts)},
 		{"except", into(&c.Except, d.texts)},
 		{"shadow", into(&c.Shadow, d.boolean)},
+		{"pools", into(&c.Pools, d.pools)},
 	})
 	return c
+}
+
+func (d *decoder) pools(of field) (pools []policy.Pool) {
+	for _, item := range d.list(of) {
+		pools = append(pools, d.pool(item))
+	}
+	return pools
+}
+
+func (d *decoder) pool(of field) (p policy.Pool) {
+	d.read(of, []key{
+		{"name", func(f field) { p.Name, _ = d.text(f) }},
+		{"methods", into(&p.Methods, d.texts)},
+		{"concurrency", into(&p.Concurrency, d.places)},
+		{"max", into(&p.Max, d.positive)},
+		{"wait", optional(&p.Wait, d.duration)},
+		{"streams", into(&p.Streams, d.replacingTexts)},
+		{"except", into(&p.Except, d.replacingTexts)},
+		{"shadow", optional(&p.Shadow, d.boolean)},
+	})
+	return p
+}
+
+// replacingTexts reads a list that replaces an inherited one. Written as [], it is empty but not nil.
+func (d *decoder) replacingTexts(f field) []string {
+	texts := d.texts(f)
+	if texts == nil && f.value.Kind == yaml.SequenceNode {
+		return []string{}
+	}
+	return texts
 }
 
 func (d *decoder) refusals(of field) (r policy.Refusals) {

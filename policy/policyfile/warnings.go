@@ -54,6 +54,14 @@ func (d *decoder) warnOfMeaning(c policy.Config) {
 			d.warn("is exempt, so its cost is never charged", "costs", pattern)
 		}
 	}
+	for i, pool := range c.Capacity.Pools {
+		for j, pattern := range pool.Methods {
+			if table.Methods.Find(pattern).Exempt {
+				cause := fmt.Sprintf("%.80q is exempt, so it takes no place in the pool", pattern)
+				d.warn(cause, "capacity", "pools", strconv.Itoa(i), "methods", strconv.Itoa(j))
+			}
+		}
+	}
 }
 
 // warn does nothing if there is no cause.

@@ -1,0 +1,168 @@
+// Package pools keeps a fair queue for each pool of the policy in force.
+//
+// A queue outlives a change of policy, so that it goes on counting the calls in flight. A pool
+// takes over the queue of the pool that had its name. Failing that, it takes the queue of a pool
+// that has gone and had the same methods, which is how a pool is renamed.
+//
+// A queue that no pool takes over lets its waiters go at once, and is freed when its last call ends.
+package pools
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"weak"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+)
+
+// maxCounts bounds the names whose refusals are remembered after their pools have gone.
+const maxCounts = 1000
+
+// boundless is what a queue follows once its pool has gone.
+var boundless = compiled.Capacity{Places: math.MaxInt32}
+
+// A Pool is one of the policy's pools, with its state on this node.
+type Pool struct {
+	*compiled.Pool
+
+	Queue *fairqueue.Queue
+	// Refused counts the calls that got no place in any pool of this name.
+	Refused *atomic.Int64
+}
+
+// A version has the Pools for one version of the policy. It never changes.
+type version struct {
+	source  *compiled.Pools
+	all     []*Pool
+	byName  map[string]*Pool
+	byQueue map[*fairqueue.Queue]*Pool
+}
+
+// A Set follows the pools of a policy. It is safe for concurrent use.
+type Set struct {
+	table   *atomic.Pointer[compiled.Table]
+	onPanic func(recovered any) error
+	latest  atomic.Pointer[version]
+
+	// Queues take mu while they hold their own locks, so nothing may call a queue under it.
+	mu      sync.Mutex
+	refused map[string]*atomic.Int64
+	// removed finds the queue of a pool that has gone, for as long as calls keep it alive.
+	// If the pool comes back, those calls still count against it.
+	removed map[string]weak.Pointer[fairqueue.Queue]
+}
+
+// New returns a Set that follows table. onPanic is as for [fairqueue.New].
+func New(table *atomic.Pointer[compiled.Table], onPanic func(recovered any) error) *Set {
+	s := &Set{
+		table:   table,
+		onPanic: onPanic,
+		// The default pool's count is reported from the start, whether or not there is such a pool.
+		refused: map[string]*atomic.Int64{"": new(atomic.Int64)},
+		removed: map[string]weak.Pointer[fairqueue.Queue]{},
+	}
+	s.latest.Store(new(version))
+	return s
+}
+
+// All returns the pools in force, in the policy's order. The caller must not change the list.
+func (s *Set) All() []*Pool { return s.current().all }
+
+// Named returns the pool in force that has this name, or nil.
+func (s *Set) Named(name string) *Pool { return s.current().byName[name] }
+
+// Owner returns the pool in force that has this queue, or nil.
+func (s *Set) Owner(queue *fairqueue.Queue) *Pool { return s.current().byQueue[queue] }
+
+// Refusals counts the calls that got no place, by the name of the pool. It includes pools that have gone.
+func (s *Set) Refusals() map[string]int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.updateLocked()
+	counts := make(map[string]int64, len(s.refused))
+	for name, count := range s.refused {
+		counts[name] = count.Load()
+	}
+	return counts
+}
+
+func (s *Set) current() *version {
+	if v := s.latest.Load(); v.source == s.table.Load().Pools {
+		return v
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.updateLocked()
+}
+
+// updateLocked returns the version for the policy in force, and makes it if the policy has changed.
+func (s *Set) updateLocked() *version {
+	old, source := s.latest.Load(), s.table.Load().Pools
+	if old.source == source {
+		return old
+	}
+	next := &version{source: source, byName: map[string]*Pool{}, byQueue: map[*fairqueue.Queue]*Pool{}}
+	for _, config := range source.All {
+		if s.refused[config.Name] == nil {
+			s.refused[config.Name] = new(atomic.Int64)
+		}
+		pool := &Pool{Pool: config, Refused: s.refused[config.Name]}
+		next.all = append(next.all, pool)
+		next.byName[pool.Name] = pool
+	}
+	gone := slices.DeleteFunc(slices.Clone(old.all), func(p *Pool) bool { return next.byName[p.Name] != nil })
+	for _, pool := range next.all {
+		pool.Queue = s.queueForLocked(pool, old, gone)
+		next.byQueue[pool.Queue] = pool
+		delete(s.removed, pool.Name)
+	}
+	for _, pool := range gone {
+		if next.byQueue[pool.Queue] == nil {
+			s.removed[pool.Name] = weak.Make(pool.Queue)
+		}
+	}
+	s.pruneLocked(next)
+	s.latest.Store(next)
+	return next
+}
+
+// queueForLocked finds or makes the queue for a pool of a new version. No two pools of
+// a policy have the same patterns, so no queue is given twice.
+func (s *Set) queueForLocked(pool *Pool, old *version, gone []*Pool) *fairqueue.Queue {
+	if namesake := old.byName[pool.Name]; namesake != nil {
+		return namesake.Queue
+	}
+	for _, renamed := range gone {
+		if slices.Equal(renamed.Patterns, pool.Patterns) {
+			return renamed.Queue
+		}
+	}
+	if queue := s.removed[pool.Name].Value(); queue != nil {
+		return queue
+	}
+	return s.newQueue()
+}
+
+func (s *Set) newQueue() *fairqueue.Queue {
+	var queue *fairqueue.Queue
+	capacity := func() *compiled.Capacity {
+		if pool := s.Owner(queue); pool != nil {
+			return &pool.Capacity
+		}
+		return &boundless
+	}
+	queue = fairqueue.New(capacity, s.onPanic)
+	return queue
+}
+
+// pruneLocked bounds what is kept of pools that are not in v.
+func (s *Set) pruneLocked(v *version) {
+	maps.DeleteFunc(s.removed, func(_ string, queue weak.Pointer[fairqueue.Queue]) bool { return queue.Value() == nil })
+	if len(s.refused) > maxCounts {
+		maps.DeleteFunc(s.refused, func(name string, _ *atomic.Int64) bool { return name != "" && v.byName[name] == nil })
+	}
+}
