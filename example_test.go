@@ -247,3 +247,30 @@ func ExampleLimiter_CapacityStatus() {
 	fmt.Println(status.Holders[0].Tenant, "holds", status.InUse, "of", status.Places)
 	// Output: acme holds 1 of 64
 }
+
+func ExamplePoolStatus() {
+	policies, err := policy.NewSet(policy.Config{
+		Default: policy.Policy{Budget: policy.PerMinute(600)},
+		Capacity: policy.Capacity{Pools: []policy.Pool{
+			{Name: "db", Methods: []string{"/shop.v1.Orders/*"}, Concurrency: 16},
+			{Name: "partner", Methods: []string{"/shop.v1.Rates/*"}, Concurrency: 4},
+		}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := tenantlimit.New(policies)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
+	_, release, _ := limiter.Admit(context.Background(), tenantlimit.Call{Tenant: "acme", Method: "/shop.v1.Orders/Get"})
+	defer release()
+	for _, pool := range limiter.CapacityStatus().Pools {
+		fmt.Println(pool.Name, "has", pool.InUse, "of", pool.Places, "in use")
+	}
+	// Output:
+	// db has 1 of 16 in use
+	// partner has 0 of 4 in use
+}

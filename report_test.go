@@ -40,6 +40,13 @@ func TestARecordingSpanGetsTheDecision(t *testing.T) {
 
 		time.AfterFunc(100*time.Millisecond, hold(t, l, globex))
 		assert.Equal(t, map[string]string{"tenant.kind": "anonymous", "ratelimit.outcome": "allowed", "ratelimit.queued": "0.1"}, traced(anonymous))
+
+		l.Replace(withPools("wait: 0s,", dbPool))
+		assert.Equal(t, map[string]string{"tenant.id": "a", "ratelimit.outcome": "allowed", "ratelimit.pool": "db"}, traced(call("a", "/db/x")))
+		hold(t, l, call("b", "/db/x"))
+		assert.Equal(t, map[string]string{
+			"tenant.id": "c", "ratelimit.outcome": "denied", "ratelimit.rule": "capacity", "ratelimit.reason": "capacity", "ratelimit.pool": "db",
+		}, traced(call("c", "/db/x")))
 	})
 }
 
