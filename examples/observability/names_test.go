@@ -102,7 +102,10 @@ func (c catalog) lacks(q query) (missing []string) {
 	}
 	used := groupedBy(q.expr)
 	for _, m := range shown.FindAllStringSubmatch(q.caption, -1) {
-		used = append(used, m[1]+m[2])
+		// In an alert's template, {{ end }} closes a block and names no label.
+		if m[1] != "end" {
+			used = append(used, m[1]+m[2])
+		}
 	}
 	for _, label := range used {
 		if _, ok := inReach[label]; !ok {

@@ -73,7 +73,7 @@ func TestABadCapacityOrWeightNamesItsLineAndChangesNothing(t *testing.T) {
 		{inCapacity("concurrency: -1"), ":3: concurrency: must be at least 1"},
 		{inCapacity("concurrency: 1000001"), ":3: capacity.concurrency: 1000001 is out of range"},
 		{inCapacity("concurrency: 1.5"), ":3: concurrency: "},
-		{inCapacity("concurrency: automatic"), ":3: concurrency: "},
+		{inCapacity("concurrency: automatic"), `:3: concurrency: "automatic" must be a number or auto`},
 		{inCapacity("wait: 1s"), "capacity.concurrency: is missing"},
 		{inCapacity("concurrency: 4", "max: 9"), ":4: capacity.max: is only for a concurrency of auto"},
 		{inCapacity("concurrency: auto", "max: 0"), ":4: max: must be at least 1"},

@@ -2,8 +2,11 @@ package policyfile
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 
@@ -217,6 +220,10 @@ func (d *decoder) word(f field) string {
 func (d *decoder) places(f field) int64 {
 	if strings.EqualFold(f.value.Value, "auto") {
 		return policy.Auto
+	}
+	if first, _ := utf8.DecodeRuneInString(f.value.Value); unicode.IsLetter(first) {
+		d.reject(f, fmt.Sprintf("%.40q must be a number or auto", f.value.Value))
+		return invalid
 	}
 	return d.positive(f)
 }
