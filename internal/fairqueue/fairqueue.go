@@ -1,9 +1,13 @@
 // Package fairqueue shares a server's places for calls in flight among tenants.
 //
-// A tenant's level is the number of places that it has held lately, for its weight.
-// With room, a call gets a place at once. Otherwise it waits in its tenant's own line,
-// and the tenant with the lowest level goes first. A tenant that asks for less than
-// the typical level is light, and does not wait: the others leave places free for it.
+// With room, a call gets a place at once. Otherwise it waits in its tenant's own queue.
+// Two things then decide who gets a place:
+//
+//   - The order (level.go). A tenant's level is the number of places that it has held lately, for its
+//     weight, and the lowest level goes first. A tenant that asks for less than the typical level is
+//     light, and goes before all of the others, which are heavy.
+//   - The threshold (threshold.go). The more places a tenant holds, the more it must leave free, above
+//     all if its calls are not ending. So there are places for quiet tenants whatever the others' calls do.
 package fairqueue
 
 import (
@@ -17,7 +21,7 @@ import (
 )
 
 // A Queue is a scheduler with a lock and timers. It is safe for concurrent use. A waiter
-// leaves its line only under the lock, so a place is never handed to nobody.
+// leaves its tenant's queue only under the lock, so a place is never handed to nobody.
 type Queue struct {
 	current func() *compiled.Capacity
 	onPanic func(recovered any) error
@@ -95,7 +99,7 @@ func (q *Queue) Holders(f func(tenant string, weight int64, held, waiting int)) 
 	_ = q.do(func(s *scheduler) {
 		for _, t := range s.byID {
 			if !t.idle() {
-				f(t.id, int64(t.weight), t.held, t.line.Len())
+				f(t.id, int64(t.weight), t.held, t.queue.Len())
 			}
 		}
 	})

@@ -132,17 +132,20 @@ func (c *chaos) check() {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
 	s := &c.queue.scheduler
-	var held, waiting, lines int
+	var held, waiting, queues int
 	for _, t := range s.byID {
-		held, waiting = held+t.held, waiting+t.line.Len()
-		if t.line.Len() > 0 {
-			lines++
+		held, waiting = held+t.held, waiting+t.queue.Len()
+		if t.queue.Len() > 0 {
+			queues++
 			require.False(c.t, t.before(s.byTurn[0]))
+			// Under an automatic limit, tenants also wait behind a light one that it holds back.
+			mayWait := !s.fits(t) || s.config.Auto && t != s.byTurn[0]
+			require.True(c.t, mayWait, "a waiter sleeps while it could run")
 		}
 	}
-	require.Equal(c.t, [...]int{held, held, waiting, lines}, [...]int{int(c.running.Load()), s.inUse, s.waiting, len(s.byTurn)})
+	require.Equal(c.t, [...]int{held, held, waiting, queues}, [...]int{int(c.running.Load()), s.inUse, s.waiting, len(s.byTurn)})
 	if waiting > 0 {
-		require.False(c.t, s.fits(s.byTurn[0]) || s.config.Shadow, "a waiter sleeps while it could run")
+		require.False(c.t, s.config.Shadow, "a call waits in shadow")
 		require.True(c.t, c.queue.tickDue.Load())
 	}
 }
@@ -174,7 +177,7 @@ func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 }
 
 func TestAPlaceIsGivenBackOnce(t *testing.T) {
-	q := newQueue(compiled.Capacity{Places: 2})
+	q := newQueue(compiled.Capacity{Places: 4})
 	first, _, _ := q.Acquire(t.Context(), "acme", "", 1)
 	second, _, _ := q.Acquire(t.Context(), "acme", "", 1)
 	require.True(t, first.Held() && second.Held())
@@ -183,7 +186,7 @@ func TestAPlaceIsGivenBackOnce(t *testing.T) {
 	assert.Equal(t, map[string]int{"acme": 1}, holders(q))
 }
 
-func TestALineTooLongToServeIsRefusedAtOnce(t *testing.T) {
+func TestAQueueTooLongToServeIsRefusedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(compiled.Capacity{Places: 1, Wait: time.Second})
 		var calls sync.WaitGroup

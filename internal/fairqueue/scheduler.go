@@ -23,126 +23,154 @@ type Place struct {
 	timing *timing // It is nil unless the call is being timed.
 }
 
-type timing struct {
-	since  time.Duration
-	level  float64
-	heavy  bool
-	sample *sample // It is nil unless auto is watching the call.
-}
-
 // Held reports whether p is a place that must be released.
 func (p Place) Held() bool { return p.tenant != nil }
 
-// A call is one that asks for a place. What follows its deadline is set only if it waits.
+// A call is one that asks for a place.
 type call struct {
-	tenant                      *tenant
-	method                      string
-	deadline, arrived, patience time.Duration
-	element                     *list.Element // It is nil once the call has been answered.
-	place                       Place
-	answered                    chan struct{}
+	tenant   *tenant
+	method   string
+	deadline time.Duration
+
+	// The rest is set only if it waits.
+	arrived  time.Duration
+	patience time.Duration // It waits for at most so long.
+	element  *list.Element // This is its entry in its tenant's queue, and nil once it has been answered.
+	place    Place         // This is the answer.
+	answered chan struct{}
 }
 
-// A scheduler decides who gets a place.
+// A scheduler decides who gets a place. Its times count from epoch.
 type scheduler struct {
 	epoch    time.Time
 	since    func(time.Time) time.Duration
 	runQueue func() runQueue
 	wake     func(*call)
 
-	config *compiled.Capacity
-	auto   *estimator // Unless config.Auto is set, it sees no calls and so sets no limit.
+	config    *compiled.Capacity
+	auto      *estimator // Unless config.Auto is set, it sees no calls and so sets no limit.
+	tickCalls int        // So many calls have arrived since auto's last review.
 	tenants
-	inUse, tickCalls int
 }
 
 // enter returns a place, a waiter, or for a refusal neither.
 func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *call) {
 	t := s.find(id, weight)
 	timed := s.countArrival()
-	// Under half of the limit every call fits, whatever its tenant's level.
-	if !timed && s.waiting == 0 && float64(2*s.inUse+2) < s.limit() {
-		s.inUse, t.held = s.inUse+1, t.held+1
+	// No tenant must leave more than half of the places free, so until then there is no need to read the clock.
+	underHalf := float64(2*(s.inUse+1)) < s.limit()
+	if underHalf && !timed && s.waiting == 0 {
+		s.hold(t)
 		return Place{tenant: t}, nil
 	}
 
 	s.advance()
 	s.rank(t)
-	c := &call{tenant: t, method: method, deadline: math.MaxInt64}
+	c := call{tenant: t, method: method, deadline: math.MaxInt64}
 	if deadline, ok := ctx.Deadline(); ok {
 		c.deadline = deadline.Sub(s.epoch)
 	}
-	first := t.line.Len() == 0 && (s.waiting == 0 || t.before(s.byTurn[0]))
-	// In shadow, a call that would have been near the front counts as served.
-	if first && s.fits(t) || s.config.Shadow && (t.held == 0 || t.light() && 2*t.held < s.inUse) {
-		return s.grant(c), nil
+	if s.goesAtOnce(t) {
+		return s.grant(&c), nil
 	}
-	patience, left := s.config.Wait, c.deadline-s.now
+
+	left := c.deadline - s.now
+	patience := s.config.Wait
 	if !s.firm() {
-		patience = min(patience, left/2) // The call will go in the end, so it needs time left to run.
+		patience = min(patience, left/2) // The call may go in the end, so it needs time left to run.
 	}
-	if s.config.Shadow || patience <= 0 || s.hopeless(t, min(patience, left)) || !s.makeRoom(t) {
-		return s.lastWord(c), nil
+	mayWait := !s.config.Shadow && patience > 0 && !s.hopeless(t, min(patience, left))
+	if !mayWait || !s.makeRoom(t) {
+		return s.lastWord(&c), nil
 	}
-	w := &call{tenant: t, method: method, deadline: c.deadline, arrived: s.now, patience: patience, answered: make(chan struct{})}
-	s.push(w)
-	return Place{}, w
+	return Place{}, s.wait(c, patience)
+}
+
+// goesAtOnce reports whether a new call of t's gets a place without waiting.
+func (s *scheduler) goesAtOnce(t *tenant) bool {
+	if t.queue.Len() == 0 && s.fits(t) {
+		if rival := s.next(); rival == nil || t.before(rival) {
+			return true
+		}
+	}
+	// In shadow, a call that would have been near the front counts as served.
+	nearFront := t.held == 0 || t.light() && 2*t.held < s.inUse
+	return s.config.Shadow && nearFront
+}
+
+// wait puts c in its tenant's queue. It takes a copy, so that only calls that wait are on the heap.
+func (s *scheduler) wait(c call, patience time.Duration) *call {
+	c.arrived = s.now
+	c.patience = patience
+	c.answered = make(chan struct{})
+	s.push(&c)
+	return &c
 }
 
 // fits reports whether t may have a place now.
-func (s *scheduler) fits(t *tenant) bool {
+func (s *scheduler) fits(t *tenant) bool { return s.underLimit(t) && s.underThreshold(t) }
+
+// underLimit reports whether there is a place for t's kind of tenant. Light ones may go over an automatic limit.
+func (s *scheduler) underLimit(t *tenant) bool {
 	switch {
 	case s.inUse == 0:
 		return true
 	case t.light():
 		return s.inUse < s.config.Places && s.autoAdmitsLight(t)
-	case s.farBelowCeiling():
-		return float64(s.inUse) < s.limit()
 	default:
-		return float64(s.inUse)+s.reserve(s.inUse, s.limit(), s.config.Wait) < s.limit()
+		return float64(s.inUse) < s.limit()
 	}
 }
 
-// hopeless reports whether t's line is too long to be served in time, even with twice a fair
+// hopeless reports whether t's queue is too long to be served in time, even with twice a fair
 // share. An automatic limit may rise at any moment, so there is hope under one.
 func (s *scheduler) hopeless(t *tenant, patience time.Duration) bool {
-	if t.line.Len() == 0 || t.callTime == 0 || s.config.Auto {
+	if t.queue.Len() == 0 || t.callTime == 0 || s.config.Auto {
 		return false
 	}
-	places := min(max(2*t.weight*s.typical(), float64(2*t.held+1)), s.limit())
-	return float64(t.line.Len()) > places+places*patience.Seconds()/t.callTime
+	places := max(2*t.weight*s.typical(), float64(2*t.held+1))
+	places = min(places, s.limit())
+	servedInTime := places + places*patience.Seconds()/t.callTime
+	return float64(t.queue.Len()) > servedInTime
 }
 
-// makeRoom reports whether t may have one more waiter. If the queue is full, the newest call of the longest line makes way.
+// makeRoom reports whether t may have one more waiter. When too many calls
+// wait in all, the tenant with the most for its weight loses its newest one.
 func (s *scheduler) makeRoom(t *tenant) bool {
-	if s.waiting >= maxWaiters && s.longest.backlog() > float64(t.line.Len()+1)/t.weight && t.line.Len() < maxTenantWaiters {
-		w := s.longest.line.Back().Value.(*call)
-		s.answer(w, s.lastWord(w))
+	if t.queue.Len() >= maxTenantWaiters {
+		return false
 	}
-	return s.waiting < maxWaiters && t.line.Len() < maxTenantWaiters
+	backlog := float64(t.queue.Len()+1) / t.weight
+	if s.waiting >= maxWaiters && s.longest.backlog() > backlog {
+		newest := s.longest.queue.Back().Value.(*call)
+		s.answer(newest, s.lastWord(newest))
+	}
+	return s.waiting < maxWaiters
 }
 
-// lastWord answers a call that can wait no longer. Unless the limit is firm, the call goes.
+// lastWord answers a call that can wait no longer. It is refused, unless
+// all that holds it back is an automatic limit that is not yet firm.
 func (s *scheduler) lastWord(c *call) Place {
 	s.countOverflow()
-	if !s.firm() {
+	if !s.firm() && s.underThreshold(c.tenant) {
 		return s.grant(c)
 	}
 	c.tenant.missed += s.oneCall(c.tenant)
 	return Place{}
 }
 
+// grant gives c a place, and times it.
 func (s *scheduler) grant(c *call) Place {
 	t := c.tenant
 	p := &timing{since: s.now, level: t.level, heavy: !t.light()}
 	p.sample = s.watch(c)
 	s.fade(t)
-	s.inUse, t.held = s.inUse+1, t.held+1
+	s.hold(t)
 	s.count(p, 1)
-	return Place{t, p}
+	return Place{tenant: t, timing: p}
 }
 
-// answer takes w out of its line and wakes it, with a place or without.
+// answer takes w out of its queue and wakes it, with a place or without.
 func (s *scheduler) answer(w *call, p Place) {
 	w.place = p
 	s.remove(w)
@@ -158,6 +186,7 @@ func (s *scheduler) leave(w *call) {
 	}
 }
 
+// release takes back a place, and clears it.
 func (s *scheduler) release(place *Place) {
 	t, p := place.tenant, place.timing
 	if t == nil {
@@ -168,21 +197,54 @@ func (s *scheduler) release(place *Place) {
 		s.advance()
 		s.fade(t)
 	}
-	s.inUse, t.held = s.inUse-1, t.held-1
+	s.giveBack(t)
 	s.countEnd(p)
 	if p != nil {
-		t.callTime = average(t.callTime, s.end(p))
+		t.finish(s.now, s.end(p))
 	}
-	if t.line.Len() > 0 {
+	if t.queue.Len() > 0 {
 		s.rank(t)
 	}
 }
 
-// dispatch hands out places in order. If the next tenant must leave a reserve,
-// those behind it wait too, or they would take what its weight is owed.
+// dispatch hands out places to the calls that wait, for as long as one fits.
 func (s *scheduler) dispatch() {
-	for s.waiting > 0 && (s.fits(s.byTurn[0]) || s.config.Shadow) {
-		w := s.byTurn[0].line.Front().Value.(*call)
-		s.answer(w, s.grant(w))
+	for s.waiting > 0 {
+		t := s.next()
+		if t == nil {
+			return
+		}
+		oldest := t.queue.Front().Value.(*call)
+		s.answer(oldest, s.grant(oldest))
 	}
+}
+
+// next returns the waiting tenant that gets the next place, or nil if none may have one now.
+func (s *scheduler) next() *tenant { return s.nextFrom(0) }
+
+// nextFrom searches the part of the heap whose root is at index i.
+//
+// A tenant that is at its own threshold is passed over, since its places may never come back. The search
+// stops at one that is held back by what binds those behind it too: the limit, or for a heavy tenant the
+// reserve. So it passes over only tenants that hold places, however many others wait.
+func (s *scheduler) nextFrom(i int) *tenant {
+	if i >= len(s.byTurn) {
+		return nil
+	}
+	t := s.byTurn[i]
+	switch {
+	case s.config.Shadow:
+		return t
+	case !s.underLimit(t):
+		return nil
+	case s.underThreshold(t):
+		return t
+	case s.keptFromReserve(t) && s.spare() < s.reserve():
+		return nil
+	}
+	left, right := s.nextFrom(2*i+1), s.nextFrom(2*i+2)
+	if left == nil || right != nil && right.before(left) {
+		return right
+	}
+	return left
 }

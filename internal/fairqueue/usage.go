@@ -1,0 +1,104 @@
+package fairqueue
+
+import "time"
+
+// Use of the server is remembered for so many calls' time, which evens out the luck
+// of single calls, and for between a second and ten minutes.
+const memoryCalls, minMemory, maxMemory = 16, 1.0, 600.0
+
+// A timing is what is noted about a timed call when it gets its place.
+type timing struct {
+	since  time.Duration
+	level  float64 // This was its tenant's level.
+	heavy  bool    // Its tenant was heavy.
+	sample *sample // It is nil unless auto is watching the call.
+}
+
+// usage describes the calls in flight, of all tenants together.
+type usage struct {
+	now      time.Duration // This is the latest reading of the clock.
+	inUse    int           // So many places are held.
+	crowding float64       // This is the sum of the tenants' crowding.
+
+	// These are sums over the timed calls in flight.
+	timed  int
+	heavy  int
+	starts time.Duration // This sum may wrap, which leaves the sum of the ages right.
+	levels float64
+
+	// These are moving averages. The times are in seconds.
+	age       float64 // of the timed calls in flight
+	light     float64 // of the number of light calls in flight
+	lightTime float64 // of the time that a light call takes
+	meanTime  float64 // of the time that any call takes
+}
+
+// average moves a mean towards a new value. An eighth is TCP's gain for round-trip times.
+func average(mean, value float64) float64 {
+	if mean == 0 {
+		return max(value, 1e-9)
+	}
+	return mean + (value-mean)/8
+}
+
+// callTime returns the time of the calls that hold most places. Those in flight are half done, on average.
+func (u *usage) callTime() float64 { return max(2*u.age, 1e-9) }
+
+// memory returns the seconds for which use of the server is remembered.
+func (u *usage) memory() float64 { return min(max(memoryCalls*u.callTime(), minMemory), maxMemory) }
+
+// advance moves the averages on to a new reading of the clock.
+func (u *usage) advance(now time.Duration, inUse int) {
+	if u.timed > 0 {
+		ages := time.Duration(u.timed)*now - u.starts
+		u.age = average(u.age, ages.Seconds()/float64(u.timed))
+	}
+	// The light calls in flight are averaged over eight of their call times.
+	gain := min((now-u.now).Seconds()/max(8*u.lightTime, 1e-9), 1)
+	u.light += (float64(inUse-u.heavy) - u.light) * gain
+	u.now = now
+}
+
+// crowding returns t's places, each counted as the level that they together give it at once.
+func (t *tenant) crowding() float64 { return float64(t.held*(t.held-freeCalls)) / t.weight }
+
+// hold counts one more place as t's.
+func (u *usage) hold(t *tenant) { u.addHeld(t, 1) }
+
+// giveBack counts one fewer.
+func (u *usage) giveBack(t *tenant) { u.addHeld(t, -1) }
+
+func (u *usage) addHeld(t *tenant, n int) {
+	before := t.crowding()
+	t.held += n
+	u.inUse += n
+	u.crowding += t.crowding() - before
+}
+
+// reweigh gives t a new weight.
+func (u *usage) reweigh(t *tenant, weight float64) {
+	before := t.crowding()
+	t.weight = weight
+	u.crowding += t.crowding() - before
+}
+
+// count adds a timed call to the sums, or with an n of -1 takes it away.
+func (u *usage) count(p *timing, n int) {
+	u.timed += n
+	u.starts += time.Duration(n) * p.since
+	u.levels += float64(n) * p.level
+	if p.heavy {
+		u.heavy += n
+	}
+}
+
+// end takes away a timed call, and returns the seconds that it took.
+func (u *usage) end(p *timing) float64 {
+	u.count(p, -1)
+	took := max(u.now-p.since, 1).Seconds()
+	u.meanTime = average(u.meanTime, took)
+	if !p.heavy {
+		u.lightTime = average(u.lightTime, took)
+	}
+	return took
+}
