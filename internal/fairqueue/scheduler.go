@@ -117,6 +117,9 @@ func (s *scheduler) underLimit(t *tenant) bool {
 		return true
 	case t.light():
 		return s.inUse < s.config.Places && s.autoAdmitsLight(t)
+	case s.callsAreSlow() && !s.farBelowCeiling():
+		// The server may have no room above an automatic limit, so light calls need some below it.
+		return float64(s.inUse) < min(s.limit(), s.auto.places()*(1-autoReserve))
 	default:
 		return float64(s.inUse) < s.limit()
 	}

@@ -17,7 +17,7 @@ import (
 //
 // The rule looks only at what is held now and at what was given back lately. It does not ask whether
 // there are other tenants, since the one that needs a place may never have called before. Its shares
-// are of the stated capacity or the max, and never of an automatic limit, which light tenants may go over.
+// are of the stated capacity or the max. An automatic limit needs no threshold, since light tenants may go over it.
 
 const (
 	// A call that has ended vouches for one that is in flight, for about so many of the tenant's usual call times.
@@ -32,6 +32,8 @@ const (
 	minSlowReserve, minOverdueReserve = 4, 8
 	// With fewer places than this, whoever uses one looks heavy, so only what a tenant holds counts against it.
 	minPlacesForHeavy = 6
+	// While calls are slow, heavy tenants leave this share of an automatic limit free too.
+	autoReserve = 1.0 / 6
 )
 
 // A turnover counts the calls that a tenant has finished lately, which is how many places it has shown that it gives back.
@@ -60,11 +62,14 @@ func (t *tenant) finish(now time.Duration, took float64) {
 // spare returns the places that would be free after one more was taken.
 func (s *scheduler) spare() int { return s.config.Places - s.inUse - 1 }
 
+// callsAreSlow reports whether the calls in flight outlast the wait.
+func (s *scheduler) callsAreSlow() bool { return s.callTime() >= s.config.Wait.Seconds() }
+
 // reserve returns the places that busy tenants leave free. It is a sixth of them, or a
 // fifth while calls outlast the wait, since waiting for one to end is then no use.
 func (s *scheduler) reserve() int {
 	places := s.config.Places
-	if s.callTime() < s.config.Wait.Seconds() {
+	if !s.callsAreSlow() {
 		return max((places+3)/6, 1) // This rounds to the nearest.
 	}
 	return max(places/5, min(minSlowReserve, places/4), 1)
