@@ -38,16 +38,17 @@ func TestAFullServerShowsWhoHoldsIt(t *testing.T) {
 	l.Replace("capacity: {concurrency: 2, wait: 0s}\ndefault: {limit: 9, window: 1h}\ntenants: {big: {weight: 4}}")
 	assert.Contains(t, sh.run(0, "top", "--by", "places"), "No tenant holds a place")
 
-	for range 2 {
-		_, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "big"})
+	for _, tenant := range []string{"big", "small"} {
+		d, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: tenant})
 		require.NoError(t, err)
+		require.True(t, d.Allowed)
 		defer release()
 	}
 	l.Offer(3, tenantlimit.Call{Tenant: "acme"})
-	assert.Regexp(t, `(?s)The server is full: 3 of 5 .*\ncapacity +FULL +2 of 2 places in use, 0 waiting\n.*HOLDER +PLACES +WAITING +WEIGHT\nbig +2 +0 +4\n`,
+	assert.Regexp(t, `(?s)The server is full: 3 of 5 .*\ncapacity +FULL +2 of 2 places in use, 0 waiting\n.*HOLDER +PLACES +WAITING +WEIGHT\nbig +1 +0 +4\nsmall +1 +0 +1\n`,
 		sh.run(0, "health"))
-	assert.Regexp(t, `^TENANT +CALLS +REFUSED +FULL +PLACES +WAITING +SHADOW .*\nacme +3 +3 +3 +0 +0 +0 .*\nbig +2 +0 +0 +2 +0 +0 `, sh.run(0, "top"))
-	assert.Regexp(t, `^TENANT.*\nbig .*\n\n`, sh.run(0, "top", "--by", "places"))
+	assert.Regexp(t, `^TENANT +CALLS +REFUSED +FULL +PLACES +WAITING +SHADOW .*\nacme +3 +3 +3 +0 +0 +0 .*\nbig +1 +0 +0 +1 +0 +0 `, sh.run(0, "top"))
+	assert.Regexp(t, `^TENANT.*\nbig .*\nsmall .*\n\n`, sh.run(0, "top", "--by", "places"))
 	assert.Regexp(t, `Capacity +3 of the refusals were because the server was full`, sh.run(0, "get", "acme"))
-	assert.Regexp(t, `Places +2 held, 0 waiting`, sh.run(0, "get", "big"))
+	assert.Regexp(t, `Places +1 held, 0 waiting`, sh.run(0, "get", "big"))
 }
