@@ -1,4 +1,4 @@
-// Hello is a whole gRPC server that gives each tenant 600 calls a minute.
+// Hello is a whole gRPC server that gives each tenant 600 calls a minute, and a fair share of 16 calls in flight.
 package main
 
 import (
@@ -16,21 +16,7 @@ import (
 )
 
 func main() {
-	policies, err := policy.NewSet(policy.Config{
-		Default:  policy.Policy{Budget: policy.PerMinute(600)},
-		Refusals: policy.Refusals{Hold: time.Second}, // slows callers that retry at once
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	limiter, err := tenantlimit.New(policies)
-	if err != nil {
-		log.Fatal(err)
-	}
-	server := grpc.NewServer(
-		grpc.ChainUnaryInterceptor(auth.UnaryServerInterceptor(authenticate), limiter.UnaryServerInterceptor()),
-		grpc.ChainStreamInterceptor(auth.StreamServerInterceptor(authenticate), limiter.StreamServerInterceptor()),
-	)
+	server := newServer()
 	reflection.Register(server) // and your own services
 
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
@@ -41,9 +27,28 @@ func main() {
 	log.Fatal(server.Serve(listener))
 }
 
+func newServer() *grpc.Server {
+	policies, err := policy.NewSet(policy.Config{
+		Default:  policy.Policy{Budget: policy.PerMinute(600)},
+		Capacity: policy.Capacity{Concurrency: 16},   // calls in flight, for all tenants together
+		Refusals: policy.Refusals{Hold: time.Second}, // slows callers that retry at once
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := tenantlimit.New(policies)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return grpc.NewServer(
+		grpc.ChainUnaryInterceptor(auth.UnaryServerInterceptor(authenticate), limiter.UnaryServerInterceptor()),
+		grpc.ChainStreamInterceptor(auth.StreamServerInterceptor(authenticate), limiter.StreamServerInterceptor()),
+	)
+}
+
 // authenticate stands in for your own. Calls with no known token share one budget.
 func authenticate(ctx context.Context) (context.Context, error) {
-	tenants := map[string]string{"acme-token": "acme"}
+	tenants := map[string]string{"acme-token": "acme", "globex-token": "globex"}
 	token, _ := auth.AuthFromMD(ctx, "bearer")
 	return tenantlimit.ContextWithTenant(ctx, tenants[token]), nil
 }
