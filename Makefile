@@ -12,7 +12,7 @@ TEST := go test -vet off -parallel 8 -timeout 30m
 LIBRARY := ./store/redisstore ./...
 LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./...
 
-.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench flood overload soak collector install-check generate screenshot tidy tools
+.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench flood overload capacity soak collector install-check generate screenshot tidy tools
 
 test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
@@ -64,6 +64,9 @@ overload: tools
 	benchstat bench/results/overload-speed.txt
 	cd bench/etcd && go test -count 1 -timeout 20m
 	go test -C internal/fairqueue -count 1 -timeout 30m -run TestDraws -draws 200 -seed $$(date +%s)
+
+capacity:
+	cd bench/capacity && go test -count 1 -timeout 20m -run Sweep -sweep
 
 soak:
 	@.ci/install redis-server
