@@ -329,7 +329,7 @@ func TestNoPlaceIsLostWhilePoolsChurn(t *testing.T) {
 		}
 		callers.Wait()
 
-		assert.EqualValues(t, served.Load(), sum(l.Metric("ratelimit.decisions"), "allowed")+sum(l.Metric("ratelimit.decisions"), "shadow_denied"))
+		assert.Equal(t, served.Load(), sum(l.Metric("ratelimit.decisions"), "allowed")+sum(l.Metric("ratelimit.decisions"), "shadow_denied"))
 		for _, yaml := range policies {
 			l.Replace(yaml)
 			assert.Empty(t, l.CapacityStatus().Holders, yaml)
