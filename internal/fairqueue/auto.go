@@ -29,9 +29,11 @@ import (
 //	 +--------------------------+
 //	   slow, too soon after a failed trial (onSlowdown)
 //
-// Two more transitions start from several states. Any state becomes full when calls keep running
-// into their deadlines (onCollapse). Any state with a limit becomes roomy once no call has had to
-// wait for some seconds (overloadIsOver).
+// Three more transitions start from several states:
+//
+//	any state                ---> full    calls keep running into their deadlines (onCollapse)
+//	onTrial, helped, excused ---> full    far more calls arrive than usual (onFlood)
+//	onTrial, helped, full    ---> roomy   no call has waited for some seconds (overloadIsOver)
 type state uint8
 
 const (
@@ -104,8 +106,9 @@ type episode struct {
 	limit    float64
 	ceiling  float64       // Calls last became slow with this many in flight.
 	lowest   float64       // This is the lowest limit that the usual times rest on.
+	lastCalm float64       // This is the limit at the latest verdict of calm, or zero.
 	lastStep time.Duration // The limit last moved at this time, if only by a creep.
-	lastCut  cutProgress
+	cuts     cutProgress
 	before   beforeLimit
 
 	costChecked mark    // The throughput under the limit was last compared with before here.
@@ -113,10 +116,10 @@ type episode struct {
 	released    int     // This many waiting calls went in at once when a trial was abandoned.
 }
 
-// cutProgress says what has happened since the limit was last cut.
+// cutProgress says what has come of the latest cuts.
 type cutProgress struct {
-	draining     bool // Calls from before the cut still fill the server, so the cut cannot be judged.
-	awaitingCalm bool // There has been no verdict of calm.
+	draining  bool // Calls from before the latest cut still fill the server, so it cannot be judged.
+	sinceCalm int  // This many cuts have been made since the latest verdict of calm.
 }
 
 // beforeLimit describes the server between the slowdown and the limit.
@@ -141,10 +144,19 @@ func newEstimator(u *usage, now time.Duration, read func() runQueue) *estimator 
 // places returns the limit, which is infinite while there is none.
 func (e *estimator) places() float64 { return min(e.limit, e.cpu.limit()) }
 
+// refuses reports whether a call that has waited as long as it could is refused. Otherwise it goes in over the limit.
+func (e *estimator) refuses(inUse int) bool {
+	if e.cpu.state == cpuBound {
+		return true
+	}
+	heldByCPUTrial := e.cpu.state == cpuOnTrial && float64(inUse) < e.limit
+	return e.state == full && !heldByCPUTrial
+}
+
 // review takes in the present state of the server, and makes at most one transition.
 func (e *estimator) review(now time.Duration, inUse, waiting int) {
 	trend := e.observe(now, inUse, waiting)
-	if e.lastCut.draining && (now-e.changed.at).Seconds() >= drainCalls*e.usage.callTime() {
+	if e.cuts.draining && (now-e.changed.at).Seconds() >= drainCalls*e.usage.callTime() {
 		e.onDrained() // Only light calls can still be filling the limit.
 	}
 	switch {
@@ -152,8 +164,10 @@ func (e *estimator) review(now time.Duration, inUse, waiting int) {
 		e.endExcuse(trend)
 	case e.state.hasLimit() && e.overloadIsOver():
 		e.lift()
-	case e.collapse.isSure() && !e.lastCut.draining && inUse > 1:
+	case e.collapse.isSure() && !e.cuts.draining && inUse > 1:
 		e.onCollapse()
+	case e.floodHasBegun(waiting):
+		e.onFlood()
 	case e.trialHasOverflowed():
 		e.abandonTrial(waiting)
 	case e.state.hasLimit() && e.isCalmAtLimit():
@@ -162,7 +176,7 @@ func (e *estimator) review(now time.Duration, inUse, waiting int) {
 		e.onExcused()
 	case e.state == roomy && e.evidence.isSlow():
 		e.onSlowdown()
-	case e.evidence.isSlowBeyondChance() && !e.lastCut.draining:
+	case e.evidence.isSlowBeyondChance() && !e.cuts.draining:
 		e.onSlowAtLimit()
 	}
 }
@@ -212,7 +226,7 @@ func (e *estimator) trialHasOverflowed() bool {
 
 // isCalmAtLimit asks for strong evidence to pass a trial or during a drain, and otherwise for less.
 func (e *estimator) isCalmAtLimit() bool {
-	if e.state == onTrial || e.lastCut.draining {
+	if e.state == onTrial || e.cuts.draining {
 		return e.evidence.isSurelyCalm()
 	}
 	return e.evidence.isCalm()
@@ -224,7 +238,8 @@ func (e *estimator) cut(next state, ceiling, limit float64) {
 	e.state = next
 	e.ceiling = ceiling
 	e.lowest = min(e.lowest, e.limit)
-	e.lastCut = cutProgress{draining: true, awaitingCalm: true}
+	e.cuts.draining = true
+	e.cuts.sinceCalm++
 	e.lastWait = e.traffic.at
 }
 
@@ -241,7 +256,7 @@ func (e *estimator) onDrained() {
 		e.baseline = untested
 		e.lowest = e.limit
 	}
-	e.lastCut.draining = false
+	e.cuts.draining = false
 	e.setLimit(e.limit)
 }
 

@@ -2,95 +2,212 @@ package fairqueue
 
 import (
 	"math"
-	"runtime/metrics"
-	"slices"
 	"time"
 )
 
+// A cpuState is what a cpuWatch believes about the handlers.
+//
+//	           goroutines wait long for a CPU,                  the backlog has shrunk,
+//	           and outnumber the calls in flight                and throughput has held
+//	+---------+ --------------------------------> +------------+ --------------------> +----------+
+//	| cpuFree |                                   | cpuOnTrial |                       | cpuBound |
+//	+---------+ <-------------------------------- +------------+                       +----------+
+//	     ^       a check fails, or the waits end                                            |
+//	     +----------------------------------------------------------------------------------+
+//	                      CPUs idle, throughput falls, or no call waits for some seconds
+type cpuState uint8
+
 const (
-	// The runtime lets a goroutine run for 10 ms, so a wait of twice that many seconds means a line of busy ones.
-	longWait = 0.02
-	// The cure starts, and ends, once so many more windows speak for that than against. One pause is not enough.
+	cpuFree    cpuState = iota // There is no limit.
+	cpuOnTrial                 // There is a place for each CPU. Calls may wait, and none is refused.
+	cpuBound                   // There is a place for each CPU, and calls that wait too long are refused.
+)
+
+const (
+	// It takes this many more windows for a change than against it to leave cpuFree or cpuBound. One pause is not enough.
 	cpuWindows = 3
+	// A trial needs this many readings of the scheduler.
+	minTrialChecks = 3
+	// It takes this many goroutines to show a backlog, or that one has shrunk, since a few come and go by chance.
+	clearBacklog = 4
+	// A trial is short, so it may fail by chance. The rest after one starts at this, and doubles with each failure.
+	minCPURest = time.Second
+	// It goes up to this, which is also the rest after a limit that refused calls and then failed.
+	maxCPURest = time.Minute
 )
 
 // A cpuWatch notices handlers that are bound by the CPU.
 //
-// Calls to those queue in the Go scheduler, before any interceptor sees them, and once a
-// call runs it is as quick as ever. The cure is no more places than CPUs, which moves the
-// line from the scheduler into the fair queue. A background job or a batching server
-// looks the same, so the cure ends if it costs calls or leaves the CPUs idle.
+// Calls to those queue in the Go scheduler, before any interceptor sees them, and once a call
+// runs it is as quick as ever. The cure is no more places than CPUs, which moves that backlog
+// into the fair queue. A background job makes goroutines wait too, but no limit on calls
+// takes its goroutines out of the scheduler. So the limit is on trial until the backlog has shrunk.
 type cpuWatch struct {
-	read          func() runQueue
-	last          runQueue
-	bound         bool
-	votes, idle   int  // These are the windows that speak for a change, and the checks that failed less those that did not.
-	first, window mark // These are the starts of the first window with long waits, and of the present one.
-	rate          float64
-	retryAt       time.Duration
+	read  func() runQueue
+	state cpuState
+
+	window  mark     // The present window began here,
+	reading runQueue // and this was read then.
+	votes   int      // This counts the windows that speak for leaving the state, less those against.
+
+	job    jobWatch
+	before cpuSymptoms
+	trial  cpuTrial
+	idle   int // In this window, this many more checks have found a CPU idle than busy.
+
+	rest      time.Duration // This was the rest after the latest failure.
+	restUntil time.Duration
 }
 
-// A runQueue is the Go scheduler at one moment. Active goroutines are running or runnable.
-type runQueue struct{ cpus, active, longWaits uint64 }
+// cpuSymptoms describe the windows that led to a trial.
+type cpuSymptoms struct {
+	from    mark
+	backlog int     // This is the smallest backlog that was seen.
+	rate    float64 // At least this many calls ended in a second.
+}
 
-func readRunQueue() (q runQueue) {
-	// Only virtual time has no monotonic reading. Work takes none of it, so no call can be bound by the CPU.
-	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal ignores the monotonic reading.
-		return q
-	}
-	s := []metrics.Sample{
-		{Name: "/sched/gomaxprocs:threads"}, {Name: "/sched/latencies:seconds"},
-		{Name: "/sched/goroutines/running:goroutines"}, {Name: "/sched/goroutines/runnable:goroutines"},
-	}
-	metrics.Read(s)
-	waits := s[1].Value.Float64Histogram()
-	from, _ := slices.BinarySearch(waits.Buckets, longWait)
-	for _, n := range waits.Counts[from:] {
-		q.longWaits += n
-	}
-	return runQueue{s[0].Value.Uint64(), s[2].Value.Uint64() + s[3].Value.Uint64(), q.longWaits}
+// A cpuTrial is what has been seen since a call first waited under the limit.
+type cpuTrial struct {
+	from     mark // It is zero until a call waits.
+	checks   int
+	shrunk   int // This many of the checks found that the backlog had shrunk.
+	overflow int // This many calls have waited as long as they could, and gone in over the limit.
 }
 
 // limit leaves an eighth of the CPUs free, to take calls off the network.
 func (w *cpuWatch) limit() float64 {
-	if !w.bound {
+	if w.state == cpuFree {
 		return math.Inf(1)
 	}
-	return float64(w.last.cpus - w.last.cpus/8)
+	return float64(w.reading.cpus - w.reading.cpus/8)
 }
 
-// check tests the cure while calls wait. A call that is bound by the CPU is always active, and so is the caller, which is none of them.
+// check reads the scheduler, to see what the limit is doing. It is called once a tick while calls wait.
 func (w *cpuWatch) check(inUse int) {
-	if w.bound && w.read().active <= uint64(inUse) {
-		w.idle += 2
+	if w.state == cpuFree {
+		return
+	}
+	q := w.read()
+	w.trial.checks++
+	// A call that is bound by the CPU is always active, and so is the goroutine that runs this check.
+	if q.active <= uint64(inUse) {
+		w.idle++
+		return // A backlog that has gone with the CPUs idle was that of a job that has ended.
 	}
 	w.idle--
+	// Calls in flight are not taken off here, or those that go in over the limit would seem to shrink the backlog.
+	runnable := q.backlog(0)
+	if runnable <= min(w.before.backlog/2, w.before.backlog-clearBacklog) {
+		w.trial.shrunk++
+	}
 }
 
-func (w *cpuWatch) review(now mark, lastDemand time.Duration) {
+// review makes any transition that is due. A call last waited for a place at lastWait.
+func (w *cpuWatch) review(now mark, lastWait time.Duration) {
+	if w.state == cpuOnTrial && w.trial.from == (mark{}) && lastWait == now.at {
+		w.trial = cpuTrial{from: now}
+		w.idle = 0
+	}
+	if w.state == cpuOnTrial && w.trial.from != (mark{}) {
+		w.reviewTrial(now)
+		return
+	}
 	if now.at-w.window.at < rateWindow {
 		return
 	}
-	window, last, idle := w.window, w.last, w.idle > 0
-	w.window, w.last, w.idle = now, w.read(), 0
-	_, rate := now.rateSince(window)
-	change := w.last.longWaits > last.longWaits && last.cpus > 0 && now.at >= w.retryAt
-	if w.bound {
-		change = idle || rate < keptRate*w.rate || (now.at-lastDemand).Seconds() > overloadMemory
-	}
-	if w.votes == 0 {
-		w.first = window
-	}
-	switch {
-	case !change:
-		w.votes = max(w.votes-1, 0)
-	case w.votes+1 < cpuWindows:
-		w.votes++
-	default:
-		if w.bound && lastDemand > window.at {
-			w.retryAt = now.at + 3*trialRest // This cure refuses calls, so it rests for longer than a trial.
+
+	q := w.read()
+	hadLongWaits := w.reading.cpus > 0 && q.longWaits > w.reading.longWaits
+	w.job.endWindow(w.window, now, hadLongWaits, q.backlog(now.inUse))
+	switch w.state {
+	case cpuFree:
+		w.reviewFree(now, hadLongWaits, q.backlog(now.inUse))
+	case cpuOnTrial:
+		if !hadLongWaits {
+			w.enter(cpuFree) // It has passed before any call had to wait.
 		}
-		w.bound, w.votes = !w.bound, 0
-		w.rate, _ = now.rateSince(w.first)
+	case cpuBound:
+		w.reviewBound(now, lastWait)
 	}
+	w.startWindow(now, q)
+}
+
+// reviewFree starts a trial after some windows in which calls may have been queuing in the scheduler.
+func (w *cpuWatch) reviewFree(now mark, hadLongWaits bool, backlog int) {
+	suspect := hadLongWaits && backlog > 0 && now.at >= w.restUntil
+	if w.votes == 0 {
+		w.before = cpuSymptoms{from: w.window, backlog: backlog}
+	}
+	if suspect {
+		w.before.backlog = min(w.before.backlog, backlog)
+	}
+	if w.vote(suspect) {
+		w.before.rate, _ = now.rateSince(w.before.from)
+		w.enter(cpuOnTrial)
+	}
+}
+
+// reviewTrial judges the trial after one window. It does so sooner if calls are going in over the limit, which undoes it.
+func (w *cpuWatch) reviewTrial(now mark) {
+	trial := w.trial
+	overflowing := float64(trial.overflow) > w.limit()
+	if now.at-trial.from.at < rateWindow && !overflowing {
+		return
+	}
+
+	withinLimit := now
+	withinLimit.ends = max(now.ends-trial.overflow, trial.from.ends)
+	backlogShrank := trial.checks >= minTrialChecks && 2*trial.shrunk > trial.checks
+	if backlogShrank && !w.wastesCPU(trial.from, withinLimit) {
+		w.rest = 0
+		w.enter(cpuBound)
+	} else {
+		w.rest = min(max(2*w.rest, minCPURest), maxCPURest)
+		w.restUntil = now.at + w.rest
+		w.enter(cpuFree)
+	}
+	q := w.read()
+	w.job.endWindow(w.window, now, true, q.backlog(now.inUse))
+	w.startWindow(now, q)
+}
+
+// reviewBound lifts the limit after some windows in which it did harm or was not needed.
+func (w *cpuWatch) reviewBound(now mark, lastWait time.Duration) {
+	overloadIsOver := (now.at - lastWait).Seconds() > overloadMemory
+	if !w.vote(overloadIsOver || w.wastesCPU(w.window, now)) {
+		return
+	}
+	if callsStillWait := lastWait > w.window.at; callsStillWait {
+		w.restUntil = now.at + maxCPURest
+	}
+	w.enter(cpuFree)
+}
+
+// wastesCPU reports whether the limit has left CPUs idle, or cost throughput, between two marks.
+// It does if handlers wait for something else, or if the server works in batches.
+func (w *cpuWatch) wastesCPU(from, to mark) bool {
+	_, rate := to.rateSince(from)
+	return w.idle > 0 || rate < keptRate*w.before.rate
+}
+
+// vote counts a window for or against leaving the state, and reports whether it is time to.
+func (w *cpuWatch) vote(leave bool) bool {
+	if leave {
+		w.votes++
+	} else {
+		w.votes = max(w.votes-1, 0)
+	}
+	return w.votes >= cpuWindows
+}
+
+func (w *cpuWatch) enter(next cpuState) {
+	w.state = next
+	w.votes = 0
+	w.trial = cpuTrial{}
+}
+
+func (w *cpuWatch) startWindow(now mark, q runQueue) {
+	w.window = now
+	w.reading = q
+	w.idle = 0
 }

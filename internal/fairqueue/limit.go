@@ -57,7 +57,7 @@ func (s *scheduler) estimate() int {
 // firm reports whether the limit is known well enough to refuse calls for it.
 func (s *scheduler) firm() bool {
 	statedLimitApplies := s.auto.places() >= float64(s.config.Places) || s.inUse >= s.config.Places
-	return statedLimitApplies || s.auto.state == full || s.auto.cpu.bound
+	return statedLimitApplies || s.auto.refuses(s.inUse)
 }
 
 // farBelowCeiling reports whether an automatic limit is so low that light calls have room above it.
@@ -76,7 +76,7 @@ func (s *scheduler) autoAdmitsLight(t *tenant) bool {
 	const tinyDemand = 0.25
 	mayBeOfFlood := e.evidence.isNew(&t.history) && t.demand > tinyDemand
 	farOverLimit := float64(s.inUse) > 2*max(limit, minLight)
-	if e.lastCut.draining && mayBeOfFlood && farOverLimit {
+	if e.cuts.draining && mayBeOfFlood && farOverLimit {
 		return false
 	}
 
@@ -99,6 +99,7 @@ func (s *scheduler) countArrival() (timed bool) {
 // countOverflow counts a call that has waited as long as it could.
 func (s *scheduler) countOverflow() {
 	s.auto.overflow++
+	s.auto.cpu.trial.overflow++
 	s.auto.lastWait = s.now
 }
 

@@ -39,12 +39,24 @@ func (e *estimator) onSlowdown() {
 	case t.at < e.nextTrial:
 		e.state = excused
 		e.changed = t.mark
-	case t.surged(e.onset, e.evidence.hasNewcomers()):
+		e.explained = e.onset
+	case e.callersCausedSlowdown():
 		e.onSurge()
 	default:
 		// The trial's limit is what the server usually holds, and low enough to make a clear difference.
 		e.cut(onTrial, inUse, min(inUse/2, t.proven.mean+1))
 	}
+}
+
+// callersCausedSlowdown reports whether a surge of calls came first.
+func (e *estimator) callersCausedSlowdown() bool {
+	newcomers := e.evidence.hasNewcomers()
+	if !e.traffic.surged(e.onset, newcomers) {
+		return false
+	}
+	// A background job brings no new tenants. But every history is new until a period has been proven.
+	newTenants := newcomers && !e.evidence.learnedSinceProof()
+	return newTenants || !e.cpu.jobExplainsSurge(e.traffic.mark)
 }
 
 // onSurge sets a firm limit, since callers have caused the slowdown.
@@ -65,11 +77,38 @@ func (e *estimator) onSurge() {
 	e.guess(ceilingAbove(limit), limit)
 }
 
+// floodHasBegun reports whether a flood has come on top of a slowdown that callers did not cause.
+// A dependency makes calls pile up, but it does not make more of them arrive.
+func (e *estimator) floodHasBegun(waiting int) bool {
+	t := &e.traffic
+	var since mark
+	switch e.state {
+	case onTrial, helped:
+		since = e.changed
+	case excused:
+		since = e.explained
+	default:
+		return false
+	}
+	explicable := maxLag * t.proven.peak
+	piledUp := float64(t.inUse+waiting) > explicable
+	flooded := t.hasProof() && piledUp && t.extraArrivals(since) > explicable
+	return flooded && !e.cpu.jobExplainsSurge(t.mark)
+}
+
+// onFlood sets a firm limit of twice the most that the server has carried, as after a surge.
+func (e *estimator) onFlood() {
+	peak := e.traffic.proven.peak
+	e.lift() // A trial's limit says nothing about the capacity, so the episode starts afresh.
+	e.cut(full, maxLag*peak, 2*peak)
+}
+
 // abandonTrial lifts a limit that holds nothing back, and keeps watch on the calls in flight.
 func (e *estimator) abandonTrial(waiting int) {
 	e.lift()
 	e.state = excused
 	e.released = waiting
+	e.explained = e.traffic.mark
 }
 
 // onExcused sets a limit after all if calls pile up too far, and go on doing so while others end.

@@ -12,6 +12,11 @@ const (
 	// A verdict of slow multiplies the limit by this.
 	backoff = 0.8
 
+	// One cut may fall short by chance, so it takes this many to show that cuts do not help.
+	minVainCuts = 2
+	// A server rarely shrinks to less than this share of a limit that was calm. It is three cuts down.
+	vainCutShare = 0.6
+
 	// A limit must keep this share of the throughput, which is the least that counts as useful.
 	keptRate = 0.8
 	// A dip follows each cut, so a limit's throughput is measured over several windows.
@@ -27,7 +32,8 @@ const (
 // onCalm acts on a verdict of calm. It raises the limit if calls need the room.
 func (e *estimator) onCalm() {
 	e.evidence.calm = 0
-	e.lastCut.awaitingCalm = false
+	e.cuts.sinceCalm = 0
+	e.lastCalm = e.limit
 	if e.state == onTrial {
 		e.state = helped
 	}
@@ -43,7 +49,7 @@ func (e *estimator) onCalm() {
 	switch {
 	case e.state == helped && !callsWait:
 		e.lift() // It was a stall, and the backlog has gone.
-	case tooFewLearned, e.lastCut.draining, limitIsUnused:
+	case tooFewLearned, e.cuts.draining, limitIsUnused:
 		// The limit stays.
 	case learning && e.baseline == untested:
 		e.setLimit(2 * e.limit) // If the server was full already, calls will take twice as long, which shows soon.
@@ -76,13 +82,12 @@ func (e *estimator) creepUp() {
 // onSlowAtLimit acts on a verdict of slow. It cuts the limit, unless cuts do not help.
 func (e *estimator) onSlowAtLimit() {
 	costly := e.checkCost()
-	cutsCuredNothing := e.lastCut.awaitingCalm && e.limit <= max(e.traffic.proven.mean/2, 1)
 	switch {
 	case e.state == onTrial, costly:
 		e.nextTrial = e.traffic.at + trialRest
 		e.lift()
 		e.forgetUsualTimes()
-	case cutsCuredNothing:
+	case e.cutsCuredNothing():
 		// The usual times are wrong. They are learned again, and the limit climbs from here.
 		e.guess(maxLag*e.limit, e.limit)
 	case e.learnedOnFullServer():
@@ -90,6 +95,23 @@ func (e *estimator) onSlowAtLimit() {
 	default:
 		e.cut(full, e.limit, backoff*e.limit)
 	}
+}
+
+// cutsCuredNothing reports whether calls have stayed slow through cuts that should have cured a full server.
+// Then a dependency has probably slowed, and further cuts would only shut out the quiet tenants. If the
+// server is full after all, that shows when the limit is doubled to test the new usual times.
+func (e *estimator) cutsCuredNothing() bool {
+	cuts, proven := e.cuts.sinceCalm, e.traffic.proven
+	if cuts > 0 && e.limit <= max(proven.mean/2, 1) {
+		return true // There is next to nothing left to cut.
+	}
+	if cuts < minVainCuts || e.baseline == untested {
+		return false
+	}
+	carriedBefore := e.limit <= proven.peak
+	farBelowCalm := e.limit <= vainCutShare*e.lastCalm
+	mostlyLightCalls := e.usage.light >= e.limit/2
+	return carriedBefore || farBelowCalm || mostlyLightCalls
 }
 
 // checkCost reports, once in a costWindow, whether the limit costs too much throughput.

@@ -119,13 +119,18 @@ func (t *traffic) acceptPlateau() {
 	t.proven.end = t.last.end
 }
 
+// extraArrivals returns the calls since a mark that neither the usual rate nor chance explains.
+func (t *traffic) extraArrivals(since mark) float64 {
+	arrived := float64(t.arrivals - since.arrivals)
+	chance := 2 * math.Sqrt(arrived)
+	usual := margin * t.proven.rate * (t.at - since.at).Seconds()
+	return max(arrived-chance-usual, 0)
+}
+
 // surged reports whether callers caused a slowdown that began to show at onset.
 // Slow calls pile up whatever the cause, so it counts only the calls that the usual traffic does not explain.
 func (t *traffic) surged(onset mark, newcomers bool) bool {
-	arrived := float64(t.arrivals - onset.arrivals)
-	chance := 2 * math.Sqrt(arrived)
-	usualArrivals := margin * t.proven.rate * (t.at - onset.at).Seconds()
-	extraArrivals := max(arrived-chance-usualArrivals, 0)
+	extraArrivals := t.extraArrivals(onset)
 
 	// If the usual callers make the usual calls and none ends, that is a stall.
 	stalled := !newcomers && extraArrivals == 0 && t.ends == onset.ends

@@ -10,7 +10,7 @@ import (
 // watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
 	heavyCallFits := !t.light() && float64(inUse) <= e.limit+1
-	if e.lastCut.draining && heavyCallFits {
+	if e.cuts.draining && heavyCallFits {
 		e.traffic.at = now
 		e.onDrained()
 	}
