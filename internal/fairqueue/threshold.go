@@ -84,6 +84,13 @@ func (s *scheduler) overdueReserve() int {
 	return max(places/4, minOverdueReserve)
 }
 
+// quietMost returns the places that a tenant may hold before it counts as busy. Quiet tenants use up to a tenth
+// of them, so it is a little more than that: an eighth and two for chance, but no more than a quarter.
+func (s *scheduler) quietMost() int {
+	places := s.config.Places
+	return min(places/8+2, (places+3)/4)
+}
+
 // mustLeave returns the places that must stay free if t is to take another.
 func (s *scheduler) mustLeave(t *tenant) int {
 	return max(s.leftForHeld(t), s.leftForOverdue(t))
@@ -91,8 +98,7 @@ func (s *scheduler) mustLeave(t *tenant) int {
 
 // leftForHeld returns what t must leave free even if its calls are ending as usual.
 func (s *scheduler) leftForHeld(t *tenant) int {
-	holdsAQuarter := 4*t.held >= s.config.Places
-	if holdsAQuarter || s.keptFromReserve(t) {
+	if t.held >= s.quietMost() || s.keptFromReserve(t) {
 		return s.reserve()
 	}
 	// A place that comes back well within the wait is nearly as good as a free one.
