@@ -86,6 +86,14 @@ func TestDrawsOfBlockedTenants(t *testing.T) {
 	}
 }
 
+// In this draw, an automatic limit falls far below the max while the blocked calls are still young.
+func TestBlockedCallsDoNotUseUpWhatAutoAllowsToLightOnes(t *testing.T) {
+	skipUnlessThorough(t)
+	const seed = 1016
+	sc := overload.DrawBlocked(seed, 5*ms, 50*ms)
+	assert.GreaterOrEqual(t, playWithPlaces(sc, seed, true, defaultWait).Served, promised)
+}
+
 // playBlockedDraws plays the draws in parallel, and checks that no more of them miss the promise than is known.
 func playBlockedDraws(t *testing.T, play func(seed uint64) (overload.Scenario, overload.Score)) {
 	// So many draws miss. Nearly all have two tenants that keep their places, the second of which comes later.

@@ -116,13 +116,20 @@ func (s *scheduler) underLimit(t *tenant) bool {
 	case s.inUse == 0:
 		return true
 	case t.light():
-		return s.inUse < s.config.Places && s.autoAdmitsLight(t)
+		return s.inUse < s.config.Places && (s.autoAdmitsLight(t) || s.dwarfed(t))
 	case s.callsAreSlow() && !s.farBelowCeiling():
 		// The server may have no room above an automatic limit, so light calls need some below it.
 		return float64(s.inUse) < min(s.limit(), s.auto.places()*(1-autoReserve))
 	default:
 		return float64(s.inUse) < s.limit()
 	}
+}
+
+// dwarfed reports whether t asks for far less than the tenants whose slow calls fill the server. Their first calls
+// went in as light, and if those are blocked, they use up for good what an automatic limit allows to light calls.
+func (s *scheduler) dwarfed(t *tenant) bool {
+	const farLess = 0.25
+	return s.callsAreSlow() && s.typical() >= minLight && t.demand < farLess
 }
 
 // hopeless reports whether t's queue is too long to be served in time, even with twice a fair
