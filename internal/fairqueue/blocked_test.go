@@ -34,15 +34,21 @@ func playWithPlaces(sc overload.Scenario, seed uint64, auto bool, wait time.Dura
 }
 
 func TestQuietTenantsAreServedBesideCallsThatKeepTheirPlaces(t *testing.T) {
+	seeds := 8
+	if testing.Short() || raceDetector {
+		seeds = 1
+	}
 	for _, sc := range []overload.Scenario{overload.Locked(), overload.LongCalls(20), overload.LongCalls(100)} {
 		t.Run(sc.Name, func(t *testing.T) {
 			unlimited := overload.Judge(sc, seed, overload.Play(sc, seed, overload.NoLimiter))
 			assert.Less(t, unlimited.Served, 0.2, "the scenario is harmless")
 
 			bothCapacities(t, func(t *testing.T, auto bool) {
-				score := playWithPlaces(sc, seed, auto, defaultWait)
-				t.Log(score)
-				assert.GreaterOrEqual(t, score.Served, promised)
+				// Who holds the last places when the trouble begins is a matter of luck, so one seed is too few.
+				for seed := range uint64(seeds) {
+					score := playWithPlaces(sc, seed, auto, defaultWait)
+					assert.GreaterOrEqual(t, score.Served, promised, "seed %d", seed)
+				}
 			})
 		})
 	}

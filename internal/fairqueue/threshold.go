@@ -10,10 +10,10 @@ import (
 // A place that is given may never come back, since the call may block. So the rule is a dynamic
 // threshold, like that of a switch's shared buffer: the more a tenant holds, the more it must leave free.
 //
-//   - Places that are coming back, at the tenant's own usual pace, cost little. A busy tenant must leave
-//     the reserve free, and one with slow calls as many places as it holds, up to the reserve.
-//   - Places that are not coming back, because the calls are blocked or are a burst that has proved
-//     nothing yet, cost two free places each, up to the larger reserve.
+//   - Places that are coming back, at the tenant's own usual pace, cost little. It must leave as many free as
+//     it holds, or fewer if its calls are quick, up to the reserve. A busy tenant leaves the whole reserve.
+//   - Places that are not coming back are overdue: the calls are blocked, or are a burst that has proved
+//     nothing yet. For each, it must leave two free, up to the overdue reserve, which is larger.
 //
 // The rule looks only at what is held now and at what was given back lately. It does not ask whether
 // there are other tenants, since the one that needs a place may never have called before. Its shares
@@ -28,7 +28,7 @@ const (
 	// For each place that is not coming back, a tenant leaves so many free. It thus takes a third of what others have left.
 	overdueCost = 2
 	// Quiet tenants' calls bunch by chance, so a small capacity needs larger shares left free than a big one.
-	// These are the fewest places in the reserve while calls are slow, and in the larger reserve.
+	// These are the fewest places in the reserve while calls are slow, and in the overdue reserve.
 	minSlowReserve, minOverdueReserve = 4, 8
 	// With fewer places than this, whoever uses one looks heavy, so only what a tenant holds counts against it.
 	minPlacesForHeavy = 6
@@ -75,7 +75,8 @@ func (s *scheduler) reserve() int {
 	return max(places/5, min(minSlowReserve, places/4), 1)
 }
 
-// overdueReserve returns the most places that any tenant must leave free. It is a quarter of them.
+// overdueReserve returns the most places that any tenant must leave free. It is a quarter of
+// them, and never more than half, which enter relies on.
 func (s *scheduler) overdueReserve() int {
 	places := s.config.Places
 	if places < 2*minOverdueReserve {

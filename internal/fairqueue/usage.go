@@ -18,7 +18,7 @@ type timing struct {
 type usage struct {
 	now      time.Duration // This is the latest reading of the clock.
 	inUse    int           // So many places are held.
-	crowding float64       // This is the sum of the tenants' crowding.
+	crowding float64       // This grows as the places gather in few tenants' hands. See [usage.typical].
 
 	// These are sums over the timed calls in flight.
 	timed  int
@@ -59,8 +59,9 @@ func (u *usage) advance(now time.Duration, inUse int) {
 	u.now = now
 }
 
-// crowding returns t's places, each counted as the level that they together give it at once.
-func (t *tenant) crowding() float64 { return float64(t.held*(t.held-freeCalls)) / t.weight }
+// crowding returns what a tenant of weight 1 that holds so many places adds to the crowding: each
+// of its places, times the calls in flight that count towards its level.
+func crowding(held int) int { return held * (held - freeCalls) }
 
 // hold counts one more place as t's.
 func (u *usage) hold(t *tenant) { u.addHeld(t, 1) }
@@ -69,17 +70,15 @@ func (u *usage) hold(t *tenant) { u.addHeld(t, 1) }
 func (u *usage) giveBack(t *tenant) { u.addHeld(t, -1) }
 
 func (u *usage) addHeld(t *tenant, n int) {
-	before := t.crowding()
+	u.crowding += float64(crowding(t.held+n)-crowding(t.held)) / t.weight
 	t.held += n
 	u.inUse += n
-	u.crowding += t.crowding() - before
 }
 
 // reweigh gives t a new weight.
 func (u *usage) reweigh(t *tenant, weight float64) {
-	before := t.crowding()
+	u.crowding += float64(crowding(t.held)) * (1/weight - 1/t.weight)
 	t.weight = weight
-	u.crowding += t.crowding() - before
 }
 
 // count adds a timed call to the sums, or with an n of -1 takes it away.
