@@ -7,7 +7,7 @@ import (
 
 // A cpuState is what a cpuWatch believes about the handlers.
 //
-//	           goroutines wait long for a CPU,                  the backlog has shrunk,
+//	           goroutines wait long for a CPU,                  the backlog has moved,
 //	           and outnumber the calls in flight                and throughput has held
 //	+---------+ --------------------------------> +------------+ --------------------> +----------+
 //	| cpuFree |                                   | cpuOnTrial |                       | cpuBound |
@@ -41,7 +41,7 @@ const (
 // Calls to those queue in the Go scheduler, before any interceptor sees them, and once a call
 // runs it is as quick as ever. The cure is no more places than CPUs, which moves that backlog
 // into the fair queue. A background job makes goroutines wait too, but no limit on calls
-// takes its goroutines out of the scheduler. So the limit is on trial until the backlog has shrunk.
+// takes its goroutines out of the scheduler. So the limit is on trial until the backlog has moved.
 type cpuWatch struct {
 	read  func() runQueue
 	state cpuState
@@ -150,15 +150,14 @@ func (w *cpuWatch) reviewFree(now mark, hadLongWaits bool, backlog int) {
 // reviewTrial judges the trial after one window. It does so sooner if calls are going in over the limit, which undoes it.
 func (w *cpuWatch) reviewTrial(now mark) {
 	trial := w.trial
-	overflowing := float64(trial.overflow) > w.limit()
+	overflowing := float64(trial.overflow) > w.limit() && trial.checks >= minTrialChecks
 	if now.at-trial.from.at < rateWindow && !overflowing {
 		return
 	}
 
 	withinLimit := now
 	withinLimit.ends = max(now.ends-trial.overflow, trial.from.ends)
-	backlogShrank := trial.checks >= minTrialChecks && 2*trial.shrunk > trial.checks
-	if backlogShrank && !w.wastesCPU(trial.from, withinLimit) {
+	if w.backlogMoved(now) && !w.wastesCPU(trial.from, withinLimit) {
 		w.rest = 0
 		w.enter(cpuBound)
 	} else {
@@ -169,6 +168,19 @@ func (w *cpuWatch) reviewTrial(now mark) {
 	q := w.read()
 	w.job.endWindow(w.window, now, true, q.backlog(now.inUse))
 	w.startWindow(now, q)
+}
+
+// backlogMoved reports whether the trial has brought waiting calls into the fair queue.
+func (w *cpuWatch) backlogMoved(now mark) bool {
+	trial := w.trial
+	leftScheduler := trial.checks >= minTrialChecks && 2*trial.shrunk > trial.checks
+
+	// A large backlog is mostly unread requests, which refill the scheduler's queue as it
+	// empties. Then far more calls arrive than the server had been getting to, and more than usual.
+	arrived := float64(now.arrivals - trial.from.arrivals)
+	expected := w.before.rate * max(now.at-trial.from.at, rateWindow).Seconds()
+	leftNetwork := arrived > 2*expected+clearBacklog && w.job.surplusAt(w.window, now) > 0
+	return leftScheduler || leftNetwork
 }
 
 // reviewBound lifts the limit after some windows in which it did harm or was not needed.

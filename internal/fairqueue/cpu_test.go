@@ -16,6 +16,7 @@ import (
 // A load describes a server on two CPUs.
 type load struct {
 	inUse, active, rate int
+	unserved            int // This many more calls arrive in a second than end.
 	longWaits           bool
 }
 
@@ -40,7 +41,10 @@ func (s *watchedServer) play(d time.Duration, free, limited load) map[cpuState]t
 			l = free
 		}
 		s.read = func() runQueue { return runQueue{cpus: 2, active: uint64(l.active), longWaits: s.longWaits} }
-		s.now = mark{at: s.now.at + tick, inUse: l.inUse, ends: s.now.ends + l.rate/100}
+		s.now.at += tick
+		s.now.inUse = l.inUse
+		s.now.arrivals += (l.rate + l.unserved) / 100
+		s.now.ends += l.rate / 100
 		if l.longWaits {
 			s.longWaits++
 		}
@@ -61,6 +65,14 @@ func newCPUBoundServer(t *testing.T) *watchedServer {
 
 func TestCPUBoundHandlersGetAPlaceForEachCPU(t *testing.T) {
 	assert.Equal(t, time.Minute, newCPUBoundServer(t).play(time.Minute, cpuFlood, cured)[cpuBound])
+}
+
+func TestACPUFloodThatWaitsInTheNetworkIsCured(t *testing.T) {
+	reading := cpuFlood
+	reading.unserved = 4000
+	s := new(watchedServer)
+	s.play(time.Second, cured, cured)
+	assert.Greater(t, s.play(time.Minute, cpuFlood, reading)[cpuBound], 58*time.Second)
 }
 
 func TestCPUWatchIgnoresPauses(t *testing.T) {
