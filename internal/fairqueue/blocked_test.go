@@ -102,7 +102,8 @@ func TestBlockedCallsDoNotUseUpWhatAutoAllowsToLightOnes(t *testing.T) {
 
 // playBlockedDraws plays the draws in parallel, and checks that no more of them miss the promise than is known.
 func playBlockedDraws(t *testing.T, play func(seed uint64) (overload.Scenario, overload.Score)) {
-	// So many draws miss. Nearly all have two tenants that keep their places, the second of which comes later.
+	// Up to this share of draws miss. A second tenant blocks among the few places that the
+	// first has left, or an automatic limit falls far below the max and takes quiet tenants for a flood.
 	const knownMisses = 0.03
 	var played, missed atomic.Int64
 	t.Cleanup(func() {
