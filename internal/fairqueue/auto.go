@@ -5,35 +5,33 @@ import (
 	"time"
 )
 
-// A state is what the estimator believes about the server. These are the states, with the
-// method that makes each transition. Every lifted limit leads back to roomy.
+// A state is what the estimator believes about the server. These are the usual paths:
 //
-//	          calls are slow, and a surge of calls came first (onSlowdown)
-//	+-------+ ----------------------------------------------------------> +------+ --+ calm: raise the limit
-//	| roomy |                                                             | full |   | (onCalm); slow: cut it
-//	+-------+ <---------------------------------------------------------- +------+ <-+ (onSlowAtLimit)
-//	 | ^ ^ |    the limit costs throughput (onSlowAtLimit)                  ^  ^
-//	 | | | |                                                                |  |
-//	 | | | | slow, with no surge                                slow again  |  |
-//	 | | | | (onSlowdown)  +---------+  calm (onCalm)  +--------+ ----------+  |
-//	 | | | +-------------> | onTrial | --------------> | helped |              |
-//	 | | +---------------- +---------+                 +--------+              |
-//	 | |   still slow           |                        |    |                |
-//	 | |   (onSlowAtLimit)      |  too many calls wait   |    | calm, and no   |
-//	 | |                        |  in vain (abandonTrial)|    | call waits     |
-//	 | |                        v                        |    v (onCalm)       |
-//	 | | calls level off   +---------+ <-----------------+  roomy              |
-//	 | +------------------ | excused |                                         |
-//	 |   (endExcuse)       +---------+ ----------------------------------------+
-//	 |                          ^        calls go on piling up (onExcused)
-//	 +--------------------------+
-//	   slow, too soon after a failed trial (onSlowdown)
+//	an overload:        roomy -> full -> roomy
+//	a slow dependency:  roomy -> onTrial -> roomy
+//	a stall:            roomy -> onTrial -> helped -> roomy
+//	a smaller capacity: roomy -> onTrial -> helped -> full
 //
-// Three more transitions start from several states:
+// These are all the transitions, each with the method that makes it:
 //
-//	any state                ---> full    calls keep running into their deadlines (onCollapse)
-//	onTrial, helped, excused ---> full    far more calls arrive than usual (onFlood)
-//	onTrial, helped, full    ---> roomy   no call has waited for some seconds (overloadIsOver)
+//	From             To       When                                             Method
+//	roomy            full     calls are slow, and a surge of calls came first  onSlowdown
+//	roomy            onTrial  calls are slow, with no surge                    onSlowdown
+//	roomy            excused  calls are slow soon after a limit did not help   onSlowdown
+//	onTrial          helped   calls are calm                                   onCalm
+//	onTrial          roomy    calls are still slow                             onSlowAtLimit
+//	helped           roomy    calls are calm, and none waits                   onCalm
+//	helped           full     calls are slow again                             onSlowAtLimit
+//	helped, full     same     calls are calm, so the limit may rise            onCalm
+//	full             full     calls are slow, so the limit is usually cut      onSlowAtLimit
+//	helped, full     roomy    calls are slow, and the limit costs throughput   onSlowAtLimit
+//	onTrial, helped  excused  too many calls have gone in over the limit       abandonTrial
+//	excused          roomy    calls are quick again, or no longer pile up      endExcuse
+//	excused          full     calls go on piling up while others end           onExcused
+//	onTrial, helped  full     far more calls arrive than usual                 onFlood
+//	excused          full     far more calls arrive than usual                 onFlood
+//	any              full     calls keep running into their deadlines          onCollapse
+//	any with a limit roomy    no call has waited for some seconds              lift
 type state uint8
 
 const (
@@ -47,10 +45,12 @@ const (
 func (s state) hasLimit() bool { return s == onTrial || s == helped || s == full }
 
 // A baseline says where the usual times of calls come from, and so how far they can be trusted.
+// The usual times are the durations of past calls, with which present calls are compared.
 //
-//	fromCalm --guess--> stale --onDrained--> untested --onCalm, at a higher limit--> tested
+//	fromCalm --limitAndRelearn--> stale --onDrained--> untested --onCalm, at a higher limit--> tested
 //
-// A guess makes any baseline stale, and lifting the limit makes it fromCalm.
+// limitAndRelearn makes any baseline stale, and lifting the limit makes it fromCalm.
+// onExcused goes straight to tested, since it sets a limit that the server has carried before.
 type baseline uint8
 
 const (
@@ -65,7 +65,7 @@ const (
 	overloadMemory = 5
 	// A slow dependency rarely multiplies the calls in flight by more than this. An overload has no bound.
 	maxLag = 4
-	// After this many calls' time, the calls from before a cut have ended.
+	// The calls from before a cut are taken to have ended after this many times a call's time.
 	drainCalls = 4
 )
 
@@ -80,7 +80,15 @@ const (
 // if fewer calls at once are no quicker, the present times become the usual ones. Under a
 // limit, each verdict of calm raises it and each verdict of slow lowers it, as in TCP.
 //
-// "A call's time", in these files, is the time of the calls that hold most places.
+// These words have one meaning in the estimator's files:
+//
+//   - A call's time is the duration of the calls that hold most places.
+//   - Calm means that calls are about as quick as their usual times.
+//   - A firm limit refuses the calls that wait too long. A limit on trial lets them in.
+//   - A cut lowers the limit. The drain is the time until the calls from before it have ended.
+//   - Proven traffic is traffic that the server has carried with no limit and without slowing.
+//   - A surge is a rise in calls that comes before a slowdown. A flood comes during one.
+//   - In a stall, no call ends for a while, as in a pause of the runtime or the disk.
 type estimator struct {
 	usage    *usage
 	evidence evidence
@@ -90,11 +98,11 @@ type estimator struct {
 	episode
 
 	onset     mark // Calls began to look slow here.
-	confirmed mark // The verdict of slow was first reached here. It is zero while there is none.
-	changed   mark // The limit was last set here.
+	confirmed mark // A pile-up is measured from here: the first verdict of slow, unless onExcused moves it. It is zero with no slowdown.
+	changed   mark // The limit was last set or lifted here, or the state became excused.
 	explained mark // A slow dependency could last explain the calls in flight here.
 
-	lastWait  time.Duration // A call last waited for a place at this time.
+	lastWait  time.Duration // A call last waited for a place at this time. A cut counts as a wait.
 	nextTrial time.Duration // No limit is tried before this time.
 }
 
@@ -105,14 +113,14 @@ type episode struct {
 
 	limit    float64
 	ceiling  float64       // Calls last became slow with this many in flight.
-	lowest   float64       // This is the lowest limit that the usual times rest on.
+	lowest   float64       // This is the lowest limit of the episode, or since the usual times were learned again.
 	lastCalm float64       // This is the limit at the latest verdict of calm, or zero.
 	lastStep time.Duration // The limit last moved at this time, if only by a creep.
 	cuts     cutProgress
 	before   beforeLimit
 
 	costChecked mark    // The throughput under the limit was last compared with before here.
-	overflow    float64 // This many calls have waited as long as they could.
+	overflow    float64 // This many calls have waited as long as they could, and then gone in or been refused.
 	released    int     // This many waiting calls went in at once when a trial was abandoned.
 }
 
@@ -149,6 +157,7 @@ func (e *estimator) refuses(inUse int) bool {
 	if e.cpu.state == cpuBound {
 		return true
 	}
+	// Below the estimator's own limit, only the CPU trial can have made the call wait, and a trial refuses none.
 	heldByCPUTrial := e.cpu.state == cpuOnTrial && float64(inUse) < e.limit
 	return e.state == full && !heldByCPUTrial
 }
@@ -157,7 +166,7 @@ func (e *estimator) refuses(inUse int) bool {
 func (e *estimator) review(now time.Duration, inUse, waiting int) {
 	trend := e.observe(now, inUse, waiting)
 	if e.cuts.draining && (now-e.changed.at).Seconds() >= drainCalls*e.usage.callTime() {
-		e.onDrained() // Only light calls can still be filling the limit.
+		e.onDrained() // If calls in flight are still over the limit by now, they are light calls, which may be.
 	}
 	switch {
 	case e.state == excused && trend != unsettled:
@@ -204,6 +213,7 @@ func (e *estimator) observe(now time.Duration, inUse, waiting int) trend {
 		e.confirmed = mark{}
 	}
 
+	// More calls in flight than a slow dependency explains must not become proven traffic.
 	beyondExcuse := e.state == excused && float64(inUse) > maxLag*e.traffic.proven.peak
 	if e.evidence.isSlow() || e.state.hasLimit() || beyondExcuse {
 		e.traffic.current.troubled = true
@@ -224,7 +234,7 @@ func (e *estimator) trialHasOverflowed() bool {
 	return (e.state == onTrial || e.state == helped) && e.overflow > e.limit
 }
 
-// isCalmAtLimit asks for strong evidence to pass a trial or during a drain, and otherwise for less.
+// isCalmAtLimit reports whether the verdict is calm. That takes stronger evidence during a trial or a drain.
 func (e *estimator) isCalmAtLimit() bool {
 	if e.state == onTrial || e.cuts.draining {
 		return e.evidence.isSurelyCalm()
@@ -243,8 +253,8 @@ func (e *estimator) cut(next state, ceiling, limit float64) {
 	e.lastWait = e.traffic.at
 }
 
-// guess sets a firm limit when there are no usual times to go by. They are learned under it.
-func (e *estimator) guess(ceiling, limit float64) {
+// limitAndRelearn sets a firm limit when the usual times are missing or wrong. They are learned again under it.
+func (e *estimator) limitAndRelearn(ceiling, limit float64) {
 	e.cut(full, ceiling, limit)
 	e.baseline = stale
 }

@@ -3,11 +3,14 @@ package fairqueue
 import "time"
 
 const (
-	// This many watched calls must run into their deadlines to show a collapse. That takes two tenants, or two rounds of one.
+	// This many watched calls must run into their deadlines to show a collapse.
+	// It is twice as many as a known tenant can have watched at once.
 	collapseExpiries = 2 * maxTenantSamples
-	// A call that ends in time makes up for this much of one that did not. Quick calls still do on a server that has collapsed.
+	// A call that ends in time takes this much off the count of expiries.
+	// It is small, since the quickest calls end in time even on a server that has collapsed.
 	inTimeCredit = 0.125
-	// A collapse cuts the calls in flight by a factor between these. Deadlines are often as many times a call's time as the larger.
+	// After a collapse, the limit is the calls in flight divided by a factor between these. Calls that last
+	// until their deadlines can swell that count by the larger, since a deadline is often that many times a call's time.
 	minCollapseCut, maxCollapseCut = 4, 64
 )
 
@@ -22,8 +25,8 @@ func (c *collapse) isSure() bool { return c.expiries >= collapseExpiries }
 
 func (c *collapse) countInTime() { c.expiries = max(c.expiries-inTimeCredit, 0) }
 
-// countExpiry counts a call that ran into its deadline. On a server that has been seen to work,
-// the call that decides must have begun after the first one expired, or one long stall would do.
+// countExpiry counts a call that ran into its deadline. One long stall must not pass for a collapse. So on a server
+// that has been seen to work, the call that completes the count must have begun after the first one expired.
 func (c *collapse) countExpiry(began, now time.Duration, seenToWork bool) {
 	if c.expiries == 0 {
 		c.expiries = 1
@@ -38,8 +41,9 @@ func (c *collapse) countExpiry(began, now time.Duration, seenToWork bool) {
 	c.expiries++
 }
 
-// expiryIsOwnDoing reports whether a tenant could have made s expire on a healthy server, with a short deadline or a long poll.
-func (e *estimator) expiryIsOwnDoing(s *sample, now time.Duration) bool {
+// tenantMayHaveCausedExpiry reports whether s might have expired on a healthy server too. Either its deadline
+// was short, or it may be a long poll: its tenant is not clearly light, and light tenants' calls are not slow.
+func (e *estimator) tenantMayHaveCausedExpiry(s *sample, now time.Duration) bool {
 	// By Little's law, the usual time of a call is the mean in flight over the rate.
 	proven := e.traffic.proven
 	shortDeadline := (now-s.began).Seconds()*proven.rate < maxLag*proven.mean
@@ -51,5 +55,5 @@ func (e *estimator) expiryIsOwnDoing(s *sample, now time.Duration) bool {
 func (e *estimator) onCollapse() {
 	inUse := float64(e.traffic.inUse)
 	limit := max(e.traffic.proven.peak, inUse/maxCollapseCut)
-	e.guess(inUse, min(limit, inUse/minCollapseCut))
+	e.limitAndRelearn(inUse, min(limit, inUse/minCollapseCut))
 }

@@ -7,32 +7,32 @@ import (
 
 // A cpuState is what a cpuWatch believes about the handlers.
 //
-//	           goroutines wait long for a CPU,                  the backlog has moved,
-//	           and outnumber the calls in flight                and throughput has held
-//	+---------+ --------------------------------> +------------+ --------------------> +----------+
-//	| cpuFree |                                   | cpuOnTrial |                       | cpuBound |
-//	+---------+ <-------------------------------- +------------+                       +----------+
-//	     ^       a check fails, or the waits end                                            |
-//	     +----------------------------------------------------------------------------------+
-//	                      CPUs idle, throughput falls, or no call waits for some seconds
+//	From        To          When
+//	cpuFree     cpuOnTrial  for some windows, goroutines wait long for a CPU and there is a backlog
+//	cpuOnTrial  cpuBound    the backlog moves into the fair queue, CPUs stay busy and throughput holds
+//	cpuOnTrial  cpuFree     any of those three fails, or the long waits end before a call has to queue
+//	cpuBound    cpuFree     for some windows, CPUs idle, throughput is down or no call has waited lately
+//
+// A window is one rateWindow. The backlog is the goroutines that wait for a CPU, less the calls in flight.
 type cpuState uint8
 
 const (
 	cpuFree    cpuState = iota // There is no limit.
-	cpuOnTrial                 // There is a place for each CPU. Calls may wait, and none is refused.
-	cpuBound                   // There is a place for each CPU, and calls that wait too long are refused.
+	cpuOnTrial                 // There is about one place for each CPU. Calls may wait, and none is refused.
+	cpuBound                   // The limit is the same, and calls that wait too long are refused.
 )
 
 const (
-	// It takes this many more windows for a change than against it to leave cpuFree or cpuBound. One pause is not enough.
+	// To leave cpuFree or cpuBound, the windows that speak for leaving must outnumber the others by this many.
+	// So one pause changes nothing.
 	cpuWindows = 3
 	// A trial needs this many readings of the scheduler.
 	minTrialChecks = 3
 	// It takes this many goroutines to show a backlog, or that one has shrunk, since a few come and go by chance.
 	clearBacklog = 4
-	// A trial is short, so it may fail by chance. The rest after one starts at this, and doubles with each failure.
+	// A trial is short, so it may fail by chance. The wait before the next one starts at this, and doubles with each failure.
 	minCPURest = time.Second
-	// It goes up to this, which is also the rest after a limit that refused calls and then failed.
+	// That wait goes up to this, which is also the wait after a limit that refused calls and then failed.
 	maxCPURest = time.Minute
 )
 
@@ -90,9 +90,10 @@ func (w *cpuWatch) check(inUse int) {
 	q := w.read()
 	w.trial.checks++
 	// A call that is bound by the CPU is always active, and so is the goroutine that runs this check.
+	// So with no more active goroutines than calls, some call is waiting for something else and leaves a CPU idle.
 	if q.active <= uint64(inUse) {
 		w.idle++
-		return // A backlog that has gone with the CPUs idle was that of a job that has ended.
+		return // This does not count as shrunk: the backlog may have been a background job that has ended.
 	}
 	w.idle--
 	// Calls in flight are not taken off here, or those that go in over the limit would seem to shrink the backlog.
@@ -124,7 +125,7 @@ func (w *cpuWatch) review(now mark, lastWait time.Duration) {
 		w.reviewFree(now, hadLongWaits, q.backlog(now.inUse))
 	case cpuOnTrial:
 		if !hadLongWaits {
-			w.enter(cpuFree) // It has passed before any call had to wait.
+			w.enter(cpuFree) // The long waits ended before any call had to queue.
 		}
 	case cpuBound:
 		w.reviewBound(now, lastWait)
@@ -155,6 +156,7 @@ func (w *cpuWatch) reviewTrial(now mark) {
 		return
 	}
 
+	// Calls that went in over the limit say nothing about the throughput under it.
 	withinLimit := now
 	withinLimit.ends = max(now.ends-trial.overflow, trial.from.ends)
 	if w.backlogMoved(now) && !w.wastesCPU(trial.from, withinLimit) {
@@ -176,7 +178,7 @@ func (w *cpuWatch) backlogMoved(now mark) bool {
 	leftScheduler := trial.checks >= minTrialChecks && 2*trial.shrunk > trial.checks
 
 	// A large backlog is mostly unread requests, which refill the scheduler's queue as it
-	// empties. Then far more calls arrive than the server had been getting to, and more than usual.
+	// empties. Then the sign is that calls arrive far faster than they had been ending, and faster than usual.
 	arrived := float64(now.arrivals - trial.from.arrivals)
 	expected := w.before.rate * max(now.at-trial.from.at, rateWindow).Seconds()
 	leftNetwork := arrived > 2*expected+clearBacklog && w.job.surplusAt(w.window, now) > 0

@@ -7,14 +7,16 @@ import (
 )
 
 const (
-	// A tenant has few calls watched at once, so that a flood cannot outvote the rest.
+	// A tenant has at most this many calls watched at once, so that a flood cannot outvote the rest.
+	// Newcomers and the shared history may have up to maxPeers: see historyFor.
 	maxTenantSamples = 8
 	// This bounds the work of a review.
 	maxSamples = 512
 
-	// A balance this high comes by chance about once in 100,000 calls, and a few stuck calls reach it.
+	// The verdict is slow once the balance for slow reaches this. That comes by chance
+	// about once in 100,000 calls, and a few stuck calls reach it.
 	slowBound = 24
-	// A wrong verdict of calm costs less, so it needs less.
+	// The verdict is calm once the balance for calm reaches this. It is lower, since a wrong verdict of calm costs less.
 	calmBound = 6
 	// The balance for slow stops here, so that it soon falls again after a stall.
 	maxSlow = 4 * slowBound
@@ -32,7 +34,8 @@ type standard struct {
 var (
 	// With no limit, calls must be clearly slower, so that a trial can show a clear gain.
 	lenient = standard{tolerance: 1.5, drift: 0.25}
-	// In a surge, each moment lets more of it in. The drift is that of a test for half speed.
+	// In a surge, each moment of delay lets more calls in, so the tolerance is small.
+	// The drift suits a test of whether calls end at half their usual rate.
 	prompt = standard{tolerance: 1.1, drift: 0.39}
 	// Under a limit, a wrong verdict costs only a dip, and the aim is a p99 well within twice the usual.
 	strict = standard{tolerance: 1.15, drift: 0.1}
@@ -53,7 +56,7 @@ type evidence struct {
 	provenUntil time.Duration // The latest proven period ended at this time.
 
 	// A witness is a watched call of a light tenant that has enough peers. This is a moving average of their number.
-	// While there is one, heavy calls are not watched, since a heavy tenant's own work may have become slower.
+	// While there is one, only newcomers and clearly light tenants are watched, since a heavy tenant's own work may have become slower.
 	witnesses float64
 }
 
@@ -77,8 +80,9 @@ func (b *balance) isSlowBeyondChance() bool {
 	return b.slow >= max(slowBound, boundPerLogCall*math.Log(1+b.calls))
 }
 
-// fadeCredit lets credit last for a moment, since the quick calls of a burst end
-// before the rest are overdue. A quarter of a call's time covers the tolerances.
+// fadeCredit shrinks a negative balance for slow, with a time constant of a quarter of a call's time.
+// The quick calls of a burst end before the rest are overdue, so their credit must last that
+// long to offset them. If it lasted longer, it would hide a real slowdown.
 func (b *balance) fadeCredit(elapsed time.Duration, callTime float64) {
 	if b.slow < 0 {
 		b.slow *= math.Exp(-elapsed.Seconds() / (callTime / 4))
@@ -153,7 +157,7 @@ func (v *evidence) add(s *sample, h *history, terms watchTerms) {
 	h.begin(s, terms.busiestPeer, terms.learn)
 }
 
-// drop stops watching s. Its history still learns its time, or would lose the longest calls.
+// drop stops watching s. Its history still learns its time when it ends, since it would otherwise lack the longest calls.
 func (v *evidence) drop(s *sample) {
 	last := len(v.samples) - 1
 	moved := v.samples[last]
@@ -186,7 +190,7 @@ func (v *evidence) review(now time.Duration, standardFor func(*sample) standard)
 		if s.light && !s.teachesOnly && s.hasEnoughPeers() {
 			witnesses++
 		}
-		if v.shouldMakeWay(s, now) {
+		if v.shouldStopWatching(s, now) {
 			v.drop(s)
 		}
 	}
@@ -196,8 +200,8 @@ func (v *evidence) review(now time.Duration, standardFor func(*sample) standard)
 	v.pending = 0
 }
 
-// shouldMakeWay reports whether s has no more to say, and keeps another call from being watched.
-func (v *evidence) shouldMakeWay(s *sample, now time.Duration) bool {
+// shouldStopWatching reports whether s is very old, or can add no more evidence and keeps another call from being watched.
+func (v *evidence) shouldStopWatching(s *sample, now time.Duration) bool {
 	age := now - s.began
 	if age.Seconds() > maxMemory {
 		return true

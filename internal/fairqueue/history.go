@@ -26,7 +26,7 @@ const (
 type history struct {
 	calls    []pastCall
 	began    time.Duration
-	methods  int   // About this many of the calls were the first of their method.
+	methods  int   // The calls have about this many different methods.
 	watched  int   // This many samples are being compared with it.
 	renewing int   // This many samples may replace one of its calls when they end.
 	lastPeer uint8 // The search for peers goes on from this position.
@@ -108,6 +108,7 @@ func (h *history) begin(s *sample, busiestPeer int, learn bool) {
 
 	switch {
 	case !learn:
+		// s is only compared with the history.
 	case len(h.calls) < historySize:
 		s.position = len(h.calls)
 		h.calls = append(h.calls, s.pastCall)

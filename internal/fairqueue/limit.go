@@ -9,13 +9,15 @@ import (
 // This file is all that the scheduler asks of an automatic limit, and all that it tells it.
 
 const (
-	// Timing doubles the cost of a call. So in usual traffic, auto times only this many in a tick, which is
-	// more than a verdict needs. After that it times one call in this many, to notice the next tick.
+	// Timing doubles the cost of a call. So in usual traffic, auto times only about this many calls in a tick,
+	// which is more than a verdict needs. For the rest of the tick it times one call in every
+	// timedPerTick, since only reading the clock can show that the next tick has begun.
 	timedPerTick = 64
 	// This many light calls may always be in flight, since a few arrive together by chance.
 	minLight = 8
 )
 
+// follow applies a capacity. Turning auto on or off starts a new estimator.
 func (s *scheduler) follow(c *compiled.Capacity) {
 	if s.config == nil || s.config.Auto != c.Auto {
 		s.auto = newEstimator(&s.usage, s.since(s.epoch), s.runQueue)
@@ -65,14 +67,15 @@ func (s *scheduler) farBelowCeiling() bool { return s.auto.limit < s.auto.ceilin
 
 // autoAdmitsLight reports whether a light tenant may go over an automatic limit, which it usually
 // may, so that a wrong limit cannot hurt it. Any tenant can look light for a few calls, so light calls
-// are bounded too: by twice the limit for the very lightest, and by half for the barely light.
+// in flight are bounded too. The bound is twice the limit for the very lightest tenant, and half of it for a barely
+// light one. The ceiling or minLight stands in for the limit if it is larger.
 func (s *scheduler) autoAdmitsLight(t *tenant) bool {
 	if !s.config.Auto {
 		return true
 	}
 	e, limit := s.auto, s.limit()
 
-	// The tenants of a flood look light in turn as it drains, and would keep it going.
+	// As a flood drains, each of its tenants looks light for a moment. Letting them in would keep it going.
 	const tinyDemand = 0.25
 	mayBeOfFlood := e.evidence.isNew(&t.history) && t.demand > tinyDemand
 	farOverLimit := float64(s.inUse) > 2*max(limit, minLight)

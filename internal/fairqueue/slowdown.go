@@ -12,13 +12,13 @@ const (
 	rateWindow = 200 * time.Millisecond
 	// A call is quick if it takes less than this many seconds, so that two fit in a rateWindow.
 	quickCall = 0.1
-	// Callers that start together take this long to arrive, which is no pile-up.
+	// Callers that start together may take this long to arrive. Growth within this time does not count as piling up.
 	arrivalSpread = 3 * tick
 	// This many calls must end to show that the server has not stalled.
 	minEnds = 2 * maxTenantSamples
 )
 
-// onSlowdown acts on the first verdict of slow.
+// onSlowdown acts on a verdict of slow in the state roomy. While it leaves the state alone, each review calls it again.
 func (e *estimator) onSlowdown() {
 	t := &e.traffic
 	inUse := float64(t.inUse)
@@ -37,6 +37,7 @@ func (e *estimator) onSlowdown() {
 	case e.before.keepingUp && slowFor < rateWindow:
 		// There is time to see whether it passes, and to measure the throughput with no limit.
 	case t.at < e.nextTrial:
+		// A limit has lately failed to help, so the cause is probably the same.
 		e.state = excused
 		e.changed = t.mark
 		e.explained = e.onset
@@ -54,7 +55,8 @@ func (e *estimator) callersCausedSlowdown() bool {
 	if !e.traffic.surged(e.onset, newcomers) {
 		return false
 	}
-	// A background job brings no new tenants. But every history is new until a period has been proven.
+	// New tenants rule out a background job. But after the usual times are
+	// forgotten, every tenant looks new until a period has been proven.
 	newTenants := newcomers && !e.evidence.learnedSinceProof()
 	return newTenants || !e.cpu.jobExplainsSurge(e.traffic.mark)
 }
@@ -74,7 +76,7 @@ func (e *estimator) onSurge() {
 	// calls' time by the onset, and for a few more by now, so both counts are far too high.
 	const excessAtOnset, excessNow = 4, 16
 	limit := max(atOnset/excessAtOnset, inUse/excessNow)
-	e.guess(ceilingAbove(limit), limit)
+	e.limitAndRelearn(ceilingAbove(limit), limit)
 }
 
 // floodHasBegun reports whether a flood has come on top of a slowdown that callers did not cause.
@@ -103,7 +105,7 @@ func (e *estimator) onFlood() {
 	e.cut(full, maxLag*peak, 2*peak)
 }
 
-// abandonTrial lifts a limit that holds nothing back, and keeps watch on the calls in flight.
+// abandonTrial lifts a limit that holds nothing back. The state becomes excused, so that a pile-up is still noticed.
 func (e *estimator) abandonTrial(waiting int) {
 	e.lift()
 	e.state = excused
@@ -118,6 +120,8 @@ func (e *estimator) onExcused() {
 	inUse := float64(t.inUse)
 	ends := t.ends - e.changed.ends
 
+	// A slow dependency explains maxLag times the proven peak, plus the calls that an
+	// abandoned trial let in. It also explains a count that has hardly grown since the last period.
 	stillReleased := float64(max(e.released-ends, 0))
 	explicable := max(maxLag*t.proven.peak+stillReleased, plateauGrowth*t.last.peak)
 	if inUse <= explicable {

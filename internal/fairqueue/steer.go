@@ -3,11 +3,12 @@ package fairqueue
 // This file has the estimator's rules under a limit. They raise it, cut it or lift it.
 
 const (
-	// Far below the ceiling, a verdict of calm multiplies the limit by this, which keeps an overshoot within twice the usual time.
+	// A step of the climb multiplies the limit by at most this. If that is too far, calls still take under twice their usual time.
 	climb = 1.5
 	// The climb ends at this share of the ceiling.
 	nearCeiling = 0.9
-	// From there the limit grows by this share in a call's time, so that an overshoot lasts under a hundredth of a cycle.
+	// From there the limit grows by this share in a call's time. The steps are small, so that
+	// few calls are slowed between passing the capacity and the verdict of slow.
 	creep = 1.0 / 32
 	// A verdict of slow multiplies the limit by this.
 	backoff = 0.8
@@ -17,21 +18,21 @@ const (
 	// A server rarely shrinks to less than this share of a limit that was calm. It is three cuts down.
 	vainCutShare = 0.6
 
-	// A limit must keep this share of the throughput, which is the least that counts as useful.
+	// A limit that keeps less than this share of the earlier throughput does more harm than good.
 	keptRate = 0.8
 	// A dip follows each cut, so a limit's throughput is measured over several windows.
 	costWindow = 4 * rateWindow
 	// After a limit that did not help, none is tried for this long, which keeps their cost to a hundredth.
 	trialRest = 100 * rateWindow
 
-	// Times that were learned on a full server show as slow before the limit
-	// has grown by this factor. Times that vary widely need all of it.
+	// If the usual times were learned on a full server, calls turn slow before the limit has
+	// grown by this factor. The more that times vary, the more growth that takes.
 	trustedGrowth = 1.75
 )
 
 // onCalm acts on a verdict of calm. It raises the limit if calls need the room.
 func (e *estimator) onCalm() {
-	e.evidence.calm = 0
+	e.evidence.calm = 0 // The next raise needs a verdict of its own.
 	e.cuts.sinceCalm = 0
 	e.lastCalm = e.limit
 	if e.state == onTrial {
@@ -60,7 +61,7 @@ func (e *estimator) onCalm() {
 	}
 }
 
-// climbTowardsCeiling goes half of the way, and waits for a new verdict.
+// climbTowardsCeiling raises the limit by about half of the way to where the climb ends, and starts a new verdict.
 func (e *estimator) climbTowardsCeiling() {
 	halfway := (nearCeiling*e.ceiling - e.limit) / 2
 	step := max(halfway, creep*e.limit)
@@ -84,14 +85,16 @@ func (e *estimator) onSlowAtLimit() {
 	costly := e.checkCost()
 	switch {
 	case e.state == onTrial, costly:
+		// The limit does not help, so the present times become the usual ones.
 		e.nextTrial = e.traffic.at + trialRest
 		e.lift()
 		e.forgetUsualTimes()
 	case e.cutsCuredNothing():
 		// The usual times are wrong. They are learned again, and the limit climbs from here.
-		e.guess(maxLag*e.limit, e.limit)
+		e.limitAndRelearn(maxLag*e.limit, e.limit)
 	case e.learnedOnFullServer():
-		e.guess(e.limit, e.lowest/2)
+		// The usual times are too long. They are learned again under half the limit that gave them.
+		e.limitAndRelearn(e.limit, e.lowest/2)
 	default:
 		e.cut(full, e.limit, backoff*e.limit)
 	}
@@ -114,7 +117,7 @@ func (e *estimator) cutsCuredNothing() bool {
 	return carriedBefore || farBelowCalm || mostlyLightCalls
 }
 
-// checkCost reports, once in a costWindow, whether the limit costs too much throughput.
+// checkCost reports whether the limit costs too much throughput. It measures at most once in a costWindow.
 // It does on a server that gets more done with more calls, such as one that works in batches.
 func (e *estimator) checkCost() (costly bool) {
 	since := e.costChecked
@@ -129,7 +132,8 @@ func (e *estimator) checkCost() (costly bool) {
 	if e.before.keepingUp && rate < keptRate*e.before.rate {
 		return true
 	}
-	// The earlier rate may be that of a backlog. Its calls were half done, so they ended up to twice as fast as the server works.
+	// The earlier rate may have been measured while a backlog drained. Its calls were half done, so that
+	// rate may be twice what the server can sustain. Only a fall to under half of it shows a cost.
 	noneOverflowed := e.overflow == 0
 	return noneOverflowed && e.usage.callTime() < quickCall && rate < e.before.rate/2
 }

@@ -41,7 +41,7 @@ type period struct {
 	peak, mean float64 // These count calls in flight.
 	rate       float64 // This many calls arrived in a second.
 	end        time.Duration
-	troubled   bool // Calls were slow or limited at some time in it.
+	troubled   bool // At some time in it, calls were slow, limited or piled up beyond maxLag.
 }
 
 // A trend is what two periods in a row have shown.
@@ -112,7 +112,8 @@ func (t *traffic) trend() trend {
 	}
 }
 
-// acceptPlateau takes the calls in flight behind a slow dependency as proven, or a later stall would pass for a surge.
+// acceptPlateau takes the calls in flight behind a slow dependency as proven.
+// Otherwise they would look like extra calls, and a later stall would pass for a surge.
 func (t *traffic) acceptPlateau() {
 	t.proven.peak = min(t.last.peak, maxLag*t.proven.peak)
 	t.proven.mean = min(t.last.mean, t.proven.peak)
@@ -137,14 +138,16 @@ func (t *traffic) surged(onset mark, newcomers bool) bool {
 	if stalled || float64(t.inUse) <= t.proven.peak {
 		return false
 	}
-	// The slowdown took a call's time to show, in which the usual arrivals added the usual mean.
+	// The slowdown took about a call's time to show. The usual arrivals of that time
+	// add the proven mean to the calls in flight, and are no surge, so they are taken off.
 	atOnset := float64(onset.inUse) - t.proven.mean
 	const strayCalls = 2 // On a nearly idle server, the margin is less than one call.
 	return atOnset+extraArrivals > margin*t.proven.peak+strayCalls
 }
 
-// firstLimit guesses low at the capacity that a surge has overrun. It is twice the most that
-// the server has carried, or by Little's law what the present throughput would need at the usual speed.
+// firstLimit returns a low guess at the capacity that a surge has overrun. It takes the larger of twice the
+// proven peak and the places that the present throughput would need at the usual speed (Little's law).
+// The result is at most maxLag times the proven peak, and at most half of the calls in flight.
 func (t *traffic) firstLimit(onset mark) float64 {
 	least, most := t.rateSince(onset)
 	throughput := (least + most) / 2

@@ -9,6 +9,7 @@ import (
 
 // watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
+	// A heavy call within the limit shows that the calls from before the cut have drained.
 	heavyCallFits := !t.light() && float64(inUse) <= e.limit+1
 	if e.cuts.draining && heavyCallFits {
 		e.traffic.at = now
@@ -48,7 +49,7 @@ func (e *estimator) finish(s *sample, now time.Duration) {
 	}
 	if inTime {
 		e.collapse.countInTime()
-	} else if !e.expiryIsOwnDoing(s, now) {
+	} else if !e.tenantMayHaveCausedExpiry(s, now) {
 		e.collapse.countExpiry(s.began, now, e.traffic.hasProof())
 	}
 }
@@ -58,7 +59,8 @@ func (e *estimator) usualInUse() float64 {
 	if e.baseline == fromCalm {
 		return e.lowest + 1
 	}
-	// There are no other times to go by, so this leaves room for the light calls that go in over the limit.
+	// The usual times are being learned under the limit. Light calls go in over
+	// it, so without some room for them, hardly any call would count as usual.
 	const lightOverLimit = 3
 	return max(strict.tolerance*e.lowest+lightOverLimit, e.usage.light)
 }
