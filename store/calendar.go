@@ -90,3 +90,42 @@ func firstInstant(date time.Time, zone *time.Location) time.Time {
 	}
 	return midnight
 }
+
+// A Span is one period of a calendar, such as January 2027 in New York.
+type Span struct {
+	_ struct{}
+
+	Start, End time.Time // its first instant and that of the next, in UTC
+	// Month is the one that its last day is in, in the zone that it had when it began.
+	Month YearMonth
+}
+
+// Contains reports whether t lies in s. A nil Span contains nothing.
+func (s *Span) Contains(t time.Time) bool {
+	return s != nil && !t.Before(s.Start) && t.Before(s.End)
+}
+
+// Span returns the span that t lies in, for a counter whose latest span up to then is known, or nil.
+//
+// That is known itself if it contains t, so a new calendar never cuts a span short. The span after it starts where it
+// ends, and runs to the first of c's boundaries that makes it at least half as long as usual. Any other is c's own period.
+func (c *Calendar) Span(p Period, t time.Time, known *Span) *Span {
+	if known.Contains(t) {
+		return known
+	}
+	start, end := c.Bounds(p, t)
+	if known != nil && !t.Before(known.End) {
+		usualStart, nextEnd := c.Bounds(p, known.End)
+		if 2*nextEnd.Sub(known.End) < nextEnd.Sub(usualStart) {
+			_, nextEnd = c.Bounds(p, nextEnd)
+		}
+		if t.Before(nextEnd) {
+			start, end = known.End, nextEnd
+		}
+	}
+	zone := time.UTC
+	if c != nil && c.Zone != nil {
+		zone = c.Zone
+	}
+	return &Span{Start: start.UTC(), End: end.UTC(), Month: MonthOf(end.Add(-1).In(zone))}
+}

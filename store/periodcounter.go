@@ -76,9 +76,8 @@ func (p *periodCounter) refund(c *Counter, receipt Receipt) {
 			continue
 		}
 		if receipt.Generation == int64(s.generation)+1 {
-			s.add(-c.Cost-c.Spent, c.Reserve)
+			s.add(-c.Cost, false)
 		}
-		s.add(c.Spent, false)
 	}
 }
 

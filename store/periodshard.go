@@ -1,9 +1,7 @@
 package store
 
 import (
-	"context"
 	"hash/maphash"
-	"iter"
 	"sync"
 	"time"
 
@@ -156,20 +154,6 @@ func (m *Memory) resetPeriod(group string, c *Counter) {
 	if p := shard.counters[id]; p != nil && now < p.current.end {
 		p.current = span{start: p.current.start, end: p.current.end, generation: m.keys.generations.Add(1)}
 		m.journal.notePeriodLocked(id, p)
-	}
-}
-
-// Totals implements [Ledger].
-func (m *Memory) Totals(context.Context) iter.Seq2[Total, error] {
-	return func(yield func(Total, error) bool) {
-		for i := range m.periods {
-			for id, p := range m.periods[i].all {
-				now := m.wallClock().UnixMicro()
-				if now < p.nextEnd && !yield(Total{Group: id.group, Name: id.name, Part: id.part, Periods: p.periods(now)}, nil) {
-					return
-				}
-			}
-		}
 	}
 }
 

@@ -48,7 +48,7 @@ type Store interface {
 	Peek(ctx context.Context, group string, counters []Counter, results []Result) error
 
 	// Reset forgets the usage of the counters. It reads only their Name, Part,
-	// Period and Calendar.
+	// Kind, Period and Calendar.
 	Reset(ctx context.Context, group string, counters []Counter) error
 }
 
@@ -66,6 +66,18 @@ const (
 	Fixed
 )
 
+// A Kind says what a [Counter] counts. Counters of different kinds are apart, even if they have the same name.
+type Kind uint8
+
+const (
+	// Rolling counts the units of the last Window.
+	Rolling Kind = iota
+	// Periodic counts the units of the calendar's Period. Only a [Ledger] is given one.
+	Periodic
+	// InFlight counts only the units of leases, and so caps calls in flight. Only a [Ledger] is given one.
+	InFlight
+)
+
 // A Counter names some usage, and gives the budget to hold it against.
 type Counter struct {
 	_ struct{}
@@ -73,11 +85,12 @@ type Counter struct {
 	// Name and Part identify the counter within its group. Part is for
 	// counters that share a name, such as one for each method.
 	Name, Part string
+	Kind       Kind
 
 	Limit     int64         // 1 to MaxLimit, or to MaxExactLimit for Exact
-	Window    time.Duration // a microsecond to MaxWindow
+	Window    time.Duration // a microsecond to MaxWindow; the usual length if Periodic, and LeaseTime if InFlight
 	Cost      int64         // 1 to Limit
-	Algorithm Algorithm
+	Algorithm Algorithm     // only if Rolling
 
 	// Shadow keeps a lack of room in this counter from refusing the call.
 	// The counter is charged when the call is admitted and it has room.
@@ -91,18 +104,18 @@ type Counter struct {
 	// Refundable asks an [Adjuster] for the [Result.Receipt] of a charge.
 	Refundable bool
 
-	// Reserve marks a counter whose charges are made in advance, so that much of
-	// its usage may yet be refunded. A store should not rely on an old copy of it.
-	//
-	// If it has a Period, a [Ledger] keeps what Take charges apart from use. A refund gives
-	// back Cost units of that, which may be 0, and counts Spent more of them as used.
+	// Reserve marks a Rolling counter whose charges are made in advance, so that much
+	// of its usage may yet be refunded. A store should not rely on an old copy of it.
 	Reserve bool
 
-	// Period has a Ledger count by the Calendar, which may be nil. Window is then
-	// the period's usual length, and Algorithm is [Fixed].
+	// These say where a Periodic counter's spans begin. The Calendar may be nil.
 	Period   Period
 	Calendar *Calendar
-	Spent    int64
+
+	// Lease has Take hold the cost under a [Lease] with this id, and not count it as used. The id is random and
+	// not zero. Taking a lease that the counter has already changes nothing, and is allowed. It is
+	// required to take from an InFlight counter, optional for a Periodic one, and ignored by other methods.
+	Lease uint64
 }
 
 // Validate reports whether c is within the bounds that its fields state.
@@ -115,7 +128,8 @@ func (c *Counter) Validate() error {
 }
 
 func (c *Counter) valid() bool {
-	return (1 <= c.Cost || c.Cost == 0 && c.Spent > 0) && c.Cost <= c.Limit && c.Limit <= MaxLimit && c.Period <= Year &&
+	return 1 <= c.Cost && c.Cost <= c.Limit && c.Limit <= MaxLimit &&
+		c.Kind <= InFlight && c.Period <= Year && (c.Kind == Periodic) == (c.Period != 0) &&
 		time.Microsecond <= c.Window && c.Window <= MaxWindow &&
 		c.Algorithm <= Fixed && (c.Algorithm != Exact || c.Limit <= MaxExactLimit)
 }
@@ -130,9 +144,13 @@ type Result struct {
 	RetryAfter time.Duration // until it has room; zero if Allowed
 	ResetAfter time.Duration // until it is empty
 
-	// Receipt is set if Take charged a counter that is [Counter.Refundable].
+	// Receipt is set if Take charged a counter that is [Counter.Refundable], and has no Lease.
 	Receipt Receipt
-	// Periods is set by a [Ledger]'s Peek, for a counter that has a Period.
+
+	// Span and Granted are set for a Periodic counter. Remaining and Overdraft allow for what was granted.
+	Span    *Span
+	Granted int64
+	// Periods is set by Peek, for a Periodic counter.
 	Periods *Periods
 }
 
@@ -151,8 +169,7 @@ type Adjuster interface {
 	// Refund takes each counter's Cost back out of the slot that its receipt
 	// names. It does nothing for a receipt that is zero, or whose slot has expired
 	// or been reset. It may do nothing if a shorter window has since cut into the
-	// slot. A receipt is used at most once, for no more than was charged. With a
-	// [Ledger], that of a settled reserve may be used again for what was spent.
+	// slot. A receipt is used at most once, for no more than was charged.
 	Refund(ctx context.Context, group string, counters []Counter, receipts []Receipt) error
 
 	// Overdraw charges every counter whether or not it has room, at any cost up
@@ -179,6 +196,6 @@ type Status struct {
 	Bounded bool  // the store times out by itself, so callers need no timer
 	Keys    int   // keys held in this process's memory
 	MaxKeys int   // the most that it can hold; zero if it has no cap
-	Lost    int64 // units served under a period that may never reach its total
+	Lost    int64 // units that were served, and could not be put in the record
 	Err     error // why the store is failing; nil when it is healthy
 }

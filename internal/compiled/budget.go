@@ -53,9 +53,7 @@ func NewBudget(c store.Counter, burst int64, source Source) Budget {
 	if burst > 0 && burst < c.Limit {
 		b.Burst = new(c)
 		b.Burst.Name, b.Burst.Limit, b.Burst.Window = BurstName(c.Name), burst, BurstWindow(c.Limit, c.Window, burst)
-		if c.Period != 0 {
-			b.Burst.Period, b.Burst.Algorithm = 0, store.Sliding
-		}
+		b.Burst.Kind, b.Burst.Period = store.Rolling, 0
 	}
 	return b
 }
@@ -126,7 +124,7 @@ func WithSpan(c store.Counter, window time.Duration, algorithm, period string) s
 	c.Algorithm, _ = Algorithm(algorithm)
 	if period != "" {
 		c.Period, c.Window = Period(period)
-		c.Algorithm = store.Fixed
+		c.Kind, c.Algorithm = store.Periodic, store.Sliding
 	}
 	return c
 }
