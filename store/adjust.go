@@ -14,8 +14,8 @@ func (m *Memory) Refund(_ context.Context, group string, counters []Counter, rec
 		}
 	}
 	for i := range counters {
-		if counters[i].Period != 0 {
-			m.refundPeriod(group, &counters[i], receipts[i])
+		if counters[i].Kind != Rolling {
+			m.refundQuota(group, &counters[i], receipts[i])
 			continue
 		}
 		k, p := m.keys.find(group, &counters[i])
@@ -54,10 +54,7 @@ func (m *Memory) refund(charge receipt, c *Counter) {
 // are still charged.
 func (m *Memory) Overdraw(_ context.Context, group string, counters []Counter, results []Result) (fault error) {
 	for _, c := range counters {
-		if c.Cost <= MaxLimit {
-			c.Cost = min(c.Cost, c.Limit)
-		}
-		if err := c.Validate(); err != nil {
+		if err := c.validateAnyCost(); err != nil {
 			return err
 		}
 	}
@@ -69,9 +66,18 @@ func (m *Memory) Overdraw(_ context.Context, group string, counters []Counter, r
 	return fault
 }
 
+// validateAnyCost is Validate for a counter whose cost may be above its limit, up to MaxLimit.
+func (c *Counter) validateAnyCost() error {
+	within := *c
+	if c.Cost <= MaxLimit {
+		within.Cost = min(c.Cost, c.Limit)
+	}
+	return within.Validate()
+}
+
 func (m *Memory) overdraw(group string, c *Counter, r *Result) (err error) {
-	if c.Period != 0 {
-		return m.overdrawPeriod(group, c, r)
+	if c.Kind != Rolling {
+		return m.overdrawQuota(group, c, r)
 	}
 	oneUnit, request := *c, c.request()
 	oneUnit.Cost = 1

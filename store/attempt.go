@@ -32,6 +32,7 @@ func (r *Result) set(v window.Verdict) {
 	r.Allowed, r.Remaining, r.Overdraft = v.Allowed, max(v.Remaining, 0), max(-v.Remaining, 0)
 	r.RetryAfter, r.ResetAfter = time.Duration(v.RetryAfter), time.Duration(v.ResetAfter)
 	r.Receipt, r.Periods = Receipt{}, nil
+	r.Span, r.Granted = nil, 0
 }
 
 // public returns the receipt in the form that a caller keeps. Its generation is never zero.

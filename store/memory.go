@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/tenantlimit/tenantlimit/store/internal/record"
 	"github.com/tenantlimit/tenantlimit/store/internal/window"
 )
 
@@ -20,13 +22,18 @@ import (
 // A call on a known key takes no lock. An admission is one compare-and-swap for
 // each counter, and a refusal only reads. Idle keys are swept in the background.
 // A key with live usage is never evicted, since that would refill its budget.
-// A call that counts by the calendar takes a mutex, which few groups share.
+// A call that counts by the calendar, or holds a lease, takes a mutex, which few groups share.
 type Memory struct {
 	epoch   time.Time
 	clock   func() time.Time // It is nil for the system's monotonic clock
 	keys    keyTable
-	periods [periodShards]periodShard
+	quotas  [quotaShards]quotaShard
+	record  *record.Record
 	journal *journal
+
+	// These give the uptime, which is never read from a clock that can be set.
+	started       time.Time
+	earlierUptime atomic.Int64 // It is the microseconds of a file store's earlier runs.
 
 	sweeper  sweeper
 	stop     context.CancelFunc
@@ -44,10 +51,13 @@ type options struct {
 // WithMaxKeys caps the number of counters held. The default is 1,000,000. At
 // the cap, a call that needs a new counter gets [ErrFull]. Untrusted counters
 // may take up only half of the cap.
+//
+// The record has room of its own: in each period, such as one day, for 2n rows that
+// have no Part and n that have one. Units that do not fit are counted in [Status.Lost].
 func WithMaxKeys(n int) Option { return func(o *options) { o.maxKeys = n } }
 
 // WithClock replaces the system's clock, for tests. It must be safe for
-// concurrent use and must not go back.
+// concurrent use. Rolling counters need it never to go back.
 func WithClock(now func() time.Time) Option { return func(o *options) { o.clock = now } }
 
 // NewMemory returns an empty store. Call [Memory.Close] to stop its sweeper.
@@ -59,9 +69,10 @@ func NewMemory(opts ...Option) (*Memory, error) {
 	if o.maxKeys < 1 {
 		return nil, fmt.Errorf("store: the key cap must be at least 1, not %d", o.maxKeys)
 	}
-	m := &Memory{clock: o.clock}
+	m := &Memory{clock: o.clock, started: time.Now()}
+	m.record = m.newRecord(o.maxKeys)
 	// Stamps are positive, even those that the file store brings back from before the store was made.
-	m.epoch = m.wallClock().Add(-MaxWindow)
+	m.epoch = m.Now().Add(-MaxWindow)
 	m.keys = keyTable{byHash: xsync.NewMap[uint64, *key](), seed: maphash.MakeSeed(), max: int64(o.maxKeys)}
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -81,7 +92,15 @@ func (m *Memory) Close() error {
 
 // Status implements [Reporter].
 func (m *Memory) Status() Status {
-	return Status{Keys: int(m.keys.count.Load()), MaxKeys: int(m.keys.max)}
+	return Status{Keys: int(m.keys.count.Load()), MaxKeys: int(m.keys.max), Lost: m.record.Lost()}
+}
+
+// Now implements [Ledger].
+func (m *Memory) Now() time.Time {
+	if m.clock != nil {
+		return m.clock()
+	}
+	return time.Now()
 }
 
 func (m *Memory) now() int64 {
@@ -99,8 +118,8 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 		if err := c.Validate(); err != nil {
 			return err
 		}
-		if c.Period != 0 {
-			m.peekPeriod(group, c, &results[i])
+		if c.Kind != Rolling {
+			m.peekQuota(group, c, &results[i])
 		} else {
 			m.check(new(attempt), group, c, &results[i], now)
 		}
@@ -111,8 +130,8 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
 	for i := range counters {
-		if counters[i].Period != 0 {
-			m.resetPeriod(group, &counters[i])
+		if counters[i].Kind != Rolling {
+			m.resetQuota(group, &counters[i])
 			continue
 		}
 		for k, p := m.keys.find(group, &counters[i]); p != nil; p = k.page.Load() {

@@ -11,16 +11,17 @@ import (
 )
 
 func each(period store.Period, limit int64) store.Counter {
-	return store.Counter{Name: "main", Limit: limit, Window: time.Hour, Cost: 1, Algorithm: store.Fixed, Period: period}
+	return store.Counter{Name: "main", Limit: limit, Window: time.Hour, Cost: 1, Kind: store.Periodic, Period: period}
 }
 
-func TestSweeperFollowsTheLatestPeriod(t *testing.T) {
+func TestTheSweeperRemovesAQuotaOnceItsNextPeriodIsOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(t)
-		take(t, m, "shrinks", each(store.Year, 10))
-		time.Sleep(time.Second)
-		take(t, m, "shrinks", each(store.Hour, 10))
+		take(t, m, "acme", each(store.Year, 10))
+		take(t, m, "acme", each(store.Hour, 10))
 		time.Sleep(2 * time.Hour)
-		assert.Zero(t, m.Status().Keys)
+		assert.Equal(t, 2, m.Status().Keys)
+		time.Sleep(10 * time.Minute)
+		assert.Equal(t, 1, m.Status().Keys)
 	})
 }

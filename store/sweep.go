@@ -77,9 +77,7 @@ func (m *Memory) sweepUntil(ctx context.Context) {
 func (m *Memory) sweep() {
 	m.sweeper.firstExpiry.Store(math.MaxInt64)
 	m.sweeper.firstStale.Store(math.MaxInt64)
-	for i := range m.periods {
-		m.sweepPeriods(&m.periods[i])
-	}
+	m.sweepQuotas()
 	now, visited := m.now(), 0
 	for _, k := range m.keys.byHash.AllRelaxed() {
 		visited++

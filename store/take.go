@@ -8,7 +8,7 @@ import (
 
 // Take implements [Store].
 func (m *Memory) Take(_ context.Context, group string, counters []Counter, results []Result) error {
-	if len(counters) != 1 || counters[0].Period != 0 {
+	if len(counters) != 1 || counters[0].Kind != Rolling {
 		return m.takeAll(group, counters, results)
 	}
 	c, r := &counters[0], &results[0]
@@ -45,15 +45,15 @@ type claim struct {
 
 func (m *Memory) takeAll(group string, counters []Counter, results []Result) error {
 	for i := range counters {
-		if counters[i].Period != 0 {
-			return m.takeWithPeriods(group, counters, results)
+		if counters[i].Kind != Rolling {
+			return m.takeWithQuotas(group, counters, results)
 		}
 	}
 	_, err := m.takeWindows(group, counters, results, true)
 	return err
 }
 
-// takeWindows decides the counters that have no Period, and charges them only if the others have room.
+// takeWindows decides the Rolling counters, and charges them only if the others have room.
 //
 // It checks every counter before it charges any. Charging first and
 // refunding on a refusal would let a flood on one counter hold units of the
@@ -82,7 +82,7 @@ func (m *Memory) checkAll(group string, counters []Counter, results []Result, cl
 		if !c.valid() {
 			return 0, false, c.Validate()
 		}
-		if c.Period != 0 {
+		if c.Kind != Rolling {
 			continue
 		}
 		cl.key, cl.page = m.keys.find(group, c)
@@ -119,7 +119,7 @@ func (m *Memory) chargeAll(group string, counters []Counter, results []Result, c
 			i -= len(counters)
 		}
 		c, r, cl := &counters[i], &results[i], &claims[i]
-		if !r.Allowed || c.Period != 0 {
+		if !r.Allowed || c.Kind != Rolling {
 			continue // This is a shadow counter with no room, or the caller's to charge.
 		}
 		if cl.swap.Commit() {

@@ -26,7 +26,7 @@ type header struct {
 }
 
 var (
-	emptyHeader = header{Magic: [12]byte([]byte("tenantlimit\n")), Version: 1}
+	emptyHeader = header{Magic: [12]byte([]byte("tenantlimit\n")), Version: 2}
 	headerLen   = int64(binary.Size(emptyHeader))
 )
 

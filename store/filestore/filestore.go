@@ -1,15 +1,14 @@
 // Package filestore is the memory store made durable, for a single node with no Redis.
 //
-// It keeps every budget that has a period, or a window longer than a minute: all of the usage
-// after [Store.Close], and all but the last second after a crash, if the disk keeps up. Time
-// that passes in between counts. A period's reserves are dropped, since their calls have died,
-// and with them what those calls had drawn. A window's reserves stay charged.
+// It keeps the record of usage, quotas and their grants, a limiter's overrides, and every window longer
+// than a minute: all of them after [Store.Close], and all but the last second after a crash, if the disk keeps up.
+// Time that passes in between counts. Leases are dropped, since their calls have died. A window's reserves stay charged.
 //
 // No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
 // the file keeps what it had. The store then tries every five seconds to write a whole new one.
 //
 // The store owns PATH, PATH.lock and PATH.new, which must be on a local disk. The file is replaced once
-// it is 16 MB over twice the size of its counters, so leave room for three times. To back up
+// it is 16 MB over twice the size of its contents, so leave room for three times. To back up
 // an open store, read the file from start to end, as cat does. Later releases open this one's files.
 package filestore
 
@@ -72,6 +71,7 @@ func init() {
 
 // Open reads the file at path, or makes it if its directory has none. It fails, and leaves the
 // file alone, if another store has it open, if it is damaged, or if a later release changed its format.
+// It brings a file of an earlier format up to date, after which earlier releases cannot open it.
 func Open(path string) (*Store, error) { return open(path, store.WithMaxKeys(maxKeys)) }
 
 func open(path string, opts ...store.Option) (_ *Store, err error) {
@@ -94,7 +94,9 @@ func open(path string, opts ...store.Option) (_ *Store, err error) {
 	}
 	s := &Store{memory: m, journal: saved.Follow(m, shortWindow), file: &file{path: path}}
 	err = s.file.read(s.journal.Restore)
-	if errors.Is(err, fs.ErrNotExist) {
+	// A file of an earlier format is replaced in one step, so a crash leaves it either as it was or migrated.
+	outdated := err == nil && s.file.Version < emptyHeader.Version
+	if outdated || errors.Is(err, fs.ErrNotExist) {
 		err = s.rewrite()
 	}
 	if err != nil {
@@ -115,6 +117,13 @@ func open(path string, opts ...store.Option) (_ *Store, err error) {
 // Close saves the usage and lets go of the file, and fails if any usage is unsaved. Call it after the
 // last call has ended. Later calls are decided, but not saved. Close may be called more than once.
 func (s *Store) Close() error { return s.close() }
+
+// LoadOverrides returns what was last given to [Store.SaveOverrides], in this run or an earlier one, or nil.
+// A limiter calls both methods by itself, so that its overrides last as long as the usage does.
+func (s *Store) LoadOverrides() []byte { return s.journal.Overrides() }
+
+// SaveOverrides replaces the saved overrides with a copy of data. It returns at once, and is as durable as usage is.
+func (s *Store) SaveOverrides(data []byte) { s.journal.SetOverrides(data) }
 
 // Status implements [store.Reporter]. Its Err is set from a failed write until all usage is saved again.
 func (s *Store) Status() store.Status {

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// A Journal follows the periods and long windows of a memory store, as a log of records. It is
-// for one goroutine, and reads each counter as it makes the record, so a later record is never the older.
+// A Journal follows the quotas, the record of usage and the long windows of a memory store, as a log of
+// records. It is for one goroutine, and reads each counter as it makes the record, so a later record is never the older.
 type Journal interface {
 	// Restore puts a log's counters back, even past the store's cap. It is for before the first call.
 	Restore(log []byte) error
@@ -18,12 +18,16 @@ type Journal interface {
 	All() iter.Seq[[]byte]
 	// AppendChanges adds a record of each counter that has changed since it last had one.
 	AppendChanges(log []byte) []byte
+
+	// Overrides and SetOverrides get and set some bytes that are saved with the rest. Any goroutine may call them.
+	Overrides() []byte
+	SetOverrides(data []byte)
 }
 
 // Follow returns the journal of a new *store.Memory. Package store sets it.
 var Follow func(memory io.Closer, windowsOver time.Duration) Journal
 
-// A Record is the whole state of one counter, and replaces any earlier one. It is stored as three
+// A Record is the whole state of one thing, such as a counter, and replaces any earlier one. It is stored as three
 // strings and then a list of numbers, each with its length first. Lengths and numbers are signed varints.
 type Record struct {
 	ID      [3]string // It is the group, the name and the part.

@@ -1,0 +1,52 @@
+package store
+
+import (
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/store/internal/format1"
+	"github.com/tenantlimit/tenantlimit/store/internal/record"
+)
+
+// A format1Period is a counter with a period as the first format had it: both the quota and the total.
+// Its record's kind is its Period. The numbers that follow are a time after which it could go, and then the start,
+// end and usage of its current span and of the last, which may be zeros. Its identity is shortened by text.Keep.
+type format1Period struct {
+	untrusted     bool
+	period        Period
+	current, last [3]int64
+}
+
+const format1Numbers = 7
+
+func newFormat1Period(untrusted bool, period Period, n []int64) format1Period {
+	return format1Period{untrusted: untrusted, period: period, current: [3]int64(n[1:4]), last: [3]int64(n[4:7])}
+}
+
+// migrate turns each of an old counter's spans into a quota's span, and a row with no unit.
+func (j *journal) migrate(id counterID, old format1Period) {
+	ofTake := id.part == ":key" || id.part == ":shared:key" // The quotas of a limiter's Take are not recorded.
+	counter := &quotaCounter{untrusted: old.untrusted}
+	for _, numbers := range [][3]int64{old.last, old.current} {
+		start, end, used := time.UnixMicro(numbers[0]).UTC(), time.UnixMicro(numbers[1]).UTC(), numbers[2]
+		if !start.Before(end) {
+			continue
+		}
+		span := &Span{Start: start, End: end, Month: MonthOf(format1.LastDay(start, end))}
+		counter.Open(*newQuotaSpan(span), j.m.uptime()).Add(used)
+		if used > 0 && !ofTake {
+			key := record.Key{Group: id.group, Name: id.name, Part: record.ShortPart(id.part)}
+			j.m.record.RestoreRow(record.Row{Span: span.inRecord(old.period), Key: key, Units: used})
+		}
+	}
+	bound := counterID{boundOfKept(id.group), boundOfKept(id.name), boundOfKept(id.part)}
+	j.putQuota(quotaID{bound, old.period}, counter)
+}
+
+// boundOfKept returns text.Bound(s), given text.Keep(s), which ends in it if s was shortened.
+func boundOfKept(kept string) string {
+	if len(kept) > text.MaxKept {
+		return kept[text.MaxKept:]
+	}
+	return text.Bound(kept)
+}
