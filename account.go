@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/leases"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -40,22 +41,13 @@ type reserve struct {
 	left    int64     // So much of it is unused.
 	covered int64     // So much of the latest charge came out of it.
 	drawnOn bool
-	// A period's reserve covers charges only until the period ends. The store keeps
-	// so much of it apart from use, until it hears what was spent.
-	endsAt time.Time
-	apart  int64
+	// A period's reserve is a lease, which keeps count of what is left.
+	lease *leases.Lease
 	// refused is set if a shadow rule had no room. Had it been enforced, the call would have run up no charge.
 	refused bool
 }
 
-// chargeOutright makes a period's reserves count as used at once, for a call that nobody can charge or settle.
-func chargeOutright(bs *budgets) {
-	for i := range bs.counters {
-		bs.counters[i].Reserve = bs.counters[i].Reserve && bs.counters[i].Period == 0
-	}
-}
-
-// countDespiteBlock gives a blocked period the least limit that a store takes, since its total may be billed by.
+// countDespiteBlock gives a blocked period the least limit that a store takes, so that its quota goes on counting.
 func countDespiteBlock(c *store.Counter) {
 	if c.Period != 0 {
 		c.Limit = max(c.Limit, 1)
@@ -64,7 +56,7 @@ func countDespiteBlock(c *store.Counter) {
 
 // open keeps the reserves of an admitted call. The account is nil if nobody can charge the call.
 // A reserve says little about what will be left, so open also sets d's numbers anew, from the budgets that count calls.
-func (a *account) open(bs *budgets, d *Decision) {
+func (a *account) open(bs *budgets, d *Decision, held *holdings) {
 	d.Limit, d.Remaining, d.ResetAfter = 0, 0, 0
 	if d.Outcome == OutcomeAllowed {
 		d.Rule = ""
@@ -73,11 +65,11 @@ func (a *account) open(bs *budgets, d *Decision) {
 		switch c, r := &bs.counters[i], &bs.results[i]; {
 		case rule.Unit == "" && !rule.Cap && r.Allowed && d.Outcome != OutcomeFailedOpen:
 			d.merge(answerOf(c, r), c.Shadow)
-		case rule.Unit == "" || a == nil:
+		case rule.Unit == "" || a == nil || !rule.Limited():
 		case r.Allowed:
 			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, result: *r, receipt: r.Receipt, left: c.Cost}
-			if c.Period != 0 {
-				a.reserves.endsAt, a.reserves.apart = time.Now().Add(r.ResetAfter), c.Cost
+			if c.Kind == store.Periodic {
+				a.reserves.lease, a.reserves.left = held.lease(c.Lease), 0
 			}
 		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
 			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, refused: true}
@@ -96,10 +88,12 @@ func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision,
 	// Usually the reserves cover n, so nothing is owed and the store is not called.
 	met, debtors, owed := a.draw(&bs, unit, n)
 	defer a.settle(false)
+	defer a.record(r.profile, &bs, unit, n)
 	if err := a.limiter.decide(ctx, failopen.Overdraw, a.call.Tenant, &owed, &d); err != nil {
 		return d, true, err
 	}
 	bound.record(owed.counters)
+	bound.record(bs.where(new(scratch), func(i int) bool { return bs.rules[i].Unit == unit && !bs.rules[i].Limited() }).counters)
 	var wait time.Duration
 	if d.Reason == ReasonRate && !d.Allowed {
 		wait = a.nextCallsWait(ctx, &bs, unit)
@@ -121,16 +115,39 @@ func (a *account) charge(ctx context.Context, unit string, n int64) (d Decision,
 	return d, len(met) > 0, nil
 }
 
+// record adds a charge to the record, whatever the store made of it.
+func (a *account) record(profile *compiled.Profile, bs *budgets, unit string, n int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i, rule := range bs.rules {
+		if rule.Unit == unit && unit != "" && bs.isRecorded(i) {
+			r := a.reserveForLocked(rule, &bs.counters[i])
+			a.limiter.record(a.call.Tenant, profile, rule, &bs.counters[i], r.result.Span, n)
+		}
+	}
+}
+
 func (r *reserve) isFor(rule *compiled.Rule, c *store.Counter) bool {
-	return r.counter.Name == c.Name && r.counter.Part == c.Part && (r.counter.Period == 0) == (c.Period == 0) && r.rule.Unit == rule.Unit
+	return r.counter.Name == c.Name && r.counter.Part == c.Part && r.counter.Period == c.Period && r.rule.Unit == rule.Unit
 }
 
 // cover returns how much can be drawn on r now.
 func (r *reserve) cover() int64 {
-	if !r.endsAt.IsZero() && time.Until(r.endsAt) <= 0 {
-		return 0
+	if r.lease != nil {
+		return r.lease.Left()
 	}
 	return r.left
+}
+
+// spend draws up to n on r, and returns how much it had.
+func (r *reserve) spend(n int64) (covered int64) {
+	r.drawnOn = true
+	if r.lease != nil {
+		return r.lease.Spend(n)
+	}
+	covered = min(n, r.left)
+	r.left -= covered
+	return covered
 }
 
 func (r *reserve) answer(now time.Time) answer {
@@ -151,12 +168,11 @@ func (a *account) draw(bs *budgets, unit string, n int64) (met, debtors []*reser
 	defer a.mu.Unlock()
 	for r := a.reserves; r != nil; r = r.next {
 		if r.rule.Unit == unit {
-			r.covered = min(n, r.cover())
-			r.left, r.drawnOn = r.left-r.covered, true
+			r.covered = r.spend(n)
 		}
 	}
 	for i, rule := range bs.rules {
-		if rule.Unit != unit || unit == "" {
+		if rule.Unit != unit || unit == "" || !rule.Limited() {
 			continue
 		}
 		r := a.reserveForLocked(rule, &bs.counters[i])
@@ -200,7 +216,7 @@ func (a *account) nextCallsWait(ctx context.Context, bs *budgets, unit string) t
 	return d.RetryAfter
 }
 
-// settle refunds, once the call is released, what is left of each reserve that has had a charge, even
+// settle refunds, once the call is released, what is left of each window's reserve that has had a charge, even
 // one of zero. A reserve that has had none stays until it has: nobody has said that the work was free.
 func (a *account) settle(release bool) {
 	a.mu.Lock()
@@ -211,22 +227,13 @@ func (a *account) settle(release bool) {
 	}
 	unused := new(scratch).empty()
 	for r := a.reserves; r != nil; r = r.next {
+		if !r.drawnOn || r.left == 0 {
+			continue
+		}
 		c := r.counter
-		c.Cost, c.Reserve = 0, c.Period == 0 || r.apart > 0
-		if r.drawnOn {
-			c.Cost, r.left = r.left, 0
-		}
-		c.Spent, c.Limit, r.apart = max(r.apart-c.Cost, 0), max(c.Limit, c.Cost, 1), 0
-		if c.Cost > 0 || c.Spent > 0 {
-			unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
-		}
-	}
-	if len(unused.counters) == 0 {
-		return
-	}
-	if !release {
-		// This takes back use that the release counted, so it must not overtake that.
-		a.limiter.store.AwaitRefunds(context.Background(), a.call.Tenant)
+		c.Cost, r.left = r.left, 0
+		c.Limit = max(c.Limit, c.Cost)
+		unused = unused.with(r.rule, &c, store.Result{Receipt: r.receipt})
 	}
 	a.limiter.refund(a.call.Tenant, &unused)
 }

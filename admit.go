@@ -13,7 +13,8 @@ import (
 // Admit decides a call, and charges it if it is allowed. Call release when the
 // work is done: it is never nil, and may be called more than once.
 //
-// If the policy has a capacity, Admit may wait for a place.
+// If the policy has a capacity, Admit may wait for a place. It has no [Charge], so a
+// reserve from [Call.Reserve] counts as used, and is recorded.
 //
 // A refusal is not an error. On a fault, Admit returns the error together with
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
@@ -59,9 +60,7 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 		needsRefund = d.Allowed
 	} else {
 		bs = l.ruleKeys(c.Tenant).apply(r.budgets(c, forCall, new(scratch)))
-		if a == nil && r.profile.Rules.HasUnits() {
-			chargeOutright(&bs)
-		}
+		nameLeases(c, &bs, a != nil)
 		held, needsRefund, err = l.chargeAndCap(ctx, c.Tenant, &bs, d)
 	}
 
@@ -77,7 +76,10 @@ func (l *Limiter) admit(ctx context.Context, c *Call, a *account, d *Decision) (
 
 	// An admitted call keeps its reserves, for its handler to draw on.
 	if d.Allowed && r.profile.Rules.HasUnits() {
-		a.open(&bs, d)
+		a.open(&bs, d, held)
+	}
+	if d.Allowed && l.store.Records() {
+		l.recordCall(c, r.profile, &bs, a != nil)
 	}
 
 	// A call that goes no further gives back what it has taken.
@@ -119,7 +121,8 @@ func (l *Limiter) chargeAndCap(ctx context.Context, tenant string, bs *budgets, 
 		return nil, false, err
 	}
 	l.ruleKeys(tenant).record(bs.counters)
-	return l.enterCaps(tenant, bs, d), true, err
+	held = l.keepLeases(tenant, bs, d.Outcome == OutcomeFailedOpen, nil)
+	return l.enterCaps(tenant, bs, d, held), true, err
 }
 
 func (l *Limiter) reportUnknownPlan(plan string) {

@@ -20,7 +20,7 @@ func (l *Limiter) fullCap(tenant string, bs *budgets) (over answer, full bool) {
 }
 
 // enterCaps counts a call against each cap among the budgets that has room. One that has none goes into d.
-func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *holdings) {
+func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision, held *holdings) *holdings {
 	for i, rule := range bs.rules {
 		if !rule.Cap {
 			continue
@@ -34,11 +34,7 @@ func (l *Limiter) enterCaps(tenant string, bs *budgets, d *Decision) (held *hold
 		if held == nil {
 			held = new(holdings)
 		}
-		entered := &heldCap{count: count, next: held.caps.Load()}
-		if bs.inStore(i) && (bs.results[i].Allowed || !c.Shadow) {
-			entered.lease = l.newLease(tenant, bs, i)
-		}
-		held.caps.Store(entered)
+		held.caps.Store(&heldCap{count: count, next: held.caps.Load()})
 	}
 	return held
 }

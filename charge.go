@@ -39,16 +39,15 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64) (d Decision, 
 // A charge draws on the call's reserve first. The rest is charged at once, past
 // the limit if need be, and even if the caller has gone. The Decision stops
 // allowing once the budget is overdrawn, so a stream can end with [Decision.Err].
-// When the call ends, what is left of the reserve goes back if there was any
-// charge in that unit, even one of 0. Otherwise the reserve stays, until a
-// late charge takes its place. A charge meets the policy as it is at that moment.
+// When the call ends, what is left of the reserve goes back. Over a rolling window
+// it does so only if there was a charge in that unit, even one of 0. Otherwise it stays,
+// until a late charge takes its place. A charge meets the policy as it is at that moment.
 //
 // A unit that no rule of the call has is not charged. A fault comes with a
 // Decision that allows, and so does a ctx that no limiter has admitted. A charge
 // below 0 or above 10^12 comes with one that does not.
 //
-// A unit that no rule of the whole policy has is logged once. If the store is not a
-// store.Adjuster, a reserve always stays, and a charge stops at the limit.
+// A unit that no rule of the whole policy has is logged once.
 func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {
 	if err := checkCharge(unit, n); err != nil {
 		return Decision{}, err

@@ -87,15 +87,14 @@ func (l *Limiter) ask(ctx context.Context, op failopen.Op, group string, bs *bud
 // refund takes each budget's cost back out of the charge that its result names, if it names one.
 func (l *Limiter) refund(group string, bs *budgets) {
 	charged := bs.where(new(scratch), func(i int) bool {
-		// Only a ledger takes a refund of nothing, which tells it that a whole reserve was spent.
-		return bs.results[i].Receipt != store.Receipt{} && (bs.counters[i].Cost > 0 || l.store.Ledger != nil)
+		return bs.results[i].Receipt != store.Receipt{} && bs.counters[i].Cost > 0
 	})
 	l.store.Refund(group, charged.counters, charged.results)
 }
 
-// inStore reports whether the store counts a budget. It does not count one with no cost, nor a cap on one node.
+// inStore reports whether the store counts a budget. It does not count one with no cost or no limit, nor a cap on one node.
 func (bs *budgets) inStore(i int) bool {
-	return bs.counters[i].Cost > 0 && (!bs.rules[i].Cap || bs.counters[i].Window > 0)
+	return bs.counters[i].Cost > 0 && bs.rules[i].Limited() && (!bs.rules[i].Cap || bs.rules[i].Fleet)
 }
 
 func (bs *budgets) sendable(op failopen.Op, i int) bool {
@@ -137,7 +136,7 @@ func answerOf(c *store.Counter, r *store.Result) answer {
 	if r.Allowed {
 		reason = 0
 	}
-	return answer{rule: c.Name, standing: standing{reason, c.Limit, r.Remaining, r.RetryAfter}, resetAfter: r.ResetAfter}
+	return answer{rule: c.Name, standing: standing{reason, c.Limit + r.Granted, r.Remaining, r.RetryAfter}, resetAfter: r.ResetAfter}
 }
 
 // refusal is the answer of a limit that has no room for so long.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -44,7 +45,7 @@ func (l *Limiter) quotaKeys(tenant, key string) keyBound {
 // setOf names the set of c's keys. A rule that changes between a window and a period has new counters, and so a new set.
 func (b keyBound) setOf(c *store.Counter) string {
 	if c.Period != 0 {
-		return ":period" + b.mark + c.Name
+		return ":" + compiled.Periods[c.Period] + b.mark + ":" + c.Name
 	}
 	return b.mark + c.Name
 }

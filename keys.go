@@ -80,7 +80,7 @@ func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
 
 func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
 	bs, err := resolveQuotas(key, cost, quotas, new(scratch))
-	if err := cmp.Or(err, ctx.Err()); err != nil {
+	if err := cmp.Or(err, ctx.Err(), l.servesQuotas(op, &bs)); err != nil {
 		return Decision{}, err
 	}
 	bound := l.quotaKeys(tenantOfCall(ctx), key)
@@ -94,6 +94,18 @@ func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cos
 		bound.record(bs.counters)
 	}
 	return d, err
+}
+
+// servesQuotas returns an error if the store cannot do op on the quotas.
+func (l *Limiter) servesQuotas(op failopen.Op, bs *budgets) error {
+	var needs compiled.Needs
+	if op == failopen.Overdraw {
+		needs.Adjuster = "tenantlimit: Charge"
+	}
+	if slices.ContainsFunc(bs.counters, func(c store.Counter) bool { return c.Kind == store.Periodic }) {
+		needs.Ledger = "tenantlimit: a quota's period"
+	}
+	return l.store.Serves(needs)
 }
 
 // decideApart is decide for quotas of which some have overflowed. A key's own counters are in the key's

@@ -22,6 +22,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/pacing"
 	"github.com/tenantlimit/tenantlimit/internal/pools"
+	"github.com/tenantlimit/tenantlimit/internal/savedoverrides"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -82,6 +83,10 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
+	unfollow, err := follow(policies, guarded, &o)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
+	}
 	storeKeys := guarded.Status().MaxKeys
 	if o.maxKeys == 0 && storeKeys > 0 {
 		o.maxKeys = max(min(storeKeys/10, defaultMaxKeys), keyset.MinKeys)
@@ -95,10 +100,12 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	l.pools = pools.New(l.table, l.reportQueueFault)
 	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
 	if err != nil {
+		unfollow()
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
 	}
 	stopMetrics, err := l.instrument()
 	if err != nil {
+		unfollow()
 		l.metrics.Leave()
 		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
 	}
@@ -107,12 +114,35 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	background.Go(func() { l.keys.SweepUntil(ctx) })
 	l.close = sync.OnceValue(func() error {
 		l.holds.Close()
+		unfollow()
 		stop()
 		background.Wait()
 		l.metrics.Leave()
 		return errors.Join(guarded.Close(), stopMetrics())
 	})
 	return l, nil
+}
+
+// follow has the policy refuse any change that the store cannot serve. If the store keeps overrides, it restores them.
+func follow(policies *policy.Set, guarded *failopen.Store, o *options) (stop func(), err error) {
+	var saver *savedoverrides.Saver
+	if keeper, ok := o.store.(savedoverrides.Store); ok {
+		saver, err = savedoverrides.Restore(keeper, policies, text.Label(o.name))
+		if err != nil {
+			return nil, err
+		}
+	}
+	unfollow, err := compiled.Follow(policies, &compiled.Follower{Serves: guarded.Serves, OverridesChanged: saver.Changed})
+	if err != nil {
+		return nil, err
+	}
+	if len(policies.Overrides()) > 0 {
+		saver.Changed()
+	}
+	return func() {
+		unfollow()
+		saver.Flush()
+	}, nil
 }
 
 // Close stops the Limiter's background work and waits for it, and lets held refusals

@@ -53,6 +53,7 @@ func (m *messageLimiter) admit(ctx context.Context) (refusal *Decision, err erro
 	if !d.Allowed {
 		return new(d), d.Err()
 	}
+	m.limiter.recordCall(&m.call, m.profile, &m.budgets, true)
 	return nil, nil
 }
 

@@ -75,7 +75,10 @@ func WithTrustedProxies(proxies ...netip.Prefix) Option {
 }
 
 // WithStore sets where usage is counted. The caller closes s, after the
-// Limiter. The default is a [store.Memory] that the Limiter owns.
+// Limiter. The default is a [store.Memory] that the Limiter owns, which keeps no record of usage.
+//
+// A rule with a unit needs a [store.Adjuster]. A period or a fleet's cap needs a [store.Ledger].
+// With a store that is less, such a policy is an error. A file store also keeps the overrides.
 func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
 
 // WithStoreTimeout sets how long a call waits for a store of your own before it

@@ -6,12 +6,32 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/inflight"
+	"github.com/tenantlimit/tenantlimit/internal/leases"
 )
 
 // holdings is the places that an admitted call keeps until it ends. Nil holds nothing.
 type holdings struct {
 	places heldPlace // The first of the list is kept here, since few calls have more.
 	caps   atomic.Pointer[heldCap]
+	leases []heldLease // Only admission adds to it.
+}
+
+type heldLease struct {
+	id uint64
+	*leases.Lease
+}
+
+// lease returns the lease with this id, or nil.
+func (h *holdings) lease(id uint64) *leases.Lease {
+	if h == nil {
+		return nil
+	}
+	for _, held := range h.leases {
+		if held.id == id {
+			return held.Lease
+		}
+	}
+	return nil
 }
 
 // A heldPlace is a call's place in one pool, in a list of them.
@@ -33,20 +53,19 @@ func (h *holdings) addPlace(queue *fairqueue.Queue, place fairqueue.Place) {
 // A heldCap is a call's place under one cap, in a list of them.
 type heldCap struct {
 	count *inflight.Counter
-	lease *lease // It is nil unless the cap holds across a fleet.
 	next  *heldCap
 }
 
 // release is the one way to give back what a call holds. Calling it again does nothing.
 func (h *holdings) release() {
 	h.releasePlaces()
-	if h == nil || h.caps.Load() == nil {
+	if h == nil {
 		return
 	}
+	for _, lease := range h.leases {
+		lease.End()
+	}
 	for c := h.caps.Swap(nil); c != nil; c = c.next {
-		if c.lease != nil {
-			c.lease.end()
-		}
 		c.count.Release()
 	}
 }

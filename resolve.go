@@ -54,7 +54,6 @@ type resolution struct {
 	cost    int64
 	// unknownPlan is set if the call named a plan that does not exist.
 	unknownPlan bool
-	refunds     bool // The store can take a charge back, which a cap needs in order to hold across a fleet.
 }
 
 // resolve works out what applies to c under the policy in force, and fills in r, which starts empty. It does no I/O.
@@ -66,7 +65,6 @@ func (l *Limiter) resolve(c *Call, r *resolution) {
 	}
 	profile, known := table.Profile(c.Tenant, c.Plan)
 	r.profile, r.unknownPlan, r.cost = profile, !known, c.Cost
-	r.refunds = l.store.Refunds()
 	if r.cost < 1 {
 		r.cost = max(r.method.Cost, 1)
 	}
@@ -86,7 +84,7 @@ func (r *resolution) needsPlace(c *Call) bool {
 // and can skip working out a list, and the stages for keys and caps. BenchmarkSimple shows the gain.
 func (r *resolution) simple() bool {
 	p := r.profile
-	return r.cost == 1 && p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && p.Main.Counter.Period == 0 && !p.Cap.Limited() && !p.Shadow
+	return r.cost == 1 && p.Rules == nil && p.Main.Limited() && p.Main.Burst == nil && p.Main.Recorded == 0 && !p.Cap.Limited() && !p.Shadow
 }
 
 // A purpose says which of a call's budgets are wanted.
@@ -113,7 +111,7 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 	if purpose == forUsage && c.Method == "" {
 		rules = append(profile.Rules.All(), &profile.Main)
 	}
-	if (purpose == forMessage || purpose == forUsage) && profile.Messages.Limited() {
+	if (purpose == forMessage || purpose == forUsage) && (profile.Messages.Limited() || profile.Messages.Recorded != 0) {
 		rules = append(rules, &profile.Messages)
 	}
 	if purpose == forCall || purpose == forUsage {
@@ -128,8 +126,8 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 		}
 		cost, shadow := r.cost, profile.Shadows(rule)
 		switch {
-		case !rule.Limited():
-			if purpose == forUsage && rule.OwnCap == nil {
+		case !rule.Limited() && (purpose == forUsage || rule.Recorded == 0):
+			if purpose == forUsage && rule.OwnCap == nil && !rule.Dropped && rule != &profile.Messages {
 				bs = bs.with(rule, &store.Counter{Name: rule.Name}, store.Result{})
 			}
 			continue
@@ -147,8 +145,6 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 			counter.Part, counter.Cost, counter.Shadow = part, cost, shadow
 			if counter.Period != 0 {
 				counter.Calendar = profile.Calendar
-			} else if rule.Cap && !r.refunds {
-				counter.Window = 0
 			}
 		}
 	}
@@ -159,6 +155,11 @@ func (r *resolution) budgets(c *Call, purpose purpose, room *scratch) budgets {
 
 // appendRule appends a rule's counters, each beside the rule: one for its burst if it has any, and its own.
 func appendRule(rules []*compiled.Rule, counters []store.Counter, rule *compiled.Rule) ([]*compiled.Rule, []store.Counter) {
+	if !rule.Limited() {
+		// The store is not asked. The counter is here for the record, and for the bound on keys.
+		c := store.Counter{Name: rule.Name, Limit: store.MaxLimit, Untrusted: rule.Split != compiled.Whole}
+		return append(rules, rule), append(counters, compiled.WithSpan(c, 0, "", compiled.Periods[rule.Recorded]))
+	}
 	if rule.Burst != nil {
 		rules, counters = append(rules, rule), append(counters, *rule.Burst)
 	}

@@ -1,8 +1,10 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -37,7 +39,7 @@ type BudgetUsage struct {
 	Source string
 
 	Unlimited bool
-	Limit     int64
+	Limit     int64            // with what has been granted
 	Window    time.Duration    // zero for a cap; for a period, its usual length
 	Algorithm policy.Algorithm // "" for a cap or a period
 	Period    policy.Period
@@ -62,7 +64,7 @@ type BudgetUsage struct {
 	// These are known if Measured is set, and for a budget that an override has lifted but that still counts.
 	Used      int64          // which may be above the limit; over a window, it includes reserves
 	Overdraft int64          // how far use and reserves are above the limit
-	Periods   *store.Periods // nil unless the store counts the budget by the calendar
+	Periods   *store.Periods // what counts against a period's limit; for what was served, see [Limiter.Totals]
 }
 
 // Usage reports the budgets that c would meet, and spends nothing. With no
@@ -107,9 +109,86 @@ func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
 // measure, and of those that a rule keeps for each method that it names in full.
 // If c has a key, it forgets only that key's usage, and not the tenant's own.
+//
+// The record of what was served stays as it is, and so do grants.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
-	defer l.holds.Release(c.Tenant)
 	_, bs := l.resolveUsage(&c)
+	return l.reset(ctx, &c, bs)
+}
+
+// ErrNoSuchBudget is wrapped by the errors of [Limiter.ResetRule] and [Limiter.Grant] that are the caller's mistake.
+var ErrNoSuchBudget = errors.New("tenantlimit: no such budget")
+
+// ResetRule is [Limiter.ResetUsage] for one rule, with its burst. With "" it is for the main budget.
+func (l *Limiter) ResetRule(ctx context.Context, c Call, rule string) error {
+	bs, err := l.resolveRule(&c, rule)
+	if err != nil {
+		return err
+	}
+	switch r := bs.rules[0]; {
+	case c.extras.HasKey() && r.Split != compiled.ByKey:
+		return fmt.Errorf("%w: rule %s has no keys", ErrNoSuchBudget, r.Name)
+	case !bs.inStore(0) && (r.Split != compiled.ByMethod || len(r.Methods) == 0):
+		return errPartMissing(r)
+	}
+	return l.reset(ctx, &c, bs)
+}
+
+// Grant gives a tenant more room under a rule that has a period, such as a top-up that it has
+// bought. Grants add up, and end with the period under way. c gives the tenant, and any plan, key,
+// method or address that is needed to find the budget. With a rule of "" it is the main budget.
+//
+// After an error that does not wrap [ErrNoSuchBudget], look at [Limiter.Usage] before you grant again.
+func (l *Limiter) Grant(ctx context.Context, c Call, rule string, units int64) error {
+	if units < 1 || units > store.MaxLimit {
+		return fmt.Errorf("%w: a grant runs from 1 to 10^12, and this one is %d", ErrNoSuchBudget, units)
+	}
+	bs, err := l.resolveRule(&c, rule)
+	if err != nil {
+		return err
+	}
+	own := len(bs.counters) - 1 // Any burst comes first.
+	counter := bs.counters[own]
+	switch r := bs.rules[own]; {
+	case counter.Kind != store.Periodic:
+		return fmt.Errorf("%w: %s has no period, and only a period takes a grant", ErrNoSuchBudget, r.Name)
+	case !bs.inStore(own):
+		return errPartMissing(r)
+	}
+	defer l.holds.Release(c.Tenant)
+	counter.Cost, counter.Limit = units, max(counter.Limit, 1)
+	// An operator chose this key, so it has its own counter however many others there are.
+	l.ruleKeys(c.Tenant).record([]store.Counter{counter})
+	return l.store.Grant(ctx, c.Tenant, counter)
+}
+
+// resolveRule is resolveUsage for the limit of one rule.
+func (l *Limiter) resolveRule(c *Call, name string) (budgets, error) {
+	name = cmp.Or(name, compiled.Main)
+	_, all := l.resolveUsage(c)
+	bs := all.where(new(scratch), func(i int) bool { return all.rules[i].Name == name && all.rules[i].Limited() && !all.rules[i].Cap })
+	if len(bs.rules) > 0 {
+		return bs, nil
+	}
+	var names []string
+	for _, r := range all.rules {
+		if r.Limited() && !r.Cap && !slices.Contains(names, r.Name) {
+			names = append(names, r.Name)
+		}
+	}
+	return bs, fmt.Errorf("%w: the tenant has no limit named %.80q: it has %s", ErrNoSuchBudget, name, cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+func errPartMissing(r *compiled.Rule) error {
+	by := string(splits[r.Split])
+	if r.Split == compiled.ByKey {
+		by += " " + r.Key
+	}
+	return fmt.Errorf("%w: rule %s has a budget for each %s, so give one", ErrNoSuchBudget, r.Name, by)
+}
+
+func (l *Limiter) reset(ctx context.Context, c *Call, bs budgets) error {
+	defer l.holds.Release(c.Tenant)
 	var forgotten budgets
 	for i, rule := range bs.rules {
 		switch counter := &bs.counters[i]; {
@@ -119,7 +198,7 @@ func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
 		case rule.Split == compiled.ByMethod:
 			for _, method := range rule.Methods {
 				if !strings.HasSuffix(method, "*") {
-					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Period: counter.Period, Calendar: counter.Calendar, Cost: 1}, store.Result{})
+					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Kind: counter.Kind, Period: counter.Period, Calendar: counter.Calendar, Cost: 1}, store.Result{})
 				}
 			}
 		}
@@ -139,7 +218,7 @@ func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []Budget
 			counter.Limit, *result = 0, store.Result{Periods: result.Periods}
 		}
 		u := BudgetUsage{
-			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit, Window: counter.Window,
+			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit + result.Granted, Window: counter.Window,
 			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,
 			Period: policy.Period(compiled.Periods[counter.Period]), Cap: r.Cap, Fleet: r.Cap && r.Fleet,
 		}

@@ -84,7 +84,8 @@ func PerDay(limit int64) Budget { return Per(limit, duration.Day) }
 func PerPeriod(limit int64, p Period) Budget { return Budget{}.WithLimit(limit).WithPeriod(p) }
 
 // Unlimited returns a budget that admits everything. In a [Policy] it also
-// drops all that the policy would inherit.
+// drops all the limits that the policy would inherit. Usage goes on being recorded by any
+// period that is inherited, or that [Budget.WithPeriod] gives.
 func Unlimited() Budget { return Budget{fields: isUnlimited} }
 
 // WithLimit returns b with its limit set.

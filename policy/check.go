@@ -11,8 +11,8 @@ import (
 
 // checkFields checks what b itself states, and returns the part that is sound.
 func (b Budget) checkFields(ps *problems, at *path) Budget {
-	if b.IsUnlimited() && b != Unlimited() {
-		ps.add(at.to("unlimited"), "cannot be combined with limit, window, period, burst or algorithm")
+	if b.IsUnlimited() && (b.has(hasLimit|hasWindow|hasBurst) || b.algorithm != "") {
+		ps.add(at.to("unlimited"), "cannot be combined with limit, window, burst or algorithm")
 		b.fields &^= isUnlimited
 	}
 	if b.limit < 0 || b.limit > store.MaxLimit {

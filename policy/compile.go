@@ -41,7 +41,7 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 	c.defaults = c.layer(ps, config.Default, new(layer), compiled.FromDefault, top.to("default"))
 	t.Default = c.defaults.profile
 
-	if config.Default.Budget == Unlimited() && config.Anonymous.Budget == (Budget{}) {
+	if config.Default.Budget.IsUnlimited() && config.Anonymous.Budget == (Budget{}) {
 		ps.add(top.to("anonymous"), "needs a limit and window of its own, or unlimited, because default is unlimited")
 	}
 	t.Anonymous = c.layer(ps, config.Anonymous, c.defaults, compiled.FromAnonymous, top.to("anonymous")).profile

@@ -31,6 +31,8 @@ type budget struct {
 	source compiled.Source
 	// broken is set if the budget has a mistake that was already reported.
 	broken bool
+	// recorded is the period by which usage is recorded. Only a window or another period replaces it.
+	recorded Period
 }
 
 // A resolver fills in what one part of a Config inherits.
@@ -46,8 +48,7 @@ type resolver struct {
 // a line that sets it.
 func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 	if p.Budget.IsUnlimited() {
-		// This drops every inherited limit, which a plan's name, a weight and a calendar are not.
-		parent = &layer{Settings: compiled.Settings{Plan: parent.Plan, Weight: parent.Weight, Calendar: parent.Calendar}}
+		parent = parent.withoutLimits()
 	}
 	l := *parent
 	l.parent, l.profile = parent, nil
@@ -68,6 +69,17 @@ func (r resolver) resolve(p *Policy, parent *layer, at *path) layer {
 		l.Cap = newCap(compiled.Rule{Name: compiled.Concurrency}, limit, r.source)
 	}
 	return l
+}
+
+// withoutLimits returns what an unlimited layer inherits from l: a plan's name, a weight, a calendar and what is recorded.
+func (l *layer) withoutLimits() *layer {
+	kept := &layer{Settings: compiled.Settings{Plan: l.Plan, Weight: l.Weight, Calendar: l.Calendar}}
+	kept.Rules = l.Rules.Dropped(l.main.recorded != "")
+	kept.main.recorded = l.main.recorded
+	if l.messages.recorded != "" {
+		kept.messages = budget{Budget: Unlimited(), recorded: l.messages.recorded}
+	}
+	return kept
 }
 
 // concurrency returns the limit on calls in flight, or zero if there is none.
@@ -104,7 +116,12 @@ func (r resolver) budget(own Budget, parent budget, at *path) budget {
 		parent.Budget = Per(max(sound.burst, 1), store.MaxWindow)
 	}
 	whole := sound.over(parent.Budget)
-	return budget{whole, r.source, !whole.checkWhole(r.problems, at) || broken}
+	merged := budget{Budget: whole, source: r.source, recorded: parent.recorded}
+	merged.broken = !whole.checkWhole(r.problems, at) || broken
+	if whole.has(hasSpan) {
+		merged.recorded = whole.period
+	}
+	return merged
 }
 
 // build completes the layer's Settings, and returns them as calls read them.
@@ -112,7 +129,7 @@ func (l *layer) build() *compiled.Profile {
 	rules := make([]*compiled.Rule, 0, len(l.rules))
 	for _, r := range l.rules {
 		if !r.budget.broken {
-			rules = append(rules, r.build())
+			rules = append(rules, r.build(l.Rules.FindEvenDropped(r.Name)))
 		}
 	}
 	l.Rules = compiled.NewRules(l.Rules, rules)
@@ -126,8 +143,10 @@ func (l *layer) build() *compiled.Profile {
 
 // build completes c.
 func (b budget) build(c store.Counter) compiled.Budget {
-	if b.broken || !b.has(hasLimit) {
-		return compiled.Budget{Source: b.source}
+	built := compiled.Budget{Source: b.source}
+	if !b.broken && b.has(hasLimit) {
+		built = compiled.NewBudget(b.counter(c), b.burst, b.source)
 	}
-	return compiled.NewBudget(b.counter(c), b.burst, b.source)
+	built.Recorded, _ = compiled.Period(string(b.recorded))
+	return built
 }

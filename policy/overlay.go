@@ -47,7 +47,7 @@ func (o Override) applyToMain(p *compiled.Profile) {
 	var counted []*compiled.Rule
 	for _, r := range p.Rules.All() {
 		// A standalone rule goes on keeping its calls out of the main budget's count.
-		if lifted := lift(*r); lifted.Lifted || r.Standalone && p.Main.Lifted {
+		if lifted := lift(*r); lifted.Lifted || lifted.Recorded != 0 || r.Standalone && p.Main.Recorded != 0 {
 			counted = append(counted, lifted)
 		}
 	}
@@ -105,6 +105,7 @@ func (o Override) over(base *compiled.Rule) compiled.Budget {
 	}
 	merged := resolver{problems: new(problems), source: compiled.FromOverride}.budget(o.Budget, budget{Budget: inherited}, nil)
 	built := merged.build(store.Counter{Name: base.Name, Untrusted: base.Split != compiled.Whole, Reserve: base.Unit != ""})
+	built.Recorded = base.Recorded
 	if c.Period != 0 && built.Counter.Period == 0 {
 		built.Counter.Name, c.Limit = compiled.BurstName(base.Name), cmp.Or(c.Limit, store.MaxLimit)
 		built.Counter, built.Burst = c, new(built.Counter)

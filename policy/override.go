@@ -2,8 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -107,16 +105,10 @@ func (o Override) keyName() string {
 	return name
 }
 
-// beneath returns the rule that o would change, or nil. It may be that of any plan that the tenant's calls can name.
+// beneath returns the rule that o would change, or nil.
 func (o Override) beneath(table *compiled.Table) *compiled.Rule {
-	profile, _ := table.Profile(o.Tenant, "")
-	if o.Rule == "" {
-		return &profile.Main
+	if o.Rule == compiled.Main || o.Rule == compiled.Messages {
+		return nil
 	}
-	rule := profile.Rules.Find(o.Rule)
-	for _, plan := range slices.Sorted(maps.Keys(table.Plans)) {
-		profile, _ = table.Profile(o.Tenant, plan)
-		rule = cmp.Or(rule, profile.Rules.Find(o.Rule))
-	}
-	return rule
+	return table.FindRule(o.Tenant, cmp.Or(o.Rule, compiled.Main))
 }

@@ -125,10 +125,12 @@ func (s *Set) putLocked(o Override) {
 		s.overrideCount++
 	}
 	s.overrides[o.Tenant][o.target()] = o
+	compiled.OverridesChanged(s)
 	s.loggerFor(o).Info("tenantlimit: override set", "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
 func (s *Set) removeLocked(o Override, how string, attrs ...slog.Attr) {
+	compiled.OverridesChanged(s)
 	s.overrideCount--
 	delete(s.overrides[o.Tenant], o.target())
 	if len(s.overrides[o.Tenant]) == 0 {

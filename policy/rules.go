@@ -146,7 +146,8 @@ func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
 // that blocks, or is unlimited, suits any.
 func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limit, store.MaxLimit) }
 
-func (r *rule) build() *compiled.Rule {
+// build returns r as calls read it. It hides the rule beneath, which may be nil.
+func (r *rule) build(beneath *compiled.Rule) *compiled.Rule {
 	built := r.Rule
 	built.Budget = r.budget.build(store.Counter{Name: r.Name, Untrusted: r.Split != compiled.Whole, Reserve: r.Unit != ""})
 	built.Source = r.Source
@@ -156,10 +157,17 @@ func (r *rule) build() *compiled.Rule {
 		split := compiled.Rule{Name: r.Name, Methods: r.Methods, Split: r.Split, Key: r.Key, Fleet: r.Fleet, Shadow: r.Shadow}
 		built.OwnCap = new(newCap(split, r.concurrency, r.Source))
 		if c := &built.OwnCap.Counter; r.Fleet {
-			c.Window, c.Reserve, c.Untrusted = compiled.LeaseTime, true, r.Split != compiled.Whole
+			c.Kind = store.InFlight
+			c.Window = store.LeaseTime
+			c.Untrusted = r.Split != compiled.Whole
 		}
 		// An override, a reload or another plan may give the rule a limit, whose counter has the rule's name.
 		built.OwnCap.Counter.Name += ":" + compiled.Concurrency
+	}
+	if beneath != nil && beneath.Dropped && built.Recorded == 0 && built.Counter.Window == 0 {
+		// The rule inherits nothing from one that was dropped, but naming it must not end its record.
+		built.Recorded = beneath.Recorded
+		built.Unit = cmp.Or(built.Unit, beneath.Unit)
 	}
 	return &built
 }

@@ -71,6 +71,9 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	for _, opt := range opts {
 		opt(&s.options)
 	}
+	if err := compiled.SetNeeds(s, c.needs()); err != nil {
+		return nil, err
+	}
 	s.publishLocked()
 	s.health.Store(&Health{LastSuccess: time.Now()})
 	return s, nil
@@ -78,16 +81,29 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 
 // Replace puts c in force from the next call, against the usage already
 // counted. A longer window holds only what the old one still counts at that call.
-// If c has a mistake, the policy stays as it was and the failure shows in
+// If c has a mistake, or needs more than a limiter's store can do, the policy stays as it was and the failure shows in
 // [Set.Health]. The Set keeps no reference to c.
 func (s *Set) Replace(c Config) error {
 	compiler, table, err := compile(c, false)
+	if err == nil {
+		err = s.replace(&c, compiler, table)
+	}
 	if err != nil {
 		s.ReportFailure(err)
-		return err
 	}
+	return err
+}
+
+func (s *Set) replace(c *Config, compiler *compiler, table *compiled.Table) error {
+	needs := c.needs()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, entry := range s.entries {
+		needs.Add(entry.needs())
+	}
+	if err := compiled.SetNeeds(s, needs); err != nil {
+		return err
+	}
 	s.carryEntriesLocked(compiler, table)
 	s.compiler, s.file = compiler, table
 	s.publishLocked()

@@ -28,6 +28,11 @@ func (s *Set) SetTenant(id string, p Policy) error {
 	if err != nil {
 		return err
 	}
+	needs := compiled.NeedsOf(s)
+	needs.Add(entry.needs())
+	if err := compiled.SetNeeds(s, needs); err != nil {
+		return err
+	}
 	if s.file.Entries == nil {
 		s.file.Entries = xsync.NewMap[string, *compiled.Profile]()
 		s.publishLocked()

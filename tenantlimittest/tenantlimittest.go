@@ -5,6 +5,7 @@ package tenantlimittest
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -97,7 +98,24 @@ func (s stub) Peek(_ context.Context, _ string, counters []store.Counter, result
 	return s.err
 }
 
-func (s stub) Reset(context.Context, string, []store.Counter) error { return s.err }
+func (s stub) Overdraw(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	return s.Peek(ctx, group, counters, results)
+}
+
+func (s stub) Rows(context.Context, store.YearMonth, store.Period) iter.Seq2[store.Row, error] {
+	return func(yield func(store.Row, error) bool) {
+		if s.err != nil {
+			yield(store.Row{}, s.err)
+		}
+	}
+}
+
+func (s stub) Reset(context.Context, string, []store.Counter) error                   { return s.err }
+func (s stub) Refund(context.Context, string, []store.Counter, []store.Receipt) error { return s.err }
+func (s stub) Renew(context.Context, string, []store.Lease) error                     { return s.err }
+func (s stub) Grant(context.Context, string, store.Counter) error                     { return s.err }
+func (stub) Record(store.Served)                                                      {}
+func (stub) Now() time.Time                                                           { return time.Now() }
 
 // AssertRemaining checks what is left of the tightest enforced rate budget that
 // c would meet, apart from those with a unit, and spends nothing. It reports

@@ -44,12 +44,15 @@ type Budget struct {
 	Source Source
 	// Lifted is set if an override has made the budget unlimited. Its counter is still charged.
 	Lifted bool
+	// Recorded is the period by which what is served is recorded, or zero. It outlasts the
+	// limit: a budget that is made unlimited keeps the period that it had.
+	Recorded store.Period
 }
 
 // NewBudget returns the budget that has c for its counter, and a second one if it needs it for a burst.
 func NewBudget(c store.Counter, burst int64, source Source) Budget {
 	c.Cost, c.Refundable = 1, true
-	b := Budget{Counter: c, Source: source}
+	b := Budget{Counter: c, Source: source, Recorded: c.Period}
 	if burst > 0 && burst < c.Limit {
 		b.Burst = new(c)
 		b.Burst.Name, b.Burst.Limit, b.Burst.Window = BurstName(c.Name), burst, BurstWindow(c.Limit, c.Window, burst)
@@ -66,17 +69,17 @@ func BurstName(budget string) string {
 	return budget + ":" + Burst
 }
 
-// Lift returns r's budget without its limit. It goes on counting if it may be billed by.
+// Lift returns r's budget without its limit. It goes on counting if it has a unit or a period.
 func (r *Rule) Lift() Budget {
 	c := r.Counter
 	if !r.Limited() || r.Unit == "" && c.Period == 0 {
-		return Budget{Source: FromOverride}
+		return Budget{Source: FromOverride, Recorded: r.Recorded}
 	}
 	c.Limit, c.Window = store.MaxLimit, cmp.Or(c.Window, time.Minute)
 	if c.Algorithm == store.Exact {
 		c.Algorithm = store.Sliding
 	}
-	return Budget{Counter: c, Source: FromOverride, Lifted: true}
+	return Budget{Counter: c, Source: FromOverride, Lifted: true, Recorded: r.Recorded}
 }
 
 // Limited reports whether b has a limit.

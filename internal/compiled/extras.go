@@ -51,10 +51,18 @@ func (e *Extras) Key(name string) string {
 
 // Reserve returns what the call reserves under r, which has a unit.
 func (e *Extras) Reserve(r *Rule) int64 {
-	if found := e.find(r.Unit, reserveExtra); found != nil {
-		return max(found.reserve, 1)
+	if reserve, given := e.GivenReserve(r.Unit); given {
+		return max(reserve, 1)
 	}
 	return r.Reserve
+}
+
+// GivenReserve returns the reserve that the caller gave for a unit, if it gave one.
+func (e *Extras) GivenReserve(unit string) (reserve int64, given bool) {
+	if found := e.find(unit, reserveExtra); found != nil {
+		return found.reserve, true
+	}
+	return 0, false
 }
 
 // OutOfRange returns a reserve that is below zero or above most, if there is one.

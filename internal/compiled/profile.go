@@ -41,6 +41,9 @@ func (p *Profile) RulesFor(scratch []*Rule, m *Method) []*Rule {
 // replacesMain reports whether r stands in for the main budget. A rule on trial
 // cannot, or it would lift a limit. Nor can one that lies beneath a block.
 func (p *Profile) replacesMain(r *Rule) bool {
+	if r.Dropped && p.Main.Limited() {
+		return false
+	}
 	return r.Standalone && (!r.Shadow || p.Shadow) && !p.Blocked(r)
 }
 

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 	"unique"
 
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -22,9 +21,6 @@ const (
 	ByKey
 )
 
-// LeaseTime is the window of a cap that holds across a fleet, and so how long a dead node keeps its places.
-const LeaseTime = 12 * time.Second
-
 // A Rule is a budget for some of a tenant's calls.
 type Rule struct {
 	Budget
@@ -37,7 +33,7 @@ type Rule struct {
 	Unit    string
 	Reserve int64
 
-	// A Cap limits calls in flight, on this node or with Fleet on all. Only then has its counter a window, for the store.
+	// A Cap limits calls in flight, on this node or with Fleet on all. Only then does the store see its counter.
 	Cap, Fleet bool
 	// OwnCap is the cap on the calls that match this rule, or nil.
 	OwnCap *Rule
@@ -45,6 +41,16 @@ type Rule struct {
 	ByPart map[string]*Rule
 
 	Standalone, Shadow, Disabled bool
+	// Dropped is set for a rule that an unlimited layer has dropped. It is kept only so that its usage is recorded.
+	Dropped bool
+}
+
+// RecordedUnit names what r's usage is recorded in.
+func (r *Rule) RecordedUnit() string {
+	if r.Name == Messages {
+		return "messages"
+	}
+	return cmp.Or(r.Unit, "calls")
 }
 
 // Part returns which of r's counters a call is charged to, and whether the call gives what they are split by.
@@ -122,6 +128,23 @@ func NewRules(parent *Rules, rules []*Rule) *Rules {
 	return rs
 }
 
+// Dropped returns what is left of rs under an unlimited layer: each rule that is recorded, with no limit.
+// If the main budget is recorded, standalone rules stay too, to keep their calls out of its count.
+func (rs *Rules) Dropped(mainRecorded bool) *Rules {
+	var kept []*Rule
+	for _, r := range rs.All() {
+		if r.Recorded == 0 && (!r.Standalone || !mainRecorded) {
+			continue
+		}
+		dropped := *r
+		dropped.Budget = Budget{Source: r.Source, Recorded: r.Recorded}
+		dropped.OwnCap = nil
+		dropped.Dropped = true
+		kept = append(kept, &dropped)
+	}
+	return NewRules(nil, kept)
+}
+
 // HasUnits reports whether any call could meet a rule with a unit.
 func (rs *Rules) HasUnits() bool { return rs != nil && rs.hasUnits }
 
@@ -167,6 +190,14 @@ func (rs *Rules) hides(r *Rule, layer *Rules) bool {
 
 // Find returns the rule in force that has this name, or nil.
 func (rs *Rules) Find(name string) *Rule {
+	if r := rs.FindEvenDropped(name); r != nil && !r.Dropped {
+		return r
+	}
+	return nil
+}
+
+// FindEvenDropped is Find, but also finds a rule that only records.
+func (rs *Rules) FindEvenDropped(name string) *Rule {
 	for ; rs != nil; rs = rs.parent {
 		if r := rs.byName[name]; r != nil && r.Disabled {
 			break

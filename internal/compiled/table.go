@@ -2,6 +2,8 @@ package compiled
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -45,6 +47,27 @@ func (t *Table) Profile(tenant, plan string) (p *Profile, known bool) {
 		}
 	}
 	return p, known
+}
+
+// FindRule returns a tenant's budget of this name, or nil. It may be that of any plan that the tenant's calls can name.
+func (t *Table) FindRule(tenant, name string) *Rule {
+	profile, _ := t.Profile(tenant, "")
+	switch name {
+	case Main:
+		return &profile.Main
+	case Messages:
+		return &profile.Messages
+	}
+	if rule := profile.Rules.Find(name); rule != nil {
+		return rule
+	}
+	for _, plan := range slices.Sorted(maps.Keys(t.Plans)) {
+		profile, _ = t.Profile(tenant, plan)
+		if rule := profile.Rules.Find(name); rule != nil {
+			return rule
+		}
+	}
+	return nil
 }
 
 // HasUnit reports whether any rule has this unit.

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -24,7 +25,7 @@ const (
 	Take Op = iota
 	Peek
 	Reset
-	// Overdraw charges what there is room for, in a store that is not a [store.Adjuster].
+	// Overdraw needs a [store.Adjuster].
 	Overdraw
 	// Estimate is a Peek for a call that is refused in any case. The store may answer it from a recent reply.
 	Estimate
@@ -50,13 +51,14 @@ type Store struct {
 	Faults, Degraded faultlog.Log
 	Ledger           store.Ledger // This is the store, if it is one. It is not guarded.
 
-	store    store.Store
-	memory   *store.Memory  // This is the store, if it is one, or the one inside a file store.
-	adjuster store.Adjuster // This is the store, if it is one.
-	owned    bool
-	timeout  time.Duration // It is zero if the store bounds its own calls.
-	stalled  atomic.Int64
-	refunds  Refunds
+	store      store.Store
+	memory     *store.Memory  // This is the store, if it is one, or the one inside a file store.
+	adjuster   store.Adjuster // This is the store, if it is one.
+	owned      bool
+	timeout    time.Duration // It is zero if the store bounds its own calls.
+	stalled    atomic.Int64
+	unrecorded atomic.Int64 // These are the units for which Record panicked.
+	refunds    Refunds
 
 	logger    *slog.Logger
 	lastFault atomic.Pointer[fault]
@@ -87,8 +89,16 @@ func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store,
 	return s, nil
 }
 
-// Refunds reports whether the store can take a charge back.
-func (s *Store) Refunds() bool { return s.adjuster != nil }
+// Serves returns an error if the store lacks something that a policy needs.
+func (s *Store) Serves(needs compiled.Needs) error {
+	switch {
+	case needs.Ledger != "" && s.Ledger == nil:
+		return fmt.Errorf("%s needs a store.Ledger, and the store, a %T, is not one", needs.Ledger, s.store)
+	case needs.Adjuster != "" && s.adjuster == nil:
+		return fmt.Errorf("%s needs a store.Adjuster, and the store, a %T, is not one", needs.Adjuster, s.store)
+	}
+	return nil
+}
 
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
@@ -104,6 +114,7 @@ func (s *Store) Status() (status store.Status) {
 	if r, ok := s.store.(store.Reporter); ok {
 		status = r.Status()
 	}
+	status.Lost += s.unrecorded.Load()
 	if f := s.lastFault.Load(); status.Err == nil && f != nil && time.Since(f.at) < faultMemory {
 		status.Err = f.err
 	}

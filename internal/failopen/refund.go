@@ -30,11 +30,28 @@ func (s *Store) Refund(group string, counters []store.Counter, results []store.R
 		return
 	}
 	owed := slices.Clone(counters)
+	s.BeforeNextCall(group, func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
+}
+
+// BeforeNextCall runs f, which tells the store of something that a group has given back. With any
+// store but the memory store, f runs in the background, and the group's next operation waits for it.
+func (s *Store) BeforeNextCall(group string, f func(context.Context)) {
 	if s.memory != nil {
-		s.sendRefund(context.Background(), group, owed, receipts)
+		f(context.Background())
 		return
 	}
-	s.refunds.Start(group, max(refundTimeout, s.timeout), func(ctx context.Context) { s.sendRefund(ctx, group, owed, receipts) })
+	s.refunds.Start(group, max(refundTimeout, s.timeout), f)
+}
+
+// undo gives back all that a Take charged or held.
+func (s *Store) undo(group string, counters []store.Counter, results []store.Result) {
+	s.Refund(group, counters, results)
+	for i, c := range counters {
+		if c.Lease != 0 && results[i].Allowed {
+			ended := store.Lease{Counter: c, Span: results[i].Span, Ended: true}
+			s.BeforeNextCall(group, func(ctx context.Context) { s.Renew(ctx, group, ended) })
+		}
+	}
 }
 
 // AwaitRefunds returns when the group's refunds so far are done, or have had their time.

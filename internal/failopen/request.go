@@ -34,11 +34,10 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 	err := s.send(ctx, r)
 	if r.op == Take && Answered(err) && ctx.Err() != nil {
 		// The caller left while the store was deciding.
-		s.Refund(group, r.counters, r.results)
+		s.undo(group, r.counters, r.results)
 		return ctx.Err()
 	}
-	// After a timeout, the store may still be using the request. One that bounds itself
-	// is done with it, and even with a fault may have a receipt for what it has tallied.
+	// After a timeout, the store may still be using the request. One that bounds itself is done with it.
 	if Answered(err) || s.timeout == 0 {
 		copy(results, r.results)
 		r.group = ""
@@ -63,14 +62,18 @@ func (s *Store) send(ctx context.Context, r *request) error {
 	if s.timeout == 0 {
 		return s.run(ctx, r)
 	}
-	return s.runWithTimeout(ctx, r)
+	late, err := s.runWithTimeout(ctx, func(ctx context.Context) error { return s.run(ctx, r) })
+	if late != nil && r.op == Take && s.adjuster != nil {
+		s.refundAbandoned(r, late)
+	}
+	return err
 }
 
-// runWithTimeout runs r on a goroutine of its own, so that the call can leave
-// even if the store ignores its context.
-func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
+// runWithTimeout runs op on a goroutine of its own, so that the call can leave even if the
+// store ignores its context. If the caller leaves first, late gives the store's answer.
+func (s *Store) runWithTimeout(ctx context.Context, op func(context.Context) error) (late <-chan error, err error) {
 	if s.stalled.Load() >= maxStalled {
-		return errStalled
+		return nil, errStalled
 	}
 	deadline := time.Now().Add(s.timeout)
 	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errStalled)
@@ -85,7 +88,7 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 	}
 	answer := make(chan error, 1)
 	go func() {
-		err := s.run(ctx, r)
+		err := op(ctx)
 		if settled.Swap(true) {
 			s.stalled.Add(-1)
 		}
@@ -94,21 +97,18 @@ func (s *Store) runWithTimeout(ctx context.Context, r *request) error {
 
 	select {
 	case err := <-answer:
-		return err
+		return nil, err
 	case <-ctx.Done():
 	}
 	if errors.Is(context.Cause(ctx), errStalled) {
 		// A call that timed out is let through, so its charge stays.
 		markStalled()
-		return errStalled
+		return nil, errStalled
 	}
 	// The caller has left, but the store gets its whole time. Otherwise callers that
 	// leave early could use up maxStalled, and make a healthy store fail open.
 	time.AfterFunc(time.Until(deadline), markStalled)
-	if r.op == Take && s.adjuster != nil {
-		s.refundAbandoned(r, answer)
-	}
-	return errStalled
+	return answer, errStalled
 }
 
 func (s *Store) run(ctx context.Context, r *request) (err error) {
@@ -124,36 +124,8 @@ func (s *Store) run(ctx context.Context, r *request) (err error) {
 		}
 		return s.store.Peek(ctx, r.group, r.counters, r.results)
 	case Overdraw:
-		if s.adjuster == nil {
-			return s.takeWhatFits(ctx, r)
-		}
 		return s.adjuster.Overdraw(ctx, r.group, r.counters, r.results)
 	default:
 		return s.store.Reset(ctx, r.group, r.counters)
 	}
-}
-
-// takeWhatFits is the nearest to an overdraft that any store allows. A counter
-// that the cost does not fit is left full, and the rest of the cost is lost.
-func (s *Store) takeWhatFits(ctx context.Context, r *request) error {
-	for i, c := range r.counters {
-		cost, result := c.Cost, r.results[i:i+1]
-		ask := func(op func(context.Context, string, []store.Counter, []store.Result) error, units int64) error {
-			c.Cost = units
-			return op(ctx, r.group, []store.Counter{c}, result)
-		}
-		err := ask(s.store.Peek, 1)
-		room := result[0].Remaining
-		if err == nil && room > 0 {
-			err = ask(s.store.Take, min(cost, room))
-		}
-		if err == nil && room < cost {
-			err = ask(s.store.Peek, 1)
-			result[0].Allowed, result[0].RetryAfter = false, max(result[0].RetryAfter, 1)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
