@@ -1,7 +1,8 @@
 -- Decides a batch of calls against the counters in KEYS, all or nothing for each
--- call. protocol.go has the layout of ARGV[1] and of the reply.
+-- call. protocol.go has the layout of ARGV[1] and of the reply. Quotas are left
+-- to the functions of quota.lua, which comes first if the calls have any.
 --
--- A counter is one string: a header, then its closed slots, oldest first. Times
+-- A window is one string: a header, then its closed slots, oldest first. Times
 -- are microseconds on this server's clock.
 --
 --   size     the length of the whole value
@@ -32,8 +33,8 @@
 -- library call. That is why the style is flat.
 
 local HEADER, HEADER_SIZE = '<I4ddddddddd', 76
-local TAKE, PEEK, REFUND, OVERDRAW, SNAPSHOT, RESET_PERIOD = 0, 1, 2, 3, 4, 5
-local SLIDING, FIXED, PERIOD = 0, 2, 3
+local TAKE, PEEK, REFUND, OVERDRAW, SNAPSHOT, RESET_QUOTA, GRANT = 0, 1, 2, 3, 4, 5, 6
+local SLIDING, FIXED, QUOTA = 0, 2, 3
 local MAX_SLOT_UNITS = 2e12
 local pack, unpack_bytes, byte_at, args = struct.pack, struct.unpack, string.byte, ARGV[1]
 
@@ -57,32 +58,27 @@ end
 
 local now = redis.call('TIME')
 now = now[1] * 1e6 + now[2]
-local op, extra, hold, next_arg = unpack_bytes('<BI4I4', args)
+local op, width, extra, hold, next_arg = unpack_bytes('<BI4I4I4', args)
 local counters, corrupt = {}, 0
 local send_slots = op == SNAPSHOT
 if send_slots then op = PEEK end
 
 -- Read each counter, less what has expired or is refunded.
-for i = 1, #KEYS do
+for i = 1, width do
   local limit, window, algorithm, shadow, refunds
   limit, window, algorithm, shadow, refunds, next_arg = unpack_bytes('<ddBBI4', args, next_arg)
   local closed, dirty = '', false
   local size, born, clock, old_window, usage, base, last, stamp, units, closes
 
-  local value = redis.pcall('GET', KEYS[i])
-  -- An error is a table, of length 0. One that is not about the value is raised.
-  if value and value.err and not string.find(value.err, 'WRONGTYPE') then redis.call('GET', KEYS[i]) end
-  local period
-  if algorithm == PERIOD then
-    period, next_arg = read_period(value, args, next_arg, refunds, now, window, op == TAKE or op == OVERDRAW or op == PEEK)
-    if op == PEEK then period.dirty = false end
-    if period.corrupt then corrupt = 1 end
-    -- A reset keeps the last period's total, which may not have been billed yet.
-    if op == RESET_PERIOD and period.current[3] + period.current[4] > 0 then
-      local old = period.current
-      period.current, period.dirty = { old[1], old[2], 0, 0, math.max(now, old[5] + 1) }, true
-    end
-    value, refunds = nil, 0
+  local value, quota
+  if algorithm == QUOTA then
+    quota, next_arg = open_quota(KEYS[i], now, refunds, op == RESET_QUOTA, args, next_arg)
+    if quota.corrupt then corrupt = 1 end
+    refunds = 0
+  else
+    value = redis.pcall('GET', KEYS[i])
+    -- An error is a table, of length 0. One that is not about the value is raised.
+    if value and value.err and not string.find(value.err, 'WRONGTYPE') then redis.call('GET', KEYS[i]) end
   end
   local sound = value and #value >= HEADER_SIZE
   if sound then
@@ -231,9 +227,9 @@ for i = 1, #KEYS do
     closed, dirty = table.concat(parts), true
   end
 
-  if period then usage, closed = period.current[3] + period.current[4], period end
+  if quota then usage, closed = quota.span.used + quota.held - quota.span.granted, quota end
 
-  -- The first field is what is free, and the second is the cost in the current run. A period takes the last.
+  -- The first field is what is free, and the second is the cost in the current run. A quota takes the last.
   counters[i] = { limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed }
 end
 
@@ -243,24 +239,28 @@ end
 while next_arg <= #args do
   local calls
   calls, next_arg = unpack_bytes('<I4', args, next_arg)
-  for i = 1, #counters do
+  for i = 1, width do
     local c = counters[i]
     c[2], next_arg = unpack_bytes('<d', args, next_arg)
-    if op == TAKE and c[3] == 0 and c[1] < calls * c[2] then calls = math.max(math.floor(c[1] / c[2]), 0) end
+    if c[6] == QUOTA then c[2], next_arg = price_calls(c[15], c[2], args, next_arg) end
+    if op == TAKE and c[3] == 0 and c[1] < calls * c[2] and c[2] > 0 then calls = math.max(math.floor(c[1] / c[2]), 0) end
   end
-  for i = 1, #counters do
+  for i = 1, width do
     local c = counters[i]
     local free, cost = c[1], c[2]
     if op == OVERDRAW or op == TAKE and free >= calls * cost then
       free = free - calls * cost
     elseif op == TAKE and free > 0 then
       free = free % cost
+    elseif op == GRANT then
+      grant_quota(c[15], calls * cost)
     end
+    if c[6] == QUOTA then charge_quota(c[15], c[1] - free) end
     c[1], send_slots = free, send_slots or free < cost
   end
 end
 
--- Lease further calls like the last, up to an eighth of what is free.
+-- Charge in advance for further calls like the last, up to an eighth of what is free.
 if extra > 0 then
   for _, c in ipairs(counters) do
     if c[3] == 0 or c[1] >= c[2] then extra = math.min(extra, math.max(math.floor(c[1] / c[2] / 8), 0)) end
@@ -272,17 +272,12 @@ end
 
 -- Record each counter's charges as one hit, save it, and report on it.
 local reply = pack('<I4B', extra, corrupt)
-for i = 1, #KEYS do
+for i = 1, width do
   local free, _, _, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed = unpack(counters[i])
   local was_free = limit - usage
   local charged = was_free - free
-  if algorithm == PERIOD then
-    local p, reserved = closed, op == TAKE and closed.reserves * charged or 0
-    add_to_period(p.current, charged - reserved, reserved)
-    p.dirty = p.dirty or charged > 0
-    -- To the node, a period is one slot.
-    reply = reply .. pack('<dddd', was_free, p.current[2] - now, p.current[5], math.max(now, p.current[1]))
-      .. (send_slots and pack('<I4ddd', 24, free, 0, limit - free) or pack('<I4', 0)) .. save_period(KEYS[i], p, now)
+  if algorithm == QUOTA then
+    reply = reply .. close_quota(closed, was_free, send_slots, op == TAKE)
   else
     if charged > 0 then
       local joins = algorithm == FIXED or now < closes and (algorithm == SLIDING and units * 100 < limit or usage >= 2 * limit)
@@ -291,7 +286,7 @@ for i = 1, #KEYS do
       elseif not joins then
         closed, last, units, closes = closed .. varint(stamp - last) .. varint(units), stamp, 0, now + window / 100
       end
-      -- A lease counts from the last moment at which it may be spent.
+      -- An advance counts from the last moment at which it may be spent.
       local spent_by = extra > 0 and now + hold or now
       if algorithm ~= FIXED and spent_by > stamp then stamp = spent_by end
       -- A slot this full fills any budget even after refunds, so further debt would change nothing.

@@ -9,10 +9,12 @@ import (
 // sets. Since that time says nothing about the real one, keys last an hour.
 func WithClockKey(key string) Option {
 	return func(o *options) {
-		o.script = newScript(strings.NewReplacer(
+		edit := strings.NewReplacer(
 			"redis.call('TIME')", "redis.call('LRANGE', '"+key+"', 0, 1)",
 			"'PX', ttl", "'EX', 3600",
-		).Replace(periodLua + counterLua))
+			"'PEXPIREAT', q.key, string.format('%.0f', q.expires / 1000)", "'EXPIRE', q.key, 3600",
+		)
+		o.scripts = newScripts(edit.Replace(quotaLua), edit.Replace(counterLua))
 	}
 }
 

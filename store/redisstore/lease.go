@@ -1,216 +1,212 @@
 package redisstore
 
 import (
-	"math"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
-	// maxHolders bounds memory. Past it, further kinds of call get no lease.
-	maxHolders = 100_000
-	// allowance stands for the hundredth of each limit that a node may hold. A
-	// group's calls can have counters in common, so their leases divide it.
-	allowance = 1 << 30
+	// retryEndsEvery is how often ends that failed are sent again.
+	retryEndsEvery = 100 * time.Millisecond
+	// These bound the ends that wait for Redis. A lease that does not fit is left to lapse.
+	maxPendingEnds           = 100_000
+	maxPendingEndsPerCounter = 10_000
 )
 
-// A lease is calls that Redis has charged in advance.
-//
-// A leased call is spent no later than the stamp that Redis counts it from, or is
-// given back unspent, at most once. So Redis never counts less than the fleet has
-// admitted. A lease's time is measured from when its request was sent, since
-// Redis may have answered at once.
-type lease struct {
-	reply
-	left atomic.Int64 // It goes below zero once the lease has run out.
-
-	calls      int64 // The request itself was for so many.
-	generation uint32
-	until      time.Duration
+// A leaseUpdate renews or ends one lease.
+type leaseUpdate struct {
+	id          uint64
+	span        *store.Span
+	held, spent int64
+	ended       bool
 }
 
-func (l *lease) holds(now time.Duration, generation uint32) bool {
-	return l != nil && now < l.until && l.generation == generation
+func validateLease(l *store.Lease) error {
+	c := l.Counter
+	c.Cost = 1
+	switch {
+	case !isQuota(c):
+		return fmt.Errorf("redisstore: counter %q is a rolling window, which has no leases", c.Name)
+	case c.Lease == 0:
+		return fmt.Errorf("redisstore: a lease of counter %q has no id", c.Name)
+	case l.Held < 0 || l.Held > store.MaxLimit || l.Spent < 0:
+		return fmt.Errorf("redisstore: a lease of counter %q is out of bounds: held %d, spent %d", c.Name, l.Held, l.Spent)
+	}
+	return c.Validate()
 }
 
-// A leaseHolder has the latest lease for calls with one requestKey and the same costs.
-type leaseHolder struct {
-	key   *requestKey
-	costs []int64
-	lease atomic.Pointer[lease]
-
-	// busy is set to change the lease, and for good once the holder is dropped. It
-	// guards the fields below.
-	busy  atomic.Bool
-	share int64 // This is its part of the group's allowance.
-	calls int64 // The request that renews the lease is for so many.
-}
-
-// leases holds a node's leases.
-type leases struct {
-	holders *xsync.Map[uint64, *leaseHolder]
-	shares  *xsync.Map[uint64, int64] // This is how much of each group's allowance is held.
-}
-
-// spend admits a call from its lease, if there is one.
-func (ls *leases) spend(c *call, generation uint32, now time.Duration) bool {
-	hash := c.id.key
-	for i := range c.counters {
-		hash = mix(hash, uint64(c.counters[i].Cost))
-	}
-	h, ok := ls.holders.Load(hash)
-	if !ok {
-		return false
-	}
-	l := h.lease.Load()
-	if !l.holds(now, generation) {
-		return false
-	}
-	left := l.left.Add(-1)
-	if left < 0 {
-		return false
-	}
-	age := max(now-l.repliedAt, 0)
-	for i, count := range l.counts {
-		r := store.Result{Allowed: count.free >= h.costs[i], ResetAfter: max(count.resetAfter-age, 0)}
-		if r.Allowed {
-			r.Remaining, r.Receipt = count.free-(l.extra-left)*h.costs[i], count.receipt
-		} else {
-			// This is a shadow counter, which had no room and was not charged.
-			r.Remaining, r.RetryAfter = max(count.free, 0), max(count.slots.wait(h.costs[i])-age, time.Microsecond)
-		}
-		c.results[i] = r
-	}
-	return true
-}
-
-// maxLease returns how many further calls fit in a hundredth of every limit.
-// A call whose caller has left has no costs, and gets no lease. Nor does a period, which counts only what is served,
-// nor a reserve with no limit, which is how a place under a fleet's cap is renewed.
-func maxLease(counters []store.Counter, costs []int64) int64 {
-	most := int64(math.MaxInt32 / 2)
-	for i, c := range counters {
-		if c.Algorithm == store.Exact || c.Period != 0 || c.Reserve && c.Limit == store.MaxLimit || costs[i] == 0 {
-			return 0
-		}
-		most = min(most, c.Limit/100/costs[i]-1)
-	}
-	return most
-}
-
-// renew has r give back the lease for calls like its last, and ask for the next.
-// It returns the holder to install the reply in, or nil if there is to be no
-// lease, or another request is renewing it or just has.
-func (ls *leases) renew(r *request, generation uint32, now time.Duration) *leaseHolder {
-	width := len(r.key.counters)
-	costs := r.costs[len(r.costs)-width:]
-	most := maxLease(r.key.counters, costs)
-	if most < 1 {
-		return nil
-	}
-	h := ls.holder(r.key, costs)
-	if h == nil || h.busy.Swap(true) {
-		return nil
-	}
-	last := h.lease.Load()
-	if last.holds(now, generation) && last.left.Load() > 0 {
-		h.busy.Store(false)
-		return nil
-	}
-	h.calls = 0
-	for row := range slices.Chunk(r.costs, width) {
-		if slices.Equal(row, costs) {
-			h.calls++
+// Renew implements [store.Ledger]. The leases are sent even if ctx ends. An end that
+// fails is tried again until Redis has it, and goes ahead of this node's next take.
+func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) error {
+	for i := range leases {
+		if err := validateLease(&leases[i]); err != nil {
+			return err
 		}
 	}
-	if last == nil {
-		return h // The first call reserves nothing.
-	}
-	var unused int64
-	r.refunds, unused = last.end(costs)
-
-	// Ask for twice what the last rate would use, but grow by steps, so that two
-	// calls in a row do not take a whole hundredth.
-	used := float64(last.calls + last.extra - unused)
-	wanted := min(most, int64(used*min(2*float64(r.key.hold)/float64(now-last.sentAt+1), 16)))
-	r.extra = ls.reshare(h, (wanted*allowance+most-1)/most) * most / allowance
-	return h
-}
-
-// holder finds or makes a holder. It returns nil if there is no room for one.
-func (ls *leases) holder(key *requestKey, costs []int64) *leaseHolder {
-	hash := key.id.key
-	for _, cost := range costs {
-		hash = mix(hash, uint64(cost))
-	}
-	h, _ := ls.holders.LoadOrCompute(hash, func() (*leaseHolder, bool) {
-		return &leaseHolder{key: key, costs: slices.Clone(costs)}, ls.holders.Size() >= maxHolders
-	})
-	return h
-}
-
-// reshare trades h's share of the allowance for as much of wanted as is free.
-func (ls *leases) reshare(h *leaseHolder, wanted int64) int64 {
-	ls.shares.Compute(h.key.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
-		others := held - h.share
-		h.share = min(wanted, allowance-others)
-		if others+h.share == 0 {
-			return 0, xsync.DeleteOp
+	sh := s.shardFor(group)
+	jobs := make([]*job, len(leases))
+	for i, l := range leases {
+		c := newCall(opRenew, group, []store.Counter{l.Counter}, nil)
+		c.update = leaseUpdate{id: l.Counter.Lease, held: l.Held, spent: l.Spent, ended: l.Ended}
+		if l.Counter.Kind == store.Periodic {
+			c.update.span = l.Span
 		}
-		return others + h.share, xsync.UpdateOp
-	})
-	return h.share
+		jobs[i], _ = sh.enqueue(&c)
+	}
+
+	var fault error
+	var forFallback []store.Lease
+	for i, l := range leases {
+		err := jobs[i].wait(ctx)
+		if err != nil && l.Ended {
+			s.ends.add(jobs[i].key, leaseUpdate{id: l.Counter.Lease, spent: l.Spent, ended: true})
+		}
+		// The fallback hears of every end, since the lease may date from an outage.
+		if s.fallback != nil && (err != nil || l.Ended) {
+			forFallback = append(forFallback, l)
+		}
+		fault = cmp.Or(fault, err)
+	}
+	if len(forFallback) == 0 {
+		return fault
+	}
+	err := s.fallback.Renew(context.WithoutCancel(ctx), group, forFallback)
+	if fault == nil || ctx.Err() != nil {
+		return fault
+	}
+	if err != nil {
+		return errors.Join(fault, err)
+	}
+	return fmt.Errorf("%w: %w", store.ErrDegraded, fault)
 }
 
-// install takes up the lease in r, whose counts are as the request's own calls
-// left them. Even an empty lease is a record of the rate of calls.
-func (h *leaseHolder) install(r *reply, generation uint32) {
-	l := &lease{reply: *r, calls: h.calls, generation: generation, until: r.sentAt + h.key.hold}
-	for i, c := range r.counts {
-		// A fixed window's units all go when it ends.
-		if h.key.counters[i].Algorithm == store.Fixed {
-			l.until = min(l.until, r.sentAt+c.resetAfter)
+// endLeasesOf is for a take that Redis may carry out, although its call does not go ahead.
+func (s *Store) endLeasesOf(c *call) {
+	for i, counter := range c.counters {
+		if id := c.leaseOf(i); id != 0 {
+			alone := []store.Counter{counter}
+			s.ends.add(newRequestKey(s.prefix, identify(c.group, alone), c.group, alone), leaseUpdate{id: id, ended: true})
 		}
 	}
-	l.left.Store(r.extra)
-	h.lease.Store(l)
-	h.busy.Store(false)
 }
 
-// end stops all spending from the lease, and returns the refunds for the calls
-// that it had left.
-func (l *lease) end(costs []int64) (refunds []refund, unused int64) {
-	unused = l.left.Swap(0)
-	if unused <= 0 {
-		return nil, 0
-	}
-	refunds = make([]refund, len(l.counts))
-	for i, c := range l.counts {
-		if c.free >= costs[i] {
-			refunds[i] = refund{used: -unused * costs[i], receipt: c.receipt}
-		}
-	}
-	return refunds, unused
+// pendingEnds holds the ends of leases that Redis is not known to have. An end is safe to repeat,
+// so every request for its counter carries it, and no take from this node can overtake it.
+type pendingEnds struct {
+	size atomic.Int64 // It changes only under mu.
+
+	mu        sync.Mutex
+	byCounter map[uint64]*counterEnds
 }
 
-// drop removes the holders whose leases have lapsed by now, and returns the
-// requests that give back what they had left. A holder with steady calls renews
-// its own lease first, in the same request as a call.
-func (ls *leases) drop(now time.Duration) (requests []*request) {
-	for hash, h := range ls.holders.AllRelaxed() {
-		if l := h.lease.Load(); l == nil || now < l.until+h.key.hold/2 || h.busy.Swap(true) {
+type counterEnds struct {
+	key  *requestKey // It has only this counter.
+	byID map[uint64]leaseUpdate
+}
+
+func (p *pendingEnds) add(key *requestKey, end leaseUpdate) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.size.Load() >= maxPendingEnds {
+		return
+	}
+	ends := p.byCounter[key.hashes[0]]
+	if ends == nil {
+		ends = &counterEnds{key: key, byID: map[uint64]leaseUpdate{}}
+		p.byCounter[key.hashes[0]] = ends
+	}
+	if _, known := ends.byID[end.id]; !known && len(ends.byID) < maxPendingEndsPerCounter {
+		ends.byID[end.id] = end
+		p.size.Add(1)
+	}
+}
+
+// attach adds its counters' ends to a request that is about to be sent, up to a job's worth for each.
+func (p *pendingEnds) attach(r *request) {
+	if p.size.Load() == 0 || !r.key.hasQuota || r.op == opRenew {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r.updates = make([][]leaseUpdate, len(r.key.counters))
+	for i, hash := range r.key.hashes {
+		ends := p.byCounter[hash]
+		if ends == nil {
 			continue
 		}
-		ls.holders.Delete(hash)
-		ls.reshare(h, 0)
-		if refunds, unused := h.lease.Load().end(h.costs); unused > 0 {
-			requests = append(requests, &request{op: opRefund, key: h.key, refunds: refunds})
+		for _, end := range ends.byID {
+			r.updates[i] = append(r.updates[i], end)
+			if len(r.updates[i]) == maxLeases {
+				break
+			}
+		}
+	}
+}
+
+// confirm forgets the ends in a request that Redis has carried out.
+func (p *pendingEnds) confirm(r *request) {
+	if p.size.Load() == 0 || r.updates == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, hash := range r.key.hashes {
+		ends := p.byCounter[hash]
+		if ends == nil {
+			continue
+		}
+		for _, u := range r.updates[i] {
+			if _, pending := ends.byID[u.id]; pending && u.ended {
+				delete(ends.byID, u.id)
+				p.size.Add(-1)
+			}
+		}
+		if len(ends.byID) == 0 {
+			delete(p.byCounter, hash)
+		}
+	}
+}
+
+// requests returns the requests that send the ends of the counters whose keys are ready.
+func (p *pendingEnds) requests(ready func(*requestKey) bool) (requests []*request) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, ends := range p.byCounter {
+		if !ready(ends.key) {
+			continue
+		}
+		for batch := range slices.Chunk(slices.Collect(maps.Values(ends.byID)), maxLeases) {
+			requests = append(requests, &request{op: opRenew, key: ends.key, updates: [][]leaseUpdate{batch}})
 		}
 	}
 	return requests
+}
+
+// retryEnds sends the pending ends to the servers that are up, until the Store is closed.
+func (s *Store) retryEnds() {
+	shardOf := func(key *requestKey) *shard { return s.shardForKey(key.redisKeys[0]) }
+	isUp := func(key *requestKey) bool { return shardOf(key).fault() == nil }
+	for tick := time.Tick(retryEndsEvery); ; {
+		select {
+		case <-s.closed.Done():
+			return
+		case <-tick:
+		}
+		var jobs []*job
+		for _, r := range s.ends.requests(isUp) {
+			jobs = append(jobs, shardOf(r.key).submit(*r))
+		}
+		for _, j := range jobs {
+			_ = j.wait(s.closed) // What fails is still pending.
+		}
+	}
 }

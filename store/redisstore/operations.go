@@ -14,14 +14,18 @@ func newCall(op op, group string, counters []store.Counter, results []store.Resu
 	return call{op: op, id: identify(group, counters), group: group, counters: counters, results: results}
 }
 
-// validate checks the counters. An overdraft may cost more than its limit.
+// validate checks the counters. An overdraft or a grant may cost more than its limit.
 func (c *call) validate() error {
 	for _, counter := range c.counters {
-		if c.op == opOverdraw && counter.Cost <= store.MaxLimit {
+		if (c.op == opOverdraw || c.op == opGrant) && counter.Cost <= store.MaxLimit {
 			counter.Cost = min(counter.Cost, counter.Limit)
 		}
 		if err := counter.Validate(); err != nil {
 			return err
+		}
+		withoutLease := c.op == opOverdraw || c.op == opTake && counter.Lease == 0
+		if counter.Kind == store.InFlight && withoutLease {
+			return fmt.Errorf("redisstore: counter %q counts calls in flight, so only a lease can charge it", counter.Name)
 		}
 	}
 	return nil
@@ -31,7 +35,7 @@ func (c *call) validate() error {
 // reports as empty those of the call's counters that it knows nothing of.
 func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) (err error) {
 	c := newCall(opTake, group, counters, results[:len(counters)])
-	if !s.leasing || !s.leases.spend(&c, s.generation(c.id).Load(), s.now()) {
+	if !s.advancing || !s.advances.spend(&c, s.generation(c.id).Load(), s.now()) {
 		err = s.ask(ctx, c)
 	}
 	for i := range counters {
@@ -57,8 +61,8 @@ func (s *Store) Peek(ctx context.Context, group string, counters []store.Counter
 func (s *Store) Overdraw(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
 	c := newCall(opOverdraw, group, counters, results[:len(counters)])
 	err := s.ask(ctx, c)
-	if err == nil && s.leasing && slices.ContainsFunc(c.results, func(r store.Result) bool { return !r.Allowed }) {
-		// A tenant in debt should not go on spending this node's leases.
+	if err == nil && s.advancing && slices.ContainsFunc(c.results, func(r store.Result) bool { return !r.Allowed }) {
+		// A tenant in debt should not go on spending this node's advances.
 		s.generation(c.id).Add(1)
 	}
 	return err
@@ -71,7 +75,6 @@ func (s *Store) Refund(ctx context.Context, group string, counters []store.Count
 	if !slices.ContainsFunc(c.receipts, func(r store.Receipt) bool { return r.Generation < 0 }) {
 		return s.ask(ctx, c)
 	}
-	s.noteOwnRefund(&c)
 	if s.fallback == nil {
 		return nil
 	}
@@ -82,8 +85,8 @@ func (s *Store) Refund(ctx context.Context, group string, counters []store.Count
 	return s.fallback.Refund(ctx, group, counters, own)
 }
 
-// Reset implements [store.Store]. Other nodes may repeat a refusal, or spend a
-// lease, for up to a second more.
+// Reset implements [store.Store]. Other nodes may repeat a refusal, or spend units
+// taken in advance, for up to a second more.
 func (s *Store) Reset(ctx context.Context, group string, counters []store.Counter) error {
 	if len(counters) == 0 {
 		return nil
@@ -95,8 +98,8 @@ func (s *Store) Reset(ctx context.Context, group string, counters []store.Counte
 	}
 	var errs []error
 	for op, ofKind := range map[op][]store.Counter{
-		opReset:       slices.DeleteFunc(slices.Clone(counters), hasPeriod),
-		opResetPeriod: slices.DeleteFunc(slices.Clone(counters), func(c store.Counter) bool { return !hasPeriod(c) }),
+		opReset:      slices.DeleteFunc(slices.Clone(counters), isQuota),
+		opResetQuota: slices.DeleteFunc(slices.Clone(counters), func(c store.Counter) bool { return !isQuota(c) }),
 	} {
 		if len(ofKind) > 0 {
 			errs = append(errs, s.shardFor(group).do(ctx, new(newCall(op, group, ofKind, nil))))
@@ -119,20 +122,27 @@ func (s *Store) ask(ctx context.Context, c call) error {
 	if s.refusals.answer(s.now(), false, &c) {
 		return nil
 	}
-	fault := s.shardFor(c.group).do(ctx, &c)
-	if fault == nil || ctx.Err() != nil {
-		return fault
+	err := s.shardFor(c.group).do(ctx, &c)
+	if err == nil {
+		return nil
 	}
-	if s.refusals.answer(s.now(), true, &c) {
+	callerLeft := ctx.Err() != nil
+	if !callerLeft {
+		err = s.answerAlone(ctx, &c, err)
+	}
+	if c.sent && (callerLeft || failopen.Answered(err) && c.refused()) {
+		s.endLeasesOf(&c)
+	}
+	return err
+}
+
+// answerAlone does what this node can for a call after a fault.
+func (s *Store) answerAlone(ctx context.Context, c *call, fault error) error {
+	if s.refusals.answer(s.now(), true, c) {
 		return nil
 	}
 	clear(c.results)
-	err := s.fallBack(ctx, &c, fault)
-	served := !failopen.Answered(err) || !c.refused()
-	if c.op == opTake && served && slices.ContainsFunc(c.counters, hasPeriod) {
-		s.noteServed(&c)
-	}
-	return err
+	return s.fallBack(ctx, c, fault)
 }
 
 func (c *call) refused() bool {

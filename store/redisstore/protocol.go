@@ -17,14 +17,11 @@ import (
 )
 
 var (
-	//go:embed period.lua
-	periodLua string
+	//go:embed quota.lua
+	quotaLua string
 	//go:embed counter.lua
 	counterLua string
 )
-
-// periodAlgorithm is how the script knows a counter that has a Period.
-const periodAlgorithm = store.Fixed + 1
 
 var (
 	errCorrupt = errors.New("a counter's value was corrupt, so its usage is forgotten")
@@ -33,7 +30,7 @@ var (
 	errMalformed    = errors.New("the script's reply is malformed")
 )
 
-// An op is what a request does. The script knows the first six.
+// An op is what a request does. The script runs those before opReset.
 type op uint8
 
 const (
@@ -43,8 +40,11 @@ const (
 	opOverdraw
 	// opSnapshot is a peek whose reply always has the slots.
 	opSnapshot
-	opResetPeriod
-	// opReset deletes the counters that have no Period.
+	opResetQuota
+	opGrant
+	// opRenew only updates leases.
+	opRenew
+	// opReset deletes windows.
 	opReset
 	// opPing reads a key, to open a connection or to keep one from going idle.
 	opPing
@@ -57,23 +57,23 @@ type request struct {
 
 	// costs has a row for each call, with a cost for each counter. A row of zeros is left out.
 	costs []int64
+	// leases has the id, or zero, for each of costs. It is nil unless the key has a quota.
+	leases []uint64
+	// updates is nil, or has for each counter the changes to its leases. They come before the calls.
+	updates [][]leaseUpdate
 	// refunds has a row for each charge to take back, in the same way.
 	refunds []refund
-	// extra is how many further calls like the last to lease, if there is room.
+	// extra is how many further calls like the last to charge in advance, if there is room.
 	extra int64
+
+	// date is the node's time, which chooses spans. It is set when a request with a quota is encoded.
+	date time.Time
 }
 
-// A refund is a change to one counter, and where the charge was that it corrects.
+// A refund is units to take back from one counter, and where they were charged.
 type refund struct {
-	used, reserved int64 // These are added to the counter, so they are usually negative.
-	receipt        store.Receipt
-}
-
-func newRefund(c *store.Counter, receipt store.Receipt) refund {
-	if c.Period != 0 && c.Reserve {
-		return refund{used: c.Spent, reserved: -c.Cost - c.Spent, receipt: receipt}
-	}
-	return refund{used: -c.Cost, receipt: receipt}
+	units   int64
+	receipt store.Receipt
 }
 
 // A reply is the answer to a request. After a fault it has no counts.
@@ -93,14 +93,33 @@ type count struct {
 	receipt    store.Receipt
 	// slots is nil unless one of the request's counters was left without room
 	// for one of its calls, or the request was for a snapshot.
-	slots   *slots
-	periods *store.Periods // It is set for a peek at a counter that has a Period.
+	slots *slots
+
+	// The rest is only for a quota.
+	quota *quotaState
+	held  int64 // Leases hold so much, before the request's calls. It is not free.
+	// repeats has a byte for each call with a lease, which is 1 if that had been taken before.
+	repeats []byte
 }
 
 // A script is Lua, and the digest by which Redis caches it.
 type script struct{ source, digest string }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
+
+// scripts has one for calls with only windows, which would otherwise pay to define the functions of quotas.
+type scripts struct{ windows, quotas script }
+
+func newScripts(quotaSource, counterSource string) scripts {
+	return scripts{windows: newScript(counterSource), quotas: newScript(quotaSource + counterSource)}
+}
+
+func (s *scripts) forKey(key *requestKey) script {
+	if key.hasQuota {
+		return s.quotas
+	}
+	return s.windows
+}
 
 // A command is not sent again after a lost reply, which would charge twice, unless it is a ping.
 type command struct{ *redis.Cmd }
@@ -110,6 +129,9 @@ func (c command) NoRetry() bool { return c.Name() != "get" }
 // command sends the whole script if Redis does not have it cached.
 func (r *request) command(ctx context.Context, s script, cached bool, now func() time.Time) command {
 	keys := r.key.redisKeys
+	if r.runsScript() && r.key.hasQuota {
+		keys, r.date = slices.Concat(keys, r.key.format1Keys), now()
+	}
 	args := append(make([]any, 0, len(keys)+4), "evalsha", s.digest, len(keys))
 	switch {
 	case r.op == opPing:
@@ -120,12 +142,12 @@ func (r *request) command(ctx context.Context, s script, cached bool, now func()
 		args = []any{"eval", s.source, len(keys)}
 	}
 	for i, key := range keys {
-		if r.op != opReset || r.key.counters[i].Period == 0 {
+		if r.op != opReset || !isQuota(r.key.counters[i]) {
 			args = append(args, key)
 		}
 	}
 	if r.runsScript() {
-		args = append(args, r.encode(now))
+		args = append(args, r.encode())
 	}
 	return command{redis.NewCmd(ctx, args...)}
 }
@@ -156,42 +178,79 @@ func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseco
 
 func duration(b []byte) time.Duration { return time.Duration(double(b)) * time.Microsecond }
 
-// encode writes a header, then each counter's budget and refunds, then the
-// calls. Neighbours with equal costs make one run.
-func (r *request) encode(now func() time.Time) []byte {
+// encode writes a header, then each counter's budget and refunds, then the calls.
+func (r *request) encode() []byte {
 	width := len(r.key.counters)
-	b := append(make([]byte, 0, 13+30*width+24*len(r.refunds)), byte(r.op))
+	b := append(make([]byte, 0, 17+30*width+24*len(r.refunds)), byte(r.op))
+	b = wire.AppendUint32(b, uint32(width))
 	b = wire.AppendUint32(b, uint32(r.extra))
 	b = wire.AppendUint32(b, uint32(micros(r.key.hold)))
+	lastKey := width
 	for i, c := range r.key.counters {
-		if c.Period != 0 {
-			c.Algorithm = periodAlgorithm
+		if isQuota(c) {
+			c.Algorithm = quotaAlgorithm
 		}
 		refunds := r.refundsTo(i)
 		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), oneIf(c.Shadow))
 		b = wire.AppendUint32(b, uint32(len(refunds)))
-		if c.Period != 0 {
-			b = appendPeriod(b, &c, r.key.labels[i], refunds, now())
-			continue
+		switch c.Kind {
+		case store.Periodic:
+			lastKey++
+			b = appendQuota(b, &c, lastKey, r.date, r.updatesTo(i))
+		case store.InFlight:
+			b = appendQuota(b, &c, 0, r.date, r.updatesTo(i))
+		case store.Rolling:
 		}
 		for _, f := range refunds {
-			b = appendDoubles(b, -f.used, f.receipt.Generation, f.receipt.Stamp)
+			b = appendDoubles(b, f.units, f.receipt.Generation, f.receipt.Stamp)
 		}
 	}
+	return r.appendCalls(b)
+}
 
-	var previous []int64
+// appendCalls writes runs of calls: how many, and then each counter's cost, with the lease's
+// id if it is a quota. Neighbours make one run if they have equal costs and no leases.
+func (r *request) appendCalls(b []byte) []byte {
+	width := len(r.key.counters)
+	var runCosts []int64
 	var callsAt int
-	for costs := range slices.Chunk(r.costs, width) {
+	for at := 0; at < len(r.costs); at += width {
+		costs := r.costs[at:][:width]
 		if costs[0] == 0 {
 			continue
 		}
-		if !slices.Equal(costs, previous) {
-			previous, callsAt = costs, len(b)
-			b = appendDoubles(wire.AppendUint32(b, 0), costs...)
+		alone := r.leases != nil && slices.Max(r.leases[at:][:width]) != 0
+		if alone || !slices.Equal(costs, runCosts) {
+			runCosts, callsAt = costs, len(b)
+			b = wire.AppendUint32(b, 0)
+			for i, cost := range costs {
+				b = appendDoubles(b, cost)
+				if isQuota(r.key.counters[i]) {
+					b = wire.AppendUint64(b, r.leaseAt(at+i))
+				}
+			}
 		}
 		wire.PutUint32(b[callsAt:], wire.Uint32(b[callsAt:])+1)
+		if alone {
+			runCosts = nil
+		}
 	}
 	return b
+}
+
+// leaseAt returns the id that goes with costs[at], or zero.
+func (r *request) leaseAt(at int) uint64 {
+	if r.leases == nil {
+		return 0
+	}
+	return r.leases[at]
+}
+
+func (r *request) updatesTo(counter int) []leaseUpdate {
+	if r.updates == nil {
+		return nil
+	}
+	return r.updates[counter]
 }
 
 // refundsTo returns one counter's refunds, oldest first.
@@ -210,7 +269,7 @@ func (r *request) decode(cmd command) (reply, error) {
 	if cmd.Err() != nil || !r.runsScript() {
 		return reply{}, cmd.Err()
 	}
-	const headerSize, countSize = 5, 36
+	const headerSize = 5
 	text, _ := cmd.Text()
 	b := []byte(text)
 	switch {
@@ -222,31 +281,35 @@ func (r *request) decode(cmd command) (reply, error) {
 	decoded := reply{extra: int64(wire.Uint32(b)), counts: make([]count, len(r.key.counters))}
 	b = b[headerSize:]
 	for i := range decoded.counts {
-		if len(b) < countSize || len(b) < countSize+int(wire.Uint32(b[32:])) {
-			return reply{}, errMalformed
+		var err error
+		if c := &r.key.counters[i]; isQuota(*c) {
+			decoded.counts[i], b, err = decodeQuota(b, c, r.date)
+		} else {
+			decoded.counts[i], b, err = decodeWindow(b, c.Limit)
 		}
-		c, packed := &decoded.counts[i], b[countSize:][:wire.Uint32(b[32:])]
-		c.free, c.resetAfter = double(b), duration(b[8:])
-		c.receipt = store.Receipt{Generation: double(b[16:]), Stamp: double(b[24:])}
-		if len(packed) > 0 {
-			c.slots = decodeSlots(packed, r.key.counters[i].Limit, c.resetAfter)
-			if c.slots == nil {
-				return reply{}, errCorruptSlots
-			}
+		if err != nil {
+			return reply{}, err
 		}
-		b = b[countSize+len(packed):]
-		if r.key.counters[i].Period == 0 {
-			continue
-		}
-		if len(b) < periodSize {
-			return reply{}, errMalformed
-		}
-		if r.op == opPeek {
-			c.periods = decodePeriods(b, time.Time{}) // The script has brought them up to date.
-		}
-		b = b[periodSize:]
 	}
 	return decoded, nil
+}
+
+// decodeWindow reads one window's part of a reply, and returns the rest of b.
+func decodeWindow(b []byte, limit int64) (c count, rest []byte, err error) {
+	const size = 36
+	if len(b) < size || len(b) < size+int(wire.Uint32(b[32:])) {
+		return count{}, nil, errMalformed
+	}
+	packed := b[size:][:wire.Uint32(b[32:])]
+	c.free, c.resetAfter = double(b), duration(b[8:])
+	c.receipt = store.Receipt{Generation: double(b[16:]), Stamp: double(b[24:])}
+	if len(packed) > 0 {
+		c.slots = decodeSlots(packed, limit, c.resetAfter)
+		if c.slots == nil {
+			return count{}, nil, errCorruptSlots
+		}
+	}
+	return c, b[size+len(packed):], nil
 }
 
 // decodeSlots reads what is free, when the base expires, the open slot's units,
@@ -272,46 +335,4 @@ func decodeSlots(b []byte, limit int64, resetAfter time.Duration) *slots {
 	}
 	s.queue = append(s.queue, slot{resetAfter, last.total + open})
 	return s
-}
-
-// results returns a row for each of the request's calls, or none after a fault.
-func (r *reply) results(req *request) []store.Result {
-	width := len(r.counts)
-	if width == 0 {
-		return nil
-	}
-	results := make([]store.Result, len(req.costs))
-	for at := 0; at < len(results); at += width {
-		if req.costs[at] > 0 {
-			r.next(req.op, req.key.counters, req.costs[at:][:width], results[at:][:width])
-		}
-	}
-	return results
-}
-
-// next fills in the results of the next call in the request, and takes what the
-// script charged for it off the counts.
-func (r *reply) next(op op, counters []store.Counter, costs []int64, results []store.Result) {
-	admitted := op == opTake
-	for i, c := range r.counts {
-		if op == opTake && !counters[i].Shadow && c.free < costs[i] {
-			admitted = false
-		}
-	}
-	for i := range r.counts {
-		c := &r.counts[i]
-		result := store.Result{Allowed: c.free >= costs[i], ResetAfter: c.resetAfter, Periods: c.periods}
-		wanted := costs[i]
-		switch {
-		case op == opOverdraw:
-			c.free, wanted = c.free-costs[i], 1
-		case admitted && result.Allowed:
-			c.free, result.Receipt = c.free-costs[i], c.receipt
-		}
-		result.Remaining, result.Overdraft = max(c.free, 0), max(-c.free, 0)
-		if !result.Allowed {
-			result.RetryAfter = max(c.slots.wait(wanted), time.Microsecond)
-		}
-		results[i] = result
-	}
 }

@@ -127,7 +127,7 @@ func TestTheScriptsWorkDoesNotGrowWithCostOrRefunds(t *testing.T) {
 	stepsToRefund := func(seconds ...int) int {
 		r := request{op: opRefund, key: r.key}
 		for _, second := range seconds {
-			r.refunds = append(r.refunds, refund{used: -1, receipt: store.Receipt{Generation: stampAt(1), Stamp: stampAt(second)}})
+			r.refunds = append(r.refunds, refund{units: 1, receipt: store.Receipt{Generation: stampAt(1), Stamp: stampAt(second)}})
 		}
 		b.send(10_000, &r)
 		return steps()
@@ -157,7 +157,7 @@ func TestABatchOfRefundsFreesWhatEachWouldAlone(t *testing.T) {
 				cost := 1 + random.Int64N(20)
 				receipt := b.run(2*second, opTake, group, counters, []int64{cost})[0].Receipt
 				owed := []int64{0, cost, cost, random.Int64N(cost)}[random.IntN(4)]
-				refunds = append(refunds, refund{used: -owed, receipt: receipt})
+				refunds = append(refunds, refund{units: owed, receipt: receipt})
 				left[second] += cost - owed
 			}
 		}

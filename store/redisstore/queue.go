@@ -1,15 +1,17 @@
 package redisstore
 
 import (
+	"context"
 	"slices"
 
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
-	// maxCalls and maxRefunds bound the rows in one job, and so the time of one script.
+	// maxCalls, maxRefunds and maxLeases bound the rows in one job, and so the time of one script.
 	maxCalls   = 512
 	maxRefunds = 128
+	maxLeases  = 64
 	// maxGroupWork bounds the work that one group has in flight, and so the time
 	// that Redis can be busy with it when another group's call arrives.
 	maxGroupWork = 128
@@ -20,10 +22,10 @@ const (
 type job struct {
 	request
 	group *groupQueue
-	store *Store // It is set when the job is queued.
 
 	// gone has an entry for each row of costs, which is set if the caller has left.
 	gone     []bool
+	leased   int // So many leases are taken or updated.
 	sent     bool
 	work     int // It is set when the job is sent.
 	finished bool
@@ -34,15 +36,31 @@ type job struct {
 
 	// These belong to the flusher.
 	generation, version uint32
-	renews              *leaseHolder
+	renews              *advanceHolder
 }
 
-func newJob(r request) *job { return &job{request: r, done: make(chan struct{})} }
+func newJob(r request) *job {
+	j := &job{request: r, done: make(chan struct{})}
+	for _, updates := range r.updates {
+		j.leased += len(updates)
+	}
+	return j
+}
+
+// wait returns the job's error, or ctx's if that ends first.
+func (j *job) wait(ctx context.Context) error {
+	select {
+	case <-j.done:
+		return j.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 // workLocked estimates the longest that Redis takes over j, in units of jobTime.
 func (j *job) workLocked() int {
 	if j.op != opRefund {
-		return 1 + len(j.costs)/32
+		return 1 + len(j.costs)/32 + j.leased
 	}
 	// A refund may pass over all of a counter's slots.
 	work := 2 + len(j.refunds)/4
@@ -54,13 +72,25 @@ func (j *job) workLocked() int {
 	return work
 }
 
-// addLocked adds a call, and returns its row. A refund has receipts, and other calls have none.
-func (j *job) addLocked(counters []store.Counter, receipts []store.Receipt) (row int) {
-	for i := range counters {
-		if receipts != nil {
-			j.refunds = append(j.refunds, newRefund(&counters[i], receipts[i]))
-		} else {
-			j.costs = append(j.costs, counters[i].Cost)
+// addLocked adds a call, and returns its row.
+func (j *job) addLocked(c *call) (row int) {
+	if c.op == opRenew {
+		j.updates = [][]leaseUpdate{append(j.updatesTo(0), c.update)}
+		j.leased++
+	}
+	for i := range c.counters {
+		switch c.op {
+		case opRenew:
+		case opRefund:
+			j.refunds = append(j.refunds, refund{units: c.counters[i].Cost, receipt: c.receipts[i]})
+		default:
+			j.costs = append(j.costs, c.counters[i].Cost)
+			if j.key.hasQuota {
+				j.leases = append(j.leases, c.leaseOf(i))
+			}
+			if c.leaseOf(i) != 0 {
+				j.leased++
+			}
 		}
 	}
 	j.gone = append(j.gone, false)
@@ -84,14 +114,8 @@ func (j *job) finishLocked(results []store.Result, err error) {
 		return
 	}
 	j.finished, j.results, j.err = true, results, err
-	if err != nil && j.key.labels != nil {
-		j.store.noteFailure(&j.request, j.notRun())
-	}
 	close(j.done)
 }
-
-// notRun reports whether a job that has failed is sure to have changed nothing.
-func (j *job) notRun() bool { return !j.sent || didNotRun(j.err) }
 
 // A queue holds the jobs that wait to be sent to one server. Groups take turns,
 // so that one group's backlog does not delay another's. Its shard's mutex guards it.
@@ -120,7 +144,7 @@ func newQueue(limit int) queue {
 // find returns a waiting job that a call can join, or nil.
 func (q *queue) find(op op, id requestID) *job {
 	j := q.joinable[mix(id.key, uint64(op))]
-	if j == nil || len(j.gone) >= maxCalls || op == opRefund && len(j.gone) >= maxRefunds {
+	if j == nil || len(j.gone) >= maxCalls || j.leased >= maxLeases || op == opRefund && len(j.gone) >= maxRefunds {
 		return nil
 	}
 	return j

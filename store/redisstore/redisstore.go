@@ -1,7 +1,8 @@
 // Package redisstore counts usage in Redis or Valkey, so that a fleet of servers
 // shares each budget. It works with a single server, Sentinel, Cluster and Ring.
 //
-// One script decides all of a call's counters, on Redis's clock. Calls that wait
+// One script decides all of a call's counters. Windows and leases are on Redis's
+// clock, and the node's own chooses the period under way. Calls that wait
 // at the same time share a round trip, and tenants take turns. A node refuses by
 // itself the calls that it knows cannot fit, so a flood does not reach Redis.
 //
@@ -9,8 +10,8 @@
 // settings. While Redis is away, calls fail at once, which a limiter turns into
 // letting them through. A restart, failover or eviction in Redis forgets usage.
 //
-// If Redis's clock goes back, usage goes back with it. If it jumps forward, usage expires
-// sooner. A corrupt value counts as one fault and is replaced. Calls may fail open while
+// If Redis's clock goes back, windows go back with it. If it jumps forward, usage and leases
+// expire sooner. A corrupt value counts as one fault and is replaced. Calls may fail open while
 // their Cluster slot moves, and at first if four round trips take longer than the timeout.
 // The copies of spent budgets from which a node refuses take up to 64 MB.
 package redisstore
@@ -32,6 +33,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/store/redisstore/internal/record"
 )
 
 // A Store is a [store.Store] and a [store.Ledger] in Redis. It is safe for
@@ -49,9 +51,10 @@ type Store struct {
 	mapped  atomic.Bool                // The cluster's layout is known.
 
 	refusals refusals
-	leases   leases
-	arrears  arrears
-	// generations count the resets of groups, some of which share one. A lease
+	advances advances
+	ends     pendingEnds
+	record   *record.Record
+	// generations count the resets of groups, some of which share one. An advance
 	// from an earlier generation says nothing about later calls.
 	generations [1024]atomic.Uint32
 	abandoned   failopen.Refunds // These are for callers who left while their take was in flight.
@@ -69,11 +72,11 @@ type Store struct {
 type Option func(*options)
 
 type options struct {
-	prefix           string
-	timeout          time.Duration
-	leasing, degrade bool
+	prefix             string
+	timeout            time.Duration
+	advancing, degrade bool
 
-	script    script
+	scripts   scripts
 	since     func(time.Time) time.Duration
 	wallClock func() time.Time
 }
@@ -87,11 +90,12 @@ func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = pre
 // for this node's CPU, is not Redis's and does not count.
 func WithTimeout(d time.Duration) Option { return func(o *options) { o.timeout = d } }
 
-// WithLeases lets a node reserve up to 1% of a busy budget and spend it with no
-// round trip. The limit is still never exceeded. In return, calls may be refused
+// WithLeases lets a node take up to 1% of a busy budget in advance, and spend it
+// with no round trip. The limit is still never exceeded. In return, calls may be refused
 // up to 1% a node early, usage counts for up to 1% longer than the window, and
-// Remaining is approximate. Exact budgets, periods and limits below 200 are not leased.
-func WithLeases() Option { return func(o *options) { o.leasing = true } }
+// Remaining is approximate. Nothing is taken in advance from exact budgets, periods,
+// caps on calls in flight or limits below 200. The option has no bearing on a [store.Lease].
+func WithLeases() Option { return func(o *options) { o.advancing = true } }
 
 // WithFallback counts in this node's memory while Redis is away, so that each
 // node admits up to the whole limit. Such results come with [store.ErrDegraded].
@@ -103,7 +107,7 @@ func WithFallback() Option { return func(o *options) { o.degrade = true } }
 // Before go-redis 9.24, the hooks of a server's or a Sentinel's client see the Store's
 // commands only if its ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
-	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, script: newScript(periodLua + counterLua), since: time.Since, wallClock: time.Now}
+	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, scripts: newScripts(quotaLua, counterLua), since: time.Since, wallClock: time.Now}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -142,37 +146,40 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	s.main = newShard(s, groupKey(s.prefix, ""), connections)
 	s.shards.Store("", s.main)
-	s.arrears.owed = map[arrearID]*request{}
+	s.ends.byCounter = map[uint64]*counterEnds{}
+	s.record = record.New(client, s.prefix, s.wallClock)
+	s.refusals.wallClock = s.wallClock
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
-	s.leases = leases{holders: xsync.NewMap[uint64, *leaseHolder](), shares: xsync.NewMap[uint64, int64]()}
+	s.advances = advances{holders: xsync.NewMap[uint64, *advanceHolder](), shares: xsync.NewMap[uint64, int64]()}
 
 	s.closed, s.stop = context.WithCancel(context.Background())
 	s.spawn(s.maintain)
+	s.spawn(s.retryEnds)
 	s.spawn(s.warmUp)
 	return s, nil
 }
 
-// Close gives leases back, stops the Store's goroutines and waits for them. It
-// may be called more than once. Later calls are still decided, each by Redis.
+// Close sends the rest of the record, gives back what was taken in advance, stops the
+// Store's goroutines and waits for them. It returns an error if some usage could not be sent.
+// It may be called more than once. Later calls are still decided, each by Redis.
 func (s *Store) Close() error {
 	s.abandoned.WaitAll(2 * s.ioTimeout())
-	s.payArrears()
 	s.stop()
 	s.waitUntilIdle()
-	for _, unpaid := range s.arrears.take(func(*request) bool { return true }) {
-		s.arrears.lose(unpaid.refunds[0])
-	}
 	s.refusals.sweep(math.MaxInt64)
-	// This gives up at the first fault, since leases also lapse by themselves.
-	for batch := range slices.Chunk(s.leases.drop(math.MaxInt64), maxBatch) {
+
+	// This gives up at the first fault, since advances and leases also lapse by themselves.
+	unsent := append(s.advances.drop(math.MaxInt64), s.ends.requests(func(*requestKey) bool { return true })...)
+	for batch := range slices.Chunk(unsent, maxBatch) {
 		if slices.ContainsFunc(s.exec(batch...), func(r reply) bool { return r.err != nil }) {
 			break
 		}
 	}
+	err := s.record.Close()
 	if s.fallback != nil {
-		return s.fallback.Close()
+		err = errors.Join(err, s.fallback.Close())
 	}
-	return nil
+	return err
 }
 
 // spawn starts a goroutine that Close waits for.
@@ -213,20 +220,19 @@ func (s *Store) waitUntilIdle() {
 
 // maintain does the Store's periodic work until it is closed.
 func (s *Store) maintain() {
-	leases, connections, refusals := time.Tick(100*time.Millisecond), time.Tick(keepAlive), time.Tick(time.Second)
+	advances, connections, refusals := time.Tick(100*time.Millisecond), time.Tick(keepAlive), time.Tick(time.Second)
 	for {
 		select {
 		case <-s.closed.Done():
 			return
-		case <-leases:
-			for _, r := range s.leases.drop(s.now()) {
+		case <-advances:
+			for _, r := range s.advances.drop(s.now()) {
 				s.shardForKey(r.key.redisKeys[0]).submit(*r)
 			}
 		case <-connections:
 			s.keepConnectionsAlive()
 		case <-refusals:
 			s.refusals.sweep(s.now())
-			s.payArrears()
 		}
 	}
 }
@@ -242,10 +248,12 @@ func (s *Store) generation(id requestID) *atomic.Uint32 {
 
 // Status implements [store.Reporter].
 func (s *Store) Status() store.Status {
-	status := store.Status{Shared: true, Bounded: true, Lost: s.arrears.lost.Load(), Keys: s.refusals.byCounter.Size() + s.leases.holders.Size()}
+	status := store.Status{Shared: true, Bounded: true, Keys: s.refusals.byCounter.Size() + s.advances.holders.Size()}
 	for _, sh := range s.shards.All() {
 		status.Err = cmp.Or(status.Err, sh.fault())
 	}
+	lost, recordErr := s.record.Status()
+	status.Lost, status.Err = lost, cmp.Or(status.Err, recordErr)
 	if s.fallback != nil {
 		status.Keys += s.fallback.Status().Keys
 	}

@@ -57,15 +57,17 @@ func (s *slots) resetAfter() time.Duration { return s.queue[len(s.queue)-1].expi
 
 // A snapshot is a counter's slots as Redis last reported them.
 //
-// Other calls can only have added to that usage, unless there has been a refund
-// or a reset. So a call that does not fit the snapshot would not fit in Redis,
-// whatever its cost and its other counters, and this node can refuse it alone.
+// Other calls can only have added to that usage, unless there has been a refund,
+// a grant or a reset. So a call that does not fit the snapshot would not fit in Redis,
+// whatever its cost and its other counters, and this node can refuse it alone. Leases are
+// no part of the usage, so a snapshot refuses nothing on their account.
 //
 // Redis took the snapshot between sentAt and repliedAt. Refusals end by the
 // first, so that none is wrong, and waits are stated from the second, so that
 // none is too short.
 type snapshot struct {
 	*slots
+	quota             *quotaState // It is nil for a window.
 	limit             int64
 	window            time.Duration
 	sentAt, repliedAt time.Duration
@@ -77,7 +79,16 @@ func (s *snapshot) bytes() int64 {
 	if s == nil {
 		return 0
 	}
-	return 160 + 16*int64(cap(s.queue))
+	size := 168 + 16*int64(cap(s.queue))
+	if s.quota != nil {
+		size += 240
+	}
+	return size
+}
+
+// describes reports whether s is of c's budget, and of the span that the node's date is in.
+func (s *snapshot) describes(c *store.Counter, date func() time.Time) bool {
+	return s.limit == c.Limit && s.window == c.Window && (c.Kind != store.Periodic || s.quota.span.Contains(date()))
 }
 
 func refreshInterval(window time.Duration) time.Duration { return min(holdFor(window), trustFor/2) }
@@ -93,12 +104,13 @@ func (s *snapshot) needsRedis(now time.Duration) bool {
 // refusals holds the snapshots of the counters that were lately out of room, or estimated.
 type refusals struct {
 	byCounter *xsync.Map[uint64, *snapshot]
+	wallClock func() time.Time
 	bytes     atomic.Int64
 	groups    [1024]groupState // Some groups share one.
 }
 
 type groupState struct {
-	// version counts refunds and resets. A request that was in flight during
+	// version counts refunds, grants and resets. A request that was in flight during
 	// one may have been answered before it, so its slots are not kept.
 	version atomic.Uint32
 	lookups atomic.Int64 // This counts toward maxLookups.
@@ -120,7 +132,7 @@ func (rs *refusals) answer(now time.Duration, away bool, call *call) (answered b
 		c := &call.counters[i]
 		s, ok := rs.byCounter.Load(hashCounter(call.id.group, c))
 		// While Redis is away, this node cannot hear of the reserves that others gave back.
-		if !ok || s.limit != c.Limit || s.window != c.Window || away && c.Reserve && now-s.sentAt >= trustFor {
+		if !ok || !s.describes(c, rs.wallClock) || away && c.Reserve && now-s.sentAt >= trustFor {
 			if call.op == opSnapshot {
 				return false
 			}
@@ -129,6 +141,9 @@ func (rs *refusals) answer(now time.Duration, away bool, call *call) (answered b
 			continue
 		}
 		call.results[i] = s.result(now, c)
+		if s.quota != nil {
+			s.quota.amend(&call.results[i], s.free, rs.wallClock())
+		}
 		if call.op == opTake && (c.Shadow || s.wait(c.Cost) <= now-s.sentAt) {
 			continue
 		}
@@ -158,7 +173,7 @@ func (rs *refusals) update(key *requestKey, r *reply) {
 		c := &key.counters[i]
 		var fresh *snapshot
 		if count.slots != nil {
-			fresh = &snapshot{slots: count.slots, limit: c.Limit, window: c.Window, sentAt: r.sentAt, repliedAt: r.repliedAt}
+			fresh = &snapshot{slots: count.slots, quota: count.quota, limit: c.Limit, window: c.Window, sentAt: r.sentAt, repliedAt: r.repliedAt}
 			fresh.refreshAt.Store(int64(r.sentAt + refreshInterval(c.Window)))
 		}
 		rs.replace(key.hashes[i], fresh, r.sentAt)

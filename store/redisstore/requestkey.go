@@ -21,9 +21,12 @@ type requestKey struct {
 	// These have an entry for each counter.
 	redisKeys []string
 	hashes    []uint64
-	labels    []string // It is nil unless a counter has a Period.
 
-	// hold is how long a lease lasts: a hundredth of the shortest window, and at
+	hasQuota bool
+	// format1Keys has an entry for each Periodic counter, in their order.
+	format1Keys []string
+
+	// hold is how long an advance lasts: a hundredth of the shortest window, and at
 	// most a second.
 	hold time.Duration
 }
@@ -38,15 +41,16 @@ var seed = maphash.MakeSeed()
 func mix(hash, n uint64) uint64 { return maphash.Comparable(seed, [2]uint64{hash, n}) }
 
 func hashCounter(group uint64, c *store.Counter) uint64 {
-	return mix(group+uint64(oneIf(c.Period != 0)), maphash.Comparable(seed, [2]string{c.Name, c.Part}))
+	return mix(group+uint64(c.Kind)<<8+uint64(c.Period), maphash.Comparable(seed, [2]string{c.Name, c.Part}))
 }
 
 func identify(group string, counters []store.Counter) requestID {
 	id := requestID{group: maphash.String(seed, group)}
 	id.key = id.group
 	for _, c := range counters {
-		c.Cost, c.Spent, c.Refundable, c.Untrusted = 0, 0, false, false
-		c.Reserve = c.Reserve && c.Period != 0
+		// These may differ among the calls of one job.
+		c.Cost, c.Lease = 0, 0
+		c.Refundable, c.Untrusted, c.Reserve = false, false, false
 		id.key = mix(id.key, maphash.Comparable(seed, c))
 	}
 	return id
@@ -61,22 +65,18 @@ func newRequestKey(prefix string, id requestID, group string, counters []store.C
 	for i := range k.counters {
 		c := &k.counters[i]
 		k.redisKeys[i], k.hashes[i] = tag+":"+segment(c.Name)+":"+segment(c.Part), hashCounter(id.group, c)
-		if c.Period != 0 {
-			k.labels = append(k.labels, make([]string, len(counters)-len(k.labels))...)
-			k.redisKeys[i], k.labels[i] = k.redisKeys[i]+periodSuffix, labelOf(group, c)
+		if c.Kind == store.Periodic {
+			k.format1Keys = append(k.format1Keys, k.redisKeys[i]+format1Suffix)
+		}
+		if isQuota(*c) {
+			k.redisKeys[i] += quotaSuffix(c)
+			k.hasQuota = true
 		}
 		c.Name, c.Part = "", ""
 		k.hold = min(k.hold, holdFor(c.Window))
 	}
 	return k
 }
-
-// only returns the key of a request that nobody joins, for one counter that has a Period.
-func (k *requestKey) only(i int) *requestKey {
-	return &requestKey{id: requestID{group: k.id.group}, counters: k.counters[i:][:1], redisKeys: k.redisKeys[i:][:1], hashes: k.hashes[i:][:1], labels: k.labels[i:][:1]}
-}
-
-func hasPeriod(c store.Counter) bool { return c.Period != 0 }
 
 func holdFor(window time.Duration) time.Duration { return min(window/100, time.Second) }
 
@@ -91,10 +91,10 @@ func probeKey(key string) *requestKey {
 // groupKey is how all of a group's keys start. The @ keeps the hash tag from
 // being empty, which Cluster would ignore.
 //
-// A whole key is PREFIX:v1:{@GROUP}:RULE:PART, in at most 375 bytes, and v1 is the format's
+// A whole key is PREFIX:v1:{@GROUP}:RULE:PART, in at most 384 bytes, and v1 is the format's
 // version. GROUP is the tenant, empty for anonymous calls, or the key given to Take. PART is
 // the method, address or :NAME=VALUE of a split rule. A probe's key ends in :probe, and
-// :period follows the key of a counter that has one.
+// a quota's has a suffix such as :month or :inflight.
 func groupKey(prefix, group string) string { return prefix + ":v1:{@" + segment(group) + "}" }
 
 const maxSegment = 100

@@ -42,7 +42,7 @@ func (s *Store) loadLayout(key string) error {
 	ctx, cancel := context.WithTimeout(s.closed, s.ioTimeout())
 	defer cancel()
 	if _, err := s.cluster.MasterForKey(ctx, key); err != nil {
-		return s.explain(err)
+		return s.explain(err, script{})
 	}
 	s.mapped.Store(true)
 	return nil

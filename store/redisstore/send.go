@@ -27,8 +27,9 @@ func (sh *shard) flush() {
 	for i, j := range p.jobs {
 		requests[i] = &j.request
 		j.generation, j.version = s.generation(j.key.id).Load(), s.refusals.group(j.key.id).version.Load()
-		if s.leasing && j.op == opTake && s.closed.Err() == nil {
-			j.renews = s.leases.renew(&j.request, j.generation, sentAt)
+		s.ends.attach(&j.request)
+		if s.advancing && j.op == opTake && s.closed.Err() == nil {
+			j.renews = s.advances.renew(&j.request, j.generation, sentAt)
 		}
 	}
 	replies := s.exec(requests...)
@@ -56,13 +57,16 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	if j.renews != nil {
 		j.renews.install(r, j.generation)
 	}
-	if j.op == opRefund {
-		s.refusals.forget(j.key)
-	} else if s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil {
-		s.refusals.update(j.key, r)
+	if r.err == nil {
+		s.ends.confirm(&j.request)
 	}
-	if !inTime {
-		s.noteLateReply(j, results)
+	switch {
+	case j.op == opRenew:
+		// Usage can only have grown, so the snapshots stand.
+	case j.op == opRefund || j.op == opGrant:
+		s.refusals.forget(j.key)
+	case s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil:
+		s.refusals.update(j.key, r)
 	}
 	j.finishLocked(results, r.err)
 	switch {
@@ -83,14 +87,14 @@ func (s *Store) exec(requests ...*request) []reply {
 	defer cancel()
 	commands := make([]command, len(requests))
 	for i, r := range requests {
-		commands[i] = r.command(ctx, s.script, true, s.wallClock)
+		commands[i] = r.command(ctx, s.scripts.forKey(r.key), true, s.wallClock)
 	}
 	s.pipeline(ctx, commands)
 
 	var again []command
 	for i, cmd := range commands {
 		if cmd.Err() != nil && (errors.Is(cmd.Err(), redis.ErrNoScript) || redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT")) {
-			commands[i] = requests[i].command(ctx, s.script, false, s.wallClock)
+			commands[i] = requests[i].command(ctx, s.scripts.forKey(requests[i].key), false, s.wallClock)
 			again = append(again, commands[i])
 		}
 	}
@@ -101,7 +105,7 @@ func (s *Store) exec(requests ...*request) []reply {
 	replies := make([]reply, len(requests))
 	for i, r := range requests {
 		decoded, err := r.decode(commands[i])
-		decoded.err = s.explain(err)
+		decoded.err = s.explain(err, s.scripts.forKey(r.key))
 		replies[i] = decoded
 	}
 	return replies
@@ -161,15 +165,15 @@ func (s script) deniedCommand(err error) string {
 	return strings.ToLower(called[1])
 }
 
-// explain wraps an error from Redis, which may be nil.
-func (s *Store) explain(err error) error {
+// explain wraps an error from Redis, which may be nil. If it is from a script, that is ran.
+func (s *Store) explain(err error, ran script) error {
 	if err == nil {
 		return nil
 	}
 	if s.cluster == nil && redis.HasErrorPrefix(err, "MOVED ") {
 		return fmt.Errorf("redisstore: the server is part of a Cluster: use redis.NewClusterClient: %w", err)
 	}
-	if name := s.script.deniedCommand(err); name != "" {
+	if name := ran.deniedCommand(err); name != "" {
 		return fmt.Errorf("redisstore: the ACL user lacks the '%s' command: %w", name, err)
 	}
 	for _, h := range setUpHints {

@@ -81,16 +81,22 @@ type call struct {
 	counters []store.Counter
 	receipts []store.Receipt // Only a refund has them.
 	results  []store.Result  // A refund or a reset has none.
-	notRun   bool            // The call has failed, and is sure to have changed nothing in Redis.
+	update   leaseUpdate     // Only a renewal has one.
+	sent     bool            // The call has failed after it was sent, so Redis may have carried it out, or may yet.
+}
+
+// leaseOf returns the id of the lease that the call takes from a counter, or zero.
+func (c *call) leaseOf(counter int) uint64 {
+	if c.op != opTake || !isQuota(c.counters[counter]) {
+		return 0
+	}
+	return c.counters[counter].Lease
 }
 
 // do queues a call, and waits for its results.
 func (sh *shard) do(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
-	}
-	if sh.store.closed.Err() != nil {
-		sh.store.usedAfterClose.Store(true)
 	}
 	j, row := sh.enqueue(c)
 	select {
@@ -100,7 +106,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 		return ctx.Err()
 	}
 	if j.err != nil {
-		c.notRun = j.notRun()
+		c.sent = j.sent
 		return j.err
 	}
 	copy(c.results, j.results[row*len(c.results):])
@@ -108,14 +114,17 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 }
 
 func (sh *shard) enqueue(c *call) (j *job, row int) {
+	if sh.store.closed.Err() != nil {
+		sh.store.usedAfterClose.Store(true)
+	}
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	j = sh.queueFor(c.op).find(c.op, c.id)
 	if j != nil {
-		return j, j.addLocked(c.counters, c.receipts)
+		return j, j.addLocked(c)
 	}
 	j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
-	row = j.addLocked(c.counters, c.receipts)
+	row = j.addLocked(c)
 	sh.pushLocked(j)
 	return j, row
 }
@@ -124,9 +133,9 @@ func (sh *shard) enqueue(c *call) (j *job, row int) {
 func (sh *shard) leave(j *job, row int, c *call) {
 	sh.mu.Lock()
 	j.leaveLocked(row)
-	charged := j.op == opTake && j.sent
+	c.sent = j.sent
 	sh.mu.Unlock()
-	if !charged {
+	if c.op != opTake || !c.sent {
 		return
 	}
 	refund := call{op: opRefund, id: c.id, group: c.group, counters: slices.Clone(c.counters)}
@@ -143,16 +152,17 @@ func (sh *shard) leave(j *job, row int, c *call) {
 	})
 }
 
-// submit queues a request that nobody waits for, unless the server is down.
-func (sh *shard) submit(r request) {
+// submit queues a request that has no caller, unless the server is down.
+func (sh *shard) submit(r request) *job {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	sh.pushLocked(newJob(r))
+	j := newJob(r)
+	sh.pushLocked(j)
+	return j
 }
 
 // pushLocked queues a job, or fails it if the server is down.
 func (sh *shard) pushLocked(j *job) {
-	j.store = sh.store
 	if err := sh.fault(); err != nil {
 		j.finishLocked(nil, err)
 		return
