@@ -21,9 +21,11 @@ const (
 
 // An advance is calls that Redis has charged in advance.
 //
-// A call that was paid in advance is spent no later than the stamp that Redis counts it from, or is
-// given back unspent, at most once. So Redis never counts less than the fleet has
-// admitted. An advance's time is measured from when its request was sent, since
+// A call that was paid in advance is spent no later than the stamp that Redis
+// counts it from, or is given back unspent, at most once. So Redis never counts less
+// than the fleet has admitted.
+//
+// An advance's time is measured from when its request was sent, since
 // Redis may have answered at once.
 type advance struct {
 	reply
@@ -38,7 +40,7 @@ func (a *advance) holds(now time.Duration, generation uint32) bool {
 	return a != nil && now < a.until && a.generation == generation
 }
 
-// A advanceHolder has the latest advance for calls with one requestKey and the same costs.
+// An advanceHolder has the latest advance for calls with one requestKey and the same costs.
 type advanceHolder struct {
 	key     *requestKey
 	costs   []int64

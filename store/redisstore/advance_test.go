@@ -15,91 +15,91 @@ import (
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
-var leasable = per(10_000, time.Minute)
+var roomy = per(10_000, time.Minute)
 
-// withLease returns a node that has spent 2 units of leasable and holds more,
-// and one that leases nothing.
-func withLease(t *testing.T) (c *clock, holder, other *redisstore.Store) {
+// withAdvance returns a node that has spent 2 units of roomy and holds more,
+// and one that advances nothing.
+func withAdvance(t *testing.T) (c *clock, holder, other *redisstore.Store) {
 	c = newClock(redistest.Start(t))
 	holder, other = c.node(t, redisstore.WithLeases()), c.node(t)
-	take(t, holder, "g", leasable)
-	require.EqualValues(t, 1, used(t, other, "g", leasable), "a cold key reserves nothing")
-	take(t, holder, "g", leasable)
-	require.Greater(t, used(t, other, "g", leasable), int64(10))
+	take(t, holder, "g", roomy)
+	require.EqualValues(t, 1, used(t, other, "g", roomy), "a cold key reserves nothing")
+	take(t, holder, "g", roomy)
+	require.Greater(t, used(t, other, "g", roomy), int64(10))
 	return c, holder, other
 }
 
-func TestALeaseIsSpentLocallyAndGoesBackOnClose(t *testing.T) {
+func TestAnAdvanceIsSpentLocallyAndGoesBackOnClose(t *testing.T) {
 	t.Parallel()
-	clock, holder, other := withLease(t)
-	before := used(t, other, "g", leasable)
+	clock, holder, other := withAdvance(t)
+	before := used(t, other, "g", roomy)
 	for want := range int64(5) {
-		assert.Equal(t, 9997-want, take(t, holder, "g", leasable).Remaining)
+		assert.Equal(t, 9997-want, take(t, holder, "g", roomy).Remaining)
 	}
-	assert.Equal(t, before, used(t, other, "g", leasable))
+	assert.Equal(t, before, used(t, other, "g", roomy))
 
 	clock.advance(700 * time.Millisecond)
-	take(t, other, "g", leasable) // so that the lease's slot is a closed one
+	take(t, other, "g", roomy) // so that the lease's slot is a closed one
 	require.NoError(t, holder.Close())
 	require.NoError(t, holder.Close())
-	assert.EqualValues(t, 8, used(t, other, "g", leasable))
+	assert.EqualValues(t, 8, used(t, other, "g", roomy))
 }
 
 func TestAnIdleLeaseGoesBack(t *testing.T) {
 	t.Parallel()
-	clock, holder, other := withLease(t)
+	clock, holder, other := withAdvance(t)
 	clock.advance(2 * time.Second)
-	redistest.Await(t, "the lease is back", func() bool { return used(t, other, "g", leasable) == 2 })
+	redistest.Await(t, "the advance is back", func() bool { return used(t, other, "g", roomy) == 2 })
 	assert.Zero(t, holder.Status().Keys)
 }
 
-func TestALeaseGoesBackOnlyToTheValueThatItCameFrom(t *testing.T) {
+func TestAnAdvanceGoesBackOnlyToTheValueThatItCameFrom(t *testing.T) {
 	t.Parallel()
-	clock, holder, other := withLease(t)
-	require.NoError(t, other.Reset(t.Context(), "g", []store.Counter{leasable}))
+	clock, holder, other := withAdvance(t)
+	require.NoError(t, other.Reset(t.Context(), "g", []store.Counter{roomy}))
 	clock.advance(time.Millisecond)
 	for range 50 {
-		take(t, other, "g", leasable)
+		take(t, other, "g", roomy)
 	}
 	require.NoError(t, holder.Close())
-	assert.EqualValues(t, 50, used(t, other, "g", leasable))
+	assert.EqualValues(t, 50, used(t, other, "g", roomy))
 }
 
 func TestANewLimitDropsTheLease(t *testing.T) {
 	t.Parallel()
-	_, holder, _ := withLease(t)
+	_, holder, _ := withAdvance(t)
 	assert.False(t, take(t, holder, "g", per(2, time.Minute)).Allowed)
 }
 
-func TestALeaseIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
+func TestAnAdvanceIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
 	t.Parallel()
-	_, holder, other := withLease(t)
-	for spent := int64(3); spent <= leasable.Limit; spent++ {
-		require.True(t, take(t, holder, "g", leasable).Allowed)
+	_, holder, other := withAdvance(t)
+	for spent := int64(3); spent <= roomy.Limit; spent++ {
+		require.True(t, take(t, holder, "g", roomy).Allowed)
 		if spent%37 == 0 {
-			require.LessOrEqual(t, used(t, other, "g", leasable)-spent, min(99, (leasable.Limit-spent+100)/8))
+			require.LessOrEqual(t, used(t, other, "g", roomy)-spent, min(99, (roomy.Limit-spent+100)/8))
 		}
 	}
-	assert.False(t, take(t, holder, "g", leasable).Allowed)
+	assert.False(t, take(t, holder, "g", roomy).Allowed)
 }
 
 func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
 	t.Parallel()
-	_, holder, other := withLease(t)
+	_, holder, other := withAdvance(t)
 	spent := int64(2)
 	for method := range 40 {
 		each := store.Counter{Name: "each", Part: fmt.Sprint(method), Limit: 1e6, Window: time.Minute, Cost: 1}
 		for range 20 {
-			require.NoError(t, holder.Take(t.Context(), "g", []store.Counter{each, leasable}, make([]store.Result, 2)))
+			require.NoError(t, holder.Take(t.Context(), "g", []store.Counter{each, roomy}, make([]store.Result, 2)))
 			spent++
 		}
-		require.LessOrEqual(t, used(t, other, "g", leasable)-spent, leasable.Limit/100)
+		require.LessOrEqual(t, used(t, other, "g", roomy)-spent, roomy.Limit/100)
 	}
 }
 
 // Nodes come and go, with random pauses, bursts and costs. In every case no
 // window holds more than the limit.
-func TestLeasesNeverGoOver(t *testing.T) {
+func TestAdvancesNeverGoOver(t *testing.T) {
 	slow.Sequential(t)
 	t.Parallel()
 	clock := newClock(redistest.Start(t))

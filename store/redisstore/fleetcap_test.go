@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,11 +14,13 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
-	"github.com/tenantlimit/tenantlimit/store"
-	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
 const twoExports = `default: {limit: 100000, window: 1m, rules: [{name: exports, concurrency: 2, fleet: true}]}`
+
+func fleetCap(places int) string {
+	return fmt.Sprintf(`default: {limit: 100000, window: 1m, rules: [{name: exports, concurrency: %d, fleet: true}]}`, places)
+}
 
 var export = tenantlimit.Call{Tenant: "acme"}
 
@@ -61,6 +64,7 @@ func TestAFleetsCapCostsNoRoundTripAtAdmission(t *testing.T) {
 	server := redistest.Start(t)
 	l := harness.New(t, twoExports, tenantlimit.WithStore(newStore(t, server.Client(), patient)))
 	redistest.Await(t, "the store has warmed up", func() bool { return strings.Contains(server.Do("info", "commandstats"), "cmdstat_eval:") })
+	l.Decide(tenantlimit.Call{Tenant: "loads-the-script"})
 	server.Do("config", "resetstat")
 	d, release, err := l.Admit(t.Context(), export)
 	defer release()
@@ -103,13 +107,80 @@ func TestWhileRedisIsAwayEachNodeKeepsToTheFleetsCapAlone(t *testing.T) {
 	}
 }
 
-func TestRenewingPlacesLeasesNoMoreOfThem(t *testing.T) {
+func TestAClientThatKeepsToAFleetsCapIsNeverRefused(t *testing.T) {
 	t.Parallel()
-	c := newClock(redistest.Start(t))
-	s := c.node(t, redisstore.WithLeases())
-	renewal := store.Counter{Name: "exports", Limit: store.MaxLimit, Window: 12 * time.Second, Cost: 1, Reserve: true}
+	server := redistest.Start(t)
+	var nodes []*harness.Limiter
 	for range 3 {
-		take(t, s, "acme", renewal)
+		proxy, client := server.Proxy()
+		proxy.SetRoundTrip(time.Millisecond)
+		nodes = append(nodes, harness.New(t, fleetCap(5), tenantlimit.WithStore(newStore(t, client, patient))))
 	}
-	assert.EqualValues(t, 3, used(t, s, "acme", renewal))
+	var workers sync.WaitGroup
+	for worker := range 5 {
+		workers.Go(func() {
+			for i := range 100 {
+				d, release, err := nodes[(worker+i)%len(nodes)].Admit(t.Context(), export)
+				release()
+				assert.NoError(t, err)
+				assert.True(t, d.Allowed)
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func TestAPauseOfRedisLeavesNoPlaceTaken(t *testing.T) {
+	server := redistest.Start(t)
+	counters := newStore(t, server.Client())
+	l := harness.New(t, fleetCap(1), tenantlimit.WithStore(counters))
+	// The first call that Redis decides must be admitted.
+	admit := func() (release func()) {
+		redistest.Await(t, "Redis decides a call", func() bool {
+			var d tenantlimit.Decision
+			var err error
+			d, release, err = l.Admit(t.Context(), export)
+			require.True(t, d.Allowed)
+			if err != nil {
+				release()
+			}
+			return err == nil
+		})
+		return release
+	}
+	paused := func(during func()) {
+		server.Freeze()
+		defer server.Thaw()
+		during()
+		time.Sleep(100 * time.Millisecond)
+	}
+
+	paused(admit())
+	admit()()
+	paused(func() {
+		_, release, err := l.Admit(t.Context(), export)
+		release()
+		require.Error(t, err)
+	})
+	admit()()
+}
+
+// This runs on the real clock, through two rounds of renewals.
+func TestRenewalsTakeNoSecondPlace(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	busy := harness.New(t, fleetCap(6), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
+	other := harness.New(t, fleetCap(6), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
+	for range 5 {
+		d, release, err := busy.Admit(t.Context(), export)
+		defer release()
+		require.NoError(t, err)
+		require.True(t, d.Allowed)
+	}
+	for start := time.Now(); time.Since(start) < 9*time.Second; time.Sleep(time.Millisecond) {
+		d, release, err := other.Admit(t.Context(), export)
+		release()
+		require.NoError(t, err)
+		require.True(t, d.Allowed)
+	}
 }

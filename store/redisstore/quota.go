@@ -46,9 +46,9 @@ func appendQuota(b []byte, c *store.Counter, format1Index int, now time.Time, up
 		b = append(b, oneIf(u.ended))
 		b = appendDoubles(b, u.held, u.spent)
 		if u.span == nil {
-			b = appendDoubles(b, 0, 0, 0)
+			b = appendDoubles(b, 0, 0)
 		} else {
-			b = appendDoubles(b, u.span.Start.UnixMicro(), u.span.End.UnixMicro(), encodeMonth(u.span.Month))
+			b = appendDoubles(b, u.span.Start.UnixMicro(), u.span.End.UnixMicro())
 		}
 	}
 	return b

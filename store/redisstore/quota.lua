@@ -25,7 +25,7 @@ local FORMAT_1, FORMAT_1_SIZE = '<dddddddddddd', 96
 
 local LEASE_TIME, BUCKET_TIME = 12e6, 1e6
 local NO_LEASE, ENDED = '\0\0\0\0\0\0\0\0', 0
-local MAX_SPANS, MAX_USED, MAX_GRANTED = 3, 1e15, 1e12
+local MAX_SPANS, MAX_UNITS = 3, 1e15
 local MIN_SWEEP = 16
 
 local function find(list, field, value)
@@ -62,7 +62,7 @@ local function keep_span(q, span)
 end
 
 local function add_usage(q, span, units)
-  span.used = math.min(math.max(span.used + units, 0), MAX_USED)
+  span.used = math.min(math.max(span.used + units, 0), MAX_UNITS)
   keep_span(q, span)
 end
 
@@ -139,23 +139,29 @@ local function write_lease(q, id, old, generation, held, spent)
   q.dirty, q.sweep = true, q.sweep + 2
 end
 
+-- This returns the span in which to open a lease that was taken between start and stop, which
+-- are equal if that is not known. It returns nil if that span is over and forgotten.
+local function span_to_reopen(q, start, stop)
+  if start == stop then return q.span end
+  return find(q.spans, 'start', start) or start <= q.date and q.date < stop and q.span or nil
+end
+
 -- This renews or ends one lease, and returns where the next argument is.
 local function update_lease(q, args, at)
-  local id, ended, held, spent, start, stop, month
-  id, ended, held, spent, start, stop, month, at = struct.unpack('<c8Bddddd', args, at)
+  local id, ended, held, spent, start, stop
+  id, ended, held, spent, start, stop, at = struct.unpack('<c8Bdddd', args, at)
   local old = read_lease(q, id)
   if has_ended(q, old) then return at end
 
   local span = span_of(q, old)
   if span and spent > old.spent and q.periodic then add_usage(q, span, spent - old.spent) end
-  local overtaken = span and spent < old.spent
   if ended == 1 then
     write_lease(q, id, old, ENDED, 0, 0)
-  elseif not overtaken then
-    if not span and start < stop and start ~= q.span.start then
-      span = find(q.spans, 'start', start) or new_span(q, start, stop, month)
-    end
-    span = span or q.span
+    return at
+  end
+  local overtaken = span and spent < old.spent
+  span = span or span_to_reopen(q, start, stop)
+  if span and not overtaken then
     keep_span(q, span)
     write_lease(q, id, old, span.generation, held, spent)
   end
@@ -279,7 +285,7 @@ local function open_quota(key, clock, refunds, reset, args, at)
   period, format_1_index, c.now, c.previous_start, c.start, c.stop, c.next_stop, c.month, c.next_month, updates, at =
     struct.unpack('<BI4dddddddI4', args, at)
   local q = load_quota(key, clock, KEYS[format_1_index], period)
-  q.periodic, q.span = period > 0, choose_span(q, c)
+  q.periodic, q.date, q.span = period > 0, c.now, choose_span(q, c)
   q.lifetime = q.span.stop - c.now + c.next_stop - c.stop
 
   for _ = 1, updates do at = update_lease(q, args, at) end
@@ -314,7 +320,7 @@ local function charge_quota(q, units)
 end
 
 local function grant_quota(q, units)
-  q.span.granted = math.min(q.span.granted + units, MAX_GRANTED)
+  q.span.granted = math.min(q.span.granted + units, MAX_UNITS)
   keep_span(q, q.span)
 end
 

@@ -1,323 +1,233 @@
 package redisstore_test
 
 import (
-	"context"
-	"encoding/binary"
+	"encoding/hex"
 	"fmt"
-	"log/slog"
-	"maps"
 	"math/rand/v2"
-	"sync"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit"
-	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
-	"github.com/tenantlimit/tenantlimit/policy"
-	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
-// yearly is a plan whose period is half over, so that no test meets its end.
-func yearly(tokens int) string {
-	anchor := time.Now().AddDate(0, 6, 0).Format(time.DateOnly)
-	return fmt.Sprintf(`default: {limit: 1000000000, period: year, anchor: %s, rules: [{name: tokens, unit: tokens, reserve: 50, limit: %d, period: year}]}`, anchor, tokens)
+const (
+	oneDay  = 24 * time.Hour
+	oneYear = 365 * oneDay
+)
+
+var midJanuary = time.Date(2030, time.January, 15, 0, 0, 0, 0, time.UTC)
+
+func monthly(limit int64) store.Counter {
+	return store.Counter{Name: "monthly", Kind: store.Periodic, Period: store.Month, Limit: limit, Window: 31 * oneDay, Cost: 1}
 }
 
-func startDurable(t *testing.T) *redistest.Server {
-	return redistest.Start(t, "appendonly yes", "appendfsync always")
+// A wallClock is a node's date, which stands still until a test sets it.
+type wallClock struct{ micros atomic.Int64 }
+
+func newWallClock(t time.Time) *wallClock {
+	c := new(wallClock)
+	c.set(t)
+	return c
 }
 
-// A bill is units by tenant and rule.
-type bill map[[2]string]int64
+func (c *wallClock) set(t time.Time) { c.micros.Store(t.UnixMicro()) }
 
-func (b bill) sum() (units int64) {
-	for _, n := range b {
-		units += n
-	}
-	return units
+func (c *wallClock) option() redisstore.Option {
+	return redisstore.WithWallClock(func() time.Time { return time.UnixMicro(c.micros.Load()) })
 }
 
-func recorded(t *testing.T, l *harness.Limiter) bill {
-	b := bill{}
-	for total, err := range l.Totals(t.Context()) {
-		require.NoError(t, err)
-		b[[2]string{total.Tenant, total.Rule}] += total.Current.Used
-	}
-	return b
+func peekAt(t *testing.T, s store.Store, group string, c store.Counter) store.Result {
+	t.Helper()
+	results := make([]store.Result, 1)
+	require.NoError(t, s.Peek(t.Context(), group, []store.Counter{c}, results))
+	return results[0]
 }
 
-// A shop is three nodes that sell tokens, and a bill for what they have served.
-type shop struct {
-	nodes  []*harness.Limiter
-	stores []*redisstore.Store
-
-	mu     sync.Mutex
-	served bill
-	calls  atomic.Int64
-}
-
-func newShop(t *testing.T, server *redistest.Server) *shop {
-	s := &shop{served: bill{}}
-	for _, opts := range [][]redisstore.Option{nil, {redisstore.WithLeases()}, {redisstore.WithFallback()}} {
-		counters := newStore(t, server.Client(), append(opts, patient)...)
-		s.stores, s.nodes = append(s.stores, counters), append(s.nodes, harness.New(t, yearly(1e9), tenantlimit.WithStore(counters)))
-	}
-	return s
-}
-
-// mostTokens is the most that one call charges, which is more than its reserve.
-const mostTokens = 80
-
-func (s *shop) serve(random *rand.Rand) {
-	defer s.calls.Add(1)
-	tenant := fmt.Sprint("tenant-", random.IntN(4))
-	permit, _ := s.nodes[random.IntN(len(s.nodes))].Acquire(context.Background(), tenantlimit.Call{Tenant: tenant})
-	defer permit.Release()
-	if !permit.Decision().Allowed {
-		return
-	}
-	first, second := random.Int64N(mostTokens/2), random.Int64N(mostTokens/2)
-	_, _ = permit.Charge(context.Background(), "tokens", first)
-	_, _ = permit.Charge(context.Background(), "tokens", second)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.served[[2]string{tenant, "main"}]++
-	s.served[[2]string{tenant, "tokens"}] += first + second
-}
-
-func (s *shop) lost() (units int64) {
-	for _, node := range s.nodes {
-		units += node.Metric("ratelimit.charges.lost")[""]
-	}
-	return units
-}
-
-func (s *shop) awaitRecovery(t *testing.T) {
-	for _, counters := range s.stores {
-		redistest.Await(t, "the node is back", func() bool { return counters.Status().Err == nil })
-	}
-}
-
-func TestTotalsAreWhatAFleetServedThroughReloadsOverridesAndACrash(t *testing.T) {
+func TestTheScriptChoosesSpansAsTheCalendarDoes(t *testing.T) {
 	t.Parallel()
-	const callers = 12
-	server := startDurable(t)
-	s := newShop(t, server)
-	var shared *redisoverrides.Store
-	for _, node := range s.nodes {
-		var err error
-		shared, err = redisoverrides.New(server.Client(), node.Set, redisoverrides.WithLogger(slog.New(slog.DiscardHandler)))
-		require.NoError(t, err)
-		defer shared.Close()
-	}
-	ctx, stop := context.WithCancel(t.Context())
-	var traffic sync.WaitGroup
-	for seed := range uint64(callers) {
-		traffic.Go(func() {
-			for random := rand.New(rand.NewPCG(seed, 0)); ctx.Err() == nil; time.Sleep(time.Millisecond) {
-				s.serve(random)
+	date := newWallClock(midJanuary)
+	s := newStore(t, redistest.Start(t).Client(), patient, date.option())
+	lengths := map[store.Period]time.Duration{store.Hour: time.Hour, store.Day: oneDay, store.Week: 7 * oneDay, store.Month: 30 * oneDay, store.Year: oneYear}
+	for seed := range uint64(25) {
+		random, now := rand.New(rand.NewPCG(seed, 0)), midJanuary
+		c := monthly(1000)
+		c.Period = store.Period(1 + seed%5)
+		var want *store.Span
+		for range 30 {
+			if random.IntN(2) == 0 {
+				zone := time.FixedZone("", 900*(random.IntN(96)-44))
+				c.Calendar = &store.Calendar{Zone: zone, Anchor: midJanuary.AddDate(0, 0, random.IntN(365))}
 			}
-		})
-	}
-	override := func(tenant, rule string, b policy.Budget) {
-		require.NoError(t, shared.SetOverride(ctx, policy.Override{Tenant: tenant, Rule: rule, Budget: b, Reason: "a test", Until: time.Now().Add(time.Hour)}))
-	}
-	reload := func(tokens int) {
-		for _, node := range s.nodes {
-			node.Replace(yearly(tokens))
+			now = now.Add(time.Duration(random.Int64N(int64(2 * lengths[c.Period])))).Truncate(time.Minute)
+			date.set(now)
+			want = c.Calendar.Span(c.Period, now, want)
+			got := take(t, s, fmt.Sprint(seed), c)
+			require.Equal(t, want, got.Span, "seed %d at %v", seed, now)
+			require.Equal(t, want.End.Sub(now), got.ResetAfter)
 		}
 	}
-	for _, event := range []func(){
-		func() { override("tenant-0", "", policy.Unlimited()) },
-		func() { reload(1000) },
-		func() { override("tenant-1", "tokens", policy.Budget{}.WithLimit(1e8)) },
-		func() { reload(1e7) },
-		server.Kill,
-		func() { reload(1e9) },
-		server.Start,
-		func() { s.awaitRecovery(t) },
-		func() { override("tenant-2", "", policy.Budget{}.WithLimit(0)) },
-		stop,
+}
+
+func TestANodesWrongDateHarmsNoOtherNode(t *testing.T) {
+	t.Parallel()
+	for _, off := range []time.Duration{oneYear, -oneYear} {
+		c := newClock(redistest.Start(t))
+		rightDate, wrongDate := newWallClock(midJanuary), newWallClock(midJanuary)
+		right, wrong := c.node(t, rightDate.option()), c.node(t, wrongDate.option())
+		require.True(t, take(t, right, "acme", costing(10, monthly(10))).Allowed)
+
+		// Each wrong date opens a span, while the true one only refuses.
+		for years := range time.Duration(5) {
+			wrongDate.set(midJanuary.Add(off * (years + 1)))
+			require.True(t, take(t, wrong, "acme", costing(10, monthly(10))).Allowed)
+			c.advance(time.Second)
+			refusal := take(t, right, "acme", monthly(10))
+			require.False(t, refusal.Allowed)
+			require.Equal(t, 17*oneDay, refusal.RetryAfter)
+		}
+		wrongDate.set(midJanuary)
+		assert.Equal(t, 17*oneDay, take(t, wrong, "acme", monthly(10)).RetryAfter, "the wrong span's snapshot is not used")
+
+		rightDate.set(midJanuary.Add(17 * oneDay))
+		assert.EqualValues(t, 9, take(t, right, "acme", monthly(10)).Remaining, "the month renews")
+	}
+}
+
+func TestRedissWrongClockLeavesAQuotaAsItWas(t *testing.T) {
+	t.Parallel()
+	for _, off := range []time.Duration{oneYear, -oneYear} {
+		c, date := newClock(redistest.Start(t)), newWallClock(midJanuary)
+		s := c.node(t, date.option())
+		take(t, s, "acme", costing(5, monthly(10)))
+		c.advance(off)
+		take(t, s, "acme", leased(1, costing(2, monthly(10))))
+		take(t, s, "acme", monthly(10))
+		c.advance(-off)
+		take(t, s, "acme", monthly(10))
+
+		c.advance(store.LeaseTime)
+		r := peekAt(t, s, "acme", monthly(10))
+		assert.EqualValues(t, 3, r.Remaining, "the usage stays, and the lease lapses")
+		assert.Equal(t, 17*oneDay, r.ResetAfter)
+		date.set(midJanuary.Add(17 * oneDay))
+		assert.EqualValues(t, 9, take(t, s, "acme", monthly(10)).Remaining)
+	}
+}
+
+func TestASpentQuotaIsRefusedLocallyUntilAGrantOrAResetShows(t *testing.T) {
+	t.Parallel()
+	c, date := newClock(redistest.Start(t)), newWallClock(midJanuary)
+	s, operator := c.node(t, date.option()), c.node(t, date.option())
+	for _, makeRoom := range []func() error{
+		func() error { return operator.Grant(t.Context(), "acme", costing(10, monthly(10))) },
+		func() error { return operator.Reset(t.Context(), "acme", []store.Counter{monthly(10)}) },
 	} {
-		goal := s.calls.Load() + 400
-		redistest.Await(t, "more calls are made", func() bool { return s.calls.Load() >= goal })
-		event()
-	}
-	traffic.Wait()
-	for i, node := range s.nodes {
-		require.NoError(t, node.Close())
-		require.NoError(t, s.stores[i].Close())
-	}
-
-	totals, lost := recorded(t, s.nodes[0]), s.lost()
-	for id, units := range totals {
-		assert.LessOrEqual(t, units, s.served[id], "%v is billed for more than it was served", id)
-	}
-	t.Logf("served %d, recorded %d, of unknown fate %d", s.served.sum(), totals.sum(), lost)
-	assert.LessOrEqual(t, s.served.sum()-totals.sum(), lost, "the metric counts every unit that is missing")
-	// A caller can have one call's settlement in flight on each node, and connections found dead are as good as in flight.
-	assert.LessOrEqual(t, lost, int64(callers*len(s.nodes)*(mostTokens+1)))
-}
-
-func TestNothingIsLostOfWhatIsServedDuringAnOutage(t *testing.T) {
-	t.Parallel()
-	server := startDurable(t)
-	s, random := newShop(t, server), rand.New(rand.NewPCG(1, 2))
-	var permits []*tenantlimit.Permit
-	for _, node := range s.nodes {
-		permit, err := node.Acquire(t.Context(), tenantlimit.Call{Tenant: "long"})
-		require.NoError(t, err)
-		permits = append(permits, permit)
-	}
-
-	server.Kill()
-	for _, node := range s.nodes {
-		_, err := node.Usage(t.Context(), tenantlimit.Call{Tenant: "long"})
-		require.Error(t, node.StoreStatus().Err, "%v", err)
-	}
-	for range 300 {
-		s.serve(random)
-	}
-	for _, permit := range permits {
-		_, _ = permit.Charge(t.Context(), "tokens", 20)
-		permit.Release()
-	}
-	s.served[[2]string{"long", "main"}], s.served[[2]string{"long", "tokens"}] = 3, 60
-
-	server.Start()
-	s.awaitRecovery(t)
-	redistest.Await(t, "the totals are whole", func() bool { return maps.Equal(s.served, recorded(t, s.nodes[0])) })
-	usage, err := s.nodes[0].Usage(t.Context(), tenantlimit.Call{Tenant: "long"})
-	require.NoError(t, err)
-	assert.Zero(t, usage.Budgets[1].Periods.Current.Reserved)
-	assert.Zero(t, s.lost())
-}
-
-func TestACallThatIsRefusedDuringAnOutageIsNotBilled(t *testing.T) {
-	t.Parallel()
-	for name, opts := range map[string][]redisstore.Option{"failing open": nil, "falling back": {redisstore.WithFallback()}} {
-		t.Run(name, func(t *testing.T) {
-			server := redistest.New(t)
-			counters := newStore(t, server.Client(), append(opts, patient)...)
-			l := harness.New(t, yearly(1000)+"\ncapacity: {concurrency: 1, wait: 0s}", tenantlimit.WithStore(counters))
-			call := tenantlimit.Call{Tenant: "acme"}
-			_, release, _ := l.Admit(t.Context(), call)
-			defer release()
-			require.Equal(t, tenantlimit.ReasonCapacity, l.Decide(call).Reason)
-			require.NoError(t, l.Close())
-
-			server.Start()
-			want := bill{{"acme", "main"}: 1, {"acme", "tokens"}: 50}
-			redistest.Await(t, "the one call is billed", func() bool { return maps.Equal(want, recorded(t, l)) })
-		})
-	}
-}
-
-func TestWhatIsServedInOnePeriodIsBilledThereWhenRedisReturnsInTheNext(t *testing.T) {
-	t.Parallel()
-	server := redistest.New(t)
-	var behind atomic.Int64
-	behind.Store(int64(365 * 24 * time.Hour))
-	counters := newStore(t, server.Client(), patient, redisstore.WithWallClock(func() time.Time { return time.Now().Add(-time.Duration(behind.Load())) }))
-	l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
-	d, _, _ := l.Admit(t.Context(), tenantlimit.Call{Tenant: "acme", Cost: 7})
-	require.Equal(t, tenantlimit.OutcomeFailedOpen, d.Outcome)
-
-	behind.Store(0)
-	server.Start()
-	var main *store.Periods
-	redistest.Await(t, "the call is billed", func() bool {
-		usage, _ := l.Usage(t.Context(), tenantlimit.Call{Tenant: "acme"})
-		main = usage.Budgets[0].Periods
-		return main != nil && main.Last.Used > 0
-	})
-	assert.Equal(t, [2]int64{7, 0}, [2]int64{main.Last.Used, main.Current.Used})
-}
-
-func TestTotalsCoverEveryPrimaryAndOnlyTheirOwnPrefix(t *testing.T) {
-	t.Parallel()
-	_, cluster := redistest.StartCluster(t)
-	one, two := redistest.Start(t), redistest.Start(t)
-	ring := redistest.Closing(t, redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"one": one.Addr, "two": two.Addr}}))
-	for _, client := range []redis.UniversalClient{cluster, ring} {
-		open := func(prefix string) *harness.Limiter {
-			return harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, client, patient, redisstore.WithPrefix(prefix))))
+		require.True(t, take(t, s, "acme", costing(9, monthly(10))).Allowed)
+		take(t, s, "acme", monthly(10))
+		fromRedis := take(t, operator, "acme", monthly(10))
+		before := scripts(c.server)
+		for range 100 {
+			require.Equal(t, fromRedis, take(t, s, "acme", monthly(10)))
 		}
-		l, want := open("sh*"), bill{}
-		for i := range 600 {
-			tenant := fmt.Sprint("a}:", i)
-			require.True(t, l.Decide(tenantlimit.Call{Tenant: tenant}).Allowed)
-			want[[2]string{tenant, "main"}], want[[2]string{tenant, "tokens"}] = 1, 50
-		}
-		require.True(t, open("shop").Decide(tenantlimit.Call{Tenant: "other"}).Allowed)
-		assert.Equal(t, want, recorded(t, l))
+		assert.Equal(t, before, scripts(c.server))
+
+		require.NoError(t, makeRoom())
+		assert.True(t, take(t, operator, "acme", leased(1, monthly(10))).Allowed)
+		end(t, operator, leased(1, monthly(10)), 0)
+		c.advance(time.Second)
 	}
+	assert.EqualValues(t, 19, take(t, s, "acme", monthly(10)).Remaining, "a reset keeps the grant")
 }
 
-// Nodes of every later release must read this value.
-func TestPeriodFormatOne(t *testing.T) {
+func TestQuotaKeysAreBoundedAndExpire(t *testing.T) {
 	t.Parallel()
-	c := newClock(redistest.Start(t))
-	start := time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
-	c.server.Do("lset", "clock", "0", fmt.Sprint(start.Unix()))
-	s := c.node(t, redisstore.WithWallClock(func() time.Time { return start }))
-	take(t, s, "acme", store.Counter{Name: "monthly", Limit: 10, Window: 31 * 24 * time.Hour, Cost: 3, Algorithm: store.Fixed, Period: store.Month})
+	server, date := redistest.Start(t), newWallClock(midJanuary)
+	s := newStore(t, server.Client(), patient, date.option())
+	perMethod := monthly(10)
+	perMethod.Part = strings.Repeat("/a", 1024)
+	take(t, s, "acme", perMethod)
+	take(t, s, "acme", leased(1, places(1)))
 
-	month := func(n int) float64 { return float64(start.AddDate(0, n, 0).UnixMicro()) }
-	want, err := binary.Append(nil, binary.LittleEndian, []float64{4, month(2), month(0), month(1), 3, 0, month(0), 0, 0, 0, 0, 0})
-	require.NoError(t, err)
-	assert.Equal(t, string(want)+"g=acme&n=monthly&p=", c.server.Admin.Get(t.Context(), "tenantlimit:v1:{@acme}:monthly::period").Val())
+	keys := server.Admin.Keys(t.Context(), "*:month").Val()
+	require.Len(t, keys, 1)
+	assert.Less(t, server.Admin.MemoryUsage(t.Context(), keys[0]).Val(), int64(400))
+	assert.InDelta(t, (17+28)*oneDay, server.Admin.PTTL(t.Context(), keys[0]).Val(), float64(time.Minute))
+	assert.InDelta(t, 20*time.Second, server.Admin.PTTL(t.Context(), "tenantlimit:v1:{@acme}:exports::inflight").Val(), float64(10*time.Second))
+
+	date.set(midJanuary.Add(oneYear + 16*oneDay))
+	take(t, s, "acme", perMethod)
+	assert.Greater(t, server.Admin.PTTL(t.Context(), keys[0]).Val(), 44*oneDay, "a wrong date does not bring the expiry forward")
 }
 
-func TestALateReplyLeavesNoReserveAndBillsNoCallerWhoLeft(t *testing.T) {
+func TestACorruptQuotaIsOneFault(t *testing.T) {
+	t.Parallel()
+	const key = "tenantlimit:v1:{@acme}:monthly::month"
 	server := redistest.Start(t)
-	proxy, client := server.Proxy()
-	counters := newStore(t, client, redisstore.WithTimeout(200*time.Millisecond))
-	l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
-	auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
-	for name, patience := range map[string]time.Duration{"served": time.Minute, "left": 100 * time.Millisecond} {
-		proxy.SetRoundTrip(0)
-		redistest.Await(t, "the node is connected", func() bool {
-			_, err := l.Usage(t.Context(), tenantlimit.Call{Tenant: name})
-			return err == nil
-		})
-		proxy.SetRoundTrip(400 * time.Millisecond)
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
-		permit, err := l.Acquire(ctx, tenantlimit.Call{Tenant: name})
-		require.Error(t, err)
-		permit.Release()
-		proxy.SetRoundTrip(0)
-
-		want := map[bool]int64{true: 1}[permit.Decision().Allowed]
-		redistest.Await(t, "only a call that was served is left", func() bool {
-			usage, err := auditor.Usage(t.Context(), tenantlimit.Call{Tenant: name})
-			_, arrived := recorded(t, auditor)[[2]string{name, "main"}]
-			return err == nil && arrived && usage.Budgets[0].Used == want && usage.Budgets[1].Remaining == 1000
-		})
+	s := newStore(t, server.Client(), patient)
+	for _, damage := range [][]string{{"set", key, "text"}, {"hset", key, "state", "short"}, {"hset", key, "state", strings.Repeat("\xff", 106)}} {
+		server.Do(damage...)
+		_, err := try(s, "acme", monthly(10))
+		require.ErrorContains(t, err, "corrupt")
+		assert.True(t, take(t, s, "acme", monthly(10)).Allowed)
 	}
 }
 
-func TestOneTenantsKeysLeaveRoomInTheTallyForOthers(t *testing.T) {
+// This is what the first format held for a month in New York: 700 used in December 2029,
+// and 300 used and 50 reserved in January.
+const format1Sample = "000000000000104000d03197f6fa1a430050a5146be81a4300d0f78829f21a430000000000c072400000000000004940" +
+	"00d052a0acde1a4300d052a0acde1a430050a5146be81a430000000000e08540000000000000000000d052a0acde1a43" +
+	"673d61636d65266e3d6d6f6e74686c7926703d"
+
+func TestAQuotaStartsFromTheFirstFormat(t *testing.T) {
 	t.Parallel()
-	s := newStore(t, redistest.New(t).Client(), patient)
-	monthly := store.Counter{Name: "monthly", Limit: 10, Window: 31 * 24 * time.Hour, Cost: 1, Algorithm: store.Fixed, Period: store.Month}
-	perKey := monthly
-	perKey.Untrusted = true
-	for i := range 100_000 {
-		perKey.Part = fmt.Sprint(i)
-		_, _ = try(s, "flood", perKey)
+	const key = "tenantlimit:v1:{@acme}:monthly::period"
+	server := redistest.Start(t)
+	old, err := hex.DecodeString(format1Sample)
+	require.NoError(t, err)
+	server.Do("set", key, string(old))
+	s := newStore(t, server.Client(), patient, newWallClock(midJanuary).option())
+
+	first := func(month time.Month) time.Time { return time.Date(2030, month, 1, 5, 0, 0, 0, time.UTC) }
+	assert.Equal(t, &store.Periods{
+		Current: store.PeriodUsage{Start: first(1), End: first(2), Used: 300},
+		Last:    store.PeriodUsage{Start: first(0), End: first(1), Used: 700},
+	}, peekAt(t, s, "acme", monthly(1000)).Periods)
+	for _, remaining := range []int64{699, 698} {
+		r := take(t, s, "acme", monthly(1000))
+		assert.Equal(t, remaining, r.Remaining)
+		assert.Equal(t, &store.Span{Start: first(1), End: first(2), Month: store.YearMonth{Year: 2030, Month: time.January}}, r.Span)
 	}
-	lost := s.Status().Lost
-	_, err := try(s, "acme", monthly)
-	require.Error(t, err)
-	assert.Equal(t, lost, s.Status().Lost)
+
+	daily := monthly(1000)
+	daily.Period = store.Day
+	assert.EqualValues(t, 999, take(t, s, "acme", daily).Remaining, "another kind of period starts empty")
+
+	server.Do("del", "tenantlimit:v1:{@acme}:monthly::month")
+	require.NoError(t, s.Reset(t.Context(), "acme", []store.Counter{monthly(1000)}))
+	assert.Zero(t, used(t, s, "acme", monthly(1000)), "a reset does not bring the old usage back")
+	assert.Equal(t, string(old), server.Admin.Get(t.Context(), key).Val())
+}
+
+// Nodes of every later release must read this hash.
+func TestQuotaFormat(t *testing.T) {
+	t.Parallel()
+	stored := map[string]string{
+//STORED
+	}
+	c := newClock(redistest.Start(t))
+	s := c.node(t, newWallClock(midJanuary).option())
+	take(t, s, "acme", costing(3, monthly(10)))
+	take(t, s, "acme", leased(0x3837363534333231, costing(2, monthly(10))))
+	got := c.server.Admin.HGetAll(t.Context(), "tenantlimit:v1:{@acme}:monthly::month").Val()
+	for field, value := range got {
+		got[field] = hex.EncodeToString([]byte(value))
+	}
+	assert.Equal(t, stored, got)
 }

@@ -72,8 +72,10 @@ func (c *count) wait(cost int64) time.Duration {
 	switch {
 	case c.quota == nil:
 		return c.slots.wait(cost)
-	case c.free+c.held >= cost:
+	case c.quota.span == nil:
 		return store.LeaseWait
+	case c.free+c.held >= cost:
+		return min(store.LeaseWait, c.resetAfter)
 	default:
 		return c.resetAfter
 	}

@@ -43,7 +43,7 @@ func (r *scriptedRedis) ProcessPipelineHook(redis.ProcessPipelineHook) redis.Pro
 	}
 }
 
-// answer grants every lease. A counter with nothing free has one slot, which lasts a window.
+// answer grants every advance. A counter with nothing free has one slot, which lasts a window.
 func (r *scriptedRedis) answer(commands []redis.Cmder) (time.Duration, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -58,7 +58,7 @@ func (r *scriptedRedis) answer(commands []redis.Cmder) (time.Duration, error) {
 		if !strings.HasSuffix(key, ":probe") {
 			r.ops = append(r.ops, op(packed[0]))
 		}
-		extra, limit, window := wire.Uint32(packed[1:]), double(packed[9:]), double(packed[17:])
+		extra, limit, window := wire.Uint32(packed[5:]), double(packed[13:]), double(packed[21:])
 		var slots []byte
 		if r.free == 0 {
 			slots = appendDoubles(nil, 0, 0, limit)
@@ -171,7 +171,7 @@ func TestCloseWaitsForWorkThatNoCallerWaitsFor(t *testing.T) {
 	})
 }
 
-func TestALeaseSparesRoundTripsAndItsRestIsRefunded(t *testing.T) {
+func TestAnAdvanceSparesRoundTripsAndItsRestIsRefunded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, server := scripted(t, 10_000, WithLeases())
 		for range 10 {
@@ -216,7 +216,7 @@ func TestPipelinesKeepToThePoolThatTheyUse(t *testing.T) {
 func TestADamagedReplyIsAFault(t *testing.T) {
 	r := request{op: opTake, key: keyFor("g", perMinute(10, 1)), costs: []int64{1}}
 	decode := func(b []byte) error {
-		cmd := r.command(t.Context(), newScript(periodLua+counterLua), true, time.Now)
+		cmd := r.command(t.Context(), newScript(counterLua), true, time.Now)
 		cmd.SetVal(string(b))
 		_, err := r.decode(cmd)
 		return err

@@ -271,6 +271,12 @@ func useEveryOperation(t *testing.T, s *redisstore.Store) {
 		require.NoError(t, s.Overdraw(t.Context(), group, counters, make([]store.Result, 1)))
 		require.EqualValues(t, 1, used(t, s, group, c))
 		require.NoError(t, s.Reset(t.Context(), group, counters))
+
+		reserve := leased(1, monthly(10))
+		require.True(t, take(t, s, group, reserve).Allowed)
+		require.NoError(t, s.Renew(t.Context(), group, []store.Lease{{Counter: reserve, Spent: 1, Ended: true}}))
+		require.NoError(t, s.Grant(t.Context(), group, monthly(10)))
+		require.NoError(t, s.Reset(t.Context(), group, []store.Counter{monthly(10)}))
 	}
 }
 
