@@ -67,29 +67,29 @@ func TestAnAdjustedKeyIsSmall(t *testing.T) {
 
 func TestALeasedCallIsRefunded(t *testing.T) {
 	t.Parallel()
-	clock, holder, other := withLease(t)
-	before := used(t, other, "g", leasable)
-	early, late := reserveUnits(t, holder, "g", leasable, 1), reserveUnits(t, holder, "g", leasable, 1)
-	require.Equal(t, before, used(t, other, "g", leasable), "both came from the lease")
+	clock, holder, other := withAdvance(t)
+	before := used(t, other, "g", plentiful)
+	early, late := reserveUnits(t, holder, "g", plentiful, 1), reserveUnits(t, holder, "g", plentiful, 1)
+	require.Equal(t, before, used(t, other, "g", plentiful), "both came from the advance")
 
-	refundUnits(t, holder, "g", leasable, 1, early)
-	assert.Equal(t, before-1, used(t, other, "g", leasable))
+	refundUnits(t, holder, "g", plentiful, 1, early)
+	assert.Equal(t, before-1, used(t, other, "g", plentiful))
 	clock.advance(time.Second)
 	require.NoError(t, holder.Close())
-	refundUnits(t, other, "g", leasable, 1, late)
-	assert.EqualValues(t, 2, used(t, other, "g", leasable))
+	refundUnits(t, other, "g", plentiful, 1, late)
+	assert.EqualValues(t, 2, used(t, other, "g", plentiful))
 }
 
 func TestDebtEndsALease(t *testing.T) {
 	t.Parallel()
-	_, holder, other := withLease(t)
-	require.True(t, overdrawUnits(t, holder, "g", leasable, 100).Allowed)
-	require.True(t, take(t, holder, "g", leasable).Allowed)
+	_, holder, other := withAdvance(t)
+	require.True(t, overdrawUnits(t, holder, "g", plentiful, 100).Allowed)
+	require.True(t, take(t, holder, "g", plentiful).Allowed)
 
-	require.False(t, overdrawUnits(t, holder, "g", leasable, leasable.Limit).Allowed)
-	assert.False(t, take(t, holder, "g", leasable).Allowed)
+	require.False(t, overdrawUnits(t, holder, "g", plentiful, plentiful.Limit).Allowed)
+	assert.False(t, take(t, holder, "g", plentiful).Allowed)
 	require.NoError(t, holder.Close())
-	assert.Equal(t, leasable.Limit+103, used(t, other, "g", per(1e6, time.Minute)), "the rest of the lease went back")
+	assert.Equal(t, plentiful.Limit+103, used(t, other, "g", per(1e6, time.Minute)), "the rest of the advance went back")
 }
 
 func TestAdjustmentsFollowTheFallback(t *testing.T) {

@@ -15,57 +15,57 @@ import (
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
-var roomy = per(10_000, time.Minute)
+var plentiful = per(10_000, time.Minute)
 
-// withAdvance returns a node that has spent 2 units of roomy and holds more,
+// withAdvance returns a node that has spent 2 units of plentiful and holds more,
 // and one that advances nothing.
 func withAdvance(t *testing.T) (c *clock, holder, other *redisstore.Store) {
 	c = newClock(redistest.Start(t))
 	holder, other = c.node(t, redisstore.WithLeases()), c.node(t)
-	take(t, holder, "g", roomy)
-	require.EqualValues(t, 1, used(t, other, "g", roomy), "a cold key reserves nothing")
-	take(t, holder, "g", roomy)
-	require.Greater(t, used(t, other, "g", roomy), int64(10))
+	take(t, holder, "g", plentiful)
+	require.EqualValues(t, 1, used(t, other, "g", plentiful), "a cold key reserves nothing")
+	take(t, holder, "g", plentiful)
+	require.Greater(t, used(t, other, "g", plentiful), int64(10))
 	return c, holder, other
 }
 
 func TestAnAdvanceIsSpentLocallyAndGoesBackOnClose(t *testing.T) {
 	t.Parallel()
 	clock, holder, other := withAdvance(t)
-	before := used(t, other, "g", roomy)
+	before := used(t, other, "g", plentiful)
 	for want := range int64(5) {
-		assert.Equal(t, 9997-want, take(t, holder, "g", roomy).Remaining)
+		assert.Equal(t, 9997-want, take(t, holder, "g", plentiful).Remaining)
 	}
-	assert.Equal(t, before, used(t, other, "g", roomy))
+	assert.Equal(t, before, used(t, other, "g", plentiful))
 
 	clock.advance(700 * time.Millisecond)
-	take(t, other, "g", roomy) // so that the lease's slot is a closed one
+	take(t, other, "g", plentiful) // so that the advance's slot is a closed one
 	require.NoError(t, holder.Close())
 	require.NoError(t, holder.Close())
-	assert.EqualValues(t, 8, used(t, other, "g", roomy))
+	assert.EqualValues(t, 8, used(t, other, "g", plentiful))
 }
 
-func TestAnIdleLeaseGoesBack(t *testing.T) {
+func TestAnIdleAdvanceGoesBack(t *testing.T) {
 	t.Parallel()
 	clock, holder, other := withAdvance(t)
 	clock.advance(2 * time.Second)
-	redistest.Await(t, "the advance is back", func() bool { return used(t, other, "g", roomy) == 2 })
+	redistest.Await(t, "the advance is back", func() bool { return used(t, other, "g", plentiful) == 2 })
 	assert.Zero(t, holder.Status().Keys)
 }
 
 func TestAnAdvanceGoesBackOnlyToTheValueThatItCameFrom(t *testing.T) {
 	t.Parallel()
 	clock, holder, other := withAdvance(t)
-	require.NoError(t, other.Reset(t.Context(), "g", []store.Counter{roomy}))
+	require.NoError(t, other.Reset(t.Context(), "g", []store.Counter{plentiful}))
 	clock.advance(time.Millisecond)
 	for range 50 {
-		take(t, other, "g", roomy)
+		take(t, other, "g", plentiful)
 	}
 	require.NoError(t, holder.Close())
-	assert.EqualValues(t, 50, used(t, other, "g", roomy))
+	assert.EqualValues(t, 50, used(t, other, "g", plentiful))
 }
 
-func TestANewLimitDropsTheLease(t *testing.T) {
+func TestANewLimitDropsTheAdvance(t *testing.T) {
 	t.Parallel()
 	_, holder, _ := withAdvance(t)
 	assert.False(t, take(t, holder, "g", per(2, time.Minute)).Allowed)
@@ -74,26 +74,26 @@ func TestANewLimitDropsTheLease(t *testing.T) {
 func TestAnAdvanceIsAtMostAHundredthAndAnEighthOfWhatIsFree(t *testing.T) {
 	t.Parallel()
 	_, holder, other := withAdvance(t)
-	for spent := int64(3); spent <= roomy.Limit; spent++ {
-		require.True(t, take(t, holder, "g", roomy).Allowed)
+	for spent := int64(3); spent <= plentiful.Limit; spent++ {
+		require.True(t, take(t, holder, "g", plentiful).Allowed)
 		if spent%37 == 0 {
-			require.LessOrEqual(t, used(t, other, "g", roomy)-spent, min(99, (roomy.Limit-spent+100)/8))
+			require.LessOrEqual(t, used(t, other, "g", plentiful)-spent, min(99, (plentiful.Limit-spent+100)/8))
 		}
 	}
-	assert.False(t, take(t, holder, "g", roomy).Allowed)
+	assert.False(t, take(t, holder, "g", plentiful).Allowed)
 }
 
-func TestANodesLeasesTogetherHoldAtMostAHundredth(t *testing.T) {
+func TestANodesAdvancesTogetherHoldAtMostAHundredth(t *testing.T) {
 	t.Parallel()
 	_, holder, other := withAdvance(t)
 	spent := int64(2)
 	for method := range 40 {
 		each := store.Counter{Name: "each", Part: fmt.Sprint(method), Limit: 1e6, Window: time.Minute, Cost: 1}
 		for range 20 {
-			require.NoError(t, holder.Take(t.Context(), "g", []store.Counter{each, roomy}, make([]store.Result, 2)))
+			require.NoError(t, holder.Take(t.Context(), "g", []store.Counter{each, plentiful}, make([]store.Result, 2)))
 			spent++
 		}
-		require.LessOrEqual(t, used(t, other, "g", roomy)-spent, roomy.Limit/100)
+		require.LessOrEqual(t, used(t, other, "g", plentiful)-spent, plentiful.Limit/100)
 	}
 }
 

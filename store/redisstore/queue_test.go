@@ -22,7 +22,7 @@ func keyFor(group string, counters []store.Counter) *requestKey {
 // enqueue adds a job with one call.
 func enqueue(q *queue, group string, counters []store.Counter) *job {
 	j := newJob(request{op: opTake, key: keyFor(group, counters)})
-	j.addLocked(counters, nil)
+	j.addLocked(&call{op: j.op, counters: counters})
 	q.push(j)
 	return j
 }
