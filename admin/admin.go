@@ -52,10 +52,10 @@ type SharedRuleOverrides interface {
 }
 
 // WithSharedOverrides sends changes to every node. By default an override is on
-// this node only, and ends with the process.
+// this node only, and ends with the process unless the limiter's store is a filestore.
 func WithSharedOverrides(s SharedOverrides) Option { return func(o *options) { o.shared = s } }
 
-// WithLogger sets where resets and clears of the shadow list are logged. The
+// WithLogger sets where resets, grants and clears of the shadow list are logged. The
 // default is [slog.Default]. Overrides go to the policy.Set's logger.
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
@@ -103,6 +103,9 @@ func jsonRoute[T adminapi.Reply](answer func(*Handler, *request) (*T, *failure),
 
 var callParameters = []string{"tenant", "anonymous", "method", "plan", "address", keyParameter}
 
+// ruleParameters choose one of a call's budgets.
+var ruleParameters = append([]string{"rule"}, callParameters...)
+
 var routes = map[string]map[string]route{
 	"":          {http.MethodGet: (*Handler).page},
 	"health":    {http.MethodGet: jsonRoute((*Handler).getHealth)},
@@ -115,7 +118,8 @@ var routes = map[string]map[string]route{
 		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous", "rule", keyParameter),
 	},
 	"shadow": {http.MethodGet: jsonRoute((*Handler).getShadow, "rule"), http.MethodDelete: jsonRoute((*Handler).clearShadow)},
-	"reset":  {http.MethodPost: jsonRoute((*Handler).reset, callParameters...)},
+	"reset":  {http.MethodPost: jsonRoute((*Handler).reset, ruleParameters...)},
+	"grant":  {http.MethodPost: jsonRoute((*Handler).grant, ruleParameters...)},
 }
 
 var sameOrigin = http.NewCrossOriginProtection()

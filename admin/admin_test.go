@@ -115,7 +115,7 @@ func TestATenantsDetailSpendsNothing(t *testing.T) {
 		c.Offer(6, tenantlimit.Call{Tenant: "acme", Plan: "pro", Method: "/a.B/C"})
 		assert.JSONEq(t, `{
 			"tenant": "acme", "changed": true, "scope": "node",
-			"warning": "This override is on this node only, and will not survive a restart.",
+			"warning": "This override is on this node only, and will not survive a restart unless the node uses filestore.",
 			"override": {"tenant": "acme", "limit": 5, "reason": "launch", "by": "ops", "until": "2000-01-01T02:00:00Z"}
 		}`, c.do("PUT /override?tenant=acme", raise).Body.String())
 		time.Sleep(20 * time.Second)

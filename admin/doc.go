@@ -4,7 +4,7 @@
 //
 // # Routes
 //
-// WHO is tenant=ID or anonymous=true. The routes tenant and reset, and the status page,
+// WHO is tenant=ID or anonymous=true. The routes tenant, reset and grant, and the status page,
 // also take method, address, plan, and key=NAME=VALUE once for each name. These are the
 // fields of each reply. One that is false or empty may be left out.
 //
@@ -15,10 +15,12 @@
 //	GET overrides          scope, overrides
 //	PUT override?WHO       changed, scope, override, warning
 //	DELETE override?WHO    changed, scope, warning
-//	POST reset?WHO         changed, scope, keys
+//	POST reset?WHO         changed, scope, rule, keys
+//	POST grant?WHO         changed, scope, rule, keys, granted, budget (as it then is), warning
 //	GET shadow?rule=NAME   node, since, complete, unlisted, max_entries, entries (rule is optional)
 //	DELETE shadow          the same, emptied
-//	GET totals?last=true   totals, node, scope, complete, error (last is optional)
+//	GET totals             totals, node, scope, rows, not_final_rows, incomplete_rows, complete,
+//	                       usage_lost, error
 //
 // ORDER is refused, calls or places. A scope is node or fleet. Beside tenant there is
 // anonymous for calls with no tenant, and tenant_base64 for an id that is not UTF-8.
@@ -27,16 +29,23 @@
 //
 // The route override also takes rule=NAME, and with it key=NAME=VALUE. Replies show such a key
 // as NAME:DIGEST, which that route takes too. The digest hides only a value that is hard to guess.
-// With key_values=true, which needs [Write] access, totals has the values. Its rows are sent as
-// they are read, in any order, so check that complete is true.
+//
+// The routes reset and grant also take rule=NAME. Without it, reset covers every budget, and grant
+// the main one. The body of a grant is like {"units": 1000000, "reason": "top-up"}.
+//
+// The route totals lists the periods under way. With month=2027-01 it lists those whose last day
+// is in that month, and with last=true those before the ones under way. Rows are sorted. Keys are
+// digests, unless key_values=true is given with [Write] access. Check that complete is true. If
+// it is not, either the list was cut off, or usage_lost is true and the list has every row that is left.
 //
 //	a budget     rule, source, limit, window, period, algorithm, per, key, unit, reserve, methods,
 //	             unlimited, standalone, shadow, cap, fleet, usage (if it was measured)
 //	source       default, anonymous, plan, tenant, code or override
 //	usage        used (which may be above the limit), overdraft, remaining (10^12 if unlimited),
 //	             retry_after_ms, reset_after_ms, and the periods current and last
-//	a period     start, end, used, reserved (which is no part of used)
-//	a total      tenant, rule, part (a method, address or key), part_base64, and a period's fields
+//	a period     start, end, used, reserved (which is no part of used), granted (which is part of limit)
+//	a total      tenant, rule, part (a method, address or key), part_base64, start, end, used,
+//	             reserved (always 0), unit, period, final, incomplete
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,
 //	             refused_for_capacity and shadow_denied_for_capacity
 //	capacity     places, in_use, waiting, auto, shadow, holders (the first ten), other_holders, and
@@ -53,8 +62,9 @@
 // The route health answers 200 even if a part is failing. Its policy, store and overrides
 // each have healthy and any error, and policy has any fallbacks.
 //
-// A failure has error, and field if one is at fault. The status is 400 for bad input or an
-// unknown parameter, 401 without credentials, 403 without access or for a write from another
+// A failure has error, and field if one is at fault. The status is 400 for bad input, an unknown
+// parameter or a month that is too old,
+// 401 without credentials, 403 without access or for a write from another
 // origin, 413 for a body over 16 KB, and 501 for a rule without [SharedRuleOverrides]. After
 // a 503, Redis may or may not have the change.
 package admin

@@ -26,6 +26,9 @@ func (h *Handler) getHealth(*request) (*adminapi.Health, *failure) { return h.he
 func (h *Handler) getOverrides(*request) (*adminapi.Overrides, *failure) { return h.overrides(), nil }
 
 func (h *Handler) getTenant(r *request) (*adminapi.Tenant, *failure) {
+	if failed := r.readKeys(); failed != nil {
+		return nil, failed
+	}
 	t := h.tenant(r.Context(), r.call, h.overrides().Overrides, h.limiter.CapacityStatus())
 	t.Keys = r.keys
 	return &t, r.checkKeys(t)

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,7 +27,7 @@ type request struct {
 	*http.Request
 	who   string
 	query url.Values
-	// call is whom the request is about, and keys has the names of its keys in order. parse sets them.
+	// call is whom the request is about, and keys has the names of its keys in order. parse and readKeys set them.
 	call tenantlimit.Call
 	keys []string
 }
@@ -48,11 +47,7 @@ func (r *request) parse(known []string) *failure {
 	if !slices.Contains(known, "tenant") {
 		return nil
 	}
-	if slices.Contains(known, "rule") {
-		// An override's key has a second form, so Handler.target reads it.
-		return r.readCall()
-	}
-	return cmp.Or(r.readCall(), r.readKeys())
+	return r.readCall()
 }
 
 // readCall does not take an empty tenant for anonymous: it may be a script's unset variable.
@@ -97,22 +92,27 @@ func (r *request) checkKeys(t adminapi.Tenant) *failure {
 		if slices.Contains(known, name) {
 			continue
 		}
-		cause := fmt.Sprintf("no rule of this tenant has the key %.80q", name)
-		if r.query.Has("method") {
-			cause += " for that method"
-		}
-		if len(known) > 0 {
-			cause += ": use " + strings.Join(known, " or ")
-		}
-		if t.PlanUnknown {
-			cause += "; its plan is unknown here, so give that if it has one"
-		}
-		return badField(keyParameter, cause)
+		return badField(keyParameter, fmt.Sprintf("no rule of this tenant has the key %.80q", name)+r.advice(t, known))
 	}
 	return nil
 }
 
-func (r *request) decode(body *adminapi.SetOverride) *failure {
+// advice ends the message about a name that t lacks, where known has those that it has.
+func (r *request) advice(t adminapi.Tenant, known []string) (advice string) {
+	if r.query.Has("method") {
+		advice += " for that method"
+	}
+	if len(known) > 0 {
+		advice += ": use " + strings.Join(known, " or ")
+	}
+	if t.PlanUnknown {
+		advice += "; its plan is unknown here, so give that if it has one"
+	}
+	return advice
+}
+
+// decode reads r's body. fields lists the body's fields, for the message about an unknown one.
+func decode[T adminapi.SetOverride | adminapi.Grant](r *request, body *T, fields string) *failure {
 	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(body)
@@ -129,7 +129,7 @@ func (r *request) decode(body *adminapi.SetOverride) *failure {
 		return badField(strings.TrimPrefix(e.Field, "Budget."), "must be "+map[reflect.Kind]string{reflect.Int64: "a whole number", reflect.String: "a string", reflect.Bool: "true or false"}[e.Type.Kind()])
 	}
 	if name, ok := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); ok {
-		return badField(strings.Trim(name, `"`), "is unknown: use limit, window, unlimited, reason, and for or until")
+		return badField(strings.Trim(name, `"`), "is unknown: use "+fields)
 	}
 	return badField("body", "must be one JSON object")
 }

@@ -107,13 +107,14 @@ func TestARulesCapIsShownAsOne(t *testing.T) {
 
 func TestTotalsShowKeysValuesOnlyWithWriteAccess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := open(t, harness.New(t, `default: {limit: 9, window: 1m, rules: [{name: each-user, per: key, key: user, limit: 5, period: day}]}`))
+		c := open(t, harness.New(t, `default: {limit: 9, window: 1m, rules: [{name: each-user, per: key, key: user, limit: 5, period: day}]}`, inMemory(t)))
 		c.Offer(2, callBy("private"))
 		listed := reply[adminapi.Change](c, 200, "PUT "+eachUser+"&key=user=private", raise).Override.Key
 		asReader := []string{"Authorization", "Bearer " + reader}
 
 		assert.Contains(t, c.do("GET /totals", "", asReader...).Body.String(),
-			`{"tenant":"acme","rule":"each-user","part":"`+listed+`","start":"2000-01-01T00:00:00Z","end":"2000-01-02T00:00:00Z","used":2,"reserved":0}`)
+			`{"tenant":"acme","rule":"each-user","part":"`+listed+`","start":"2000-01-01T00:00:00Z","end":"2000-01-02T00:00:00Z","used":2,"reserved":0,`+
+				`"unit":"calls","period":"day","final":false,"incomplete":false}`)
 		assert.Contains(t, c.do("GET /totals?key_values=true", "").Body.String(), `"part":"user=private"`)
 		for query, status := range map[string]int{
 			"key_values=true":                  http.StatusForbidden,
@@ -128,7 +129,7 @@ func TestTotalsShowKeysValuesOnlyWithWriteAccess(t *testing.T) {
 }
 
 func TestTotalsOutlastTheServersWriteTimeout(t *testing.T) {
-	server := httptest.NewUnstartedServer(open(t, harness.New(t, monthlyLimits)).handler)
+	server := httptest.NewUnstartedServer(open(t, harness.New(t, monthlyLimits, inMemory(t))).handler)
 	server.Config.WriteTimeout = time.Nanosecond
 	server.Start()
 	defer server.Close()

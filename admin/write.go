@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +12,11 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
-	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
-const nodeOnlyWarning = "This override is on this node only, and will not survive a restart."
+const nodeOnlyWarning = "This override is on this node only, and will not survive a restart unless the node uses filestore."
 
 // target returns the tenant, rule and key of the override that r is about.
 func (h *Handler) target(r *request) (policy.Override, *failure) {
@@ -54,7 +52,7 @@ func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 		return nil, failed
 	}
 	var body adminapi.SetOverride
-	if failed := r.decode(&body); failed != nil {
+	if failed := decode(r, &body, "limit, window, unlimited, reason, and for or until"); failed != nil {
 		return nil, failed
 	}
 	budget, err := body.Decode()
@@ -164,23 +162,6 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 		change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
 	}
 	return change, nil
-}
-
-func (h *Handler) reset(r *request) (*adminapi.Change, *failure) {
-	c := r.call
-	c.Plan = cmp.Or(c.Plan, h.activity.tenants.of(c.Tenant).lastPlan())
-	logger := faultlog.OrDefault(h.logger)
-	if len(r.keys) > 0 {
-		if _, failed := h.getTenant(r); failed != nil {
-			return nil, failed
-		}
-		logger = logger.With("keys", strings.Join(r.keys, ","))
-	}
-	if err := h.limiter.ResetUsage(r.Context(), c); err != nil {
-		return nil, unconfirmed(err)
-	}
-	logger.Info("tenantlimit: usage reset", "tenant", text.Label(c.Tenant), "by", text.Label(r.who))
-	return &adminapi.Change{Who: adminapi.WhoIs(c.Tenant), Changed: true, Scope: adminapi.ScopeOf(h.limiter.StoreStatus().Shared), Keys: r.keys}, nil
 }
 
 // unconfirmed reports a store's error, after which the change may or may not stand.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"regexp"
 	"testing"
 	"time"
@@ -60,19 +61,29 @@ func TestTwoNodesShareRulesOverridesAndTotals(t *testing.T) {
 	usage := shA.run(0, "get", "007")
 	assert.Regexp(t, `yearly +5 per year +override +9 +\S+ +overdraft 4, \d+-01-01 00:00:00 UTC to `, usage)
 	assert.Regexp(t, `exports +2 in flight .*across the fleet`, usage)
+	assert.Regexp(t, `(?s)\[whole fleet\].*yearly +11 per year +9 `, shA.run(0, "grant", "007", "--rule=yearly", "--units=6", "--reason=top-up"))
+	assert.Regexp(t, `yearly +11 per year +override +9 +6 granted`, shA.run(0, "get", "007"))
+	shB.run(0, "reset", "007", "--rule=each-user", "--key=user=private")
+
+	want := [][]string{{"'007", "each-user", listed, "9", "0", "fleet"}, {"'007", "yearly", "", "9", "0", "fleet"}}
+	thisYear := fmt.Sprintf("--month=%d-12", time.Now().UTC().Year())
 	for _, sh := range []shell{shA, shB} {
-		var got [][]string
-		for _, row := range sh.rows() {
-			got = append(got, append(row[:3], row[5:]...))
+		for _, args := range [][]string{nil, {thisYear}} {
+			redistest.Await(t, "both nodes have reported", func() bool {
+				var got [][]string
+				for _, row := range sh.rows(args...) {
+					got = append(got, append(row[:3], row[5:8]...))
+				}
+				return assert.ObjectsAreEqual(want, got)
+			})
 		}
-		assert.ElementsMatch(t, [][]string{{"'007", "yearly", "", "9", "0", "fleet"}, {"'007", "each-user", listed, "9", "0", "fleet"}}, got)
 	}
 	assert.Contains(t, shB.run(0, "totals", "--key-values"), "user=private")
 
-	server.Do("set", server.Admin.Keys(t.Context(), "*private*").Val()[0], "damaged")
-	code, stdout, stderr := shA.totals()
+	server.Do("flushall")
+	code, stdout, stderr := shA.totals(thisYear)
 	assert.Equal(t, 1, code)
 	assert.Empty(t, stdout)
-	assert.Contains(t, stderr, "each-user")
+	assert.Contains(t, stderr, "--allow-incomplete")
 	assert.NotContains(t, stderr, "private")
 }

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/url"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -35,6 +37,18 @@ func newInvocation(ctx context.Context, args []string, env func(string) string, 
 	in.SetOutput(io.Discard)
 	in.BoolVar(&in.json, "json", false, "")
 	return in
+}
+
+// numberFlag adds a flag whose value is a whole decimal number.
+func (in *invocation) numberFlag(name string, set func(int64)) {
+	in.Func(name, "", func(value string) error {
+		n, err := strconv.ParseInt(strings.ReplaceAll(value, "_", ""), 10, 64)
+		if err != nil {
+			return errors.New("write a whole number, like 6000 or 6_000")
+		}
+		set(n)
+		return nil
+	})
 }
 
 // arguments parses the command line, where flags may come anywhere, and returns

@@ -2,7 +2,7 @@
 // running server through its admin routes. Run it with no arguments for help.
 //
 // It exits 2 for a mistake on the command line. In set, --until TIME can replace --for.
-// With --method, get and reset cover only the budgets that the method meets. Without
+// With --method, get, reset and grant cover only the budgets that the method meets. Without
 // --plan, they use the plan that the tenant's latest call on that node named, or none if
 // there was no call in the last minute. A --key must be one that the tenant's rules name,
 // and its value cannot be empty, so a budget that keys share is never reset.
@@ -38,9 +38,15 @@ On a running server:
                                 for one rule or one of its keys [--rule NAME [--key user=ann]]
   clear TENANT                  end an override now [--rule NAME [--key user=ann, or as listed]]
   overrides                     list the overrides in force
-  reset TENANT                  forget usage [--method M] [--address IP] [--plan NAME] [--key user=ann]
-  totals                        every tenant's use in this period, as CSV [--last] [--key-values];
-                                writes nothing and exits 1 if the list is cut off
+  reset TENANT                  give back what is spent, and leave the bill as it is [--rule NAME]
+                                [--method M] [--address IP] [--plan NAME] [--key user=ann]
+  grant TENANT --rule NAME --units N --reason TEXT
+                                add room to the period under way; it takes the flags of reset
+  totals --month 2027-01        what to bill: each period whose last day is in that month, as CSV;
+                                writes nothing and exits 1 if the list is cut off, or if usage
+                                was lost [--allow-incomplete] [--key-values]
+  totals [--last]               the same for the periods under way, or those before;
+                                for billing, use --month
   shadow                        every tenant that a shadow budget would have refused [--rule NAME];
                                 exits 1 if the list is incomplete; --clear starts it again
 
@@ -57,14 +63,16 @@ type command func(*invocation) error
 
 var callParameters = []string{"tenant", "method", "address", "plan", "key"}
 
+var ruleParameters = append([]string{"rule"}, callParameters...)
+
 var commands = map[string]command{
-	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set, "totals": totals,
+	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set, "grant": grant, "totals": totals,
 
 	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
 	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
 	"overrides": request(http.MethodGet, "overrides", (*invocation).printOverrides),
 	"clear":     request(http.MethodDelete, "override", printChange("override cleared"), "tenant", "rule", "key"),
-	"reset":     request(http.MethodPost, "reset", printChange("usage reset"), callParameters...),
+	"reset":     request(http.MethodPost, "reset", printChange("usage reset"), ruleParameters...),
 }
 
 func main() {

@@ -2,10 +2,8 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
@@ -24,14 +22,7 @@ func health(in *invocation) error {
 
 func set(in *invocation) error {
 	var body adminapi.SetOverride
-	in.Func("limit", "", func(value string) error {
-		limit, err := strconv.ParseInt(strings.ReplaceAll(value, "_", ""), 10, 64)
-		body.Limit = &limit
-		if err != nil {
-			return errors.New("write a whole number, like 6000 or 6_000")
-		}
-		return nil
-	})
+	in.numberFlag("limit", func(limit int64) { body.Limit = &limit })
 	in.StringVar(&body.Window, "window", "", "")
 	in.BoolVar(&body.Unlimited, "unlimited", false, "")
 	in.StringVar(&body.For, "for", "", "")
@@ -53,10 +44,26 @@ func set(in *invocation) error {
 	return err
 }
 
+func grant(in *invocation) error {
+	var body adminapi.Grant
+	in.numberFlag("units", func(units int64) { body.Units = units })
+	in.StringVar(&body.Reason, "reason", "", "")
+	if err := in.parseRemote(ruleParameters...); err != nil {
+		return err
+	}
+	// Marshaling cannot fail on this type.
+	in.body, _ = json.Marshal(body)
+	_, err := ask(in, http.MethodPost, "grant", printChange(fmt.Sprint(body.Units, " granted")))
+	return err
+}
+
 // printChange returns what prints the reply to a change, where done says what was done.
 func printChange(done string) func(*invocation, adminapi.Change) {
 	return func(in *invocation, c adminapi.Change) {
 		result := done
+		if c.Rule != "" {
+			result += " on rule " + c.Rule
+		}
 		switch {
 		case c.Override != nil:
 			result = fmt.Sprintf("%s until %s", c.Override.Size(), c.Override.Ends())
@@ -66,6 +73,9 @@ func printChange(done string) func(*invocation, adminapi.Change) {
 			result += " for that " + strings.Join(c.Keys, " and ") + " only"
 		}
 		in.printf("%s: %s [%s]\n", c.Name(), result, c.Scope.Label())
+		if b := c.Budget; b != nil {
+			in.printTable([][]string{{"RULE", "BUDGET", "USED", "NOTES"}, {b.Rule, b.Size(), used(*b), b.Notes()}})
+		}
 		if c.Warning != "" {
 			in.printf("%s\n", c.Warning)
 		}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,10 +26,15 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+func program(t *testing.T, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "QUOTA_TEST_MAIN=1"), os.Stderr
+	return cmd
+}
+
 // start returns what the program prints before its curl command, that command's URL, and a Ctrl-C.
 func start(t *testing.T, path string) (banner, url string, stop func()) {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-file", path)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "QUOTA_TEST_MAIN=1"), os.Stderr
+	cmd := program(t, "-file", path)
 	output, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
@@ -46,7 +52,11 @@ func start(t *testing.T, path string) (banner, url string, stop func()) {
 }
 
 func spend(t *testing.T, url, token string, words int) string {
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url+"?text="+strings.Repeat("word+", words), nil)
+	return post(t, url+"?text="+strings.Repeat("word+", words), token)
+}
+
+func post(t *testing.T, url, token string) string {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, nil)
 	require.NoError(t, err)
 	request.Header.Set("Authorization", "Bearer "+token)
 	response, err := http.DefaultClient.Do(request)
@@ -72,4 +82,20 @@ func TestUsageOutlastsARestart(t *testing.T) {
 	assert.Contains(t, spend(t, url, "acme-token", 20), "\n0 tokens left")
 	assert.Contains(t, spend(t, url, "acme-token", 1), "429 Too Many Requests")
 	stop()
+}
+
+func TestATopUpOutlastsARestartAndOnlyUseIsBilled(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "usage")
+	_, url, stop := start(t, path)
+	assert.Contains(t, spend(t, url, "acme-token", 50), "\n0 tokens left")
+	assert.Contains(t, post(t, url+"/top-up", "acme-token"), "200 OK")
+	stop()
+
+	_, url, stop = start(t, path)
+	assert.Contains(t, spend(t, url, "acme-token", 30), "\n70 tokens left")
+	stop()
+
+	bill, err := program(t, "-file", path, "-month", time.Now().UTC().Format("2006-01")).Output()
+	require.NoError(t, err)
+	assert.Regexp(t, `^acme: 80 tokens from \S+ to \S+, not final yet\n$`, string(bill))
 }

@@ -75,13 +75,15 @@ func (w Who) ID() string {
 	return w.Tenant
 }
 
+// AnonymousName stands for the calls with no tenant.
+const AnonymousName = "(anonymous)"
+
 // Name is for people, and has no control character. No tenant's looks like anonymous's.
 func (w Who) Name() string {
-	const anonymous = "(anonymous)"
 	switch id := w.ID(); id {
 	case "":
-		return anonymous
-	case anonymous:
+		return AnonymousName
+	case AnonymousName:
 		return `"` + id + `"`
 	default:
 		return text.Printable(id)
@@ -184,6 +186,12 @@ type SetOverride struct {
 	Until  string `json:"until,omitempty"`
 }
 
+// Grant is the body of a request to make one.
+type Grant struct {
+	Units  int64  `json:"units"`
+	Reason string `json:"reason"`
+}
+
 // Change is the reply of each route that writes.
 type Change struct {
 	Who
@@ -191,8 +199,12 @@ type Change struct {
 	Scope    Scope     `json:"scope"`
 	Warning  string    `json:"warning,omitempty"`
 	Override *Override `json:"override,omitempty"`
-	// Keys has the names of the keys that a reset was confined to.
+	// Rule and Keys name what a reset or a grant was confined to.
+	Rule string   `json:"rule,omitempty"`
 	Keys []string `json:"keys,omitempty"`
+	// Granted is the units of a grant, and Budget is the state that it left.
+	Granted int64   `json:"granted,omitempty"`
+	Budget  *Budget `json:"budget,omitempty"`
 }
 
 // Health is the reply of the route health.

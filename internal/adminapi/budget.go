@@ -57,9 +57,12 @@ type Period struct {
 	End      time.Time `json:"end"`
 	Used     int64     `json:"used"`
 	Reserved int64     `json:"reserved"`
+	Granted  int64     `json:"granted,omitempty"`
 }
 
-func periodOf(p store.PeriodUsage) Period { return Period{p.Start, p.End, p.Used, p.Reserved} }
+func periodOf(p store.PeriodUsage) Period {
+	return Period{Start: p.Start, End: p.End, Used: p.Used, Reserved: p.Reserved, Granted: p.Granted}
+}
 
 // usageOf returns nil if b was not measured.
 func usageOf(b tenantlimit.BudgetUsage) *Usage {
@@ -151,6 +154,7 @@ func (b Budget) Notes() string {
 	note(b.isCap() && !b.Fleet, "on each node")
 	note(b.Fleet, "across the fleet")
 	if u := b.Usage; u != nil {
+		note(u.Current.Granted > 0, fmt.Sprint(u.Current.Granted, " granted for this period"))
 		note(u.Current.Reserved > 0, fmt.Sprint(u.Current.Reserved, " more reserved"))
 		note(u.Overdraft > 0, fmt.Sprint("overdraft ", u.Overdraft))
 		note(!u.Current.End.IsZero(), Timestamp(u.Current.Start)+" to "+Timestamp(u.Current.End))
@@ -184,6 +188,16 @@ func (b Budget) Wait() string {
 		return ""
 	}
 	return duration.Format(time.Duration((b.Usage.RetryAfterMs+999)/1000) * time.Second)
+}
+
+// Budget returns the budget of that rule, or nil.
+func (t Tenant) Budget(rule string) *Budget {
+	for i, b := range t.Budgets {
+		if b.Rule == rule {
+			return &t.Budgets[i]
+		}
+	}
+	return nil
 }
 
 // Tightest returns the enforced budget that is nearest to refusing, or else the first.
