@@ -56,6 +56,20 @@ groups:
           summary: "{{ $labels.job }} applies limits on each node alone, so tenants can exceed them."
           runbook: docs/runbook.md#redis-is-down
 
+      # A loss is one event, so this fires at once and stays for an hour. The second half is for a node that
+      # lost usage before it was first scraped, which increase() would miss.
+      - alert: RateLimitUsageLost
+        expr: |
+          sum by (job, ratelimit_limiter) (
+            increase(ratelimit_charges_lost_total[1h]) > 0
+            or (max_over_time(ratelimit_charges_lost_total[1h]) > 0 unless last_over_time(ratelimit_charges_lost_total[1h] offset 1h))
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} served units that are missing from its record of usage, so bills may be short."
+          runbook: docs/runbook.md#usage-was-lost
+
       - alert: RateLimitPolicyReloadFailing
         expr: min by (job, instance, ratelimit_limiter) (ratelimit_policy_healthy) == 0
         for: 5m

@@ -436,3 +436,42 @@ tests:
         values: 0+20x20
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+
+  - name: one lost unit fires at once, and for an hour
+    interval: 1m
+    input_series:
+      - series: ratelimit_charges_lost_total{job="shop", instance="a"}
+        values: 0x99 1x100
+      - series: ratelimit_charges_lost_total{job="shop", instance="b"}
+        values: 0x200
+    alert_rule_test:
+      - {alertname: RateLimitUsageLost, eval_time: 99m, exp_alerts: []}
+      - alertname: RateLimitUsageLost
+        eval_time: 100m
+        exp_alerts: &usage-lost
+          - exp_labels: {severity: critical, job: shop}
+            exp_annotations:
+              summary: shop served units that are missing from its record of usage, so bills may be short.
+              runbook: docs/runbook.md#usage-was-lost
+      - {alertname: RateLimitUsageLost, eval_time: 155m, exp_alerts: *usage-lost}
+      - {alertname: RateLimitUsageLost, eval_time: 165m, exp_alerts: []}
+
+  - name: a loss before the first scrape fires, even if the node then stops
+    interval: 1m
+    input_series:
+      - series: ratelimit_charges_lost_total{job="shop", instance="a"}
+        values: _x10 5000x2 stale
+    alert_rule_test:
+      - {alertname: RateLimitUsageLost, eval_time: 10m, exp_alerts: *usage-lost}
+      - {alertname: RateLimitUsageLost, eval_time: 50m, exp_alerts: *usage-lost}
+      - {alertname: RateLimitUsageLost, eval_time: 80m, exp_alerts: []}
+
+  - name: an old loss stays quiet after missed scrapes, and after a restart
+    interval: 1m
+    input_series:
+      - series: ratelimit_charges_lost_total{job="shop", instance="a"}
+        values: 7x89 _x20 7x69 0x20
+    alert_rule_test:
+      - {alertname: RateLimitUsageLost, eval_time: 115m, exp_alerts: []}
+      - {alertname: RateLimitUsageLost, eval_time: 165m, exp_alerts: []}
+      - {alertname: RateLimitUsageLost, eval_time: 190m, exp_alerts: []}
