@@ -110,7 +110,10 @@ func (m *Memory) overdrawQuota(group string, c *Counter, r *Result) error {
 		}
 		p.span.Add(c.Cost)
 	}
-	q.judge(p.span, quota.Request{Limit: c.Limit}, r)
+	q.judge(p.span, quota.Request{Limit: c.Limit, Cost: 1}, r)
+	if r.Overdraft == 0 {
+		r.Allowed, r.RetryAfter = true, 0
+	}
 	return nil
 }
 

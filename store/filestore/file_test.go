@@ -67,7 +67,7 @@ func TestABadFileIsRefusedAndLeftAlone(t *testing.T) {
 	}
 	refused([]byte(strings.Repeat("default: {limit: 600}\n", 9)), "is damaged: it does not begin like")
 	refused(good[:len(good)-1], "is damaged: it has been cut short")
-	refused(slices.Concat(good[:15], []byte{2}, good[16:]), "has format 2, and this release reads up to 1")
+	refused(slices.Concat(good[:15], []byte{3}, good[16:]), "has format 3, and this release reads up to 2")
 	for i := 0; i < len(good); i += 1 + i/32 {
 		refused(good[:i], "is damaged", fmt.Sprint("cut at ", i))
 		flipped, why := slices.Clone(good), "is damaged"

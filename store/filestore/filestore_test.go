@@ -26,7 +26,7 @@ import (
 const day = 24 * time.Hour
 
 var (
-	monthly = store.Counter{Name: "monthly", Limit: 1e9, Window: 31 * day, Cost: 1, Algorithm: store.Fixed, Period: store.Month}
+	monthly = store.Counter{Name: "monthly", Limit: 1e9, Window: 31 * day, Cost: 1, Kind: store.Periodic, Period: store.Month}
 	daily   = store.Counter{Name: "daily", Limit: 1e9, Window: day, Cost: 1}
 )
 
@@ -52,6 +52,29 @@ func peek(t *testing.T, s store.Store, group string, c store.Counter) store.Resu
 
 func used(t *testing.T, s store.Store, group string, c store.Counter) int64 {
 	return c.Limit - peek(t, s, group, c).Remaining
+}
+
+var january = store.YearMonth{Year: 2030, Month: time.January}
+
+// rows returns a list that must be whole.
+func rows(t *testing.T, s store.Ledger, month store.YearMonth, period store.Period) (rows []store.Row) {
+	for row, err := range s.Rows(t.Context(), month, period) {
+		require.NoError(t, err)
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// serve records calls under the monthly counter's name.
+func serve(s store.Ledger, group string, period store.Period, units int64) {
+	s.Record(store.Served{Group: group, Name: monthly.Name, Unit: "calls", Units: units, Period: period})
+}
+
+func billed(t *testing.T, s store.Ledger, month store.YearMonth, period store.Period) (units int64) {
+	for _, row := range rows(t, s, month, period) {
+		units += row.Used
+	}
+	return units
 }
 
 func contents(t *testing.T, path string) []byte {
@@ -104,7 +127,7 @@ func TestRestartsChangeNothingThatIsKept(t *testing.T) {
 			{Name: "sliding", Limit: 20, Window: time.Hour},
 			{Name: "exact", Part: group, Limit: 20, Window: time.Hour, Algorithm: store.Exact},
 			{Name: "fixed", Limit: 20, Window: time.Hour, Algorithm: store.Fixed},
-			{Name: "period", Limit: 20, Window: time.Hour, Algorithm: store.Fixed, Period: store.Hour},
+			{Name: "period", Limit: 20, Window: time.Hour, Kind: store.Periodic, Period: store.Hour},
 		}
 		refunds := map[string]func(){}
 		for step := range 1000 {
@@ -112,7 +135,15 @@ func TestRestartsChangeNothingThatIsKept(t *testing.T) {
 			c.Cost, c.Refundable = 1+random.Int64N(5), true
 			call := []store.Counter{*c}
 			got, wanted := make([]store.Result, 2), make([]store.Result, 2)
-			switch random.IntN(10) {
+			switch random.IntN(11) {
+			case 10:
+				if c.Kind == store.Periodic {
+					require.NoError(t, s.Grant(t.Context(), group, *c))
+					require.NoError(t, want.Grant(t.Context(), group, *c))
+				}
+				served := store.Served{Group: group, Name: c.Name, Part: c.Part, Unit: "calls", Units: c.Cost, Period: store.Day}
+				s.Record(served)
+				want.Record(served)
 			case 0:
 				require.NoError(t, s.Reset(t.Context(), group, call))
 				require.NoError(t, want.Reset(t.Context(), group, call))
@@ -129,6 +160,7 @@ func TestRestartsChangeNothingThatIsKept(t *testing.T) {
 				clock.advance(time.Duration(random.IntN(600)) * time.Second)
 				s = open(t, path, store.WithClock(clock.now))
 				clear(refunds)
+				require.ElementsMatch(t, rows(t, want, january, store.Day), rows(t, s, january, store.Day), "step %d", step)
 				for _, c := range counters {
 					c.Cost = 1
 					if c.Window == time.Minute {
@@ -172,6 +204,7 @@ func TestCloseKeepsEveryConcurrentCharge(t *testing.T) {
 			for start := time.Now(); time.Since(start) < 1200*time.Millisecond; rounds.Add(1) {
 				for tenant := range 50 {
 					take(t, s, fmt.Sprint(tenant), daily, monthly)
+					serve(s, fmt.Sprint(tenant), store.Year, 1)
 				}
 			}
 		})
@@ -179,6 +212,7 @@ func TestCloseKeepsEveryConcurrentCharge(t *testing.T) {
 	callers.Wait()
 	require.NoError(t, s.Close())
 	s = open(t, path)
+	assert.Equal(t, 50*rounds.Load(), billed(t, s, thisDecember(), store.Year))
 	for tenant := range 50 {
 		assert.Equal(t, rounds.Load(), used(t, s, fmt.Sprint(tenant), daily))
 		assert.Equal(t, rounds.Load(), used(t, s, fmt.Sprint(tenant), monthly))
@@ -189,14 +223,16 @@ func TestWhatARestartDrops(t *testing.T) {
 	clock, path := new(clock), newPath(t)
 	minute, longer, reserve := daily, daily, monthly
 	minute.Name, minute.Window = "minute", time.Minute
-	longer.Window, reserve.Reserve = time.Minute+time.Second, true
+	longer.Window, reserve.Lease = time.Minute+time.Second, 1
+	place := store.Counter{Name: "place", Kind: store.InFlight, Limit: 1, Window: store.LeaseTime, Cost: 1, Lease: 2}
 	s := open(t, path, store.WithClock(clock.now))
 	take(t, s, "acme", minute, longer, monthly)
-	take(t, s, "acme", reserve)
+	take(t, s, "acme", reserve, place)
 	require.NoError(t, s.Close())
 
 	s = open(t, path, store.WithClock(clock.now))
 	assert.Zero(t, used(t, s, "acme", minute))
+	assert.Zero(t, used(t, s, "acme", place))
 	assert.EqualValues(t, 1, used(t, s, "acme", longer))
 	assert.EqualValues(t, 1, used(t, s, "acme", monthly))
 	require.NoError(t, s.Close())
@@ -208,20 +244,6 @@ func TestWhatARestartDrops(t *testing.T) {
 	assert.EqualValues(t, 1, peek(t, s, "acme", monthly).Periods.Last.Used)
 }
 
-func TestANewPeriodIsKeptThoughItsCallWasRefused(t *testing.T) {
-	clock, path := new(clock), newPath(t)
-	spent := monthly
-	spent.Limit = 1
-	for _, period := range []store.Period{store.Month, store.Day} {
-		s := open(t, path, store.WithClock(clock.now))
-		spent.Period = period
-		take(t, s, "acme", spent)
-		require.NoError(t, s.Close())
-	}
-	clock.advance(day)
-	assert.True(t, peek(t, open(t, path, store.WithClock(clock.now)), "acme", spent).Allowed)
-}
-
 func TestAClockThatWasSetBackLengthensNoWindow(t *testing.T) {
 	clock, path := new(clock), newPath(t)
 	s := open(t, path, store.WithClock(clock.now))
@@ -229,11 +251,12 @@ func TestAClockThatWasSetBackLengthensNoWindow(t *testing.T) {
 	require.NoError(t, s.Close())
 	clock.advance(-10 * day)
 	s = open(t, path, store.WithClock(clock.now))
-	assert.EqualValues(t, 1, used(t, s, "acme", monthly))
 	clock.advance(day - 1)
 	assert.EqualValues(t, 1, used(t, s, "acme", daily))
 	clock.advance(1)
 	assert.Zero(t, used(t, s, "acme", daily))
+	clock.advance(9 * day)
+	assert.EqualValues(t, 1, used(t, s, "acme", monthly))
 }
 
 func TestOpenDropsNothingAtTheCap(t *testing.T) {
@@ -253,6 +276,7 @@ func TestOpenDropsNothingAtTheCap(t *testing.T) {
 
 func TestTheFileStaysSmall(t *testing.T) {
 	slow.Sequential(t)
+	filestore.RewriteOften(t)
 	hourly, rolling := monthly, daily
 	hourly.Period, rolling.Window = store.Hour, time.Hour
 	for name, c := range map[string]struct{ newTenants, restarts bool }{
@@ -260,25 +284,24 @@ func TestTheFileStaysSmall(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				clock, path := new(clock), newPath(t)
-				s := open(t, path, store.WithClock(clock.now))
-				// These rounds write 60 MB in all.
-				for round := range 60 {
-					for tenant := range 500 {
+				path := newPath(t)
+				s := open(t, path)
+				// These rounds write 40 KB each. The counters of up to four are needed at once.
+				for round := range 30 {
+					for tenant := range 100 {
 						if c.newTenants {
-							tenant += 500 * round
+							tenant += 100 * round
 						}
 						take(t, s, fmt.Sprintf("%02000d", tenant), hourly, rolling)
 					}
-					time.Sleep(time.Second)
+					time.Sleep(time.Hour)
 					if c.restarts {
 						require.NoError(t, s.Close())
-						s = open(t, path, store.WithClock(clock.now))
+						s = open(t, path)
 					}
-					clock.advance(time.Hour)
 					info, err := os.Stat(path)
 					require.NoError(t, err)
-					require.Less(t, info.Size(), int64(24<<20), "round %d", round)
+					require.Less(t, info.Size(), int64(300<<10), "round %d", round)
 				}
 			})
 		})

@@ -33,7 +33,12 @@ func child(t *testing.T, path string) *exec.Cmd {
 }
 
 // yearly has a period that a test is unlikely to outlive.
-var yearly = store.Counter{Name: "yearly", Limit: 1e9, Window: 365 * day, Cost: 1, Algorithm: store.Fixed, Period: store.Year}
+var yearly = store.Counter{Name: "yearly", Limit: 1e9, Window: 365 * day, Cost: 1, Kind: store.Periodic, Period: store.Year}
+
+// thisDecember returns the month under which yearly's rows are listed.
+func thisDecember() store.YearMonth {
+	return store.YearMonth{Year: time.Now().UTC().Year(), Month: time.December}
+}
 
 // chargeUntilKilled charges each tenant once a round, and prints the time before each round.
 // If the parent dies, the next print ends the process.
@@ -45,6 +50,7 @@ func chargeUntilKilled(t *testing.T, path string) {
 		for tenant := range childTenants {
 			take(t, s, fmt.Sprint(tenant), daily, yearly)
 		}
+		serve(s, "acme", store.Year, 1)
 	}
 }
 
@@ -99,6 +105,10 @@ func TestAKillLosesAtMostTheLastSecond(t *testing.T) {
 				if !assert.NoError(t, err) {
 					return
 				}
+				recorded := billed(t, s, thisDecember(), store.Year) - before["record"]
+				assert.GreaterOrEqual(t, recorded, old, "seed %d", seed)
+				assert.LessOrEqual(t, recorded, begun, "seed %d", seed)
+				before["record"] += recorded
 				for tenant := range childTenants {
 					for _, c := range []store.Counter{daily, yearly} {
 						name := fmt.Sprint(tenant, c.Name)

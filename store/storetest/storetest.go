@@ -4,7 +4,7 @@
 // pass [RunWithClock], which holds it to the limiter's promises to the
 // microsecond. Both also check refunds and overdrafts if the store is a
 // [store.Adjuster], and skip those checks if it is not. RunWithClock does the
-// same for the periods of a [store.Ledger].
+// same for the quotas, leases and record of a [store.Ledger].
 package storetest
 
 import (
@@ -31,12 +31,13 @@ func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
 // RunWithClock checks what depends on exact times: worked examples, and a
 // seeded property test against a log of every hit. newStore returns an empty
 // store that reads the time only from now, which moves in whole microseconds.
+// For a [store.Ledger] it also jumps by years, and back.
 func RunWithClock(t *testing.T, newStore func(t *testing.T, now func() time.Time) store.Store) {
 	newFixture := func(t *testing.T, algorithm store.Algorithm) *fixture {
 		clock := new(clock)
 		return &fixture{t: t, store: newStore(t, clock.now), group: "g", algorithm: algorithm, clock: clock}
 	}
-	runCases(t, slices.Concat(timed, adjusterTimed, ledgerTimed), newFixture)
+	runCases(t, slices.Concat(timed, adjusterTimed, quotaTimed, leaseTimed, recordTimed), newFixture)
 	t.Run("promises", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), false) })
 	t.Run("promises with refunds and debts", func(t *testing.T) { checkPromises(newFixture(t, store.Sliding), true) })
 }

@@ -8,8 +8,9 @@ const (
 	// LeaseWait is the wait for a cost that would fit but for leases.
 	LeaseWait = 1_000_000
 
-	// maxUnits is where a span's usage and grants stop, so that they are exact in any store's arithmetic.
-	maxUnits = 1_000_000_000_000_000
+	// These are where a span's usage and its grants stop, so that they are exact in any store's arithmetic.
+	maxUnits   = 1_000_000_000_000_000
+	maxGranted = 1_000_000_000_000
 )
 
 // Now is the time by two clocks.
@@ -101,7 +102,7 @@ func (s *Span[T]) Take(r Request, now Now) {
 func (s *Span[T]) Add(units int64) { s.Used = min(max(s.Used+units, 0), maxUnits) }
 
 // Grant adds room.
-func (s *Span[T]) Grant(units int64) { s.Granted = min(s.Granted+units, maxUnits) }
+func (s *Span[T]) Grant(units int64) { s.Granted = min(s.Granted+units, maxGranted) }
 
 // Reset forgets the usage and the leases, and keeps the grants.
 func (s *Span[T]) Reset(generation uint32) {
