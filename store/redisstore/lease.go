@@ -132,7 +132,7 @@ func (p *pendingEnds) add(key *requestKey, end leaseUpdate) {
 
 // attach adds its counters' ends to a request that is about to be sent, up to a job's worth for each.
 func (p *pendingEnds) attach(r *request) {
-	if p.size.Load() == 0 || !r.key.hasQuota || r.op == opRenew {
+	if p.size.Load() == 0 || !r.key.hasQuota || r.updates != nil {
 		return
 	}
 	p.mu.Lock()
@@ -185,7 +185,7 @@ func (p *pendingEnds) requests(ready func(*requestKey) bool) (requests []*reques
 			continue
 		}
 		for batch := range slices.Chunk(slices.Collect(maps.Values(ends.byID)), maxLeases) {
-			requests = append(requests, &request{op: opRenew, key: ends.key, updates: [][]leaseUpdate{batch}})
+			requests = append(requests, &request{op: opRetryEnds, key: ends.key, updates: [][]leaseUpdate{batch}})
 		}
 	}
 	return requests

@@ -44,6 +44,8 @@ const (
 	opGrant
 	// opRenew only updates leases.
 	opRenew
+	// opRetryEnds is the same to the script. It has no caller, so it waits with the refunds.
+	opRetryEnds
 	// opReset deletes windows.
 	opReset
 	// opPing reads a key, to open a connection or to keep one from going idle.

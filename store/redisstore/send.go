@@ -61,7 +61,7 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 		s.ends.confirm(&j.request)
 	}
 	switch {
-	case j.op == opRenew:
+	case j.op == opRenew || j.op == opRetryEnds:
 		// Usage can only have grown, so the snapshots stand.
 	case j.op == opRefund || j.op == opGrant:
 		s.refusals.forget(j.key)

@@ -67,7 +67,7 @@ func newShard(s *Store, key string, poolSize int) *shard {
 }
 
 func (sh *shard) queueFor(op op) *queue {
-	if op == opRefund {
+	if op == opRefund || op == opRetryEnds {
 		return &sh.refunds
 	}
 	return &sh.calls
