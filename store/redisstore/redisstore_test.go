@@ -133,6 +133,16 @@ func (f following) Reset(ctx context.Context, group string, counters []store.Cou
 	return f.Store.Reset(ctx, group, counters)
 }
 
+func (f following) Renew(ctx context.Context, group string, leases []store.Lease) error {
+	f.catchUp()
+	return f.Store.Renew(ctx, group, leases)
+}
+
+func (f following) Grant(ctx context.Context, group string, c store.Counter) error {
+	f.catchUp()
+	return f.Store.Grant(ctx, group, c)
+}
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
