@@ -23,9 +23,8 @@ func (c *call) validate() error {
 		if err := counter.Validate(); err != nil {
 			return err
 		}
-		withoutLease := c.op == opOverdraw || c.op == opTake && counter.Lease == 0
-		if counter.Kind == store.InFlight && withoutLease {
-			return fmt.Errorf("redisstore: counter %q counts calls in flight, so only a lease can charge it", counter.Name)
+		if c.op == opTake && counter.Kind == store.InFlight && counter.Lease == 0 {
+			return fmt.Errorf("redisstore: counter %q counts calls in flight, and needs a lease", counter.Name)
 		}
 	}
 	return nil

@@ -61,7 +61,9 @@ local function keep_span(q, span)
   table.insert(q.spans, span)
 end
 
+-- An InFlight counter has leases, and no usage.
 local function add_usage(q, span, units)
+  if not q.periodic then return end
   span.used = math.min(math.max(span.used + units, 0), MAX_UNITS)
   keep_span(q, span)
 end
@@ -154,7 +156,7 @@ local function update_lease(q, args, at)
   if has_ended(q, old) then return at end
 
   local span = span_of(q, old)
-  if span and spent > old.spent and q.periodic then add_usage(q, span, spent - old.spent) end
+  if span and spent > old.spent then add_usage(q, span, spent - old.spent) end
   if ended == 1 then
     write_lease(q, id, old, ENDED, 0, 0)
     return at

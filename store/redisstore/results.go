@@ -37,6 +37,9 @@ func (r *reply) next(req *request, at int, results []store.Result) {
 		charged := admitted && result.Allowed && !c.isRepeat(lease)
 		wanted := cost
 		switch {
+		case req.op == opOverdraw && req.key.counters[i].Kind == store.InFlight:
+			// Only leases count here.
+			result.Allowed = c.free >= 0
 		case req.op == opOverdraw:
 			c.free -= cost
 			wanted = 1
