@@ -17,7 +17,7 @@ func TestAMistakeInACalendarHasItsLine(t *testing.T) {
 		"period: monthly":                    `f:6: tenants.acme.period: "monthly" is unknown: use hour, day, week, month or year`,
 		"window: 1d\n    period: day":        "f:7: tenants.acme.period: cannot be combined with window",
 		"period: day\n    algorithm: exact":  "f:6: tenants.acme.period: cannot be combined with algorithm",
-		"period: day\n    unlimited: true":   "f:7: tenants.acme.unlimited: cannot be combined with limit, window, period",
+		"window: 1d\n    unlimited: true":    "f:7: tenants.acme.unlimited: cannot be combined with limit, window, burst",
 		"zone: America/NewYork":              `f:6: tenants.acme.zone: "America/NewYork" is unknown: write it like America/New_York or UTC. If it is right, this machine has no zone database`,
 		"zone: ../../etc/passwd":             "f:6: tenants.acme.zone:",
 		"zone: +02:00":                       "f:6: tenants.acme.zone:",
