@@ -38,6 +38,10 @@ const (
 	uptimeRecord = 20
 )
 
+// idleUptimeInterval is how often the uptime is saved when nothing else is. Uptime
+// that is not saved is forgotten at a restart, and old quotas are kept for that much longer.
+const idleUptimeInterval = 10 * time.Minute
+
 // A journal lists the counters that the file store has yet to save. A plain memory store's is nil.
 //
 // The journal marks a counter as saved before it reads it. A call looks at the mark after it has changed the
@@ -54,6 +58,7 @@ type journal struct {
 	// These belong to the goroutine that saves.
 	record         saved.Record
 	now, unixEpoch int64
+	savedUptime    int64
 }
 
 func (j *journal) keeps(window int64) bool { return j != nil && window > j.windowsOver }
@@ -120,7 +125,7 @@ func (j *journal) AppendChanges(log []byte) []byte {
 	if overridesChanged {
 		log = j.appendOverrides(log)
 	}
-	if len(log) > before { // An idle store writes nothing.
+	if len(log) > before || j.m.uptime()-j.savedUptime >= idleUptimeInterval.Microseconds() {
 		log = j.appendUptime(log)
 	}
 	return log
@@ -132,7 +137,8 @@ func (j *journal) appendOverrides(log []byte) []byte {
 }
 
 func (j *journal) appendUptime(log []byte) []byte {
-	j.begin(counterID{}, false, uptimeRecord, j.m.uptime())
+	j.savedUptime = j.m.uptime()
+	j.begin(counterID{}, false, uptimeRecord, j.savedUptime)
 	return j.record.Append(log)
 }
 
@@ -244,6 +250,7 @@ func (j *journal) restoreRecord(old map[counterID]format1Period) error {
 		j.overrides = append([]byte(nil), id.group...)
 	case kind == uptimeRecord && len(n) == 1:
 		j.m.earlierUptime.Store(n[0])
+		j.savedUptime = n[0]
 	case int64(Hour) <= kind && kind <= int64(Year) && len(n) == format1Numbers:
 		old[id] = newFormat1Period(flag, Period(kind), n)
 	default:

@@ -31,6 +31,8 @@ type Memory struct {
 	record  *record.Record
 	journal *journal
 
+	usualSpans [Year + 1]atomic.Pointer[calendarSpan]
+
 	// These give the uptime, which is never read from a clock that can be set.
 	started       time.Time
 	earlierUptime atomic.Int64 // It is the microseconds of a file store's earlier runs.

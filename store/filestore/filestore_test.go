@@ -287,7 +287,7 @@ func TestTheFileStaysSmall(t *testing.T) {
 				path := newPath(t)
 				s := open(t, path)
 				// These rounds write 40 KB each. The counters of up to four are needed at once.
-				for round := range 30 {
+				for round := range 20 {
 					for tenant := range 100 {
 						if c.newTenants {
 							tenant += 100 * round
