@@ -78,8 +78,10 @@ func (r *release) build() error {
 		return err
 	}
 	if r.hasQuotas() {
-		if err := os.CopyFS(r.path("cmd/quotas"), os.DirFS("testdata/quotas")); err != nil {
-			return err
+		for _, program := range []string{"quotas", "billing"} {
+			if err := os.CopyFS(r.path("cmd/"+program), os.DirFS("testdata/"+program)); err != nil {
+				return err
+			}
 		}
 	}
 	// Without -trimpath, each new directory would miss the build cache.

@@ -3,10 +3,12 @@ package redistest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
 )
 
 // StartCluster returns three primaries that share the slots evenly, and a client for them.
@@ -27,6 +29,30 @@ func StartCluster(tb testing.TB) ([]*Server, *redis.ClusterClient) {
 		Await(tb, "the cluster forms", func() bool { return strings.Contains(node.Do("cluster", "info"), "cluster_state:ok") })
 	}
 	return nodes, Closing(tb, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}))
+}
+
+// MoveSlot moves a key's slot to the next of a Cluster's servers, one key at a time, as a reshard does.
+func MoveSlot(tb testing.TB, nodes []*Server, key string) {
+	tb.Helper()
+	ctx := context.Background()
+	owner := slices.IndexFunc(nodes, func(s *Server) bool { return s.Admin.Exists(ctx, key).Err() == nil })
+	require.NotEqual(tb, -1, owner, "no server holds %s", key)
+	from, to := nodes[owner], nodes[(owner+1)%len(nodes)]
+	slot, destination := from.Admin.ClusterKeySlot(ctx, key).Val(), to.Do("cluster", "myid")
+
+	to.Do("cluster", "setslot", fmt.Sprint(slot), "importing", from.Do("cluster", "myid"))
+	from.Do("cluster", "setslot", fmt.Sprint(slot), "migrating", destination)
+	for {
+		keys, err := from.Admin.ClusterGetKeysInSlot(ctx, int(slot), 1).Result()
+		require.NoError(tb, err)
+		if len(keys) == 0 {
+			break
+		}
+		from.Do("migrate", "127.0.0.1", to.Port, keys[0], "0", "10000")
+	}
+	for _, node := range append([]*Server{to, from}, nodes...) {
+		node.Do("cluster", "setslot", fmt.Sprint(slot), "node", destination)
+	}
 }
 
 // StartSentinel returns a primary and its replica under a Sentinel, which knows

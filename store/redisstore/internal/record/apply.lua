@@ -30,9 +30,10 @@ for _, page in ipairs(pages) do
   end
 end
 
--- If Redis is full or read-only, or the ACL lacks a command, one of these two fails before any row has changed.
+-- If Redis is full or read-only, or the ACL lacks a command, one of these fails before any row has changed.
+local heard = redis.call('TIME')[1]
 redis.call('HINCRBY', state, 'batches', 1)
-redis.call('HSET', state, node, report, 'latest', time)
+redis.call('HSET', state, node, report .. ' ' .. heard, 'latest', time)
 
 if not old[1] then
   redis.call('HINCRBY', state, 'joined', 1)
@@ -55,6 +56,10 @@ local function add(key, id, units)
 end
 
 for _, page in ipairs(pages) do
-  if not page.skip then write_page(page, add) end
+  if page.skip then
+    mark_book(page)
+  else
+    write_page(page, add)
+  end
 end
 return reply()

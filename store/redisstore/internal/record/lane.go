@@ -18,8 +18,7 @@ import (
 const (
 	// batchRows keeps a script to about a millisecond.
 	batchRows = 200
-	// A lane keeps the batches that Redis has acknowledged for keepFor, up to maxKeptBytes, in case it loses them.
-	keepFor      = 30 * time.Second
+	// maxKeptBytes bounds the batches that a lane keeps after Redis has acknowledged them.
 	maxKeptBytes = 4 << 20
 	// shortestOutage is the wait for Redis beyond which a node that is killed loses more than it usually would.
 	shortestOutage = time.Second
@@ -58,10 +57,10 @@ type lane struct {
 	key     string
 	pending pending
 
-	stored    atomic.Uint64 // confirmed.units
-	born      atomic.Int64  // as Redis last gave it
-	rollbacks atomic.Int64
-	fault     atomic.Pointer[error]
+	stored     atomic.Uint64 // confirmed.units
+	born       atomic.Int64  // as Redis last gave it
+	toldBirths atomic.Bool
+	fault      atomic.Pointer[error]
 
 	turn      turn // It guards the rest.
 	log       []*batch
@@ -227,8 +226,9 @@ func (l *lane) sendBatch(ctx context.Context, b *batch) error {
 	if l.waitingSince.IsZero() {
 		l.waitingSince, l.waitingFrom = time.Now(), l.record.now().UnixMilli()
 	}
+	births := l.record.births()
 	args := []any{
-		nodeField + l.record.node, l.confirmed.number, b.report.String(), b.report.until, l.record.births(),
+		nodeField + l.record.node, l.confirmed.number, b.report.String(), b.report.until, births,
 		l.born.Load(), l.expected, flag(b.sent), len(b.notes),
 	}
 	for field, when := range b.notes {
@@ -248,6 +248,7 @@ func (l *lane) sendBatch(ctx context.Context, b *batch) error {
 		return fmt.Errorf("%s is corrupt: the reply to a batch was %q", l.key, words)
 	}
 	l.hear(b, reply)
+	l.toldBirths.Store(births != "")
 	return nil
 }
 
@@ -290,7 +291,6 @@ func (l *lane) hear(b *batch, r reply) {
 }
 
 func (l *lane) noteRollback(r reply) {
-	l.rollbacks.Add(1)
 	// If the report is gone too, its time is 0: nothing says how far back the loss goes.
 	l.noteTrouble(rollbackField, r.had.until)
 	if r.had.number < l.forgotten.number {
@@ -314,7 +314,7 @@ func (l *lane) trimLog() {
 		if b.acknowledged.IsZero() {
 			b.acknowledged = time.Now() // Its own reply was lost.
 		}
-		if time.Since(b.acknowledged) < keepFor && l.logBytes <= maxKeptBytes {
+		if time.Since(b.acknowledged) < l.record.keepFor && l.logBytes <= maxKeptBytes {
 			return
 		}
 		for _, c := range b.changes {

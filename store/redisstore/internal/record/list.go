@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,7 +25,10 @@ const (
 	attempts = 20
 )
 
-var errLostMeanwhile = errors.New("the server lost data, or was away, while the list was being read")
+var (
+	errLostMeanwhile    = errors.New("the server lost data while the list was being read")
+	errTroubleMeanwhile = errors.New("nodes were recovering from a fault while the list was being read")
+)
 
 // Rows implements [store.Ledger.Rows].
 func (r *Record) Rows(ctx context.Context, month store.YearMonth, period store.Period) iter.Seq2[store.Row, error] {
@@ -58,13 +63,13 @@ func (l *list) run(ctx context.Context, yield func(store.Row) bool) (err error) 
 	if l.imported, err = l.record.importForList(ctx); err != nil {
 		return err
 	}
-	var states [laneCount]*state
 	l.patience = time.Now().Add(checkEvery + sendEvery)
-	for i, ln := range l.record.lanes {
-		if err := retry(ctx, func() (err error) { states[i], err = l.prepare(ctx, ln); return err }); err != nil {
-			return err
-		}
-		l.learnBirths(states[i])
+	states, err := l.prepareAll(ctx)
+	if err != nil {
+		return err
+	}
+	for _, s := range states {
+		l.learnBirths(s)
 	}
 
 	for i, ln := range l.record.lanes {
@@ -99,12 +104,30 @@ func (l *list) run(ctx context.Context, yield func(store.Row) bool) (err error) 
 func retry(ctx context.Context, step func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := step()
-		passing := errors.Is(err, errLostMeanwhile) || slices.ContainsFunc([]string{"TRYAGAIN", "ASK", "MOVED"},
+		passing := errors.Is(err, errTroubleMeanwhile) || slices.ContainsFunc([]string{"TRYAGAIN", "ASK", "MOVED"},
 			func(code string) bool { return redis.HasErrorPrefix(err, code) })
 		if !passing || attempt == attempts || !pause(ctx, retryAfter) {
 			return err
 		}
 	}
+}
+
+// prepareAll prepares the lanes a few at a time, which leaves most of the client's connections to calls.
+func (l *list) prepareAll(ctx context.Context) (states [laneCount]*state, _ error) {
+	var errs [4]error
+	var workers sync.WaitGroup
+	for w := range errs {
+		workers.Go(func() {
+			for i := w; i < laneCount && errs[w] == nil; i += len(errs) {
+				errs[w] = retry(ctx, func() (err error) {
+					states[i], err = l.prepare(ctx, l.record.lanes[i])
+					return err
+				})
+			}
+		})
+	}
+	workers.Wait()
+	return states, cmp.Or(errs[:]...)
 }
 
 // prepare sends this node's usage to a lane, and returns the lane's state.
@@ -142,7 +165,6 @@ func (l *list) learnBirths(s *state) {
 
 // readLane returns a lane's rows, which are at least as new as s.
 func (l *list) readLane(ctx context.Context, ln *lane, s *state) (rows []store.Row, err error) {
-	rollbacks := ln.rollbacks.Load()
 	gaps := s.gaps()
 	if born := l.births[ln.number]; born != 0 && s.born == 0 {
 		gaps = append(gaps, interval{0, math.MaxInt64})
@@ -153,16 +175,20 @@ func (l *list) readLane(ctx context.Context, ln *lane, s *state) (rows []store.R
 	short := touchesAny(gaps, monthStart, monthStart.AddDate(0, 1, 0))
 	settled := min(s.settled(l.now), l.imported)
 
+	hasRead := false
 	for _, split := range []bool{false, true} {
 		b := book{month: l.month, period: l.period, split: split}
-		if b.expired(l.now) {
+		loss, hasLoss := s.losses[b]
+		// A state that has been lost may not know of rows that are left.
+		mayHaveRows := s.books[b] > 0 || hasLoss || len(gaps) > 0 || s.born == 0
+		if b.expired(l.now) || !mayHaveRows {
 			continue
 		}
+		hasRead = true
 		reader := bookReader{lane: ln, book: b, rows: rows}
 		if err := reader.read(ctx); err != nil {
 			return nil, err
 		}
-		loss, hasLoss := s.losses[b]
 		short = short || hasLoss || reader.damaged
 		for i := len(rows); i < len(reader.rows); i++ {
 			row := &reader.rows[i]
@@ -174,20 +200,30 @@ func (l *list) readLane(ctx context.Context, ln *lane, s *state) (rows []store.R
 		rows = reader.rows
 	}
 
-	if len(rows) > 0 {
-		if err := l.sendOwn(ctx, ln); err != nil {
+	if hasRead {
+		if err := l.checkNothingLostSince(ctx, ln, s); err != nil {
 			return nil, err
 		}
 	}
-	after, err := ln.readState(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if after.batches < s.batches || after.joined < s.joined || !maps.Equal(after.troubles, s.troubles) || ln.rollbacks.Load() != rollbacks {
-		return nil, errLostMeanwhile
-	}
 	l.incomplete = l.incomplete || short
 	return rows, nil
+}
+
+func (l *list) checkNothingLostSince(ctx context.Context, ln *lane, s *state) error {
+	if err := l.sendOwn(ctx, ln); err != nil {
+		return err
+	}
+	after, err := ln.readState(ctx)
+	if err != nil {
+		return err
+	}
+	if after.batches < s.batches || after.joined < s.joined {
+		return errLostMeanwhile
+	}
+	if !maps.Equal(after.troubles, s.troubles) {
+		return errTroubleMeanwhile
+	}
+	return nil
 }
 
 func touchesAny(intervals []interval, start, end time.Time) bool {

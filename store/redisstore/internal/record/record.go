@@ -45,6 +45,8 @@ type Record struct {
 	prefix string
 	now    func() time.Time
 	node   string // It names this process in Redis.
+	// keepFor is how long a lane keeps a batch that Redis has acknowledged, in case Redis loses it.
+	keepFor time.Duration
 
 	lanes   [laneCount]*lane
 	upgrade upgrade
@@ -60,7 +62,7 @@ type Record struct {
 
 // New returns a Record under prefix. The node's clock, now, chooses spans.
 func New(client redis.UniversalClient, prefix string, now func() time.Time) *Record {
-	r := &Record{client: client, prefix: prefix, now: now, node: newNodeName()}
+	r := &Record{client: client, prefix: prefix, now: now, node: newNodeName(), keepFor: 30 * time.Second}
 	r.open, r.stop = context.WithCancel(context.Background())
 	r.close = sync.OnceValue(r.shutDown)
 	r.upgrade.turn = newTurn()
@@ -123,6 +125,12 @@ func (r *Record) shutDown() error {
 			closing.Go(l.sendLast)
 		}
 		closing.Wait()
+		// A node that has only just begun could not yet tell each lane of the others.
+		for _, l := range r.lanes {
+			if !l.toldBirths.Load() {
+				_ = l.send(r.open, true)
+			}
+		}
 		r.stop()
 		r.running.Wait()
 	}()

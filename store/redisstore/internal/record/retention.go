@@ -69,7 +69,8 @@ func (l *lane) prune(ctx context.Context, now time.Time) error {
 	forgettable := now.AddDate(0, -27, 0).UnixMilli()
 	var fields []string
 	for name, node := range s.nodes {
-		if node.until < forgettable || node.closed && node.until < now.Add(-grace).UnixMilli() {
+		last := max(node.until, time.Unix(node.heard, 0).UnixMilli())
+		if last < forgettable || node.closed && last < now.Add(-grace).UnixMilli() {
 			fields = append(fields, nodeField+name)
 		}
 	}

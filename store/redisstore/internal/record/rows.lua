@@ -17,6 +17,10 @@ local function widen(field, from, to)
   redis.call('HSET', state, field, from .. ' ' .. to)
 end
 
+local function mark_book(page)
+  widen('loss:' .. page.book, '0', '9000000000000000')
+end
+
 local function read_pages(at)
   local pages = {}
   for k = 2, #KEYS, 2 do
@@ -44,6 +48,6 @@ local function write_page(page, write_row)
     redis.pcall('HINCRBY', page.index, 'all', made)
     redis.pcall('HINCRBY', state, 'book:' .. page.book, made)
   end
-  if failed then widen('loss:' .. page.book, '0', '9000000000000000') end
+  if failed then mark_book(page) end
 end
 

@@ -44,13 +44,15 @@ type report struct {
 	until  int64  // it has sent all that it served before this time
 	units  uint64 // the sum of its batches, which may wrap
 	closed bool
+
+	heard int64 // when the report came, in Unix seconds by Redis's clock; apply.lua adds it
 }
 
 func (r report) String() string { return fmt.Sprint(r.number, r.until, r.units, r.closed) }
 
 func parseReport(s string) (r report, err error) {
 	if s != "" {
-		_, err = fmt.Sscan(s, &r.number, &r.until, &r.units, &r.closed)
+		_, err = fmt.Sscan(s, &r.number, &r.until, &r.units, &r.closed, &r.heard)
 	}
 	return r, err
 }

@@ -199,7 +199,7 @@ func parseOldValue(value []byte) (period store.Period, rows []store.Row, whole b
 		return 0, nil, false
 	}
 	period = store.Period(number(0)) //nolint:gosec // It has been checked.
-	// These are the counters that the keys of a split rule share. What they count is in the keys' own counters too.
+	// These are the quotas of Limiter.Take, which are not billed.
 	if part := label.Get("p"); part == ":key" || part == ":shared:key" {
 		return period, nil, true
 	}
