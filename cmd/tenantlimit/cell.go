@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -16,10 +17,18 @@ func textCell(s string) string {
 		return strings.ReplaceAll(strconv.Quote(s), ";", `\x3b`)
 	case exactInteger.MatchString(s):
 		return s
-	case strings.HasPrefix(s, "'") || formula.MatchString(s) || converted.MatchString(s):
+	case strings.HasPrefix(s, "'") || formula.MatchString(s) || isConverted(s):
 		return "'" + s
 	}
 	return s
+}
+
+// isConverted reports whether a spreadsheet would take s for something other than text.
+func isConverted(s string) bool {
+	if strings.ContainsFunc(s, unicode.IsDigit) && numeric.MatchString(s) {
+		return true
+	}
+	return constant.MatchString(s)
 }
 
 func needsQuotes(s string) bool {
@@ -59,7 +68,8 @@ var (
 	// In some locales a semicolon starts a new cell.
 	formulaAfterSemicolon = regexp.MustCompile(`;[ "]*` + formulaStart)
 
-	converted = wholeValue(amount, fraction, clock, date, truth, errorValue)
+	numeric  = wholeValue(amount, fraction, clock, date)
+	constant = wholeValue(truth, errorValue)
 )
 
 // wholeValue matches a value that has one of the forms, in any case and with the digits of any script.

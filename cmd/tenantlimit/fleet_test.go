@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,8 +66,8 @@ func TestTwoNodesShareRulesOverridesAndTotals(t *testing.T) {
 	assert.Regexp(t, `yearly +11 per year +override +9 +6 granted`, shA.run(0, "get", "007"))
 	shB.run(0, "reset", "007", "--rule=each-user", "--key=user=private")
 
-	want := [][]string{{"'007", "each-user", listed, "9", "0", "fleet"}, {"'007", "yearly", "", "9", "0", "fleet"}}
 	thisYear := fmt.Sprintf("--month=%d-12", time.Now().UTC().Year())
+	want := [][]string{{"'007", "each-user", listed, "9", "0", "fleet"}, {"'007", "yearly", "", "9", "0", "fleet"}}
 	for _, sh := range []shell{shA, shB} {
 		for _, args := range [][]string{nil, {thisYear}} {
 			redistest.Await(t, "both nodes have reported", func() bool {
@@ -80,10 +81,14 @@ func TestTwoNodesShareRulesOverridesAndTotals(t *testing.T) {
 	}
 	assert.Contains(t, shB.run(0, "totals", "--key-values"), "user=private")
 
+	// The nodes may be able to send their usage again. If not, the export must fail.
 	server.Do("flushall")
 	code, stdout, stderr := shA.totals(thisYear)
-	assert.Equal(t, 1, code)
-	assert.Empty(t, stdout)
-	assert.Contains(t, stderr, "--allow-incomplete")
 	assert.NotContains(t, stderr, "private")
+	if code == 0 {
+		assert.Equal(t, 2, strings.Count(stdout, ",9,0,fleet,"), stdout)
+	} else {
+		assert.Empty(t, stdout)
+		assert.Contains(t, stderr, "--allow-incomplete")
+	}
 }

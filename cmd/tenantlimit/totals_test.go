@@ -230,3 +230,17 @@ func TestAMillionTotals(t *testing.T) {
 	assert.Zero(t, code)
 	assert.Equal(t, 1_000_001, strings.Count(stdout, "\n"))
 }
+
+func TestAnUnlimitedPlanIsBilled(t *testing.T) {
+	l := harness.New(t, `
+default: {limit: 9, window: 1h, rules: [{name: monthly, limit: 2, period: month}]}
+tenants:
+  metered: {rules: [{name: monthly, unlimited: true, period: month}]}
+  overage: {rules: [{name: monthly, shadow: true}]}`, tenantlimit.WithStore(newMemory(t)))
+	sh := serve(t, l)
+	require.Equal(t, 10, l.Offer(5, tenantlimit.Call{Tenant: "metered"})+l.Offer(5, tenantlimit.Call{Tenant: "overage"}))
+	rows := sh.rows()
+	require.Len(t, rows, 2)
+	assert.Equal(t, []string{"5", "5"}, []string{rows[0][5], rows[1][5]})
+	assert.Regexp(t, `monthly +unlimited +tenant +-\n`, sh.run(0, "get", "metered"))
+}

@@ -148,7 +148,7 @@ func (b Budget) Notes() string {
 	}
 	note(b.Shadow, "shadow: not enforced")
 	note(b.Per != string(policy.ByTenant), b.split())
-	note(b.Reserve > 0, b.reserve())
+	note(b.Reserve > 0 && !b.Unlimited, b.reserve())
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
 	note(b.isCap() && !b.Fleet, "on each node")
