@@ -21,7 +21,7 @@ func TestAKnownTenantIsChargedAndRecordedWithoutAllocating(t *testing.T) {
 		m.Record(store.Served{Group: "acme", Name: "main", Unit: "calls", Units: 1, Period: store.Year, Span: results[0].Span})
 		m.Record(store.Served{Group: "unlimited", Name: "main", Unit: "calls", Units: 1, Period: store.Year})
 	}))
-	assert.EqualValues(t, 1e9-101, results[0].Remaining)
+	assert.EqualValues(t, 1_000_000_000-101, results[0].Remaining)
 }
 
 func TestAFullStoreBillsWhatItServesOrCountsItAsLost(t *testing.T) {

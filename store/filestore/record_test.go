@@ -133,7 +133,7 @@ func TestFormatTwo(t *testing.T) {
 	split.Part = strings.Repeat("/path", 400)
 	assert.EqualValues(t, 42, used(t, s, "acme", split))
 	assert.EqualValues(t, 1, used(t, s, "acme", daily))
-	assert.Equal(t, `{"acme": "blocked"}`, string(s.LoadOverrides()))
+	assert.JSONEq(t, `{"acme": "blocked"}`, string(s.LoadOverrides()))
 	assert.Equal(t, []store.Row{{
 		Group: "acme", Name: "monthly", Unit: "calls", Used: 700, Final: true,
 		Span: store.Span{Start: start, End: start.Add(31 * day), Month: january},

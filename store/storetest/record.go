@@ -115,7 +115,8 @@ var recordTimed = []testCase{
 		serving.Wait()
 		assert.Len(s.t, s.rows(month(time.January), store.Month), tenants)
 		assert.EqualValues(s.t, callers*tenants*store.MaxLimit, s.billed(month(time.January), store.Month))
-		for range ledger.Rows(context.Background(), month(time.January), store.Month) {
+		for _, err := range ledger.Rows(context.Background(), month(time.January), store.Month) {
+			require.NoError(s.t, err)
 			break // The runtime panics if the list goes on.
 		}
 	}},
