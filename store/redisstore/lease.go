@@ -46,6 +46,7 @@ func validateLease(l *store.Lease) error {
 
 // Renew implements [store.Ledger]. The leases are sent even if ctx ends. An end that
 // fails is tried again until Redis has it, and goes ahead of this node's next take.
+// The room of a lease that lapses may come free up to a second late.
 func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) error {
 	for i := range leases {
 		if err := validateLease(&leases[i]); err != nil {

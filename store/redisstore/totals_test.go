@@ -36,13 +36,6 @@ func startDurable(t *testing.T) *redistest.Server {
 // A bill is units by tenant and rule.
 type bill map[[2]string]int64
 
-func (b bill) sum() (units int64) {
-	for _, n := range b {
-		units += n
-	}
-	return units
-}
-
 func recorded(t *testing.T, l *harness.Limiter) bill {
 	b := bill{}
 	for total, err := range l.Totals(t.Context()) {
