@@ -10,7 +10,6 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
-	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // keepOpen offers n calls, and keeps those that are admitted in flight until the test ends.
@@ -84,12 +83,6 @@ func TestACallThatFindsTheServerFullGivesBackItsFleetsPlaceOnce(t *testing.T) {
 	l := harness.New(t, two)
 	assert.Equal(t, 1, keepOpen(t, l, 5, acme))
 	assert.EqualValues(t, 1, budgetOf(t, l, acme, "exports").Used)
-}
-
-func TestWithAStoreThatCannotRefundAFleetsCapHoldsOnEachNode(t *testing.T) {
-	l := harness.New(t, oneExport, tenantlimit.WithStore(struct{ store.Store }{newMemory(t)}))
-	assert.Equal(t, 5, l.Offer(5, acme))
-	assert.Equal(t, 1, keepOpen(t, l, 5, acme))
 }
 
 func TestAFleetsCapAndItsRulesLimitNeverShareACounter(t *testing.T) {

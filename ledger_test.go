@@ -2,6 +2,7 @@ package tenantlimit_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -21,5 +22,17 @@ func TestAgreesWithALedger(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, memory.Close()) })
 		return memory
+	})
+}
+
+func TestTheRecordAddsUpToWhatWasServed(t *testing.T) {
+	t.Parallel()
+	histories := uint64(200)
+	if testing.Short() || slow.RaceDetector {
+		histories = 30
+	}
+	ledger.CheckRecord(t, histories, func(t *testing.T, now func() time.Time) ledger.Opener {
+		memory := newMemory(t, store.WithClock(now))
+		return func(*testing.T) store.Store { return memory }
 	})
 }

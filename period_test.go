@@ -152,7 +152,7 @@ func TestATenantThatAnOverrideMadeUnlimitedIsStillCounted(t *testing.T) {
 }
 
 func TestTotalsNameTenantsRulesAndKeysButNoQuota(t *testing.T) {
-	l := harness.New(t, "default: {limit: 9, period: year, rules: [{name: each, per: key, key: user, limit: 9, period: year}, {name: rolls, limit: 9, window: 1h}]}")
+	l := recording(t, "default: {limit: 9, period: year, rules: [{name: each, per: key, key: user, limit: 9, period: year}, {name: rolls, limit: 9, window: 1h}]}")
 	ann := acme
 	ann.SetKey("user", "ann")
 	l.Offer(2, ann)
@@ -168,20 +168,25 @@ func TestTotalsNameTenantsRulesAndKeysButNoQuota(t *testing.T) {
 	assert.ElementsMatch(t, []string{"acme main  2", "acme each user=ann 2"}, rows)
 }
 
-func TestAStoreThatIsNoLedgerSaysSoAndCountsAFixedWindow(t *testing.T) {
-	l := harness.New(t, "default: {limit: 2, period: year}", tenantlimit.WithStore(struct{ store.Store }{newMemory(t)}))
-	assert.Equal(t, 2, l.Offer(5, acme))
-	var errs []error
-	for _, err := range l.Totals(t.Context()) {
-		errs = append(errs, err)
-	}
-	require.Len(t, errs, 1)
-	assert.ErrorContains(t, errs[0], "does not count by the calendar")
+func TestAStoreOfThreeMethodsTakesNoQuotaThatItCannotKeep(t *testing.T) {
+	l := harness.New(t, oneAnHour, tenantlimit.WithStore(struct{ store.Store }{newMemory(t)}))
+	_, err := l.Take(t.Context(), "ann", 1, tenantlimit.Quota{Name: "mails", Budget: policy.PerPeriod(1, policy.Year)})
+	require.ErrorContains(t, err, "store.Ledger")
+	_, err = l.Charge(t.Context(), "ann", 1, mails)
+	require.ErrorContains(t, err, "store.Adjuster")
+	d, err := l.Take(t.Context(), "ann", 1, mails)
+	require.NoError(t, err)
+	assert.True(t, d.Allowed)
 }
 
 func override(t *testing.T, l *harness.Limiter, rule, key string, b policy.Budget) {
 	t.Helper()
 	require.NoError(t, l.Set.SetOverride(policy.Override{Tenant: "acme", Rule: rule, Key: key, Budget: b, Reason: "a ticket", Until: time.Now().Add(time.Hour)}))
+}
+
+// recording returns a limiter that keeps a record of usage, as one with the default store does not.
+func recording(t *testing.T, yaml string, opts ...tenantlimit.Option) *harness.Limiter {
+	return harness.New(t, yaml, append(opts, tenantlimit.WithStore(newMemory(t)))...)
 }
 
 // billed returns what has been used in the current period, by rule and part.
@@ -196,7 +201,7 @@ func billed(t *testing.T, l *harness.Limiter) map[string]int64 {
 }
 
 func TestAHugeReserveDoesNotHideAnUnlimitedTenantsUse(t *testing.T) {
-	l := harness.New(t, monthlyTokens)
+	l := recording(t, monthlyTokens)
 	serveTokens(t, l, acme, 1)
 	override(t, l, "", "", policy.Unlimited())
 	greedy := acme
@@ -206,7 +211,7 @@ func TestAHugeReserveDoesNotHideAnUnlimitedTenantsUse(t *testing.T) {
 }
 
 func TestAnUnlimitedTenantsMessagesAreStillCounted(t *testing.T) {
-	l := harness.New(t, "default: {limit: 9, window: 1m, messages: {limit: 2, period: year}}")
+	l := recording(t, "default: {limit: 9, window: 1m, messages: {limit: 2, period: year}}")
 	override(t, l, "", "", policy.Unlimited())
 	upload, err := harness.Serve(t, l.Limiter).Client().Upload(harness.As(t, "acme"))
 	require.NoError(t, err)
@@ -220,7 +225,7 @@ func TestAnUnlimitedTenantsMessagesAreStillCounted(t *testing.T) {
 
 func TestABlockedPeriodKeepsCountingTheCallsInFlight(t *testing.T) {
 	for _, block := range []policy.Budget{policy.Budget{}.WithLimit(0), policy.PerMinute(0)} {
-		l := harness.New(t, monthlyTokens)
+		l := recording(t, monthlyTokens)
 		inFlight := acquire(t, l, acme)
 		override(t, l, "monthly", "", block)
 		assert.Equal(t, tenantlimit.ReasonBlocked, spend(t, inFlight, 700).Reason)
@@ -232,7 +237,7 @@ func TestABlockedPeriodKeepsCountingTheCallsInFlight(t *testing.T) {
 
 func TestAnOverridesWindowLeavesThePeriodOfACallsPlanInForce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := harness.New(t, "default: {limit: 9, window: 1m}\nplans: {pro: {limit: 3, period: month}}")
+		l := recording(t, "default: {limit: 9, window: 1m}\nplans: {pro: {limit: 3, period: month}}")
 		override(t, l, "", "", policy.PerMinute(2))
 		pro := tenantlimit.Call{Tenant: "acme", Plan: "pro"}
 		assert.Equal(t, 2, l.Offer(9, pro))
@@ -246,7 +251,7 @@ const eachUserDaily = "default: {limit: 9999, window: 1s, rules: [{name: each, p
 
 func TestAKeyWithAnOverrideHasItsOwnCounterPastTheBound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := harness.New(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(1))
+		l := recording(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(1))
 		l.Offer(1, user("acme", "ann"))
 		override(t, l, "each", "user=bob", policy.Unlimited())
 		assert.Equal(t, 5, l.Offer(5, user("acme", "bob")))
@@ -270,7 +275,7 @@ func TestAKeyIsNotBilledTwiceForTheLastPeriodsOverflow(t *testing.T) {
 
 func TestKeysCountTowardTheirBoundWhileTheStoreKeepsTheirTotals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := harness.New(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(10))
+		l := recording(t, eachUserDaily, tenantlimit.WithMaxKeysPerRule(10))
 		offerKeys := func(n int) {
 			for i := range n {
 				l.Offer(1, user("acme", fmt.Sprint(time.Now().Day(), "-", i)))
@@ -286,14 +291,12 @@ func TestKeysCountTowardTheirBoundWhileTheStoreKeepsTheirTotals(t *testing.T) {
 	})
 }
 
-// slowSettling takes a while over the refund that turns a reserve into use.
+// slowSettling takes a while to end a lease.
 type slowSettling struct{ *store.Memory }
 
-func (s slowSettling) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
-	if counters[0].Spent > 0 {
-		time.Sleep(time.Millisecond)
-	}
-	return s.Memory.Refund(ctx, group, counters, receipts)
+func (s slowSettling) Renew(ctx context.Context, group string, leases []store.Lease) error {
+	time.Sleep(time.Millisecond)
+	return s.Memory.Renew(ctx, group, leases)
 }
 
 func TestAChargeJustAfterTheReleaseIsAllThatIsBilled(t *testing.T) {
@@ -303,6 +306,7 @@ func TestAChargeJustAfterTheReleaseIsAllThatIsBilled(t *testing.T) {
 		permit.Release()
 		spend(t, permit, 30)
 		assert.EqualValues(t, 30, budgetOf(t, l, acme, "monthly").Used)
+		assert.EqualValues(t, 30, billed(t, l)["monthly"])
 	})
 }
 

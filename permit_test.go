@@ -226,21 +226,6 @@ func TestAShadowUnitIsChargedAndNeverRefuses(t *testing.T) {
 	assert.EqualValues(t, 1000, remaining(t, l, acme)["tokens"], "a call that would have been refused ran up nothing")
 }
 
-func TestAPlainStoreIsChargedAsFarAsItsLimit(t *testing.T) {
-	l := harness.New(t, tokenPolicy(""), tenantlimit.WithStore(struct{ store.Store }{newMemory(t)}))
-	p := acquire(t, l, acme)
-	spend(t, p, 10)
-	p.Release()
-	assert.EqualValues(t, 900, remaining(t, l, acme)["tokens"], "it cannot refund")
-
-	p = acquire(t, l, acme)
-	assert.EqualValues(t, 600, spend(t, p, 300).Remaining)
-	d := spend(t, p, 5000)
-	assert.False(t, d.Allowed)
-	assert.InDelta(t, time.Minute, d.RetryAfter, float64(10*time.Second))
-	assert.Zero(t, remaining(t, l, acme)["tokens"])
-}
-
 func TestACallThatFailedOpenIsChargedInFull(t *testing.T) {
 	type failingTake struct {
 		faulty

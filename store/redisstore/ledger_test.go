@@ -29,3 +29,14 @@ func TestAgreesWithALedger(t *testing.T) {
 		}}
 	})
 }
+
+func TestTheRecordAddsUpToWhatWasServed(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	ledger.CheckRecord(t, 10, func(*testing.T, func() time.Time) ledger.Opener {
+		server.Do("FLUSHALL")
+		return func(t *testing.T) store.Store {
+			return newStore(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr})), patient)
+		}
+	})
+}

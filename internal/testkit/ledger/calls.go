@@ -18,10 +18,10 @@ type call struct {
 	capped, placed, released bool
 
 	// These are about its tokens. The reserve is nil if it took none, and refused is that of a shadow rule that had no room for it.
-	reserve *entry
-	unused  int64
-	charged bool
-	refused counter
+	reserve   *entry
+	unused    int64
+	chargedAt time.Time // of its latest charge
+	refused   counter
 }
 
 // inFlight counts the calls that have not been released and that f accepts.
@@ -32,6 +32,30 @@ func (p *player) inFlight(f func(*call) bool) (n int) {
 		}
 	}
 	return n
+}
+
+// held returns the least and the most that a store may take calls in flight to hold of b, in the hour that
+// begins at start. It hears what a call has drawn on its reserve by the next renewal.
+func (p *player) held(b budget, start time.Time) (least, most int64) {
+	for _, c := range p.calls {
+		if c.released || c.reserve == nil || !b.byHour || !c.reserve.at.Truncate(time.Hour).Equal(start) {
+			continue
+		}
+		if p.ledger.crowded(b) && c.reserve.besides(b) {
+			most += reserve
+			continue
+		}
+		if c.reserve.counter != b.counter {
+			continue
+		}
+		least += c.unused
+		if time.Since(c.chargedAt) <= renewalTime {
+			most += reserve
+		} else {
+			most += c.unused
+		}
+	}
+	return least, most
 }
 
 func (p *player) admit(s step) error {
@@ -66,6 +90,9 @@ func (p *player) admit(s step) error {
 
 	outcome, remaining := tenantlimit.OutcomeAllowed, []int64{}
 	for _, b := range budgets {
+		if b.rule != "tokens" {
+			p.sell(b, b.cost)
+		}
 		switch fits := b.cost <= left[b.rule]; {
 		case !fits && b.rule == "tokens":
 			outcome, c.refused = tenantlimit.OutcomeShadowDenied, b.counter
@@ -115,7 +142,8 @@ func (p *player) continueCall(s step) (err error) {
 		c.permit.Release()
 		c.released = true
 	}
-	if c.released && c.charged && c.unused > 0 {
+	// A window keeps a reserve that has had no charge, and a period does not.
+	if c.released && c.unused > 0 && (c.reserve.byHour || !c.chargedAt.IsZero()) {
 		c.reserve.units, c.unused = c.reserve.units-c.unused, 0
 	}
 	_, wrong := p.audit(c.Call, budgets)
@@ -127,9 +155,12 @@ func (p *player) charge(c *call, n int64, budgets []budget) error {
 	if c.reserve != nil && c.reserve.byHour && c.reserve.at.Hour() != time.Now().Hour() {
 		covered = 0 // A charge belongs to the period in which it is made.
 	}
-	c.unused, c.charged = c.unused-covered, true
+	c.unused, c.chargedAt = c.unused-covered, time.Now()
 	i := slices.IndexFunc(budgets, func(b budget) bool { return b.rule == "tokens" })
 	d, err := c.permit.Charge(context.Background(), "tokens", n)
+	if i >= 0 {
+		p.sell(budgets[i], n)
+	}
 	if i < 0 || budgets[i].shadow && budgets[i].limit < store.MaxLimit && c.refused == budgets[i].counter {
 		return errors.Join(err, expect(d, true))
 	}

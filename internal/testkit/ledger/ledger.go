@@ -20,7 +20,7 @@ type budget struct {
 	cost int64
 }
 
-// An entry is one charge. It surely counts for the shortest window that its rule has had since.
+// An entry is one charge, or a grant if its units are below zero. It surely counts for the shortest window that its rule has had since.
 type entry struct {
 	counter
 	at      time.Time
@@ -52,6 +52,15 @@ func (l ledger) follow(b budget, overridden bool) {
 // time. They differ in two cases only. A window that grows may have lost charges from before it
 // grew. And once a rule has had too many keys, a key may be held to the usage of them all.
 func (l ledger) left(b budget, at time.Time) (least, most int64) {
+	if b.limit == 0 {
+		return 0, 0 // No grant lifts a block.
+	}
+	least, most = l.balance(b, at)
+	return max(least, 0), max(most, 0)
+}
+
+// balance is left, but goes below zero for an overdraft.
+func (l ledger) balance(b budget, at time.Time) (least, most int64) {
 	least, most = b.limit, b.limit
 	crowded := l.crowded(b)
 	for _, e := range l {
@@ -66,17 +75,26 @@ func (l ledger) left(b budget, at time.Time) (least, most int64) {
 			least -= e.units
 		}
 	}
-	return max(least, 0), max(most, 0)
+	return least, most
 }
 
 // total returns what b was charged in the hour that begins at start.
 func (l ledger) total(b budget, start time.Time) (units int64) {
 	for _, e := range l {
-		if e.counter == b.counter && e.at.Truncate(time.Hour).Equal(start) {
+		if e.counter == b.counter && e.units > 0 && e.at.Truncate(time.Hour).Equal(start) {
 			units += e.units
 		}
 	}
 	return units
+}
+
+// reset forgets what b was charged in this hour, and keeps its grants.
+func (l ledger) reset(b budget) {
+	for _, e := range l {
+		if e.counter == b.counter && !e.at.Before(time.Now().Truncate(time.Hour)) {
+			e.units = min(e.units, 0)
+		}
+	}
 }
 
 // crowded reports whether b's rule has had more keys than its bound, counting b's own.

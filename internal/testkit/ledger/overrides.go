@@ -2,10 +2,12 @@ package ledger
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -51,6 +53,27 @@ func (p *player) override(s step) error {
 		p.overrides[id] = timedOverride{s.terms, s.kind == lift, o.Until}
 	}
 	return nil
+}
+
+// adjust grants room in a period that is not split, or resets it.
+func (p *player) adjust(s step) error {
+	budgets := p.budgets(s.tenant, s.user, 1)
+	i := slices.IndexFunc(budgets, func(b budget) bool { return b.rule == s.rule && b.byHour && b.key == "" })
+	if i < 0 {
+		return nil
+	}
+	b, c := budgets[i], tenantlimit.Call{Tenant: s.tenant}
+	if s.kind == grant {
+		p.ledger.add(b, time.Now(), -s.n)
+		return p.limiter.Grant(context.Background(), c, s.rule, s.n)
+	}
+	// The ledger has no account of a reset that meets a lease or a burst. Histories have those.
+	holders := p.inFlight(func(c *call) bool { return c.reserve != nil && c.reserve.counter == b.counter })
+	if holders > 0 || budgets[0].rule == "burst" {
+		return nil
+	}
+	p.ledger.reset(b)
+	return p.limiter.ResetRule(context.Background(), c, s.rule)
 }
 
 func (p *player) overrideOf(tenant, rule, key string) (o timedOverride, inForce bool) {

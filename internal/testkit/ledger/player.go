@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,7 @@ import (
 type player struct {
 	limiter *harness.Limiter
 	ledger  ledger
+	sales   sales
 
 	file      file
 	entries   map[string]terms
@@ -71,6 +73,8 @@ func (p *player) do(s step) error {
 		p.limiter.Set.DeleteTenant(s.tenant)
 	case override, lift, clearOverride:
 		return p.override(s)
+	case grant, resetRule:
+		return p.adjust(s)
 	}
 	return nil
 }
@@ -122,7 +126,8 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 	left = map[string]int64{}
 	for _, u := range usage.Budgets {
 		if u.Unlimited {
-			u.Remaining = store.MaxLimit - u.Used - cmp.Or(u.Periods, new(store.Periods)).Current.Reserved
+			period := cmp.Or(u.Periods, new(store.Periods)).Current
+			u.Remaining = store.MaxLimit + period.Granted - u.Used - period.Reserved
 		}
 		for _, b := range budgets {
 			if b.rule == u.Rule && b.byHour && !p.ledger.crowded(b) {
@@ -139,15 +144,27 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 	return left, err
 }
 
+// sell notes units that are served under b.
+func (p *player) sell(b budget, units int64) {
+	if b.byHour {
+		p.sales.add(b.tenant, b.rule, b.key, policy.Hour, units)
+	}
+}
+
+func (p *player) auditRecord() error {
+	return p.sales.audit(p.limiter.Limiter, func(it item) bool {
+		rule := budget{counter: counter{tenant: it.tenant, rule: it.rule, key: strings.TrimPrefix(it.part, "user="), byHour: true}}
+		return p.ledger.crowded(rule)
+	})
+}
+
 // auditPeriods holds the totals of this hour and the last to the ledger's, with the reserves of calls in flight apart.
 func (p *player) auditPeriods(b budget, got *store.Periods) error {
 	hour := time.Now().Truncate(time.Hour)
 	for start, u := range map[time.Time]store.PeriodUsage{hour: got.Current, hour.Add(-time.Hour): got.Last} {
-		reserved := reserve * int64(p.inFlight(func(c *call) bool {
-			return c.reserve != nil && c.reserve.counter == b.counter && c.reserve.at.Truncate(time.Hour).Equal(start)
-		}))
-		if used := p.ledger.total(b, start) - reserved; u.Used != used || u.Reserved != reserved {
-			return fmt.Errorf("%v has %+v, and the ledger has %d used and %d reserved", b.counter, u, used, reserved)
+		least, most := p.held(b, start)
+		if total := p.ledger.total(b, start); u.Used+u.Reserved != total || u.Reserved < least || u.Reserved > most {
+			return fmt.Errorf("%v has %+v, and the ledger has %d, of which from %d to %d are reserved", b.counter, u, total, least, most)
 		}
 	}
 	return nil
@@ -176,6 +193,17 @@ func (p *player) judge(d tenantlimit.Decision, at time.Time, budgets []budget, l
 	// The wait is honest if the call could pass when it ends, and might not just before.
 	needed := false
 	for _, b := range enforced {
+		// Nobody knows when calls will end, so a cost that would fit but for their reserves gets a short wait.
+		leastHeld, mostHeld := p.held(b, at.Truncate(time.Hour))
+		leastFree, mostFree := p.ledger.balance(b, at)
+		mayFitButForLeases := mostHeld > 0 && b.cost > left[b.rule] && b.cost <= mostFree+mostHeld
+		if mayFitButForLeases && d.RetryAfter >= store.LeaseWait {
+			needed = needed || d.RetryAfter == store.LeaseWait
+			if b.cost > leastFree+leastHeld {
+				needed = needed || d.RetryAfter == at.Truncate(time.Hour).Add(time.Hour).Sub(at)
+			}
+			continue
+		}
 		before, _ := p.ledger.left(b, at.Add(d.RetryAfter-time.Millisecond))
 		needed = needed || before < b.cost
 		if _, after := p.ledger.left(b, at.Add(d.RetryAfter)); after < b.cost {

@@ -15,6 +15,9 @@ const (
 	// An override ends between two ticks.
 	overrideTime = 20 * time.Second
 
+	// A lease is renewed so often.
+	renewalTime = 4 * time.Second
+
 	reserve = 4
 )
 
@@ -97,6 +100,8 @@ const (
 	override      kind = "override"
 	lift          kind = "override as unlimited"
 	clearOverride kind = "clear the override"
+	grant         kind = "Grant"
+	resetRule     kind = "ResetRule"
 )
 
 // A step means something after any others, so that a sequence can be cut down freely.
@@ -127,6 +132,8 @@ func (s step) String() string {
 		return fmt.Sprint("reload ", s.file)
 	case setTenant:
 		return fmt.Sprintf("%s: tenant %s, %v", s.kind, s.tenant, s.terms)
+	case grant, resetRule:
+		return fmt.Sprintf("%s: tenant %s, rule %s, %d units", s.kind, s.tenant, s.rule, s.n)
 	case override, lift, clearOverride:
 		return fmt.Sprintf("%s: tenant %s, rule %s, key %q, %v", s.kind, s.tenant, s.rule, s.key, s.terms)
 	default:
@@ -162,7 +169,7 @@ func draw(seed uint64) []step {
 	r := source{rand.New(rand.NewPCG(seed, 0))}
 	kinds := []kind{
 		admit, admit, admit, admit, admitGone, admitHasty, charge, charge, release, release, release,
-		take, overdraw, sleep, sleep, reload, setTenant, deleteTenant, override, lift, clearOverride, clearOverride,
+		take, overdraw, sleep, sleep, reload, setTenant, deleteTenant, override, lift, clearOverride, clearOverride, grant, resetRule,
 	}
 	for range 3 {
 		favourite := pick(r, admit, charge, release, take, sleep, reload, override)
