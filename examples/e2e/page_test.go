@@ -92,26 +92,28 @@ func TestTheStatusPageInABrowser(t *testing.T) {
 	assert.Zero(t, count(`performance.getEntriesByType("resource").filter(r => !r.name.endsWith("favicon.ico"))`), "outside assets")
 	assert.Contains(t, text("#capacity"), "has room")
 
-	// One tenant's long calls take all the places but one, and its next calls wait in vain.
-	for range 7 {
-		d, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "hooli", Method: "/shop.v1.Cart/Add"})
+	hold := func(tenant string) (release func()) {
+		d, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: tenant, Method: "/shop.v1.Cart/Add"})
 		require.NoError(t, err)
-		require.True(t, d.Allowed)
-		defer release()
+		require.True(t, d.Allowed, tenant)
+		return release
 	}
-	// Whether the last place is kept free depends on how long earlier calls took, so a quiet tenant holds it meanwhile.
-	quiet, releaseQuiet, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "umbrella", Method: "/shop.v1.Cart/Add"})
-	require.NoError(t, err)
-	require.True(t, quiet.Allowed)
+	// One tenant's long calls take all the places but the quarter that it must leave, and its next calls wait in vain.
+	for range 6 {
+		defer hold("hooli")()
+	}
+	// Whether the last places are kept free depends on how long earlier calls took, so quiet tenants hold them meanwhile.
+	releaseUmbrella, releaseWonka := hold("umbrella"), hold("wonka")
 	for range 60 {
 		tenants.Go(func() { l.Decide(tenantlimit.Call{Tenant: "hooli", Method: "/shop.v1.Cart/Add"}) })
 	}
 	tenants.Wait()
-	releaseQuiet()
+	releaseUmbrella()
+	releaseWonka()
 	run(chromedp.Reload())
 	assert.Regexp(t, `The server is full: 60 of 3035 calls .* Throttling: 315 of 3035 calls were over a budget`, text("#verdict"))
-	assert.Regexp(t, `(?s)full.*7 of 8 places in use, 0 waiting.*hooli holds 7`, text("#capacity"))
-	assert.Regexp(t, `hooli\s+967\s+0\s+60\s+7\s+0\s+0\s+2000 per 1m`, text("#tenants"))
+	assert.Regexp(t, `(?s)full.*6 of 8 places in use, 0 waiting.*hooli holds 6`, text("#capacity"))
+	assert.Regexp(t, `hooli\s+966\s+0\s+60\s+6\s+0\s+0\s+2000 per 1m`, text("#tenants"))
 	assert.Zero(t, count(`[...document.querySelectorAll(".scroll")].filter(e => e.scrollWidth > e.clientWidth)`), "tables that do not fit")
 	if *screenshot != "" {
 		png, err := chromedp.Run(browser, chromedp.FullScreenshot(100))
