@@ -46,7 +46,7 @@ const (
 	amount   = `[-+(\p{Sc} ]*` + decimal + `[-+)%\p{Sc} ]*`
 	fraction = `\d+ \d+/\d+`
 
-	clock = `(\d+ )?\d+[-+ ]*:[\d:. ]*(,\d+)?([-+ ]*([ap]m?)?|z|[-+]\d\d:?\d\d)|0*\d{1,2}([-+. ]*[ap]m| [ap])`
+	clock = `(\d+ )?\d+[-+ ]*:[\d:. ]*(,\d+)?([-+ ]*([ap]m?)?|z|[-+]\d\d:?\d\d)|\.?\d[\d.]*[-+ ]*[ap]m|\d{1,2} [ap]`
 
 	monthName = `(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)`
 	dayName   = `(mon|tue|wed|thu|fri|sat|sun)[a-z]*`
