@@ -39,7 +39,7 @@ type MonthTotal struct {
 // A list that cannot be read whole is an error alone. If usage is known to have been lost, every total
 // that is left comes first, and then an error that wraps [store.ErrIncomplete].
 func (l *Limiter) MonthTotals(ctx context.Context, year int, month time.Month) iter.Seq2[MonthTotal, error] {
-	read := func(r totals.Reader) ([]totals.Row, error) {
+	read := func(r totals.Reader) ([]*totals.Row, error) {
 		if month < time.January || month > time.December {
 			return nil, fmt.Errorf("a month runs from 1 to 12, and this one is %d", month)
 		}
@@ -65,7 +65,7 @@ type Total struct {
 // Totals is [Limiter.MonthTotals] for the period that each budget is in now, and the
 // one before. Which those are depends on the moment and on the tenant's zone, so bill by MonthTotals.
 func (l *Limiter) Totals(ctx context.Context) iter.Seq2[Total, error] {
-	read := func(r totals.Reader) ([]totals.Recent, error) { return r.Recent(ctx) }
+	read := func(r totals.Reader) ([]*totals.Recent, error) { return r.Recent(ctx) }
 	return listTotals(l, read, func(r *totals.Recent) Total {
 		return Total{
 			Tenant: r.Group, Rule: r.Name, Part: strings.TrimPrefix(r.Part, ":"), Unit: r.Unit,
@@ -77,7 +77,7 @@ func (l *Limiter) Totals(ctx context.Context) iter.Seq2[Total, error] {
 var errNoRecord = errors.New("tenantlimit: there is no record of usage: give WithStore a filestore or a redisstore, " +
 	"or a store.Memory if totals may end with the process")
 
-func listTotals[Row, Public any](l *Limiter, read func(totals.Reader) ([]Row, error), convert func(*Row) Public) iter.Seq2[Public, error] {
+func listTotals[Row, Public any](l *Limiter, read func(totals.Reader) ([]*Row, error), convert func(*Row) Public) iter.Seq2[Public, error] {
 	return func(yield func(Public, error) bool) {
 		var none Public
 		if !l.store.Records() {
@@ -85,8 +85,8 @@ func listTotals[Row, Public any](l *Limiter, read func(totals.Reader) ([]Row, er
 			return
 		}
 		rows, err := read(totals.Reader{Ledger: l.store.Ledger, Policy: l.table.Load(), Needs: compiled.NeedsOf(l.policies)})
-		for i := range rows {
-			if !yield(convert(&rows[i]), nil) {
+		for _, row := range rows {
+			if !yield(convert(row), nil) {
 				return
 			}
 		}

@@ -19,9 +19,9 @@ type Recent struct {
 
 // Recent returns each budget that has usage in its current period or the last, sorted.
 // Its errors are those of [Reader.Month].
-func (r Reader) Recent(ctx context.Context) ([]Recent, error) {
+func (r Reader) Recent(ctx context.Context) ([]*Recent, error) {
 	now := r.Ledger.Now()
-	var rows []Row
+	var rows []*Row
 	var incomplete error
 	for period := store.Hour; period <= store.Year; period++ {
 		before := len(rows)
@@ -36,10 +36,10 @@ func (r Reader) Recent(ctx context.Context) ([]Recent, error) {
 		}
 	}
 
-	var recent []Recent
+	var recent []*Recent
 	for rows = r.tidy(rows); len(rows) > 0; {
 		n := 1
-		for n < len(rows) && compareBudgets(&rows[0], &rows[n]) == 0 {
+		for n < len(rows) && compareBudgets(rows[0], rows[n]) == 0 {
 			n++
 		}
 		recent = append(recent, r.recentOfBudget(rows[:n], now)...)
@@ -49,7 +49,7 @@ func (r Reader) Recent(ctx context.Context) ([]Recent, error) {
 }
 
 // appendRecent appends the rows of one kind of period that may be current or last.
-func (r Reader) appendRecent(ctx context.Context, rows []Row, period store.Period, now time.Time) (_ []Row, incomplete error) {
+func (r Reader) appendRecent(ctx context.Context, rows []*Row, period store.Period, now time.Time) (_ []*Row, incomplete error) {
 	// After a change of calendar, a span can be half as long again as usual. A day more allows for zones.
 	_, usual := compiled.Period(compiled.Periods[period])
 	longest := usual + usual/2
@@ -70,28 +70,28 @@ func (r Reader) appendRecent(ctx context.Context, rows []Row, period store.Perio
 }
 
 // recentOfBudget takes the rows of one tenant, rule and part. It returns an entry for each unit and kind of period.
-func (r Reader) recentOfBudget(rows []Row, now time.Time) (entries []Recent) {
+func (r Reader) recentOfBudget(rows []*Row, now time.Time) (entries []*Recent) {
 	profile, _ := r.Policy.Profile(rows[0].Group, "")
 	// The current rows come first, since they say which period was the last.
 	for _, row := range slices.Backward(rows) {
 		if row.Start.After(now) {
 			continue
 		}
-		i := slices.IndexFunc(entries, func(e Recent) bool { return e.Unit == row.Unit && e.Period == row.Period })
+		i := slices.IndexFunc(entries, func(e *Recent) bool { return e.Unit == row.Unit && e.Period == row.Period })
 		if i < 0 {
 			current := profile.Calendar.Span(row.Period, now, &row.Span)
 			if current.Start.After(row.End) {
 				continue
 			}
 			i = len(entries)
-			entries = append(entries, Recent{Group: row.Group, Name: row.Name, Part: row.Part, Unit: row.Unit, Period: row.Period})
+			entries = append(entries, &Recent{Group: row.Group, Name: row.Name, Part: row.Part, Unit: row.Unit, Period: row.Period})
 			entries[i].Current = store.PeriodUsage{Start: current.Start, End: current.End}
 		}
-		switch entry := &entries[i]; {
+		switch entry := entries[i]; {
 		case row.Contains(now):
-			add(&entry.Current, &row)
+			add(&entry.Current, row)
 		case !row.End.Before(entry.Current.Start):
-			add(&entry.Last, &row)
+			add(&entry.Last, row)
 		}
 	}
 	return entries

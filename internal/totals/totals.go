@@ -32,8 +32,8 @@ type Reader struct {
 
 // Month returns the rows of each period whose last day is in month, sorted.
 // With an error there are none, unless it wraps [store.ErrIncomplete].
-func (r Reader) Month(ctx context.Context, month store.YearMonth) ([]Row, error) {
-	var rows []Row
+func (r Reader) Month(ctx context.Context, month store.YearMonth) ([]*Row, error) {
+	var rows []*Row
 	var incomplete error
 	for period := store.Hour; period <= store.Year; period++ {
 		var err error
@@ -48,13 +48,13 @@ func (r Reader) Month(ctx context.Context, month store.YearMonth) ([]Row, error)
 }
 
 // appendRows appends the rows of one month and kind of period that end after a time.
-func (r Reader) appendRows(ctx context.Context, rows []Row, month store.YearMonth, period store.Period, after time.Time) ([]Row, error) {
+func (r Reader) appendRows(ctx context.Context, rows []*Row, month store.YearMonth, period store.Period, after time.Time) ([]*Row, error) {
 	for row, err := range r.Ledger.Rows(ctx, month, period) {
 		if err != nil {
 			return rows, err
 		}
 		if row.End.After(after) {
-			rows = append(rows, Row{row, period})
+			rows = append(rows, &Row{row, period})
 		}
 	}
 	return rows, ctx.Err()
@@ -73,12 +73,12 @@ func compareSpans(a, b *Row) int {
 
 // tidy sorts rows, and gives a unit to those that were stored with none. Such a row joins
 // the one that went on counting its period, if there is one.
-func (r Reader) tidy(rows []Row) []Row {
-	slices.SortFunc(rows, func(a, b Row) int {
-		if byBudget := compareBudgets(&a, &b); byBudget != 0 {
+func (r Reader) tidy(rows []*Row) []*Row {
+	slices.SortFunc(rows, func(a, b *Row) int {
+		if byBudget := compareBudgets(a, b); byBudget != 0 {
 			return byBudget
 		}
-		return cmp.Or(compareSpans(&a, &b), cmp.Compare(a.Unit, b.Unit))
+		return cmp.Or(compareSpans(a, b), cmp.Compare(a.Unit, b.Unit))
 	})
 	kept := rows[:0]
 	for i, row := range rows {
@@ -86,14 +86,14 @@ func (r Reader) tidy(rows []Row) []Row {
 			kept = append(kept, row)
 			continue
 		}
-		if i+1 < len(rows) && compareBudgets(&row, &rows[i+1]) == 0 && compareSpans(&row, &rows[i+1]) == 0 {
-			next := &rows[i+1]
+		if i+1 < len(rows) && compareBudgets(row, rows[i+1]) == 0 && compareSpans(row, rows[i+1]) == 0 {
+			next := rows[i+1]
 			next.Used += row.Used
 			next.Final = next.Final && row.Final
 			next.Incomplete = next.Incomplete || row.Incomplete
 			continue
 		}
-		row.Unit = r.unitOf(&row)
+		row.Unit = r.unitOf(row)
 		kept = append(kept, row)
 	}
 	return kept
