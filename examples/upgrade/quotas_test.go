@@ -26,7 +26,7 @@ func TestQuotasDebtsAndRuleOverridesOpen(t *testing.T) {
 		const limit, remaining = 2000, int64(850)
 		rolling := budget{t: t, group: "acme", counter: store.Counter{Name: "tokens", Limit: limit, Window: time.Hour}}
 		quota := budget{t: t, group: "acme", counter: store.Counter{
-			Name: "yearly", Limit: limit, Window: 365 * 24 * time.Hour, Algorithm: store.Fixed, Period: store.Year,
+			Name: "yearly", Limit: limit, Window: 365 * 24 * time.Hour, Kind: store.Periodic, Period: store.Year,
 			Calendar: &store.Calendar{Anchor: time.Now().AddDate(0, 0, -100)},
 		}}
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
@@ -26,12 +27,12 @@ func must[T any](value T, err error) T {
 
 func main() {
 	counters := must(redisstore.New(redis.NewClient(&redis.Options{Addr: os.Args[1]}), redisstore.WithTimeout(10*time.Second)))
-	limiter := must(tenantlimit.New(must(policy.Load(os.Args[2])), tenantlimit.WithStore(counters)))
+	limiter := must(tenantlimit.New(must(policy.NewSet(must(policyfile.Load(os.Args[2])))), tenantlimit.WithStore(counters)))
 	ctx, quota := context.Background(), tenantlimit.Quota{Name: "emails", Budget: policy.PerPeriod(1_000_000, policy.Month)}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		decision := limiter.Admit(ctx, tenantlimit.Call{Tenant: lines.Text(), Method: "/a"})
-		decision.Release()
+		_, release, err := limiter.Admit(ctx, tenantlimit.Call{Tenant: lines.Text(), Method: "/a"})
+		must(release, err)()
 		must(limiter.Take(ctx, lines.Text(), 1, quota))
-		fmt.Println(decision.Allowed)
+		fmt.Println("served")
 	}
 }

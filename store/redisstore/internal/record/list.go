@@ -21,6 +21,8 @@ import (
 const (
 	// One script reads small pages together, up to this many rows or pages.
 	readRows, readPageLimit = 500, 100
+	// mostPreallocated keeps a count that is corrupt from taking all memory.
+	mostPreallocated = 1 << 20
 	// attempts is how often a list tries a step that a reshard or a rollback got in the way of.
 	attempts = 20
 )
@@ -270,6 +272,7 @@ func (r *bookReader) read(ctx context.Context) error {
 	}
 	r.unindexed = words[0] != strconv.Itoa(total)
 	r.damaged = r.unindexed
+	r.rows = slices.Grow(r.rows, min(max(total, 0), mostPreallocated))
 
 	var numbers []int
 	rows := 0

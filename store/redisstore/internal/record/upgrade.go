@@ -27,6 +27,8 @@ const (
 	// Imports end once they have found no old key for emptyFor, or no change in any for unchangedFor.
 	emptyFor     = time.Hour
 	unchangedFor = 7 * 24 * time.Hour
+	// pinFor is how long an imported total keeps its span. See pinSpans.
+	pinFor = 60 * 24 * time.Hour
 
 	// An import that took longer than slowImport serves the lists that start within importReuse times as long.
 	slowImport  = 500 * time.Millisecond
@@ -141,35 +143,82 @@ type importJob struct {
 	found, changed bool
 }
 
-func (j *importJob) importKeys(ctx context.Context, keys []string) error {
-	j.found = true
+// An oldTotal is one period of a key in the first format.
+type oldTotal struct {
+	key    string
+	period store.Period
+	row    store.Row
+}
+
+func (j *importJob) readKeys(ctx context.Context, keys []string) (totals []oldTotal, _ error) {
 	pipe, values := j.record.client.Pipeline(), make([]*redis.StringCmd, len(keys))
 	for i, key := range keys {
 		values[i] = pipe.Get(ctx, key)
 	}
 	_, _ = pipe.Exec(ctx) // Each command has its own error.
 
-	var changes [laneCount][]*change
 	for i, cmd := range values {
 		value, err := cmd.Bytes()
 		if errors.Is(err, redis.Nil) {
 			continue
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		period, rows, whole := parseOldValue(value)
 		if !whole {
 			// The part is left out, since it may hold a key's value.
 			counter := keys[i][:strings.LastIndexByte(strings.TrimSuffix(keys[i], oldSuffix), ':')]
-			return fmt.Errorf("a key that starts with %q is corrupt: delete it", counter)
+			return nil, fmt.Errorf("a key that starts with %q is corrupt: delete it", counter)
 		}
 		for _, row := range rows {
-			id := appendRowID(nil, &row)
-			b := book{month: row.Month, period: period, split: row.Part != ""}
-			lane, at := locate(id, b)
-			changes[lane] = append(changes[lane], &change{at: at, id: string(id) + importedMark, units: row.Used})
+			totals = append(totals, oldTotal{key: keys[i], period: period, row: row})
 		}
+	}
+	return totals, nil
+}
+
+// pinSpans gives each total the kind of period and the end that it had when it was first imported, which are kept
+// in KEY:START. An old node changes both when a plan changes, and keeps the usage, which would then be in two rows.
+func (j *importJob) pinSpans(ctx context.Context, totals []oldTotal) error {
+	pipe, pins := j.record.client.Pipeline(), make([]*redis.StatusCmd, len(totals))
+	for i, t := range totals {
+		key, value := fmt.Sprint(t.key, ":", t.row.Start.Unix()), fmt.Sprint(int(t.period), t.row.End.Unix())
+		pins[i] = pipe.SetArgs(ctx, key, value, redis.SetArgs{Mode: "NX", Get: true, TTL: pinFor})
+	}
+	_, _ = pipe.Exec(ctx) // Each command has its own error.
+
+	for i, cmd := range pins {
+		pin, err := cmd.Result()
+		if errors.Is(err, redis.Nil) {
+			continue
+		}
+		var end int64
+		if err == nil {
+			_, err = fmt.Sscan(pin, &totals[i].period, &end)
+		}
+		if err != nil {
+			return err
+		}
+		totals[i].row.End = time.Unix(end, 0).UTC()
+	}
+	return nil
+}
+
+func (j *importJob) importKeys(ctx context.Context, keys []string) error {
+	j.found = true
+	totals, err := j.readKeys(ctx, keys)
+	if err != nil {
+		return err
+	}
+	if err := j.pinSpans(ctx, totals); err != nil {
+		return err
+	}
+	var changes [laneCount][]*change
+	for _, t := range totals {
+		id, month := appendRowID(nil, &t.row), store.MonthOf(format1.LastDay(t.row.Start, t.row.End))
+		lane, at := locate(id, book{month: month, period: t.period, split: t.row.Part != ""})
+		changes[lane] = append(changes[lane], &change{at: at, id: string(id) + importedMark, units: t.row.Used})
 	}
 
 	for i, l := range j.record.lanes {
@@ -206,7 +255,6 @@ func parseOldValue(value []byte) (period store.Period, rows []store.Row, whole b
 	for _, at := range []int{2, 7} {
 		row := store.Row{Group: label.Get("g"), Name: label.Get("n"), Part: label.Get("p"), Used: number(at + 2)}
 		row.Start, row.End = time.UnixMicro(number(at)).UTC(), time.UnixMicro(number(at+1)).UTC()
-		row.Month = store.MonthOf(format1.LastDay(row.Start, row.End))
 		if row.Used > 0 {
 			rows = append(rows, row)
 		}

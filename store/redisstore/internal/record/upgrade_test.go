@@ -67,6 +67,21 @@ func TestAnImportFollowsOldNodesUpAndNeverDown(t *testing.T) {
 	n.expect(store.Day, nil, "acme 10: 8", "acme 10: 100")
 }
 
+func TestAnOldNodesChangeOfPlanBillsNothingTwice(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	n := newNode(t, server.Client())
+	setOld(t, server.Admin, "acme", "", 0, 5)
+	n.expect(store.Day, nil, "acme 10: 5")
+
+	for field, number := range map[int]int64{0: int64(store.Week), 3: noon(17).Add(12 * time.Hour).UnixMicro(), 4: 9} {
+		double := binary.LittleEndian.AppendUint64(nil, math.Float64bits(float64(number)))
+		server.Do("setrange", "p:v1:{@acme}:main::period", fmt.Sprint(8*field), string(double))
+	}
+	n.expect(store.Day, nil, "acme 10: 9")
+	n.expect(store.Week, nil)
+}
+
 func TestOldTotalsAreImportedWithNoList(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
