@@ -154,7 +154,7 @@ func (l *lane) send(ctx context.Context, check bool) error {
 
 // seal turns the pending usage into batches.
 func (l *lane) seal(evenIfEmpty bool) {
-	now := l.record.now().UnixMilli() // It is read first, so that what was served before it has been added.
+	now := l.record.now().UnixMilli() // It is read first, so that the batches hold all that was added before it.
 	u, closed := l.pending.take()
 	for b, when := range u.dropped {
 		widen(l.notes, lossField+b.String(), when)
