@@ -72,7 +72,7 @@ func (a *account) open(bs *budgets, d *Decision, held *holdings) {
 				a.reserves.lease, a.reserves.left = held.lease(c.Lease), 0
 			}
 		case c.Shadow && (r.RetryAfter > 0 || !fits(failopen.Take, c)):
-			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, refused: true}
+			a.reserves = &reserve{next: a.reserves, rule: rule, counter: *c, result: store.Result{Span: r.Span}, refused: true}
 		}
 	}
 }

@@ -129,7 +129,7 @@ func (l *layer) build() *compiled.Profile {
 	rules := make([]*compiled.Rule, 0, len(l.rules))
 	for _, r := range l.rules {
 		if !r.budget.broken {
-			rules = append(rules, r.build(l.Rules.FindEvenDropped(r.Name)))
+			rules = append(rules, r.build())
 		}
 	}
 	l.Rules = compiled.NewRules(l.Rules, rules)

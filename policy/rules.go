@@ -146,8 +146,8 @@ func (r resolver) checkMerged(own *Rule, merged *rule, at *path) {
 // that blocks, or is unlimited, suits any.
 func (r *rule) mostReserve() int64 { return cmp.Or(r.budget.burst, r.budget.limit, store.MaxLimit) }
 
-// build returns r as calls read it. It hides the rule beneath, which may be nil.
-func (r *rule) build(beneath *compiled.Rule) *compiled.Rule {
+// build returns r as calls read it.
+func (r *rule) build() *compiled.Rule {
 	built := r.Rule
 	built.Budget = r.budget.build(store.Counter{Name: r.Name, Untrusted: r.Split != compiled.Whole, Reserve: r.Unit != ""})
 	built.Source = r.Source
@@ -163,11 +163,6 @@ func (r *rule) build(beneath *compiled.Rule) *compiled.Rule {
 		}
 		// An override, a reload or another plan may give the rule a limit, whose counter has the rule's name.
 		built.OwnCap.Counter.Name += ":" + compiled.Concurrency
-	}
-	if beneath != nil && beneath.Dropped && built.Recorded == 0 && built.Counter.Window == 0 {
-		// The rule inherits nothing from one that was dropped, but naming it must not end its record.
-		built.Recorded = beneath.Recorded
-		built.Unit = cmp.Or(built.Unit, beneath.Unit)
 	}
 	return &built
 }

@@ -179,9 +179,12 @@ func (rs *Rules) appendVisible(rules []*Rule, layer *Rules, candidates []*Rule) 
 	return rules
 }
 
+// hides reports whether a layer above r's replaces it. A rule inherits nothing from a dropped one, not even
+// its methods, so that one goes on recording beside it unless it has a period of its own or is disabled.
 func (rs *Rules) hides(r *Rule, layer *Rules) bool {
 	for above := rs; above != layer; above = above.parent {
-		if above.byName[r.Name] != nil {
+		other := above.byName[r.Name]
+		if other != nil && (!r.Dropped || other.Recorded != 0 || other.Disabled) {
 			return true
 		}
 	}
@@ -190,16 +193,8 @@ func (rs *Rules) hides(r *Rule, layer *Rules) bool {
 
 // Find returns the rule in force that has this name, or nil.
 func (rs *Rules) Find(name string) *Rule {
-	if r := rs.FindEvenDropped(name); r != nil && !r.Dropped {
-		return r
-	}
-	return nil
-}
-
-// FindEvenDropped is Find, but also finds a rule that only records.
-func (rs *Rules) FindEvenDropped(name string) *Rule {
 	for ; rs != nil; rs = rs.parent {
-		if r := rs.byName[name]; r != nil && r.Disabled {
+		if r := rs.byName[name]; r != nil && (r.Disabled || r.Dropped) {
 			break
 		} else if r != nil {
 			return r
