@@ -288,3 +288,21 @@ func TestLongPathsMakeRowsOfBoundedSize(t *testing.T) {
 		}
 	})
 }
+
+// Such a key is charged to the shared counter too, for as long as it may have usage there.
+func TestAKeyThatLeavesTheSharedCounterIsBilledOnce(t *testing.T) {
+	inJanuary(t, func(t *testing.T) {
+		const yaml = "default: {limit: 99, window: 1s, rules: [{name: each, per: key, key: user, limit: 99, period: hour}]}"
+		l := inMemory(t, yaml, tenantlimit.WithMaxKeysPerRule(1))
+		time.Sleep(25 * time.Minute)
+		l.Offer(1, asUser("ann"))
+		for range 36 {
+			time.Sleep(10 * time.Minute)
+			require.Equal(t, 1, l.Offer(1, asUser("bob")))
+		}
+		used := billed(t, l, time.January)
+		assert.Positive(t, used["each shared"])
+		assert.Positive(t, used["each user=bob"])
+		assert.EqualValues(t, 36, used["each shared"]+used["each user=bob"])
+	})
+}
