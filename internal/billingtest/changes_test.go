@@ -191,3 +191,22 @@ func TestAClockThatIsWrongForOneCallHarmsNoMonth(t *testing.T) {
 		assert.Equal(t, sums{"main": 10}, billed(t, l, time.January), wrong)
 	}
 }
+
+func TestAWrongClockRemovesNoRowsWhereYearsHaveManyAnchors(t *testing.T) {
+	inJanuary(t, func(t *testing.T) {
+		var clock atomic.Int64
+		clock.Store(time.Now().Unix())
+		memory := newMemory(t, store.WithClock(func() time.Time { return time.Unix(clock.Load(), 0) }))
+		l := harness.New(t, monthly("limit: 1000, per: key, key: user"), tenantlimit.WithStore(memory))
+		serve(t, l, asUser("ann"), 70)
+
+		clock.Store(time.Now().AddDate(2, 0, 0).Unix())
+		for month := time.January; month <= time.December; month++ {
+			yearly := policy.Policy{Budget: policy.PerPeriod(9, policy.Year), Anchor: date(month, 1).Format(time.DateOnly)}
+			require.NoError(t, l.Set.SetTenant(month.String(), yearly))
+			l.Offer(1, tenantlimit.Call{Tenant: month.String()})
+		}
+		clock.Store(time.Now().Unix())
+		assert.Equal(t, sums{"monthly user=ann": 70}, billed(t, l, time.January))
+	})
+}

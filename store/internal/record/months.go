@@ -12,6 +12,9 @@ const (
 	KeptMonths = 13
 	// briefMonths takes the place of KeptMonths for rows that are hourly or have a part.
 	briefMonths = 2
+	// longestProof is the longest span whose start shows that a month has come. It leaves
+	// out years: with many anchors, one wrong reading of the clock begins one in every month.
+	longestProof = 48 * 24 * time.Hour
 )
 
 // A Month is a count of months from January of the year 0.
@@ -42,7 +45,8 @@ func (r *Record) page(span Span, hasPart bool) *page {
 	p := &page{span: span, hasPart: hasPart, rows: xsync.NewMap[uint64, *row]()}
 	r.months[span.Month] = append(r.months[span.Month], p)
 	r.pages.Store(id, p)
-	if began := MonthOf(time.UnixMicro(span.Start).UTC()); !r.lived[began] {
+	provesItsMonth := span.End-span.Start <= longestProof.Microseconds()
+	if began := MonthOf(time.UnixMicro(span.Start).UTC()); provesItsMonth && !r.lived[began] {
 		r.lived[began] = true
 		r.removeOldLocked(p)
 	}
