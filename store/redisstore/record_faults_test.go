@@ -60,7 +60,9 @@ func readRecord(t *testing.T, r *record.Record, during ...func(row store.Row)) (
 	return totals, nil
 }
 
-// A recordFleet is three nodes that serve 300 tenants until it is stopped.
+const recordTenants = 300
+
+// A recordFleet is three nodes that serve recordTenants until it is stopped.
 type recordFleet struct {
 	t       *testing.T
 	nodes   []*record.Record
@@ -78,7 +80,7 @@ func startRecordFleet(t *testing.T, client redis.UniversalClient) *recordFleet {
 		f.nodes = append(f.nodes, node)
 		f.running.Go(func() {
 			for i := 0; !f.stopped.Load(); i++ {
-				tenant, units := fmt.Sprint("tenant-", i%300), int64(1+i%7)
+				tenant, units := fmt.Sprint("tenant-", i%recordTenants), int64(1+i%7)
 				f.mu.Lock()
 				f.served[tenant] += units
 				f.mu.Unlock()
@@ -99,8 +101,9 @@ func (f *recordFleet) stop() {
 	f.running.Wait()
 }
 
-// awaitSending waits until every node has reached Redis. No list may have more than was served.
+// awaitSending waits until every node has reached Redis, and lists every tenant. No list may have more than was served.
 func (f *recordFleet) awaitSending() {
+	lastFailure := ""
 	for _, node := range f.nodes {
 		redistest.Await(f.t, "the node lists", func() bool {
 			totals, err := readRecord(f.t, node)
@@ -110,7 +113,11 @@ func (f *recordFleet) awaitSending() {
 			for tenant, used := range totals {
 				require.LessOrEqual(f.t, used, served[tenant], tenant)
 			}
-			return err == nil && len(totals) > 0
+			if err != nil && err.Error() != lastFailure {
+				lastFailure = err.Error()
+				f.t.Log(lastFailure)
+			}
+			return err == nil && len(totals) == recordTenants
 		})
 	}
 }
@@ -179,7 +186,6 @@ func TestRecordIsExactThroughAReshardAndAWrapper(t *testing.T) {
 	servers, cluster := redistest.StartCluster(t)
 	client := struct{ redis.UniversalClient }{cluster}
 	fleet := startRecordFleet(t, client)
-	fleet.awaitSending()
 
 	var moving atomic.Bool
 	moving.Store(true)
@@ -187,7 +193,7 @@ func TestRecordIsExactThroughAReshardAndAWrapper(t *testing.T) {
 	listing.Go(func() {
 		for moving.Load() {
 			if totals, err := readRecord(t, fleet.nodes[0]); err == nil {
-				assert.Len(t, totals, 300)
+				assert.Len(t, totals, recordTenants)
 			}
 		}
 	})

@@ -50,9 +50,17 @@ func MoveSlot(tb testing.TB, nodes []*Server, key string) {
 		}
 		from.Do("migrate", "127.0.0.1", to.Port, keys[0], "0", "10000")
 	}
-	for _, node := range append([]*Server{to, from}, nodes...) {
-		node.Do("cluster", "setslot", fmt.Sprint(slot), "node", destination)
+	// The others learn of the move from the new owner. If they were told, a message that was
+	// already on its way could undo it, and two servers would each name the other as the owner.
+	to.Do("cluster", "setslot", fmt.Sprint(slot), "node", destination)
+	for _, node := range nodes {
+		Await(tb, "every server knows of the move", func() bool {
+			return slices.ContainsFunc(node.Admin.ClusterSlots(ctx).Val(), func(r redis.ClusterSlot) bool {
+				return r.Start <= int(slot) && int(slot) <= r.End && r.Nodes[0].ID == destination
+			})
+		})
 	}
+	from.Do("cluster", "setslot", fmt.Sprint(slot), "node", destination)
 }
 
 // StartSentinel returns a primary and its replica under a Sentinel, which knows

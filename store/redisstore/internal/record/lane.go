@@ -121,7 +121,10 @@ func (l *lane) keepSending() {
 // sendLast sends what is left, until Redis has it or Close gives up.
 func (l *lane) sendLast() {
 	open := l.record.open
-	for l.send(open, true) != nil && pause(open, retryAfter) {
+	for l.send(open, true) != nil {
+		if !pause(open, retryAfter) {
+			return
+		}
 	}
 }
 

@@ -151,7 +151,12 @@ func (l *list) prepare(ctx context.Context, ln *lane) (*state, error) {
 }
 
 func (l *list) sendOwn(ctx context.Context, ln *lane) error {
-	if !l.record.started.Load() || l.record.open.Err() != nil {
+	select {
+	case <-l.record.open.Done():
+		return nil // Close has sent what it could.
+	default:
+	}
+	if !l.record.started.Load() {
 		return nil
 	}
 	return ln.send(ctx, true)
