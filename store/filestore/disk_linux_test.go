@@ -37,6 +37,7 @@ func TestADiskThatFills(t *testing.T) {
 		s := open(t, path)
 		fill := func() {
 			time.Sleep(time.Second)
+			synctest.Wait() // A save falls due at this same instant.
 			before := contents(t, path)
 			require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: uint64(len(before) + 100), Max: roomy.Max}))
 			for tenant := range 100 {

@@ -8,7 +8,8 @@
 //
 // No call waits on Redis longer than the timeout, whatever the client's own
 // settings. While Redis is away, calls fail at once, which a limiter turns into
-// letting them through. A restart, failover or eviction in Redis forgets usage.
+// letting them through. After a restart, failover or eviction in Redis, budgets forget usage. The
+// record of what was served is mended by the nodes, or else its lists end in [store.ErrIncomplete].
 //
 // If Redis's clock goes back, windows go back with it. If it jumps forward, usage and leases
 // expire sooner. A corrupt value counts as one fault and is replaced. Calls may fail open while
