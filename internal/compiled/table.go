@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
@@ -23,6 +24,22 @@ type Table struct {
 	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
 	Refusals  Refusals
 }
+
+// changes counts the changes that have been made in place, to any Table. One count serves them all,
+// since it only tells a stream when to look at its policy again.
+var changes atomic.Int64
+
+// Changed must follow each change that is made to t while it is in force.
+func (t *Table) Changed() { changes.Add(1) }
+
+// A Version stands for a Table as it was at one moment. Two are equal only if nothing changed between them.
+type Version struct {
+	table   *Table
+	changes int64
+}
+
+// Version returns t's version now.
+func (t *Table) Version() Version { return Version{t, changes.Load()} }
 
 // Refusals says how refused calls are answered.
 type Refusals struct {
