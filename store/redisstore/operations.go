@@ -45,14 +45,15 @@ func (s *Store) Take(ctx context.Context, group string, counters []store.Counter
 	return err
 }
 
-// Peek implements [store.Store]. It asks Redis, except that a limiter's peek for
-// a call that it refuses in any case may be answered from the last second's replies.
+// Peek implements [store.Store]. It always asks Redis.
 func (s *Store) Peek(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
-	op := opPeek
-	if failopen.IsEstimate(ctx) {
-		op = opSnapshot
-	}
-	return s.ask(ctx, newCall(op, group, counters, results[:len(counters)]))
+	return s.ask(ctx, newCall(opPeek, group, counters, results[:len(counters)]))
+}
+
+// Estimate is like [Store.Peek], but may be answered from the last second's replies. A limiter
+// uses it for a call that it refuses in any case, so that a flood of those does not reach Redis.
+func (s *Store) Estimate(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	return s.ask(ctx, newCall(opSnapshot, group, counters, results[:len(counters)]))
 }
 
 // Overdraw implements [store.Adjuster]. Once it is queued, the charge is sent
