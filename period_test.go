@@ -146,7 +146,7 @@ func TestATenantThatAnOverrideMadeUnlimitedIsStillCounted(t *testing.T) {
 		b := budgetOf(t, l, acme, "monthly")
 		assert.True(t, b.Unlimited)
 		assert.EqualValues(t, 101_000, b.Used)
-		require.True(t, l.Set.ClearRuleOverride("acme", rule, "", ""))
+		require.True(t, l.Set.ClearOverride("acme", "", policy.Target{Rule: rule}))
 		assert.False(t, l.Decide(acme).Allowed)
 	}
 }

@@ -39,16 +39,10 @@ type options struct {
 // must put them in force on the limiter's policy.Set.
 type SharedOverrides interface {
 	SetOverride(ctx context.Context, o policy.Override) error
-	ClearOverride(ctx context.Context, tenant, by string) (found bool, err error)
+	// ClearOverride takes the arguments of [policy.Set.ClearOverride].
+	ClearOverride(ctx context.Context, tenant, by string, targets ...policy.Target) (found bool, err error)
 	// Err reports at once why this node's overrides may be out of date.
 	Err() error
-}
-
-// SharedRuleOverrides is a [SharedOverrides] that also keeps [policy.Override.Rule] and
-// [policy.Override.Key]. No other is given an override that has them.
-type SharedRuleOverrides interface {
-	SharedOverrides
-	ClearRuleOverride(ctx context.Context, tenant, rule, key, by string) (found bool, err error)
 }
 
 // WithSharedOverrides sends changes to every node. By default an override is on

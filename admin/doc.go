@@ -65,6 +65,6 @@
 // A failure has error, and field if one is at fault. The status is 400 for bad input, an unknown
 // parameter or a month that is too old,
 // 401 without credentials, 403 without access or for a write from another
-// origin, 413 for a body over 16 KB, and 501 for a rule without [SharedRuleOverrides]. After
+// origin, and 413 for a body over 16 KB. After
 // a 503, Redis may or may not have the change.
 package admin

@@ -95,25 +95,25 @@ default:
 	assert.Contains(t, reply[adminapi.Change](c, 200, "PUT /override?tenant=acme&rule=trial", raise).Warning, "in shadow")
 }
 
-// mainOnly is a user's own SharedOverrides, which knows nothing of rules.
-type mainOnly struct{ *policy.Set }
+// ownOverrides is a user's own SharedOverrides.
+type ownOverrides struct{ set *policy.Set }
 
-func (m mainOnly) SetOverride(_ context.Context, o policy.Override) error {
-	return m.Set.SetOverride(o)
-}
-func (mainOnly) Err() error { return nil }
-
-func (m mainOnly) ClearOverride(_ context.Context, tenant, by string) (bool, error) {
-	return m.Set.ClearOverride(tenant, by), nil
+func (o ownOverrides) SetOverride(_ context.Context, override policy.Override) error {
+	return o.set.SetOverride(override)
 }
 
-func TestSharedOverridesThatKnowNoRulesAreGivenNone(t *testing.T) {
+func (o ownOverrides) ClearOverride(_ context.Context, tenant, by string, targets ...policy.Target) (bool, error) {
+	return o.set.ClearOverride(tenant, by, targets...), nil
+}
+
+func (ownOverrides) Err() error { return nil }
+
+func TestSharedOverridesAreGivenTheTarget(t *testing.T) {
 	l := harness.New(t, keyedLimits)
-	c := open(t, l, admin.WithSharedOverrides(mainOnly{l.Set}))
-	reply[adminapi.Change](c, 200, "PUT /override?tenant=acme", raise)
-	for _, method := range []string{"PUT ", "DELETE "} {
-		assert.Contains(t, reply[adminapi.Failure](c, http.StatusNotImplemented, method+eachUser, raise).Message, "SharedRuleOverrides")
-	}
-	assert.Len(t, l.Set.Overrides(), 1)
-	assert.True(t, reply[adminapi.Change](c, 200, "DELETE /override?tenant=acme", "").Changed)
+	c := open(t, l, admin.WithSharedOverrides(ownOverrides{l.Set}))
+	reply[adminapi.Change](c, http.StatusOK, "PUT /override?tenant=acme", raise)
+	reply[adminapi.Change](c, http.StatusOK, "PUT "+eachUser, raise)
+	assert.True(t, reply[adminapi.Change](c, http.StatusOK, "DELETE "+eachUser, "").Changed)
+	require.Len(t, l.Set.Overrides(), 1)
+	assert.Empty(t, l.Set.Overrides()[0].Rule)
 }

@@ -24,12 +24,9 @@ func (h *Handler) target(r *request) (policy.Override, *failure) {
 	if o.Rule == adminapi.MainRule {
 		o.Rule = ""
 	}
-	_, keepsRules := h.shared.(SharedRuleOverrides)
 	switch {
 	case r.query.Has("rule") && r.query.Get("rule") == "":
 		return o, badField("rule", "is empty")
-	case o.Rule != "" && h.shared != nil && !keepsRules:
-		return o, fail(http.StatusNotImplemented, "this server's shared overrides cannot hold a rule's: they must implement admin.SharedRuleOverrides")
 	case !r.query.Has(keyParameter):
 		return o, nil
 	case o.Rule == "" || len(r.query[keyParameter]) > 1:
@@ -147,13 +144,10 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 	}
 	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
 	var err error
-	switch {
-	case h.shared == nil:
-		change.Changed = h.limiter.Policies().ClearRuleOverride(o.Tenant, o.Rule, o.Key, r.who)
-	case o.Rule == "":
-		change.Changed, err = h.shared.ClearOverride(r.Context(), o.Tenant, r.who)
-	default:
-		change.Changed, err = h.shared.(SharedRuleOverrides).ClearRuleOverride(r.Context(), o.Tenant, o.Rule, o.Key, r.who)
+	if h.shared != nil {
+		change.Changed, err = h.shared.ClearOverride(r.Context(), o.Tenant, r.who, o.Target())
+	} else {
+		change.Changed = h.limiter.Policies().ClearOverride(o.Tenant, r.who, o.Target())
 	}
 	if err != nil {
 		return nil, unconfirmed(err)

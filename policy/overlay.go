@@ -11,18 +11,13 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// A target is which of a tenant's budgets an override changes.
-type target struct{ rule, key string }
-
-func (o Override) target() target { return target{o.Rule, o.Key} }
-
 // compareOverrides puts each override after any that it lies on top of.
 func compareOverrides(a, b Override) int {
 	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
 }
 
 // overlay returns the layer that one tenant's overrides make. One whose rule has gone does nothing.
-func overlay(overrides map[target]Override) *compiled.Layer {
+func overlay(overrides map[Target]Override) *compiled.Layer {
 	sorted := slices.SortedFunc(maps.Values(overrides), compareOverrides)
 	return &compiled.Layer{Apply: func(base *compiled.Profile) *compiled.Profile {
 		p := &compiled.Profile{Settings: base.Settings}

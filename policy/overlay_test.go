@@ -48,7 +48,7 @@ func TestTheNarrowestOverrideWins(t *testing.T) {
 	assert.Equal(t, tenantlimit.ReasonBlocked, l.Decide(callBy("mallory", "")).Reason)
 	assert.True(t, l.Set.ClearOverride("acme", ""))
 	assert.Len(t, l.Set.Overrides(), 3)
-	assert.True(t, l.Set.ClearRuleOverride("acme", "each-user", "user=mallory", ""))
+	assert.True(t, l.Set.ClearOverride("acme", "", policy.Target{Rule: "each-user", Key: "user=mallory"}))
 	assert.Equal(t, 3, l.Offer(9, callBy("mallory", "")))
 }
 
@@ -71,7 +71,7 @@ func TestAKeysValueReachesNoLog(t *testing.T) {
 	set, err := policy.NewSet(harness.Parse(t, withRules), policy.WithLogger(log.Logger()))
 	require.NoError(t, err)
 	require.NoError(t, set.SetOverride(ruleOverride("each-user", "user=secret", onlyLimit(0))))
-	require.True(t, set.ClearRuleOverride("acme", "each-user", "user=secret", ""))
+	require.True(t, set.ClearOverride("acme", "", policy.Target{Rule: "each-user", Key: "user=secret"}))
 	assert.Len(t, log.Lines("rule=each-user key=user "), 2)
 	assert.Empty(t, log.Lines("secret"))
 }

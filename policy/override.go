@@ -42,6 +42,13 @@ type Override struct {
 	Until time.Time
 }
 
+// A Target says which of a tenant's overrides is meant, by its [Override.Rule] and
+// [Override.Key]. The zero Target is the main budget.
+type Target struct{ Rule, Key string }
+
+// Target returns the budget that o changes.
+func (o Override) Target() Target { return Target{Rule: o.Rule, Key: o.Key} }
+
 // Equal reports whether o and other say the same.
 func (o Override) Equal(other Override) bool {
 	o.Until, other.Until = o.Until.UTC(), other.Until.UTC()

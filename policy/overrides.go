@@ -24,7 +24,7 @@ func (s *Set) CheckOverride(o Override) error {
 }
 
 func (s *Set) checkOverride(o Override) error {
-	if _, replaces := s.overrides[o.Tenant][o.target()]; !replaces && s.overrideCount >= maxOverrides {
+	if _, replaces := s.overrides[o.Tenant][o.Target()]; !replaces && s.overrideCount >= maxOverrides {
 		return &FieldError{Path: []string{"tenant"}, Reason: "there are 10,000 overrides already: move some to the policy"}
 	}
 	return o.checkAgainst(s.file, time.Now())
@@ -49,14 +49,22 @@ func (s *Set) SetOverride(o Override) error {
 	return nil
 }
 
-// ClearOverride ends the override of a tenant's main budget now, and reports whether it had one.
-func (s *Set) ClearOverride(tenant, by string) bool { return s.ClearRuleOverride(tenant, "", "", by) }
-
-// ClearRuleOverride is [Set.ClearOverride] for the override with this [Override.Rule] and [Override.Key].
-func (s *Set) ClearRuleOverride(tenant, rule, key, by string) bool {
+// ClearOverride ends a tenant's overrides of these targets now, or that of its main
+// budget if there is no target. It reports whether the tenant had any of them.
+func (s *Set) ClearOverride(tenant, by string, targets ...Target) (found bool) {
+	if len(targets) == 0 {
+		targets = []Target{{}}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	o, found := s.overrides[tenant][target{rule, key}]
+	for _, t := range targets {
+		found = s.clearLocked(tenant, t, by) || found
+	}
+	return found
+}
+
+func (s *Set) clearLocked(tenant string, t Target, by string) bool {
+	o, found := s.overrides[tenant][t]
 	if !found {
 		return false
 	}
@@ -90,7 +98,7 @@ func (s *Set) ReplaceOverrides(overrides []Override) error {
 		}
 	}
 	for _, o := range wanted {
-		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant][o.target()]) {
+		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant][o.Target()]) {
 			s.putLocked(o)
 		}
 	}
@@ -119,12 +127,12 @@ func (s *Set) putLocked(o Override) {
 	// Other nodes know only the wall clock, so the monotonic reading is dropped.
 	o.Until = o.Until.Round(0)
 	if s.overrides[o.Tenant] == nil {
-		s.overrides[o.Tenant] = map[target]Override{}
+		s.overrides[o.Tenant] = map[Target]Override{}
 	}
-	if _, replaces := s.overrides[o.Tenant][o.target()]; !replaces {
+	if _, replaces := s.overrides[o.Tenant][o.Target()]; !replaces {
 		s.overrideCount++
 	}
-	s.overrides[o.Tenant][o.target()] = o
+	s.overrides[o.Tenant][o.Target()] = o
 	compiled.OverridesChanged(s)
 	s.loggerFor(o).Info("tenantlimit: override set", "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
@@ -132,7 +140,7 @@ func (s *Set) putLocked(o Override) {
 func (s *Set) removeLocked(o Override, how string, attrs ...slog.Attr) {
 	compiled.OverridesChanged(s)
 	s.overrideCount--
-	delete(s.overrides[o.Tenant], o.target())
+	delete(s.overrides[o.Tenant], o.Target())
 	if len(s.overrides[o.Tenant]) == 0 {
 		delete(s.overrides, o.Tenant)
 	}

@@ -22,7 +22,7 @@ type Set struct {
 	mu sync.Mutex
 	// file is the policy with no overrides. Calls read a copy.
 	file          *compiled.Table
-	overrides     map[string]map[target]Override // They are by tenant.
+	overrides     map[string]map[Target]Override // They are by tenant.
 	overrideCount int
 	// expiry publishes them again at nextPublish, if there are any.
 	expiry      *time.Timer
@@ -67,7 +67,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]map[target]Override{}}
+	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]map[Target]Override{}}
 	for _, opt := range opts {
 		opt(&s.options)
 	}

@@ -138,19 +138,21 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 	})
 }
 
-// ClearOverride ends the override of a tenant's main budget everywhere, and reports whether it had one.
-func (s *Store) ClearOverride(ctx context.Context, tenant, by string) (found bool, err error) {
-	return s.ClearRuleOverride(ctx, tenant, "", "", by)
-}
-
-// ClearRuleOverride is [Store.ClearOverride] for the override with this [policy.Override.Rule] and [policy.Override.Key].
-func (s *Store) ClearRuleOverride(ctx context.Context, tenant, rule, key, by string) (found bool, err error) {
+// ClearOverride is [policy.Set.ClearOverride] for the whole fleet. After an error, Redis
+// may or may not have cleared each of the targets.
+func (s *Store) ClearOverride(ctx context.Context, tenant, by string, targets ...policy.Target) (found bool, err error) {
+	if len(targets) == 0 {
+		targets = []policy.Target{{}}
+	}
 	err = s.withLock(ctx, func() error {
-		found, err = s.changeLocked(ctx, policy.Override{Tenant: tenant, Rule: rule, Key: key}, entry{})
-		if err != nil {
-			return err
+		for _, t := range targets {
+			inRedis, err := s.changeLocked(ctx, policy.Override{Tenant: tenant, Rule: t.Rule, Key: t.Key}, entry{})
+			if err != nil {
+				return err
+			}
+			onThisNode := s.policies.ClearOverride(tenant, by, t)
+			found = found || inRedis || onThisNode
 		}
-		found = s.policies.ClearRuleOverride(tenant, rule, key, by) || found
 		return nil
 	})
 	return found, err

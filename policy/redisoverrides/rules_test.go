@@ -42,7 +42,7 @@ func TestEveryNodeGetsEachRulesAndKeysOverride(t *testing.T) {
 			assert.Empty(t, a.Log.Lines("cleared"), "a change to one hash leaves the other's overrides in force")
 
 			for i, o := range all[:4] {
-				found, err := b.ClearRuleOverride(t.Context(), o.Tenant, o.Rule, o.Key, "ops")
+				found, err := b.ClearOverride(t.Context(), o.Tenant, "ops", o.Target())
 				require.NoError(t, err)
 				assert.True(t, found)
 				a.await(t, all[i+1:]...)
@@ -60,7 +60,7 @@ func TestNodesPutBackRulesOverridesAndClears(t *testing.T) {
 		require.NoError(t, n.SetOverride(t.Context(), o))
 	}
 	server.Do("save")
-	_, err := n.ClearRuleOverride(t.Context(), "acme", "each", all[3].Key, "ops")
+	_, err := n.ClearOverride(t.Context(), "acme", "ops", policy.Target{Rule: "each", Key: all[3].Key})
 	require.NoError(t, err)
 
 	server.Kill()
@@ -99,7 +99,7 @@ func TestFormatOneForRules(t *testing.T) {
 	require.ErrorContains(t, n.Err(), `"each" for tenant "acme" is unreadable`)
 	assert.NotContains(t, n.Err().Error(), "private")
 
-	_, err := n.ClearRuleOverride(t.Context(), "acme", "each", "user=private", "ops")
+	_, err := n.ClearOverride(t.Context(), "acme", "ops", policy.Target{Rule: "each", Key: "user=private"})
 	require.NoError(t, err)
 	redistest.Await(t, "the fault is over", func() bool { return n.Err() == nil })
 

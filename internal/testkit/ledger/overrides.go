@@ -33,7 +33,7 @@ func (p *player) override(s step) error {
 	}
 	if s.kind == clearOverride {
 		delete(p.overrides, id)
-		p.limiter.Set.ClearRuleOverride(o.Tenant, o.Rule, o.Key, "")
+		p.limiter.Set.ClearOverride(o.Tenant, "", o.Target())
 		return nil
 	}
 

@@ -195,7 +195,7 @@ func (s *seller) override(e event) error {
 		o.Budget = policy.Unlimited()
 	}
 	if e.kind == clearOverride {
-		s.limiter.Set.ClearRuleOverride(o.Tenant, o.Rule, o.Key, "")
+		s.limiter.Set.ClearOverride(o.Tenant, "", o.Target())
 		return nil
 	}
 	isClamp := e.kind == override && e.ownReserve > 0
