@@ -82,7 +82,7 @@ func TestAutoLeavesAServerThatWorksInBatchesItsThroughput(t *testing.T) {
 			var callers sync.WaitGroup
 			caller := func(tenant string, from, pause time.Duration) {
 				for time.Sleep(from); time.Since(start) < 6*time.Second; time.Sleep(pause) {
-					if p, _, _ := q.Acquire(t.Context(), tenant, "", 1); p.Held() {
+					if p, _, _ := q.Acquire(t.Context(), tenant, "", 1, nil); p.Held() {
 						time.Sleep(4*ms + time.Duration(inFlight.Add(1))*ms/2)
 						inFlight.Add(-1)
 						done.Add(1)

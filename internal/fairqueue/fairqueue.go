@@ -60,13 +60,23 @@ func (q *Queue) do(f func(*scheduler)) (err error) {
 	return nil
 }
 
+// A Waiter is told that its call has to wait for a place.
+type Waiter interface {
+	// Waiting is called on the call's goroutine, just before it blocks. Closing giveUp acts as if the wait had run out.
+	Waiting() (giveUp <-chan struct{})
+}
+
 // Acquire takes a place for a call, and reports how long it waited. It returns no place
-// if none came in time, or if ctx ended first. The only error is a panic.
-func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64) (p Place, waited time.Duration, err error) {
+// if none came in time, or if ctx ended first. The only error is a panic. waiter may be nil.
+func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64, waiter Waiter) (p Place, waited time.Duration, err error) {
 	var w *call
 	err = q.do(func(s *scheduler) { p, w = s.enter(ctx, tenant, method, weight) })
 	if w == nil {
 		return p, 0, err
+	}
+	var giveUp <-chan struct{}
+	if waiter != nil {
+		giveUp = waiter.Waiting()
 	}
 	select {
 	case <-w.answered:
@@ -74,6 +84,8 @@ func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64
 		// those would starve the goroutines that read and write every tenant's connection.
 		runtime.Gosched()
 	case <-time.After(w.patience):
+		err = q.do(func(s *scheduler) { s.leave(w) })
+	case <-giveUp:
 		err = q.do(func(s *scheduler) { s.leave(w) })
 	case <-ctx.Done():
 		err = q.do(func(s *scheduler) { s.leave(w) })

@@ -23,7 +23,7 @@ func newQueue(c compiled.Capacity) *Queue {
 
 // run makes a call that takes so long, and reports whether it got a place.
 func run(ctx context.Context, q *Queue, tenant string, work time.Duration) bool {
-	p, _, _ := q.Acquire(ctx, tenant, "", 1)
+	p, _, _ := q.Acquire(ctx, tenant, "", 1, nil)
 	defer q.Release(&p)
 	if p.Held() {
 		time.Sleep(work)
@@ -105,7 +105,7 @@ func (c *chaos) startCall() {
 	ctx, cancel := context.WithTimeout(c.t.Context(), c.millis(200))
 	time.AfterFunc(c.millis(200), cancel)
 	c.calls.Go(func() {
-		p, waited, _ := c.queue.Acquire(ctx, tenant, method, weight)
+		p, waited, _ := c.queue.Acquire(ctx, tenant, method, weight, nil)
 		assert.LessOrEqual(c.t, waited, 60*ms)
 		if !p.Held() {
 			c.refused.Add(1)
@@ -160,7 +160,7 @@ func holders(q *Queue) map[string]int {
 func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(compiled.Capacity{Places: noMax, Auto: true})
-		held, _, _ := q.Acquire(t.Context(), "busy", "", 1)
+		held, _, _ := q.Acquire(t.Context(), "busy", "", 1, nil)
 		for i := range 2 * maxTenants {
 			require.True(t, run(t.Context(), q, fmt.Sprint(i), 0))
 		}
@@ -168,7 +168,7 @@ func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 		assert.Equal(t, map[string]int{"busy": 1}, holders(q))
 
 		for i := range 1000 {
-			p, _, _ := q.Acquire(t.Context(), "busy", fmt.Sprint("/orders/", i), 1)
+			p, _, _ := q.Acquire(t.Context(), "busy", fmt.Sprint("/orders/", i), 1, nil)
 			time.Sleep(ms)
 			q.Release(&p)
 		}
@@ -178,8 +178,8 @@ func TestIdleTenantsAndHistoriesAreBounded(t *testing.T) {
 
 func TestAPlaceIsGivenBackOnce(t *testing.T) {
 	q := newQueue(compiled.Capacity{Places: 4})
-	first, _, _ := q.Acquire(t.Context(), "acme", "", 1)
-	second, _, _ := q.Acquire(t.Context(), "acme", "", 1)
+	first, _, _ := q.Acquire(t.Context(), "acme", "", 1, nil)
+	second, _, _ := q.Acquire(t.Context(), "acme", "", 1, nil)
 	require.True(t, first.Held() && second.Held())
 	q.Release(&first)
 	q.Release(&first)
@@ -239,11 +239,11 @@ func TestTicksOutliveAPanic(t *testing.T) {
 			}
 			return config.Load()
 		}, failopen.AsError)
-		_, _, _ = q.Acquire(t.Context(), "", "", 1)
+		_, _, _ = q.Acquire(t.Context(), "", "", 1, nil)
 		time.AfterFunc(15*ms, func() { broken.Store(true) })
 		time.AfterFunc(95*ms, func() { config.Store(&compiled.Capacity{Places: noMax}) })
 
-		p, waited, _ := q.Acquire(t.Context(), "", "", 1)
+		p, waited, _ := q.Acquire(t.Context(), "", "", 1, nil)
 		assert.True(t, p.Held())
 		assert.Equal(t, 100*ms, waited)
 	})

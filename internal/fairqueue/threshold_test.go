@@ -25,7 +25,7 @@ func keepBusy(t *testing.T, q *Queue, tenant string, clients int, work func() ti
 	for range clients {
 		running.Go(func() {
 			for ctx.Err() == nil {
-				p, _, _ := q.Acquire(ctx, tenant, "", 1)
+				p, _, _ := q.Acquire(ctx, tenant, "", 1, nil)
 				pause := 10 * ms
 				if p.Held() {
 					pause = work()
@@ -104,19 +104,19 @@ func TestATenantAtItsThresholdHoldsUpNobody(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		for range 6 {
-			go func() { _, _, _ = q.Acquire(ctx, "blocked", "", 1000) }()
+			go func() { _, _, _ = q.Acquire(ctx, "blocked", "", 1000, nil) }()
 		}
 		synctest.Wait()
 		for range 2 {
-			_, _, _ = q.Acquire(ctx, "behind", "", 1)
+			_, _, _ = q.Acquire(ctx, "behind", "", 1, nil)
 		}
 		others := make([]Place, 24)
 		for i := range others {
-			others[i], _, _ = q.Acquire(ctx, fmt.Sprint(i), "", 1)
+			others[i], _, _ = q.Acquire(ctx, fmt.Sprint(i), "", 1, nil)
 		}
-		go func() { _, _, _ = q.Acquire(ctx, "blocked", "", 1000) }()
+		go func() { _, _, _ = q.Acquire(ctx, "blocked", "", 1000, nil) }()
 		synctest.Wait()
-		go func() { _, _, _ = q.Acquire(ctx, "behind", "", 1) }()
+		go func() { _, _, _ = q.Acquire(ctx, "behind", "", 1, nil) }()
 		synctest.Wait()
 		require.Equal(t, "blocked", q.scheduler.byTurn[0].id)
 
@@ -138,7 +138,7 @@ func BenchmarkCallWithRoom(b *testing.B) {
 	q := newQueue(compiled.Capacity{Places: 16})
 	ctx := b.Context()
 	for b.Loop() {
-		p, _, _ := q.Acquire(ctx, "acme", "", 1)
+		p, _, _ := q.Acquire(ctx, "acme", "", 1, nil)
 		q.Release(&p)
 	}
 }

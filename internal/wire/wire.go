@@ -1,7 +1,9 @@
-// Package wire holds what the interceptors write and the gateway reads.
+// Package wire writes a decision as a caller sees it, and reads it back: the headers, and a refusal's status.
 package wire
 
 import (
+	"time"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -17,28 +19,11 @@ const (
 
 // These are the same keys as net/http spells them.
 const (
-	HTTPLimit     = "X-Ratelimit-Limit"
-	HTTPRemaining = "X-Ratelimit-Remaining"
-	HTTPReset     = "X-Ratelimit-Reset"
+	HTTPRetryAfter = "Retry-After"
+	HTTPLimit      = "X-Ratelimit-Limit"
+	HTTPRemaining  = "X-Ratelimit-Remaining"
+	HTTPReset      = "X-Ratelimit-Reset"
 )
-
-// A Refusal is the error for a refusal that was made in this process. Another
-// service's refusal, which a handler may pass on, has the same status but says
-// nothing about this caller's budget.
-type Refusal struct {
-	Status *status.Status
-	// Announced is set once the trailer is taken care of. Metadata appends, so a
-	// second limiter further out in the chain must not write it again.
-	Announced bool
-}
-
-func (r *Refusal) Error() string { return r.Status.String() }
-
-// GRPCStatus gives package status the refusal's own.
-func (r *Refusal) GRPCStatus() *status.Status { return r.Status }
-
-// Unwrap returns the plain error for the status, so that errors.Is works as it does on those.
-func (r *Refusal) Unwrap() error { return r.Status.Err() }
 
 // Undecided returns the status for a call that the limiter made no decision on.
 // Either its caller has gone, or it asked for a reserve that is out of range.
@@ -47,4 +32,21 @@ func Undecided(cause error) error {
 		return s.Err()
 	}
 	return status.Error(codes.InvalidArgument, cause.Error())
+}
+
+// retrySeconds is a wait as Retry-After gives it. It is 0 only if a hold has taken all of the wait.
+func retrySeconds(wait time.Duration, waitOver bool) int64 {
+	if waitOver {
+		return 0
+	}
+	return max(ceil(wait, time.Second), 1)
+}
+
+// ceil returns d in units, rounded up.
+func ceil(d, unit time.Duration) int64 {
+	units := int64(d / unit)
+	if d%unit > 0 {
+		units++
+	}
+	return units
 }
