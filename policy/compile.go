@@ -2,7 +2,6 @@ package policy
 
 import (
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -93,7 +92,7 @@ func (c *compiler) tenant(ps *problems, id string, p Policy, source compiled.Sou
 		r.mayInherit = c.inAPlan
 	case parent.unknown:
 		ps.add(at.to("plan"), "%.80q is unknown: %s", p.Plan, c.listPlans())
-	case p.Budget == Budget{} && reflect.DeepEqual(p, Policy{Plan: p.Plan}):
+	case p.onlyNamesPlan():
 		return parent.profile
 	}
 	l := r.resolve(&p, parent, at)
@@ -155,32 +154,4 @@ func (c *compiler) listPlans() string {
 		names[i] = text.Printable(text.Label(name))
 	}
 	return "the plans are " + strings.Join(names, ", ")
-}
-
-// clone returns a copy that shares no memory with p.
-func (p Policy) clone() *Policy {
-	unshare(reflect.ValueOf(&p).Elem())
-	return &p
-}
-
-// unshare replaces each pointer and slice in v with a copy. It uses reflection so
-// that a new key needs no line here.
-func unshare(v reflect.Value) {
-	switch {
-	case !v.CanSet(), v.IsZero():
-	case v.Kind() == reflect.Struct:
-		for _, field := range v.Fields() {
-			unshare(field)
-		}
-	case v.Kind() == reflect.Pointer:
-		copied := reflect.New(v.Type().Elem())
-		copied.Elem().Set(v.Elem())
-		v.Set(copied)
-		unshare(v.Elem())
-	case v.Kind() == reflect.Slice:
-		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))
-		for i := range v.Len() {
-			unshare(v.Index(i))
-		}
-	}
 }

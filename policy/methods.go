@@ -3,7 +3,6 @@ package policy
 import (
 	"iter"
 	gopath "path"
-	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -60,7 +59,7 @@ func (x *methodIndex) add(pattern string, said compiled.Method) {
 		said.Patterns = slices.Compact(said.Patterns)
 		said.InStreams = slices.Compact(said.InStreams)
 		said.InExcept = slices.Compact(said.InExcept)
-		if reflect.DeepEqual(&said, before) {
+		if sameMethod(&said, before) {
 			return
 		}
 	}

@@ -1,7 +1,6 @@
 package policyfile
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
@@ -73,8 +72,9 @@ func (d *decoder) checkLimitedFlags(known []*policy.FieldError) {
 	for _, e := range fieldErrors(again.config(d.root)) {
 		in := d.find(e.Path)
 		flag, isFlagged := d.limitedFlags[in.value]
+		isSame := func(k *policy.FieldError) bool { return k.Reason == e.Reason && slices.Equal(k.Path, e.Path) }
 		// A layer or rule that lacks a limit anyway has its own message. Messages need none but for the flag.
-		lacksAnyway := in.name != "messages" && slices.ContainsFunc(known, func(k *policy.FieldError) bool { return reflect.DeepEqual(k, e) })
+		lacksAnyway := in.name != "messages" && slices.ContainsFunc(known, isSame)
 		if isFlagged && !lacksAnyway && strings.HasPrefix(e.Reason, "has no limit") {
 			d.reject(flag, "is false, but there is no limit to inherit: give a limit and window")
 			d.markUnreadable(in)
