@@ -51,6 +51,23 @@ func (in *invocation) numberFlag(name string, set func(int64)) {
 	})
 }
 
+// parse sets the flags, and returns the other arguments. Package flag stops at the first of
+// those, so it is run again after each. A "--" therefore covers only the next argument, and
+// flags can follow an id that starts with a dash.
+func (in *invocation) parse() (values []string, err error) {
+	for rest := in.args; ; rest = in.Args()[1:] {
+		switch err := in.Parse(rest); {
+		case errors.Is(err, flag.ErrHelp):
+			return nil, err
+		case err != nil:
+			return nil, usageError(err.Error())
+		case in.NArg() == 0:
+			return values, nil
+		}
+		values = append(values, in.Arg(0))
+	}
+}
+
 // arguments parses the command line, where flags may come anywhere, and returns
 // one value for each name. A name in brackets is optional. For TENANT, the value
 // is "" with --anonymous. For FILE, it is the server's address with --url.
@@ -60,17 +77,9 @@ func (in *invocation) arguments(names ...string) ([]string, error) {
 	if tenantAt >= 0 {
 		in.BoolVar(&anonymous, "anonymous", false, "")
 	}
-	var values []string
-	for rest := in.args; len(rest) > 0; {
-		if err := in.Parse(rest); errors.Is(err, flag.ErrHelp) {
-			return nil, err
-		} else if err != nil {
-			return nil, usageError(err.Error())
-		}
-		rest = in.Args()
-		if len(rest) > 0 {
-			values, rest = append(values, rest[0]), rest[1:]
-		}
+	values, err := in.parse()
+	if err != nil {
+		return nil, err
 	}
 	if slices.Contains(names, "FILE") && in.base != "" {
 		values = slices.Insert(values, 0, in.base)

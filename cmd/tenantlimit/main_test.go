@@ -103,7 +103,7 @@ func TestAnOperatorsNight(t *testing.T) {
 	sh.run(0, "reset", "acme")
 	assert.Equal(t, 3, l.Offer(20, acme))
 
-	sh.run(0, "set", "--block", "--for=1d", "--reason=abuse", "--", "-dash")
+	sh.run(0, "set", "--block", "--", "-dash", "--for=1d", "-reason", "abuse")
 	sh.run(0, "set", "--anonymous", "--block", "--for=1d", "--reason=abuse")
 	assert.Zero(t, l.Offer(1, tenantlimit.Call{Tenant: "-dash"})+l.Offer(1, tenantlimit.Call{}))
 
