@@ -16,22 +16,19 @@ func compareOverrides(a, b Override) int {
 	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
 }
 
-// overlay returns the layer that one tenant's overrides make. One whose rule has gone does nothing.
-func overlay(overrides map[Target]Override) *compiled.Layer {
-	sorted := slices.SortedFunc(maps.Values(overrides), compareOverrides)
-	return &compiled.Layer{Apply: func(base *compiled.Profile) *compiled.Profile {
-		p := &compiled.Profile{Settings: base.Settings}
-		changed := map[string]*compiled.Rule{}
-		for _, o := range sorted {
-			if o.Rule == "" {
-				o.applyToMain(p)
-			} else if original := base.Rules.Find(o.Rule); original != nil {
-				changed[o.Rule] = o.applyToRule(p, original, changed[o.Rule])
-			}
+// overlay returns base with one tenant's sorted overrides on top. One whose rule has gone does nothing.
+func overlay(base *compiled.Profile, sorted []Override) *compiled.Profile {
+	p := &compiled.Profile{Settings: base.Settings}
+	changed := map[string]*compiled.Rule{}
+	for _, o := range sorted {
+		if o.Rule == "" {
+			o.applyToMain(p)
+		} else if original := base.Rules.Find(o.Rule); original != nil {
+			changed[o.Rule] = o.applyToRule(p, original, changed[o.Rule])
 		}
-		p.Rules = compiled.NewRules(p.Rules, slices.Collect(maps.Values(changed)))
-		return p
-	}}
+	}
+	p.Rules = compiled.NewRules(p.Rules, slices.Collect(maps.Values(changed)))
+	return p
 }
 
 func (o Override) applyToMain(p *compiled.Profile) {

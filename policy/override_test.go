@@ -131,20 +131,43 @@ func TestClearAndReplaceOverrides(t *testing.T) {
 }
 
 func TestOverridesTakeLinearWork(t *testing.T) {
-	setAndClear := func(tenants int) {
-		set, err := policy.NewSet(policy.Config{Default: policy.Policy{Budget: policy.PerHour(5)}}, policy.WithLogger(slog.New(slog.DiscardHandler)))
-		require.NoError(t, err)
-		o := policy.Override{Budget: policy.PerHour(1), Reason: "r", Until: time.Now().Add(time.Hour)}
-		for i := range tenants {
-			o.Tenant = fmt.Sprint(i)
-			require.NoError(t, set.SetOverride(o))
-		}
-		for i := range tenants {
-			require.True(t, set.ClearOverride(fmt.Sprint(i), ""))
+	eachUser := policy.Rule{Name: "each", Per: policy.ByKey, Key: "user", Budget: policy.PerHour(2)}
+	config := policy.Config{Default: policy.Policy{Budget: policy.PerHour(5), Rules: []policy.Rule{eachUser}}}
+	aims := map[string]func(o *policy.Override, i int){
+		"tenants":           func(o *policy.Override, i int) { o.Tenant = fmt.Sprint(i) },
+		"one tenant's keys": func(o *policy.Override, i int) { o.Rule, o.Key = "each", fmt.Sprint("user=", i) },
+	}
+	endings := map[string]func(set *policy.Set){
+		"cleared": func(set *policy.Set) {
+			for _, o := range set.Overrides() {
+				set.ClearOverride(o.Tenant, "ops", o.Target())
+			}
+		},
+		"ending in turn": func(*policy.Set) { time.Sleep(time.Hour) },
+	}
+	for aimName, aim := range aims {
+		for endingName, end := range endings {
+			synctest.Test(t, func(t *testing.T) {
+				work := func(overrides int) float64 {
+					return bytesAllocated(func() {
+						set, err := policy.NewSet(config, policy.WithLogger(slog.New(slog.DiscardHandler)))
+						require.NoError(t, err)
+						for i := range overrides {
+							o := override("acme", policy.PerHour(1))
+							o.Until = time.Now().Add(time.Duration(overrides-i) * time.Second)
+							aim(&o, i)
+							require.NoError(t, set.SetOverride(o))
+						}
+						end(set)
+						require.Empty(t, set.Overrides())
+					})
+				}
+				ratio := work(3000) / work(300)
+				t.Logf("%s, %s: %.1f", aimName, endingName, ratio)
+				assert.Less(t, ratio, 14.0, "ten times the overrides of %s, %s", aimName, endingName)
+			})
 		}
 	}
-	few, many := bytesAllocated(func() { setAndClear(250) }), bytesAllocated(func() { setAndClear(1000) })
-	assert.Less(t, many/few, 6.0, "four times the overrides")
 }
 
 func TestAnOverrideAmongOthersStartsAndEndsOnTime(t *testing.T) {

@@ -1,33 +1,30 @@
 package policy
 
 import (
+	"container/heap"
 	"context"
 	"log/slog"
 	"slices"
-	"time"
-
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// clockCheckInterval bounds how late an override ends if the wall clock is stepped.
-const clockCheckInterval = 10 * time.Second
-
 // CheckOverride reports whether [Set.SetOverride] would take o.
 func (s *Set) CheckOverride(o Override) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.checkOverride(o)
+	return s.checkOverrideLocked(o)
 }
 
-func (s *Set) checkOverride(o Override) error {
-	if _, replaces := s.overrides[o.Tenant][o.Target()]; !replaces && s.overrideCount >= maxOverrides {
+func (s *Set) checkOverrideLocked(o Override) error {
+	s.expireLocked()
+	replaces := s.findLocked(o.Tenant, o.Target()) != nil
+	if !replaces && len(s.byEnd) >= maxOverrides {
 		return &FieldError{Path: []string{"tenant"}, Reason: "there are 10,000 overrides already: move some to the policy"}
 	}
-	return o.checkAgainst(s.file, time.Now())
+	return o.checkAgainst(s.file, s.now())
 }
 
 // SetOverride puts o in force from the next call, in this process, in place of
@@ -36,16 +33,11 @@ func (s *Set) checkOverride(o Override) error {
 func (s *Set) SetOverride(o Override) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.checkOverride(o); err != nil {
+	if err := s.checkOverrideLocked(o); err != nil {
 		return err
 	}
 	s.putLocked(o)
-	// Publishing goes through every override, so it is left to the timer if that is soon enough.
-	if inForce := compiled.Of(s).Load().Overrides; inForce != nil && o.Until.After(s.nextPublish) {
-		inForce.Store(o.Tenant, overlay(s.overrides[o.Tenant]))
-	} else {
-		s.publishLocked()
-	}
+	s.expireLocked()
 	return nil
 }
 
@@ -55,96 +47,145 @@ func (s *Set) ClearOverride(tenant, by string, targets ...Target) (found bool) {
 	if len(targets) == 0 {
 		targets = []Target{{}}
 	}
+	var attrs []slog.Attr
+	if by != "" {
+		attrs = append(attrs, slog.String("by", text.Label(by)))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, t := range targets {
-		found = s.clearLocked(tenant, t, by) || found
+	for _, target := range targets {
+		if active := s.findLocked(tenant, target); active != nil {
+			s.removeLocked(active, "cleared", attrs...)
+			found = true
+		}
 	}
+	s.expireLocked()
 	return found
-}
-
-func (s *Set) clearLocked(tenant string, t Target, by string) bool {
-	o, found := s.overrides[tenant][t]
-	if !found {
-		return false
-	}
-	s.removeLocked(o, "cleared", slog.String("by", text.Label(by)))
-	switch inForce := compiled.Of(s).Load().Overrides; {
-	case len(s.overrides) == 0:
-		s.publishLocked()
-	case s.overrides[tenant] == nil:
-		inForce.Delete(tenant)
-	default:
-		inForce.Store(tenant, overlay(s.overrides[tenant]))
-	}
-	return true
 }
 
 // ReplaceOverrides makes these the only overrides. It is for code that keeps them
 // elsewhere. If one does not pass [Override.Validate], nothing changes.
 func (s *Set) ReplaceOverrides(overrides []Override) error {
-	now, wanted := time.Now(), make(map[[3]string]Override, len(overrides))
-	for _, o := range overrides {
-		if err := o.Validate(); err != nil {
-			return err
-		}
-		wanted[[3]string{o.Tenant, o.Rule, o.Key}] = o
+	wanted, err := indexOverrides(overrides)
+	if err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for o := range s.eachLocked {
-		if replacement := wanted[[3]string{o.Tenant, o.Rule, o.Key}]; !replacement.Until.After(now) && o.Until.After(now) {
-			s.removeLocked(o, "cleared")
+	s.mergeLocked(wanted)
+	for _, active := range slices.Clone(s.byEnd) {
+		if _, kept := wanted[active.id()]; !kept {
+			s.removeLocked(active, "cleared")
 		}
 	}
-	for _, o := range wanted {
-		if o.Until.After(now) && !o.Equal(s.overrides[o.Tenant][o.Target()]) {
-			s.putLocked(o)
-		}
-	}
-	s.publishLocked()
+	s.expireLocked()
 	return nil
+}
+
+// MergeOverrides is like [Set.ReplaceOverrides], but leaves the overrides of other tenants,
+// rules and keys as they are. Its cost does not grow with their number.
+func (s *Set) MergeOverrides(overrides []Override) error {
+	wanted, err := indexOverrides(overrides)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mergeLocked(wanted)
+	s.expireLocked()
+	return nil
+}
+
+// An overrideID is shared by the overrides that replace each other.
+type overrideID struct {
+	tenant string
+	target Target
+}
+
+func (o Override) id() overrideID { return overrideID{o.Tenant, o.Target()} }
+
+// indexOverrides validates overrides. Of two with the same id, it keeps the later.
+func indexOverrides(overrides []Override) (map[overrideID]Override, error) {
+	byID := make(map[overrideID]Override, len(overrides))
+	for _, o := range overrides {
+		if err := o.Validate(); err != nil {
+			return nil, err
+		}
+		byID[o.id()] = o
+	}
+	return byID, nil
+}
+
+// mergeLocked puts each override in force. One that is over only ends the one that it replaces.
+func (s *Set) mergeLocked(overrides map[overrideID]Override) {
+	// What has run out is logged as ended, and not as cleared.
+	s.expireLocked()
+	now := s.now()
+	for id, o := range overrides {
+		active := s.findLocked(id.tenant, id.target)
+		switch {
+		case active != nil && active.Equal(o):
+		case o.Until.After(now):
+			s.putLocked(o)
+		case active != nil:
+			s.removeLocked(active, "cleared")
+		}
+	}
 }
 
 // Overrides returns those in force, by tenant, rule and key.
 func (s *Set) Overrides() []Override {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(s.eachLocked, compareOverrides)
-}
-
-func (s *Set) eachLocked(yield func(Override) bool) {
-	for _, overrides := range s.overrides {
-		for _, o := range overrides {
-			if !yield(o) {
-				return
-			}
-		}
+	s.expireLocked()
+	var overrides []Override
+	for _, active := range s.byEnd {
+		overrides = append(overrides, active.Override)
 	}
+	slices.SortFunc(overrides, compareOverrides)
+	return overrides
 }
 
+// findLocked returns the tenant's override of a target, or nil.
+func (s *Set) findLocked(tenant string, target Target) *activeOverride {
+	if own := s.overrides[tenant]; own != nil {
+		return own.byTarget[target]
+	}
+	return nil
+}
+
+// putLocked puts o in force. The caller must then call expireLocked, which sets the timer.
 func (s *Set) putLocked(o Override) {
 	// Other nodes know only the wall clock, so the monotonic reading is dropped.
 	o.Until = o.Until.Round(0)
+	if replaced := s.findLocked(o.Tenant, o.Target()); replaced != nil {
+		heap.Remove(&s.byEnd, replaced.index)
+	}
 	if s.overrides[o.Tenant] == nil {
-		s.overrides[o.Tenant] = map[Target]Override{}
+		s.overrides[o.Tenant] = &tenantOverrides{byTarget: map[Target]*activeOverride{}}
 	}
-	if _, replaces := s.overrides[o.Tenant][o.Target()]; !replaces {
-		s.overrideCount++
-	}
-	s.overrides[o.Tenant][o.Target()] = o
+	active := &activeOverride{Override: o}
+	heap.Push(&s.byEnd, active)
+	s.overrides[o.Tenant].put(active)
+
+	s.publishTenantLocked(o.Tenant)
 	compiled.OverridesChanged(s)
 	s.loggerFor(o).Info("tenantlimit: override set", "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
-func (s *Set) removeLocked(o Override, how string, attrs ...slog.Attr) {
-	compiled.OverridesChanged(s)
-	s.overrideCount--
-	delete(s.overrides[o.Tenant], o.Target())
-	if len(s.overrides[o.Tenant]) == 0 {
+func (s *Set) removeLocked(active *activeOverride, how string, attrs ...slog.Attr) {
+	o := active.Override
+	heap.Remove(&s.byEnd, active.index)
+	own := s.overrides[o.Tenant]
+	own.remove(o.Target())
+	if len(own.byTarget) == 0 {
 		delete(s.overrides, o.Tenant)
 	}
-	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, append(attrs, slog.String("set_by", o.By))...)
+
+	s.publishTenantLocked(o.Tenant)
+	compiled.OverridesChanged(s)
+	attrs = append(slices.Clip(attrs), slog.String("set_by", o.By))
+	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
 }
 
 func (s *Set) loggerFor(o Override) *slog.Logger {
@@ -153,36 +194,4 @@ func (s *Set) loggerFor(o Override) *slog.Logger {
 		logger = logger.With("rule", o.Rule, "key", text.Label(o.keyName()))
 	}
 	return logger
-}
-
-// publishLocked gives calls the policy with the overrides on top, and arranges to do
-// so again when the first of them ends.
-func (s *Set) publishLocked() {
-	table, now, next := *s.file, time.Now(), clockCheckInterval
-	for o := range s.eachLocked {
-		if o.Until.After(now) {
-			next = min(next, o.Until.Sub(now))
-		} else {
-			s.removeLocked(o, "ended")
-		}
-	}
-	if len(s.overrides) > 0 {
-		table.Overrides = xsync.NewMap[string, *compiled.Layer](xsync.WithPresize(len(s.overrides)))
-	}
-	for tenant, overrides := range s.overrides {
-		table.Overrides.Store(tenant, overlay(overrides))
-	}
-	s.nextPublish = now.Add(next)
-	compiled.Of(s).Store(&table)
-
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
-	if len(s.overrides) > 0 {
-		s.expiry = time.AfterFunc(next, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.publishLocked()
-		})
-	}
 }

@@ -21,12 +21,14 @@ type Set struct {
 	// mu orders changes.
 	mu sync.Mutex
 	// file is the policy with no overrides. Calls read a copy.
-	file          *compiled.Table
-	overrides     map[string]map[Target]Override // They are by tenant.
-	overrideCount int
-	// expiry publishes them again at nextPublish, if there are any.
-	expiry      *time.Timer
-	nextPublish time.Time
+	file *compiled.Table
+	// overrides and byEnd hold the same overrides, by tenant and by when they end.
+	overrides map[string]*tenantOverrides
+	byEnd     endHeap
+	// expiry fires when the next of them ends.
+	expiry *time.Timer
+	// now reads the wall clock.
+	now func() time.Time
 
 	// compiler made file. It also compiles the entries from SetTenant, of which
 	// those in fallbacks do not fit it.
@@ -67,7 +69,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]map[Target]Override{}}
+	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]*tenantOverrides{}, now: time.Now}
 	for _, opt := range opts {
 		opt(&s.options)
 	}

@@ -39,6 +39,7 @@ func (s *Set) SetTenant(id string, p Policy) error {
 	}
 	s.file.Entries.Store(id, profile)
 	s.entries[id] = entry
+	s.publishTenantLocked(id)
 	s.clearFallbackLocked(id)
 	return nil
 }
@@ -50,6 +51,7 @@ func (s *Set) DeleteTenant(id string) {
 	if s.entries[id] != nil {
 		s.file.Entries.Delete(id)
 		delete(s.entries, id)
+		s.publishTenantLocked(id)
 		s.clearFallbackLocked(id)
 	}
 }

@@ -2,11 +2,8 @@ package redisoverrides
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/overridejson"
@@ -17,15 +14,14 @@ import (
 // for each override, and a stamp for its latest change. Every write changes the
 // revision. The other fields are a log; see log.lua.
 //
-// PREFIX:v1:overrides is for main budgets, and its ids are tenants' own bytes. Earlier releases
-// would misapply a rule's override, so that goes in PREFIX:v1:rule-overrides:{PREFIX:v1:overrides},
-// under a ruleID. The tag puts both hashes on one shard, so that neither is away alone.
+// PREFIX:v1:overrides is for main budgets, and its ids are tenants' own bytes. A rule's override
+// goes in PREFIX:v1:rule-overrides:{PREFIX:v1:overrides}, under a ruleID. The tag puts both
+// hashes on one shard, so that neither is away alone.
 //
 // A hash expires an hour after its last override ends, or within 367 days if the last
 // write raced with another.
 //
-// The first release knows only records and the revision. It leaves other fields
-// alone, except that it deletes any an hour after its until_ms.
+// A stored record may have no stamp. It is then older than any change that has one.
 const (
 	recordPrefix  = "t:"
 	stampPrefix   = "s:"
@@ -46,9 +42,6 @@ func ruleTarget(id string) policy.Override {
 	// No rule can be named "?", so an id that has lost its rule is reported, and never applied.
 	return policy.Override{Tenant: fields.Get("tenant"), Rule: cmp.Or(fields.Get("rule"), "?"), Key: fields.Get("key")}
 }
-
-// maxReplaced is how many earlier records a stamp names.
-const maxReplaced = 4
 
 type record struct {
 	overridejson.Budget
@@ -87,11 +80,6 @@ type stamp struct {
 	// UntilMs is the latest end of this override and of those that it replaced.
 	// After that none can come back into force, so the stamp can go.
 	UntilMs int64 `json:"until_ms"`
-	// Digest is that of the record. If the record has another, a node that
-	// writes no stamps has changed it since.
-	Digest string `json:"digest,omitempty"`
-	// Replaced has the digests of earlier records, newest first, between spaces.
-	Replaced string `json:"replaced,omitempty"`
 }
 
 func (s stamp) encode() string {
@@ -103,22 +91,11 @@ func (s stamp) encode() string {
 	return string(value)
 }
 
-// decodeStamp takes an unreadable stamp for none, so that it gets replaced.
+// decodeStamp takes an unreadable stamp for none.
 func decodeStamp(value string) stamp {
 	var s stamp
 	if err := json.Unmarshal([]byte(value), &s); err != nil || s.Version <= 0 {
 		return stamp{}
 	}
 	return s
-}
-
-// digests returns those of the record and of the ones that it replaced.
-func (s stamp) digests() []string { return strings.Fields(s.Digest + " " + s.Replaced) }
-
-func digest(record string) string {
-	if record == "" {
-		return ""
-	}
-	sum := sha256.Sum256([]byte(record))
-	return hex.EncodeToString(sum[:8])
 }

@@ -2,8 +2,8 @@
 --
 -- The log is a ring of the latest changes. A revision is 'COUNT-RANDOM', and the
 -- log's entry for it is 'REVISION NEXT_REVISION ID'. The chain from a node's
--- revision to the current one is broken by a writer that keeps no log, by a loss
--- of data and by a lap of the ring. The node then reads the whole hash.
+-- revision to the current one is broken by a loss of data and by a lap of the
+-- ring. The node then reads the whole hash.
 local key, LOG_SIZE = KEYS[1], 1024
 
 local function get(field) return redis.call('HGET', key, field) or '' end

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -247,7 +248,7 @@ func calls(t *testing.T, server *redistest.Server, command string) int {
 	return n
 }
 
-// fill stores overrides with the longest reasons, as the first release writes them.
+// fill stores overrides with the longest reasons, and no stamps.
 func fill(server *redistest.Server, n int) {
 	record := fmt.Sprintf(`{"limit":1,"reason":%q,"by":"ops","until_ms":%d}`, strings.Repeat("x", 1000), time.Now().Add(time.Hour).UnixMilli())
 	command := []string{"hset", key, "revision", "1"}
@@ -276,16 +277,36 @@ func TestAWriteCostsTheSameAmongManyOverrides(t *testing.T) {
 	assert.Less(t, calls(t, server, "hget"), 500, "polls add a few")
 }
 
+func TestChangesTakeLinearWork(t *testing.T) {
+	allocated := func(overrides int) float64 {
+		server := redistest.Start(t)
+		writer, reader := newNode(t, server.Client()), newNode(t, server.Client())
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for i := range overrides {
+			writer.set(t, block(fmt.Sprint(i)))
+		}
+		// A change makes its node read first.
+		reader.clear(t, "0")
+		runtime.ReadMemStats(&after)
+		require.Len(t, reader.Set.Overrides(), overrides-1)
+		return float64(after.TotalAlloc - before.TotalAlloc)
+	}
+	few := allocated(300)
+	ratio := allocated(3000) / few
+	t.Logf("ten times the overrides allocate %.1f times as much", ratio)
+	assert.Less(t, ratio, 15.0)
+}
+
 func TestALargeHashComesBackWhole(t *testing.T) {
 	server := redistest.Start(t)
 	fill(server, 1500)
 	n := newNode(t, server.Client())
 	n.clear(t, "17")
 	server.Do("flushall")
-	redistest.Await(t, "the hash is back", func() bool { return server.Do("exists", key) == "1" })
+	redistest.Await(t, "the loss is logged", func() bool { return len(n.Log.Lines("count=1500")) == 1 })
 	assert.Len(t, tenants(t, server, "t:"), 1499)
 	assert.Len(t, tenants(t, server, "s:"), 1500)
-	redistest.Await(t, "the loss is logged", func() bool { return len(n.Log.Lines("count=1500")) == 1 })
 }
 
 func TestANodeThatFallsOffTheLogReadsEverything(t *testing.T) {

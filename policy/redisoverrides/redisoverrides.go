@@ -8,8 +8,7 @@
 //
 // Changes are ordered by Redis's clock, not the nodes'. A clear is remembered until an hour
 // after what it replaced would have ended, and only the latest 10,000 are. An old snapshot,
-// or a node that was cut off, can undo one that is forgotten. Refilling an empty Redis
-// with 10,000 overrides holds it for about a quarter of a second.
+// or a node that was cut off, can undo one that is forgotten.
 package redisoverrides
 
 import (
@@ -50,6 +49,8 @@ type Store struct {
 	lock chan struct{}
 	// main has the overrides of main budgets, and rules has the rest.
 	main, rules *remoteHash
+	// sweptAt is when every override was last checked, by Redis's clock.
+	sweptAt time.Time
 
 	err    atomic.Pointer[error]
 	faults faultlog.Log
@@ -202,7 +203,7 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	for {
 		err := s.withLock(ctx, func() error {
 			err := s.syncLocked(ctx)
-			return cmp.Or(err, s.main.plan.unreadable, s.rules.plan.unreadable)
+			return cmp.Or(err, s.main.replica.fault(), s.rules.replica.fault())
 		})
 		if ctx.Err() != nil {
 			return

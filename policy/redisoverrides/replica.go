@@ -30,15 +30,28 @@ func entryFor(o policy.Override) entry { return entry{record: encode(o), overrid
 
 // after returns e stamped as the change that follows previous.
 func (e entry) after(previous stamp, now time.Time) entry {
-	replaced := previous.digests()
 	e.stamp = stamp{
-		Version:  previous.Version + 1,
-		AtMs:     now.UnixMilli(),
-		UntilMs:  max(previous.UntilMs, e.override.Until.UnixMilli()),
-		Digest:   digest(e.record),
-		Replaced: strings.Join(replaced[:min(len(replaced), maxReplaced)], " "),
+		Version: previous.Version + 1,
+		AtMs:    now.UnixMilli(),
+		UntilMs: max(previous.UntilMs, e.override.Until.UnixMilli()),
 	}
 	return e
+}
+
+func (e entry) isTombstone() bool { return e.Version > 0 && e.record == "" }
+
+// aged returns what must still be kept of e, which is the zero entry once it is over.
+func (e entry) aged(now time.Time) entry {
+	cutoff := now.Add(-grace)
+	switch {
+	case e.UntilMs < cutoff.UnixMilli():
+		return entry{}
+	case e.record != "" && e.override.Until.Before(cutoff):
+		// It has ended, but a longer one that it replaced must stay away.
+		return entry{}.after(e.stamp, now)
+	default:
+		return e
+	}
 }
 
 // later returns the later of two changes, which must outlast both. Redis settles
@@ -55,9 +68,7 @@ func later(stored, known entry) entry {
 // A storedEntry is what the hash holds for an id.
 type storedEntry struct {
 	entry
-	rawStamp string
-	// stamped is false if the stamp is missing, or is for an earlier record.
-	stamped    bool
+	rawStamp   string
 	unreadable error
 }
 
@@ -74,19 +85,29 @@ type update struct {
 type replica struct {
 	target targetFunc
 	stored map[string]storedEntry
-	// known takes a change only once Redis has its stamp. Until then, a clear by
-	// a node that writes no stamps would leave no trace, and look like a loss.
-	known map[string]entry
-	// changed is set if either map has changed since the last plan.
-	changed bool
+	known  map[string]entry
+	// latestEndMs is the latest end of any record or stamp that the copy has held.
+	latestEndMs int64
+
+	// pending has the ids that the next plan must review. A plan looks at no
+	// others, so that a change costs the same among any number of overrides.
+	pending map[string]bool
+	// tombstones has the AtMs of each clear that is remembered.
+	tombstones map[string]int64
+	// faults says why each record that was left out is unreadable.
+	faults map[string]error
 }
 
 func newReplica(target targetFunc) *replica {
-	return &replica{target: target, stored: map[string]storedEntry{}, known: map[string]entry{}}
+	return &replica{
+		target: target, stored: map[string]storedEntry{}, known: map[string]entry{},
+		pending: map[string]bool{}, tombstones: map[string]int64{}, faults: map[string]error{},
+	}
 }
 
 // loadAll replaces the copy with the fields of the whole hash.
 func (r *replica) loadAll(fields map[string]string) {
+	r.reviewAll()
 	maps.DeleteFunc(r.stored, func(id string, _ storedEntry) bool {
 		return fields[recordPrefix+id] == "" && fields[stampPrefix+id] == ""
 	})
@@ -96,12 +117,11 @@ func (r *replica) loadAll(fields map[string]string) {
 			r.load(id, fields[recordPrefix+id], fields[stampPrefix+id])
 		}
 	}
-	r.changed = true
 }
 
 // load copies one id's fields.
 func (r *replica) load(id, record, rawStamp string) {
-	r.changed = true
+	r.pending[id] = true
 	if record == "" && rawStamp == "" {
 		delete(r.stored, id)
 		return
@@ -110,46 +130,41 @@ func (r *replica) load(id, record, rawStamp string) {
 		return
 	}
 	s := storedEntry{entry: entry{stamp: decodeStamp(rawStamp), record: record}, rawStamp: rawStamp}
-	s.stamped = s.Version > 0 && s.Digest == digest(record)
 	if record != "" {
 		s.override, s.unreadable = decode(r.target(id), record)
+		// A record with no stamp is the first version.
+		s.Version = max(s.Version, 1)
+		s.UntilMs = max(s.UntilMs, s.override.Until.UnixMilli())
 	}
 	r.stored[id] = s
-	if s.stamped && s.unreadable == nil {
+	r.latestEndMs = max(r.latestEndMs, s.UntilMs)
+	if s.unreadable == nil {
 		r.remember(id, s.entry)
 	}
 }
 
-// remember notes a change that Redis has held, unless a later one is known.
+// remember notes a change, unless a later one is known.
 func (r *replica) remember(id string, e entry) {
 	r.known[id] = later(e, r.known[id])
-	r.changed = true
+	r.pending[id] = true
 }
 
-// latest returns the id's latest change, stamped.
-func (r *replica) latest(id string, now time.Time) entry {
-	stored, found := r.stored[id]
-	known := r.known[id]
-	if !found {
-		return known
+// reviewAll makes the next plan cover every id.
+func (r *replica) reviewAll() {
+	for id := range r.stored {
+		r.pending[id] = true
 	}
-	if stored.stamped {
-		return later(stored.entry, known)
+	for id := range r.known {
+		r.pending[id] = true
 	}
-	// A node that writes no stamps has made this change, after the stamp beside
-	// it. If Redis has lost later stamps, a record that they name is one that has
-	// come back, and any other is new.
-	previous := stored.stamp
-	isNew := stored.record != "" && !slices.Contains(known.digests(), digest(stored.record))
-	if isNew && known.Version > previous.Version {
-		previous = known.stamp
-	}
-	return later(stored.after(previous, now), known)
 }
+
+// latest returns the id's latest change.
+func (r *replica) latest(id string) entry { return later(r.stored[id].entry, r.known[id]) }
 
 // change returns the update that makes e the id's latest change.
 func (r *replica) change(id string, e entry, now time.Time) update {
-	e = e.after(r.latest(id, now).stamp, now)
+	e = e.after(r.latest(id).stamp, now)
 	// Redis may have lost an earlier change that only another node knows. The
 	// time puts this one after it, and keeps even a clear of nothing for a while.
 	e.Version = max(e.Version, now.UnixMicro())
@@ -157,85 +172,79 @@ func (r *replica) change(id string, e entry, now time.Time) update {
 	return update{id: id, from: r.stored[id], to: e}
 }
 
-// latestEndMs returns the latest end of any record or stamp in the copy.
-func (r *replica) latestEndMs() int64 {
-	var latest int64
-	for _, stored := range r.stored {
-		latest = max(latest, stored.UntilMs, stored.override.Until.UnixMilli())
+// fault reports one of the records that had to be left out, or nil.
+func (r *replica) fault() error {
+	for id, err := range r.faults {
+		// The id is not shown, since it may hold a key's value.
+		o := r.target(id)
+		return fmt.Errorf("an override of %.80q for tenant %.80q is unreadable, so set or clear it: %w", cmp.Or(o.Rule, "main"), o.Tenant, err)
 	}
-	return latest
+	return nil
 }
 
-// A plan is what the Set and the hash should hold.
+// A plan is what the Set and the hash should hold for the ids that were reviewed.
 type plan struct {
-	madeAt    time.Time
 	overrides []policy.Override
-	// updates restore what Redis has lost, add missing stamps, and delete what has ended.
+	// absent has the tenant, rule and key of each id that has no override.
+	absent []policy.Override
+	// updates restore what Redis has lost, and delete what has ended.
 	updates []update
-	// unreadable reports one of the records that had to be left out.
-	unreadable error
 }
 
-// plan settles every id, and forgets the changes that no longer matter.
+// plan reviews the pending ids, and forgets the changes that no longer matter.
 func (r *replica) plan(now time.Time) plan {
-	p := plan{madeAt: now}
-	wanted := r.wanted(now)
-	maps.DeleteFunc(r.known, func(id string, _ entry) bool { return wanted[id].Version == 0 })
-	r.changed = false
-
-	for id, stored := range r.stored {
-		if _, kept := wanted[id]; !kept {
-			p.updates = append(p.updates, update{id: id, from: stored})
-		}
-	}
-	for id, e := range wanted {
-		stored := r.stored[id]
+	var p plan
+	wanted := map[string]entry{}
+	for id := range r.pending {
+		delete(r.faults, id)
+		delete(r.tombstones, id)
+		e, stored := r.latest(id), r.stored[id]
 		if stored.unreadable != nil && e.record == stored.record {
-			// The id is not shown, since it may hold a key's value.
-			o := r.target(id)
-			p.unreadable = fmt.Errorf("an override of %.80q for tenant %.80q is unreadable, so set or clear it: %w", cmp.Or(o.Rule, "main"), o.Tenant, stored.unreadable)
+			// Its end is unknown, so it stays until someone sets or clears it.
+			r.faults[id] = stored.unreadable
+			p.absent = append(p.absent, r.target(id))
 			continue
+		}
+		e = e.aged(now)
+		if e.isTombstone() {
+			r.tombstones[id] = e.AtMs
+		}
+		wanted[id] = e
+	}
+	for _, id := range r.excessTombstones() {
+		delete(r.tombstones, id)
+		wanted[id] = entry{}
+	}
+
+	r.pending = map[string]bool{}
+	for id, e := range wanted {
+		if e.Version == 0 {
+			delete(r.known, id)
 		}
 		if e.record != "" {
 			p.overrides = append(p.overrides, e.override)
+		} else {
+			p.absent = append(p.absent, r.target(id))
 		}
-		if e.stamp != stored.stamp || e.record != stored.record {
+		stored, isStored := r.stored[id]
+		unwanted := isStored && e.Version == 0
+		if unwanted || e.stamp != stored.stamp || e.record != stored.record {
 			p.updates = append(p.updates, update{id: id, from: stored, to: e})
+			// The update may fail, so the id is pending until the copy shows it.
+			r.pending[id] = true
 		}
 	}
 	return p
 }
 
-// wanted returns each id's latest change, less those that are over.
-func (r *replica) wanted(now time.Time) map[string]entry {
-	wanted := maps.Clone(r.known)
-	for id := range r.stored {
-		wanted[id] = r.latest(id, now)
+// excessTombstones returns the ids of the oldest clears, if there are more than maxTombstones.
+func (r *replica) excessTombstones() []string {
+	excess := len(r.tombstones) - maxTombstones
+	if excess <= 0 {
+		return nil
 	}
-
-	cutoff := now.Add(-grace)
-	var tombstones []string
-	for id, e := range wanted {
-		switch stored := r.stored[id]; {
-		case stored.unreadable != nil && e.record == stored.record:
-			// Its end is unknown, so it stays until someone sets or clears it.
-		case e.UntilMs < cutoff.UnixMilli():
-			delete(wanted, id)
-		case e.record == "":
-			tombstones = append(tombstones, id)
-		case e.override.Until.Before(cutoff):
-			// It has ended, but a longer one that it replaced must stay away.
-			wanted[id] = entry{}.after(e.stamp, now)
-			tombstones = append(tombstones, id)
-		}
-	}
-	if excess := len(tombstones) - maxTombstones; excess > 0 {
-		slices.SortFunc(tombstones, func(a, b string) int {
-			return cmp.Or(cmp.Compare(wanted[a].AtMs, wanted[b].AtMs), cmp.Compare(a, b))
-		})
-		for _, id := range tombstones[:excess] {
-			delete(wanted, id)
-		}
-	}
-	return wanted
+	oldestFirst := slices.SortedFunc(maps.Keys(r.tombstones), func(a, b string) int {
+		return cmp.Or(cmp.Compare(r.tombstones[a], r.tombstones[b]), cmp.Compare(a, b))
+	})
+	return oldestFirst[:excess]
 }

@@ -73,16 +73,27 @@ func TestAReplicaRepairsAnOldSnapshot(t *testing.T) {
 	}
 }
 
-func TestAReplicaStampsTheChangesOfANodeThatWritesNoStamps(t *testing.T) {
+func TestARecordWithNoStampIsOlderThanAnyChange(t *testing.T) {
+	stored, r := hourly("acme", 1, time.Hour), newReplica(mainTarget)
+	h := hash{"t:acme": encode(stored)}
+	snapshot := maps.Clone(h)
+	assert.Equal(t, []policy.Override{stored}, h.poll(t, r, 0))
+	assert.Equal(t, []policy.Override{stored}, hash{}.poll(t, r, 0), "it survives a loss")
+
+	h.write(r, "acme", entry{})
+	assert.Empty(t, snapshot.poll(t, r, 0))
+}
+
+func TestAnUpdateIsPlannedUntilTheHashHasIt(t *testing.T) {
 	h, r := hash{}, newReplica(mainTarget)
 	h.write(r, "acme", entryFor(hourly("acme", 1, time.Hour)))
-	raised := hourly("acme", 2, time.Hour)
-	h["t:acme"] = encode(raised)
-	assert.Equal(t, []policy.Override{raised}, h.poll(t, r, 0))
-	assert.Equal(t, digest(h["t:acme"]), decodeStamp(h["s:acme"]).Digest)
-
-	delete(h, "t:acme")
-	assert.Empty(t, h.poll(t, r, 0), "a clear is not taken for a loss")
+	r.loadAll(hash{})
+	for range 2 {
+		require.Len(t, r.plan(start).updates, 1)
+	}
+	r.load("acme", h["t:acme"], h["s:acme"])
+	assert.Empty(t, r.plan(start).updates)
+	assert.Zero(t, r.plan(start), "nothing is left to review")
 }
 
 func TestATombstoneOutlastsTheOverrideThatItReplaced(t *testing.T) {
@@ -102,7 +113,7 @@ func TestAnUnreadableRecordIsReportedAndLeftAlone(t *testing.T) {
 		r := newReplica(mainTarget)
 		r.loadAll(hash{"t:acme": record})
 		p := r.plan(start)
-		require.ErrorContains(t, p.unreadable, `tenant "acme" is unreadable`)
+		require.ErrorContains(t, r.fault(), `tenant "acme" is unreadable`)
 		assert.Empty(t, p.overrides)
 		assert.Empty(t, p.updates)
 	}

@@ -18,7 +18,7 @@ import (
 const (
 	// batchSize bounds the overrides in one script, since Redis does nothing else meanwhile.
 	batchSize = 250
-	// sweepInterval is how often a hash that has not changed is checked for what has ended.
+	// sweepInterval is how often the overrides that have not changed are checked, since some will have ended.
 	sweepInterval = time.Minute
 	// noRevision is one that the hash never has, so it makes a node read everything.
 	noRevision = "none"
@@ -78,19 +78,13 @@ func (s *Store) syncLocked(ctx context.Context) error {
 
 // repairLocked makes the plan's updates.
 func (s *Store) repairLocked(ctx context.Context, h *remoteHash) error {
-	size := batchSize
-	if len(h.replica.stored) == 0 {
-		// An empty Redis is filled in one step, because a node of the first
-		// release would take a part for the whole.
-		size = max(size, len(h.plan.updates))
-	}
 	restored := 0
 	defer func() {
 		if restored > 0 {
 			faultlog.OrDefault(s.logger).Warn("tenantlimit: Redis had lost the overrides; they are back", "count", restored)
 		}
 	}()
-	for batch := range slices.Chunk(h.plan.updates, size) {
+	for batch := range slices.Chunk(h.plan.updates, batchSize) {
 		if err := s.writeLocked(ctx, h, batch); err != nil {
 			return err
 		}
@@ -109,19 +103,32 @@ func (s *Store) repairLocked(ctx context.Context, h *remoteHash) error {
 
 // refreshLocked reads what has changed, and gives the Set the result.
 func (s *Store) refreshLocked(ctx context.Context) error {
-	changed := false
-	for _, h := range []*remoteHash{s.main, s.rules} {
+	hashes := []*remoteHash{s.main, s.rules}
+	for _, h := range hashes {
 		if err := s.readLocked(ctx, h); err != nil {
 			return err
 		}
-		changed = changed || h.replica.changed || h.now.Sub(h.plan.madeAt).Abs() >= sweepInterval
 	}
-	if !changed {
-		return nil
+	sweep := s.main.now.Sub(s.sweptAt).Abs() >= sweepInterval
+	for _, h := range hashes {
+		if sweep {
+			h.replica.reviewAll()
+		}
+		h.plan = h.replica.plan(h.now)
 	}
-	s.main.plan = s.main.replica.plan(s.main.now)
-	s.rules.plan = s.rules.replica.plan(s.rules.now)
-	return s.policies.ReplaceOverrides(slices.Concat(s.main.plan.overrides, s.rules.plan.overrides))
+
+	overrides := slices.Concat(s.main.plan.overrides, s.rules.plan.overrides)
+	if sweep {
+		s.sweptAt = s.main.now
+		return s.policies.ReplaceOverrides(overrides)
+	}
+	if err := s.policies.MergeOverrides(overrides); err != nil {
+		return err
+	}
+	for _, o := range slices.Concat(s.main.plan.absent, s.rules.plan.absent) {
+		s.policies.ClearOverride(o.Tenant, "", o.Target())
+	}
+	return nil
 }
 
 // readLocked follows the log if it can, and otherwise reads the whole hash.
@@ -165,7 +172,7 @@ func (s *Store) readLocked(ctx context.Context, h *remoteHash) error {
 
 // writeLocked makes all of the updates, or returns errConflict and makes none.
 func (s *Store) writeLocked(ctx context.Context, h *remoteHash, updates []update) error {
-	untilMs := h.replica.latestEndMs()
+	untilMs := h.replica.latestEndMs
 	var values []string
 	for _, u := range updates {
 		untilMs = max(untilMs, u.to.UntilMs)

@@ -20,18 +20,14 @@ local revision, now = get('revision'), redis.call('TIME')[1] * 1000
 local latest = now + LONGEST
 if revision == ARGV[1] then latest = math.min(latest, math.max(now, tonumber(ARGV[3]))) end
 
--- A write that would lap the log is left out of it.
-local logged = (#ARGV - FIRST + 1) / 5 <= LOG_SIZE
 for i = FIRST, #ARGV, 5 do
   -- The record goes first, because a full Redis lets a script go on once it has deleted.
   put('t:' .. ARGV[i], ARGV[i + 3])
   put('s:' .. ARGV[i], ARGV[i + 4])
-  if logged then
-    local next_revision = after(revision)
-    put(log_field(revision), revision .. ' ' .. next_revision .. ' ' .. ARGV[i])
-    revision = next_revision
-  end
+  local next_revision = after(revision)
+  put(log_field(revision), revision .. ' ' .. next_revision .. ' ' .. ARGV[i])
+  revision = next_revision
 end
-put('revision', logged and revision or after(revision))
+put('revision', revision)
 redis.call('PEXPIREAT', key, string.format('%.0f', latest + GRACE))
 return 1
