@@ -1,6 +1,11 @@
 package metrics
 
-import "go.opentelemetry.io/otel/attribute"
+import (
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
 
 // These are the keys of the attributes.
 const (
@@ -14,6 +19,14 @@ const (
 	RuleKey    = attribute.Key("ratelimit.rule")
 )
 
+// These are the values of KindKey.
+const (
+	kindNamed     = "named"
+	kindAnonymous = "anonymous"
+	kindKey       = "key"
+	kindOverflow  = "overflow"
+)
+
 // OfPool returns the attributes that name a pool. The default pool has none, so its
 // series stay the same when a policy gains other pools.
 func OfPool(name string) []attribute.KeyValue {
@@ -23,26 +36,22 @@ func OfPool(name string) []attribute.KeyValue {
 	return []attribute.KeyValue{PoolKey.String(name)}
 }
 
-// An Outcome is what became of a call. The zero value means that no decision
-// was made. The public type has the same numbers.
-type Outcome uint8
-
-// These are the outcomes.
-const (
-	Allowed Outcome = iota + 1
-	Denied
-	ShadowDenied
-	FailedOpen
-)
-
-var outcomeNames = [...]string{"none", "allowed", "denied", "shadow_denied", "failed_open"}
-
-// String returns the value of the outcome's attribute.
-func (o Outcome) String() string {
-	if int(o) >= len(outcomeNames) {
-		return "unknown"
+// Attributes describes a decision, for a span or a log. The result has room to append the limiter's name.
+func Attributes(tenant string, dec *decision.Decision) []attribute.KeyValue {
+	who := KindKey.String(kindAnonymous)
+	if tenant != "" {
+		who = TenantKey.String(text.Label(tenant))
 	}
-	return outcomeNames[o]
+	attributes := make([]attribute.KeyValue, 0, 7)
+	attributes = append(attributes, who, OutcomeKey.String(dec.Outcome.String()))
+	if dec.Reason != 0 {
+		attributes = append(attributes, RuleKey.String(text.Label(dec.Rule)), ReasonKey.String(dec.Reason.String()))
+	}
+	if dec.Pool != "" {
+		attributes = append(attributes, PoolKey.String(dec.Pool))
+	}
+	if dec.Queued > 0 {
+		attributes = append(attributes, QueuedKey.Float64(dec.Queued.Seconds()))
+	}
+	return attributes
 }
-
-func (o Outcome) isDenial() bool { return o == Denied || o == ShadowDenied }

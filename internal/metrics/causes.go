@@ -1,70 +1,82 @@
 package metrics
 
 import (
-	"slices"
+	"strings"
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// A Cause is the limit that refused a call, or would have.
-type Cause struct {
-	Rule string
-	// Reason is set only for a rule that has the name of a built-in limit, to tell it from that one.
-	Reason string
-	// Pool is set only if a named pool was full.
-	Pool string
+// A cause is as much of a decision.Cause as the metrics show. Each one is a series.
+type cause struct {
+	rule string
+	// reason is set only for a policy's rule that is named "capacity", to tell it from a full server.
+	reason decision.Reason
+	// pool is set only if a named pool was full.
+	pool string
 }
 
-func (c Cause) attributes() (attributes []attribute.KeyValue) {
-	if c.Rule != "" {
-		attributes = append(attributes, RuleKey.String(c.Rule))
+func causeOf(c decision.Cause) cause {
+	switch {
+	case c.Reason == decision.Capacity:
+		return cause{rule: c.Rule, pool: c.Pool}
+	case c.Rule == decision.CapacityRule:
+		return cause{rule: c.Rule, reason: c.Reason}
+	default:
+		return cause{rule: c.Rule}
 	}
-	if c.Reason != "" {
-		attributes = append(attributes, ReasonKey.String(c.Reason))
+}
+
+// bounded returns c with a rule that is short, valid text.
+func (c cause) bounded() cause {
+	c.rule = text.Label(c.rule)
+	return c
+}
+
+func (c cause) attributes() (attributes []attribute.KeyValue) {
+	if c.rule != "" {
+		attributes = append(attributes, RuleKey.String(c.rule))
 	}
-	return append(attributes, OfPool(c.Pool)...)
-}
-
-// MoreCauses holds the limits in shadow that would have refused a call, after the one that
-// its Decision names. A Decision embeds it, and so stays comparable and exports nothing more.
-type MoreCauses struct{ list *[]Cause }
-
-func (m MoreCauses) causes() []Cause {
-	if m.list == nil {
-		return nil
+	if c.reason != 0 {
+		attributes = append(attributes, ReasonKey.String(c.reason.String()))
 	}
-	return *m.list
+	return append(attributes, OfPool(c.pool)...)
 }
 
-// MoreCausesOf returns the causes that a Decision holds.
-func MoreCausesOf[D interface{ causes() []Cause }](d D) []Cause { return d.causes() }
-
-// WithCause returns m with one more cause.
-func WithCause(m MoreCauses, c Cause) MoreCauses {
-	return MoreCauses{new(append(slices.Clip(m.causes()), c))}
-}
-
+// A shadowID is one series of ratelimit.shadow.denials.
 type shadowID struct {
 	owner *Decisions
-	cause Cause
-}
-
-// CountShadow records that a limit in shadow would have refused a call. Once the
-// causes come to half of the cap, new ones are counted together, with no rule.
-func (d *Decisions) CountShadow(cause Cause) {
-	shadows := d.registry.shadows
-	count, found := shadows.Load(shadowID{d, cause})
-	if !found {
-		if int64(shadows.Size()) >= d.registry.maxSeries.Load()/2 {
-			cause = Cause{}
-		}
-		count, _ = shadows.LoadOrStore(shadowID{d, cause}, new(atomic.Int64))
-	}
-	count.Add(1)
+	cause cause
 }
 
 func (id shadowID) name() metric.ObserveOption {
 	return metric.WithAttributes(append(id.cause.attributes(), id.owner.attributes...)...)
+}
+
+// countShadows counts a call under every limit in shadow that would have refused it.
+func (d *Decisions) countShadows(dec *decision.Decision) {
+	d.shadowCount(causeOf(dec.Cause())).Add(1)
+	for _, other := range dec.MoreCauses() {
+		d.shadowCount(causeOf(other)).Add(1)
+	}
+}
+
+// shadowCount finds or makes a cause's count. Once the causes come to half of
+// the cap, new ones are counted together, with no rule.
+func (d *Decisions) shadowCount(c cause) *atomic.Int64 {
+	shadows := d.registry.shadows
+	c = c.bounded()
+	if count, found := shadows.Load(shadowID{d, c}); found {
+		return count
+	}
+	if int64(shadows.Size()) >= d.registry.maxSeries.Load()/2 {
+		c = cause{}
+	}
+	c.rule = strings.Clone(c.rule)
+	count, _ := shadows.LoadOrCompute(shadowID{d, c}, func() (*atomic.Int64, bool) { return new(atomic.Int64), false })
+	return count
 }

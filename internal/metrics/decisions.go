@@ -1,34 +1,27 @@
-// Package metrics counts decisions in a bounded number of series, and chooses
-// which tenants get series of their own.
+// Package metrics reports limiters to OpenTelemetry. It counts decisions in a
+// bounded number of series, and chooses which tenants get series of their own.
+//
+// Calls only add to atomics, which the SDK reads when it collects. A tenant's
+// counts are in its row (row.go), which it reaches through its Slot
+// (decisions.go). Each collection chooses the rows to report (naming.go).
 package metrics
 
 import (
-	"cmp"
-	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
 
-	"github.com/tenantlimit/tenantlimit/internal/shortcut"
-	"github.com/tenantlimit/tenantlimit/internal/text"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
 )
 
-const (
-	// maxID is the longest tenant id that can be named, as long as a SPIFFE ID.
-	maxID = 2048
-	// maxRowSeries bounds the rules that one row tells apart.
-	maxRowSeries = 256
-	// closed is the count of a series that takes no more. Adding to it leaves it negative.
-	closed = math.MinInt64
-)
+// maxID is the longest tenant id that can be named, as long as a SPIFFE ID.
+const maxID = 2048
 
 // Decisions counts the decisions of the limiters that have one name. It is safe
-// for concurrent use, and counting for a known tenant and rule takes no lock.
+// for concurrent use, and takes a lock only to make a row or a series.
 //
 // Each decision adds one to exactly one series, and a count only ever moves by
 // an atomic swap into a fallback series with the same outcome. So totals are exact.
@@ -36,50 +29,32 @@ type Decisions struct {
 	registry   *registry
 	attributes []attribute.KeyValue
 
+	// byTenant has the open rows. It is for tenants whose Slot is new, or that have none.
 	byTenant *xsync.Map[string, *row]
-	cache    shortcut.Table[row] // BenchmarkRowCache shows its gain.
-	// These rows always exist, and have a series with no rule for each outcome.
+	// These are the fixed rows. They always exist, and have a named series with no rule for each outcome.
 	anonymous, keys, overflow *row
 }
 
-// A row is one tenant's series.
-type row struct {
-	allowed series
-	others  atomic.Pointer[[]*series]
-	plan    atomic.Pointer[string] // This is the plan of the latest call.
+// A Slot is a tenant's way to its row. It belongs in the caller's state for that
+// tenant, and may be dropped at any time. The zero value is ready.
+type Slot struct {
+	row atomic.Pointer[row]
 
-	owner  *Decisions
-	tenant string
-	kind   string
-
-	// The registry's mutex guards the rest.
-	score                 float64 // These are its refusals, halved at each collection.
-	weight                float64 // This is what it was last ranked by.
-	lastCall, lastRefusal time.Time
-	closed                bool
-	closedAt              int64 // This is a collection's number.
+	// The rest is for a tenant that has no row. Calls that race may lose a few of
+	// these refusals, which only delays the row.
+	round    atomic.Uint32 // This is the registry's round when the tenant last looked for a row.
+	refusals atomic.Uint32 // These are its refusals in that round.
 }
 
-// A series is the count of one outcome under one rule. Until a collection names
-// it, it is not reported, and each collection moves its count to a fallback.
-type series struct {
-	count   atomic.Int64
-	outcome Outcome
-	cause   Cause
-
-	// The registry's mutex guards the rest.
-	name      metric.ObserveOption // It is nil until the series is named.
-	collected int64                // This is the count at the latest collection.
-	used      bool
-}
-
-func newDecisions(r *registry, attributes []attribute.KeyValue) *Decisions {
-	d := &Decisions{registry: r, attributes: attributes, byTenant: xsync.NewMap[string, *row]()}
-	d.anonymous, d.keys, d.overflow = d.newRow("", "anonymous"), d.newRow("", "key"), d.newRow("", "overflow")
-	for _, row := range d.fixedRows() {
-		row.others.Store(&[]*series{{outcome: Denied}, {outcome: ShadowDenied}, {outcome: FailedOpen}})
-		for _, s := range row.series() {
-			r.nameLocked(row, s)
+func newDecisionsLocked(reg *registry, attributes []attribute.KeyValue) *Decisions {
+	d := &Decisions{registry: reg, attributes: attributes, byTenant: xsync.NewMap[string, *row]()}
+	d.anonymous = d.newRow("", kindAnonymous)
+	d.keys = d.newRow("", kindKey)
+	d.overflow = d.newRow("", kindOverflow)
+	for _, r := range d.fixedRows() {
+		r.others.Store(&[]*series{{outcome: decision.Denied}, {outcome: decision.ShadowDenied}, {outcome: decision.FailedOpen}})
+		for _, s := range r.series() {
+			reg.nameLocked(r, s)
 		}
 	}
 	d.byTenant.Store("", d.anonymous)
@@ -88,123 +63,76 @@ func newDecisions(r *registry, attributes []attribute.KeyValue) *Decisions {
 
 func (d *Decisions) fixedRows() []*row { return []*row{d.anonymous, d.keys, d.overflow} }
 
-func (d *Decisions) newRow(tenant, kind string) *row {
-	r := &row{owner: d, tenant: tenant, kind: kind, allowed: series{outcome: Allowed}}
-	r.others.Store(new([]*series))
-	r.plan.Store(new(""))
-	return r
+// WantsSlot reports whether a tenant that has no Slot is worth one, after a call with this outcome.
+func (d *Decisions) WantsSlot(outcome decision.Outcome) bool {
+	return isRefusal(outcome) || d.registry.rowBar.Load() == 0
 }
 
-// Count records a decision for a tenant.
-func (d *Decisions) Count(tenant, plan string, outcome Outcome, cause Cause) {
-	r := d.cache.Place(shortcut.Hash(tenant)).Load()
-	if r == nil || r.tenant != tenant {
-		r = d.find(tenant, outcome)
+// Count records a decision for a tenant. s may be nil, at the cost of a look-up.
+func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) {
+	if s == nil {
+		s = new(Slot) // It stays on the stack.
 	}
-	if *r.plan.Load() != plan && r != d.overflow {
-		r.plan.Store(new(plan))
+	if dec.Outcome == decision.ShadowDenied {
+		d.countShadows(dec)
 	}
-	s := &r.allowed
-	if outcome != Allowed {
-		s = d.seriesFor(r, outcome, cause)
+	r := s.row.Load()
+	if r == nil {
+		r = d.rowFor(s, tenant, dec.Outcome)
 	}
-	if s.count.Add(1) < 0 {
-		// The row was closed after this call found it.
-		d.uncache(r)
-		r.fallback(outcome).count.Add(1)
+	if r != nil {
+		if r.count(dec) {
+			r.setPlan(plan)
+			return
+		}
+		s.row.CompareAndSwap(r, nil) // A collection has closed the row.
 	}
+	d.overflow.count(dec)
 }
 
 // CountKey records a decision for a direct key.
-func (d *Decisions) CountKey(outcome Outcome, rule string) {
-	d.seriesFor(d.keys, outcome, Cause{Rule: rule}).count.Add(1)
-}
+func (d *Decisions) CountKey(dec *decision.Decision) { d.keys.count(dec) }
 
-func (d *Decisions) find(tenant string, outcome Outcome) *row {
-	r, ok := d.byTenant.Load(tenant)
-	if !ok {
-		return d.add(tenant, outcome)
+// rowFor finds or makes the row of a tenant whose Slot has none, and puts it in the Slot.
+// It returns nil if the tenant has too few refusals for a row.
+func (d *Decisions) rowFor(s *Slot, tenant string, outcome decision.Outcome) *row {
+	if round := d.registry.round.Load(); s.round.Load() != round {
+		// The row may have been made through an earlier Slot, or by another limiter.
+		if r, found := d.byTenant.Load(tenant); found {
+			s.row.Store(r)
+			return r
+		}
+		s.round.Store(round)
+		s.refusals.Store(0)
 	}
-	if place := d.cache.Place(shortcut.Hash(tenant)); place.Load() == nil {
-		place.Store(r)
+	earlier := int64(s.refusals.Load())
+	refusals := earlier
+	if isRefusal(outcome) {
+		refusals = int64(s.refusals.Add(1))
 	}
+	if refusals < d.registry.rowBar.Load() || len(tenant) > maxID {
+		return nil
+	}
+	r := d.addRow(tenant, earlier)
+	s.row.Store(r)
 	return r
 }
 
-func (d *Decisions) uncache(r *row) { d.cache.Place(shortcut.Hash(r.tenant)).CompareAndSwap(r, nil) }
-
-// add makes a row for any tenant that is refused, and for others while there is room.
-func (d *Decisions) add(tenant string, outcome Outcome) *row {
+// addRow makes a row for a tenant that has had so many refusals without one.
+func (d *Decisions) addRow(tenant string, refusals int64) *row {
 	reg := d.registry
-	if len(tenant) > maxID || !outcome.isDenial() && !reg.hasRoomForQuiet() {
-		return d.overflow
-	}
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
-	r, ok := d.byTenant.Load(tenant)
-	if !ok {
-		r = d.newRow(strings.Clone(tenant), "named")
-		reg.addLocked(r)
+	r, found := d.byTenant.Load(tenant)
+	if !found {
+		r = d.newRow(strings.Clone(tenant), kindNamed)
+		r.score = float64(refusals)
 		d.byTenant.Store(r.tenant, r)
+		reg.rows = append(reg.rows, r)
+		reg.candidates++
+		reg.setRowBarLocked()
 	}
 	return r
-}
-
-// seriesFor finds or makes a series, or falls back to one that keeps the outcome.
-func (d *Decisions) seriesFor(r *row, outcome Outcome, cause Cause) *series {
-	if !outcome.isDenial() || r == d.overflow {
-		cause = Cause{}
-	}
-	cause.Rule = text.Label(cause.Rule)
-	if s := r.find(outcome, cause); s != nil {
-		return s
-	}
-	if len(*r.others.Load()) >= maxRowSeries {
-		return r.fallback(outcome)
-	}
-	d.registry.mu.Lock()
-	defer d.registry.mu.Unlock()
-	if r.closed {
-		d.uncache(r)
-		return r.fallback(outcome)
-	}
-	s := r.find(outcome, cause)
-	if s == nil {
-		cause.Rule = strings.Clone(cause.Rule)
-		s = &series{outcome: outcome, cause: cause}
-		r.others.Store(new(append(slices.Clone(*r.others.Load()), s)))
-	}
-	return s
-}
-
-func (r *row) find(outcome Outcome, cause Cause) *series {
-	if outcome == Allowed {
-		return &r.allowed
-	}
-	for _, s := range *r.others.Load() {
-		if s.outcome == outcome && s.cause == cause {
-			return s
-		}
-	}
-	return nil
-}
-
-// fallback returns where r's decisions are counted when their series has no name.
-func (r *row) fallback(outcome Outcome) *series {
-	if r.kind == "named" {
-		r = r.owner.overflow
-	}
-	return r.find(outcome, Cause{})
-}
-
-func (r *row) series() []*series { return append([]*series{&r.allowed}, *r.others.Load()...) }
-
-// who returns the attributes that say whose row r is.
-func (r *row) who() []attribute.KeyValue {
-	if r.kind == "named" {
-		return []attribute.KeyValue{KindKey.String(r.kind), TenantKey.String(text.Label(r.tenant))}
-	}
-	return []attribute.KeyValue{KindKey.String(r.kind)}
 }
 
 // A Tenant is one whose budgets are worth a gauge.
@@ -216,13 +144,14 @@ type Tenant struct {
 // Tenants returns anonymous, and then the tenants that have rows, the most refused first.
 func (d *Decisions) Tenants() []Tenant {
 	d.registry.mu.Lock()
-	rows := slices.DeleteFunc(slices.Clone(d.registry.rows), func(r *row) bool { return r.owner != d })
-	slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(b.score, a.score) })
+	rows := slices.Concat([]*row{d.anonymous}, d.registry.rows)
 	d.registry.mu.Unlock()
 
-	tenants := make([]Tenant, 0, len(rows)+1)
-	for _, r := range slices.Insert(rows, 0, d.anonymous) {
-		tenants = append(tenants, Tenant{r.tenant, *r.plan.Load(), r.who()})
+	var tenants []Tenant
+	for _, r := range rows {
+		if r.owner == d {
+			tenants = append(tenants, Tenant{r.tenant, *r.plan.Load(), r.who()})
+		}
 	}
 	return tenants
 }

@@ -2,82 +2,37 @@ package metrics
 
 import (
 	"cmp"
-	"maps"
-	"reflect"
+	"math"
 	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
 )
 
-// This file chooses which rows are reported.
+// This file chooses which series of ratelimit.decisions are reported. To name a
+// series is to give it attributes, and to report it from then on.
 //
-// Each collection ranks the rows by their recent refusals. The first get names,
-// up to three quarters of the cap, and named rows further down are closed. The
-// last quarter lets a newcomer be named at once, while closed rows leave in two
-// steps that keep every reader's totals exact:
+// A named series never ends. If a View drops tenant.id, the SDK adds the tenants'
+// series together, and that sum would fall by the count of one that ended. Moving
+// the count to another series would mend the sum, but a reader with no such View
+// would then see it twice. A callback can see neither Views nor readers, so the
+// only counts that are right for all of them are ones that stay and never fall.
 //
-//  1. A closed row is reported, unchanging, until every reader has seen its
-//     final counts.
-//  2. Its tenant is not named again until every reader has collected without
-//     it. A delta reader that missed the gap would subtract the old count from
-//     the new one, which starts from zero.
+// So names cannot be had back, and two bars ration them:
+//
+//   - The row bar is how many refusals a tenant needs, between two collections, to get
+//     a row. It rises as rows are made, so a flood of tenants soon stops making them.
+//   - The name bar is the score that a row needs for a name. It is zero for the first
+//     half of the cap and then rises, so the last names go to the worst offenders.
+//
+// Gauges can end, so they follow the rows with the highest scores, named or not.
 
 const (
-	// idleAfter is when a tenant that has not called makes way for one that has.
-	// It is also how long a refusal keeps a tenant ahead of those that have none.
-	idleAfter = 15 * time.Minute
-	// A reader that has missed this many collections and been silent for
-	// idleAfter is taken to have shut down.
-	maxMissed = 16
-	// rowsPerSeries bounds the rows, most of which wait to be ranked, by the cap.
-	rowsPerSeries = 4
+	// halfLife is how long a refusal takes to lose half of its weight in a score.
+	halfLife = 5 * time.Minute
+	// minScore is the score at which a candidate is forgotten.
+	minScore = 0.5
 )
-
-// A reader is one of a MeterProvider's readers, as of its latest collection.
-type reader struct {
-	collection int64
-	at         time.Time
-}
-
-// A readerID is the address of something that belongs to one reader alone, or zero if none was found.
-type readerID uintptr
-
-const (
-	sdkPackage = "go.opentelemetry.io/otel/sdk/metric"
-	// maxWrappers ends the search of an Observer that refers to itself.
-	maxWrappers = 8
-)
-
-// identify returns the reader that an Observer collects for, which the API does not say.
-// The SDK's Observer cannot be compared, but holds a pointer to its reader's pipeline.
-// Nothing else is trusted, since a wrapper may be new or changed at each collection, and
-// readers that seem to come and go keep closed rows from leaving. Readers that cannot be
-// told apart count as one, so only one of them is sure to see a series' final count.
-func identify(o reflect.Value, wrappers int) (id readerID) {
-	if o.Kind() == reflect.Interface {
-		o = o.Elem()
-	}
-	if !o.IsValid() || !o.Type().Implements(reflect.TypeFor[metric.Observer]()) || wrappers > maxWrappers {
-		return 0
-	}
-	o = reflect.Indirect(o)
-	if o.Kind() != reflect.Struct {
-		return 0
-	}
-	for _, field := range o.Fields() {
-		if field.Kind() == reflect.Pointer && o.Type().PkgPath() == sdkPackage {
-			return readerID(field.Pointer())
-		}
-		id = cmp.Or(id, identify(field, wrappers+1))
-	}
-	return id
-}
-
-type rowID struct {
-	owner  *Decisions
-	tenant string
-}
 
 // A point is the value of one series.
 type point struct {
@@ -85,172 +40,121 @@ type point struct {
 	name  metric.ObserveOption
 }
 
-// hasRoomForQuiet reports whether a tenant in good standing may have a row. Such
-// tenants get none once the rows come to half of the cap.
-func (reg *registry) hasRoomForQuiet() bool {
-	if reg.size.Load() < reg.maxSeries.Load()/2 {
-		return true
+// setRowBarLocked sets the row bar. It is zero while names are free and the rows are few.
+// It is then one, and doubles with each eighth of the cap by which the candidates exceed
+// the cap. It is soon beyond any Slot's count, which bounds the candidates.
+func (reg *registry) setRowBarLocked() {
+	maxSeries := reg.maxSeries.Load()
+	if int64(len(reg.rows)) < maxSeries/2 && reg.nameBarLocked() == 0 {
+		reg.rowBar.Store(0)
+		return
 	}
-	if !reg.crowded.Load() {
-		reg.crowded.Store(true)
-	}
-	return false
+	doublings := max(reg.candidates-maxSeries, 0) * 8 / maxSeries
+	reg.rowBar.Store(1 << min(doublings, 32))
 }
 
-// addLocked adds a row. If there are too many, the less refused half of those
-// with no name make way, so that the most refused survive any flood of tenants.
-func (reg *registry) addLocked(r *row) {
-	if int64(len(reg.rows)) >= rowsPerSeries*reg.maxSeries.Load() {
-		reg.rankLocked(time.Now())
-		unnamed := slices.DeleteFunc(slices.Clone(reg.rows), (*row).namedLocked)
-		for _, r := range unnamed[len(unnamed)/2:] {
-			reg.closeLocked(r)
-		}
-		reg.rows = slices.DeleteFunc(reg.rows, func(r *row) bool { return r.closed })
-	}
-	reg.rows = append(reg.rows, r)
-	reg.size.Store(int64(len(reg.rows)))
+// roomLocked returns how many series there are for rules and tenants, and how many of them have no name yet.
+func (reg *registry) roomLocked() (room, left int64) {
+	usable := reg.maxSeries.Load() - 1 // The SDK keeps one series for itself.
+	usable -= usable / 32              // These are for the fixed rows of limiters that join later.
+	return usable - int64(len(reg.byName))*seriesPerName, usable - reg.named
 }
 
-// collect returns the points to report to the reader with this id.
-func (reg *registry) collect(id readerID) (points []point) {
+// nameBarLocked returns the name bar. It is 1 with half of the room left, 8 with
+// a quarter, 1,000 with a twentieth, and so on.
+func (reg *registry) nameBarLocked() float64 {
+	room, left := reg.roomLocked()
+	switch {
+	case left <= 0:
+		return math.Inf(1)
+	case left > room/2:
+		return 0
+	default:
+		return math.Pow(float64(room/2)/float64(left), 3)
+	}
+}
+
+// collect names the series that have earned it, and returns the points to report.
+func (reg *registry) collect(now time.Time) (points []point) {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
-	now := time.Now()
-	reg.collection++
-	reg.dropSeenLocked(reg.noteReaderLocked(id, now))
 
-	reg.rankLocked(now)
 	var fixed []*row
 	for _, d := range reg.byName {
 		fixed = append(fixed, d.fixedRows()...)
 	}
-	room := reg.maxSeries.Load() - 1 - int64(len(reg.byName))*seriesPerName // The SDK keeps one series for itself.
-	room -= room / 4
-	room -= reg.grantFixedLocked(fixed, room/2, now)
-	crowded := reg.crowded.Swap(false)
-	for _, r := range reg.rows {
-		switch wanted := r.wantedLocked(); {
-		case wanted == 0:
-			// The row's first call has yet to count.
-		case wanted > room, crowded && now.Sub(r.lastCall) >= idleAfter:
-			reg.closeLocked(r)
-		default:
-			room -= wanted
-			reg.grantLocked(r, wanted)
-		}
-		r.score /= 2
+	for _, r := range fixed {
+		reg.nameFixedLocked(r)
 	}
-	reg.rows = slices.DeleteFunc(reg.rows, func(r *row) bool { return r.closed })
-	reg.size.Store(int64(len(reg.rows)))
+	reg.rankLocked(now)
+	for _, r := range reg.rows {
+		reg.nameTenantLocked(r)
+	}
+	reg.closeCandidatesLocked()
+	reg.setRowBarLocked()
+	reg.round.Add(1)
 
-	for _, r := range slices.Concat(fixed, reg.rows, reg.leaving) {
-		points = r.appendPointsLocked(points)
+	// Every move comes before any reading, so that the fallbacks are whole.
+	all := slices.Concat(fixed, reg.rows)
+	for _, r := range all {
+		r.moveUnnamedLocked()
+	}
+	for _, r := range all {
+		for _, s := range r.series() {
+			if count := s.count.Load(); s.name != nil && count > 0 {
+				points = append(points, point{count, s.name})
+			}
+		}
 	}
 	return points
 }
 
-// grantFixedLocked names the fixed rows' series for each rule, until they have
-// limit in all, and returns how many they have. Such a name is never taken back,
-// so without the limit many quotas would leave no room for tenants.
-func (reg *registry) grantFixedLocked(fixed []*row, limit int64, now time.Time) int64 {
-	for _, r := range fixed {
-		r.updateLocked(now)
-		reg.namedFixed += reg.grantLocked(r, limit-reg.namedFixed)
-	}
-	return reg.namedFixed
-}
-
-// noteReaderLocked records a collection. It returns the latest collection that
-// no reader was behind, before this one.
-func (reg *registry) noteReaderLocked(id readerID, now time.Time) (seenByAll int64) {
-	seenByAll = reg.readers[id].collection
-	reg.readers[id] = reader{reg.collection, now}
-	for id, r := range reg.readers {
-		if now.Sub(r.at) >= idleAfter && reg.collection-r.collection > maxMissed {
-			delete(reg.readers, id)
-			continue
+// rankLocked brings the rows' scores up to date, and puts the highest first.
+func (reg *registry) rankLocked(now time.Time) {
+	fade := 1.0
+	if now.After(reg.rankedAt) {
+		if !reg.rankedAt.IsZero() {
+			fade = math.Exp2(-now.Sub(reg.rankedAt).Seconds() / halfLife.Seconds())
 		}
-		seenByAll = min(seenByAll, r.collection)
+		reg.rankedAt = now
 	}
-	return seenByAll
-}
-
-// dropSeenLocked moves closed rows on by a step, if every reader is ready for that.
-func (reg *registry) dropSeenLocked(seenByAll int64) {
-	maps.DeleteFunc(reg.barred, func(_ rowID, droppedAt int64) bool { return droppedAt <= seenByAll })
-	reg.leaving = slices.DeleteFunc(reg.leaving, func(r *row) bool {
-		if r.closedAt > seenByAll {
-			return false
-		}
-		for _, s := range r.series() {
-			if s.name != nil {
-				reg.named--
+	for _, r := range reg.rows {
+		r.score *= fade
+		for _, s := range *r.others.Load() {
+			if isRefusal(s.outcome) {
+				count := s.count.Load()
+				r.score += float64(count - s.scored)
+				s.scored = count
 			}
 		}
-		reg.barred[rowID{r.owner, r.tenant}] = reg.collection
-		return true
-	})
-}
-
-// rankLocked brings the rows' scores up to date, and puts the most refused first.
-func (reg *registry) rankLocked(now time.Time) {
-	for _, r := range reg.rows {
-		r.updateLocked(now)
-		r.weight = r.score
-		// A named row has an edge, so that equals do not take turns.
-		if r.namedLocked() && now.Sub(r.lastRefusal) < idleAfter {
-			r.weight = 1.25*r.score + 1
-		}
 	}
-	slices.SortStableFunc(reg.rows, func(a, b *row) int { return cmp.Compare(b.weight, a.weight) })
+	slices.SortStableFunc(reg.rows, func(a, b *row) int { return cmp.Compare(b.score, a.score) })
 }
 
-// updateLocked takes in what has been counted since the last time.
-func (r *row) updateLocked(now time.Time) {
+// nameFixedLocked names a fixed row's series for each rule. These may take a
+// third of the room, so that a program with many quotas can still name tenants.
+func (reg *registry) nameFixedLocked(r *row) {
 	for _, s := range r.series() {
-		count := s.count.Load()
-		if count == s.collected {
-			continue
-		}
-		if s.outcome.isDenial() {
-			r.score, r.lastRefusal = r.score+float64(count-s.collected), now
-		}
-		s.collected, s.used, r.lastCall = count, true, now
-	}
-}
-
-func (r *row) namedLocked() bool {
-	return slices.ContainsFunc(r.series(), func(s *series) bool { return s.name != nil })
-}
-
-// wantedLocked returns how many series r needs.
-func (r *row) wantedLocked() (n int64) {
-	for _, s := range r.series() {
-		if s.used || s.name != nil {
-			n++
-		}
-	}
-	return n
-}
-
-// grantLocked names up to n more of r's series, if the cap has room now, and
-// returns how many it named. The counts of the rest go to their fallbacks.
-func (reg *registry) grantLocked(r *row, n int64) (named int64) {
-	_, barred := reg.barred[rowID{r.owner, r.tenant}]
-	// A row's refusals come first.
-	for _, s := range slices.Backward(r.series()) {
-		switch {
-		case s.name != nil:
-		case s.used && !barred && named < n && reg.named < reg.maxSeries.Load()-1:
+		room, left := reg.roomLocked()
+		if s.name == nil && left > 0 && reg.namedFixed < room/3 {
 			reg.nameLocked(r, s)
-			named++
-		default:
-			r.fallback(s.outcome).count.Add(s.count.Swap(0))
-			s.collected = 0
+			reg.namedFixed++
 		}
 	}
-	return named
+}
+
+// nameTenantLocked names those of a row's series that have counts, if its score reaches the name bar.
+func (reg *registry) nameTenantLocked(r *row) {
+	if r.score < reg.nameBarLocked() {
+		return
+	}
+	for _, s := range r.series() {
+		// Refusals are read as a share of all calls, so the allowed ones are named with them, even before there are any.
+		wanted := s.count.Load() > 0 || s == &r.allowed && !r.isCandidateLocked()
+		if _, left := reg.roomLocked(); wanted && s.name == nil && left > 0 {
+			reg.nameLocked(r, s)
+		}
+	}
 }
 
 func (reg *registry) nameLocked(r *row, s *series) {
@@ -259,32 +163,42 @@ func (reg *registry) nameLocked(r *row, s *series) {
 	reg.named++
 }
 
-// closeLocked stops r from counting. The caller takes it out of reg.rows.
-func (reg *registry) closeLocked(r *row) {
-	r.closed, r.closedAt = true, reg.collection
-	r.owner.byTenant.Delete(r.tenant)
-	r.owner.uncache(r)
-	for _, s := range r.series() {
-		s.collected = s.count.Swap(closed)
-		if s.name == nil {
-			r.fallback(s.outcome).count.Add(s.collected)
+// closeCandidatesLocked keeps the candidates with the highest scores, up to half of
+// the cap, and closes the rest. The rows must be in order.
+func (reg *registry) closeCandidatesLocked() {
+	reg.candidates = 0
+	for _, r := range reg.rows {
+		switch {
+		case !r.isCandidateLocked():
+		case r.score >= minScore && reg.candidates < reg.maxSeries.Load()/2:
+			reg.candidates++
+		default:
+			r.closeLocked()
 		}
 	}
-	if r.namedLocked() {
-		reg.leaving = append(reg.leaving, r)
-		reg.barred[rowID{r.owner, r.tenant}] = never
+	reg.rows = slices.DeleteFunc(reg.rows, func(r *row) bool { return r.closed })
+}
+
+func (r *row) isCandidateLocked() bool {
+	isNamed := func(s *series) bool { return s.name != nil }
+	return !isNamed(&r.allowed) && !slices.ContainsFunc(*r.others.Load(), isNamed)
+}
+
+// moveUnnamedLocked moves the counts that would not be reported to their fallbacks.
+func (r *row) moveUnnamedLocked() {
+	for _, s := range r.series() {
+		if s.name == nil {
+			r.fallback(s.outcome).count.Add(s.count.Swap(0))
+			s.scored = 0
+		}
 	}
 }
 
-func (r *row) appendPointsLocked(points []point) []point {
+// closeLocked stops a candidate from counting, and moves its counts to their fallbacks.
+func (r *row) closeLocked() {
+	r.closed = true
+	r.owner.byTenant.Delete(r.tenant)
 	for _, s := range r.series() {
-		count := s.collected
-		if !r.closed {
-			count = s.count.Load()
-		}
-		if s.name != nil && (s.used || count > 0) {
-			points = append(points, point{count, s.name})
-		}
+		r.fallback(s.outcome).count.Add(s.count.Swap(closedCount))
 	}
-	return points
 }

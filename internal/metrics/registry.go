@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
-	"reflect"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 	"weak"
 
 	"github.com/puzpuzpuz/xsync/v4"
@@ -26,37 +25,36 @@ const (
 	seriesPerName = 3 * 4
 	// minTenantSeries is the least that the limiters' names must leave of the cap.
 	minTenantSeries = 8
-
-	never = math.MaxInt64
 )
 
-// A registry holds the series of ratelimit.decisions for one MeterProvider. The
-// SDK caps an instrument's series whichever limiter they come from, so all the
-// limiters on a provider share one. It outlives them, so the export at shutdown
-// is whole, but it refers to none of them, so they can be freed.
+// A registry holds the counters of one MeterProvider. The SDK caps an
+// instrument's series whichever limiter they come from, so all the limiters on a
+// provider share one. It outlives them, so the export at shutdown is whole, but it
+// refers to none that is closed, so they can be freed.
 type registry struct {
 	// provider is held so that its address is not reused while the registry lives.
 	provider metric.MeterProvider
+	shadows  *xsync.Map[shadowID, *atomic.Int64]
 
+	// Calls read these without the mutex. They change only under it.
 	maxSeries atomic.Int64
-	size      atomic.Int64 // This is the length of rows.
-	crowded   atomic.Bool  // A tenant in good standing has been denied a row since the last collection.
-	shadows   *xsync.Map[shadowID, *atomic.Int64]
+	rowBar    atomic.Int64  // See naming.go.
+	round     atomic.Uint32 // It starts at one, which no new Slot has, and each collection adds one.
 
 	mu      sync.Mutex
 	byName  map[string]*Decisions
 	members map[string]bool // These are the names on the gauges of the limiters that are open.
 
-	rows    []*row // These are the open rows of tenants.
-	leaving []*row // These are closed, and still reported.
-	// barred has the tenants that may not be named yet, and the first collection without them.
-	barred map[rowID]int64
-	named  int64 // So many series are reported.
-	// namedFixed is how many of those belong to fixed rows and have a rule.
-	namedFixed int64
+	rows       []*row // These are the open rows of tenants, in the latest collection's order.
+	rankedAt   time.Time
+	candidates int64 // So many of the rows have no named series.
+	named      int64 // So many series have names.
+	namedFixed int64 // So many of those belong to fixed rows and have a rule.
 
-	collection int64
-	readers    map[readerID]reader
+	// countersMu is held while calling the SDK, which must never be done under mu:
+	// a collection takes mu while it holds the SDK's lock.
+	countersMu sync.Mutex
+	counters   map[string]*counter // These are by the instrument's name.
 }
 
 // registries is by the provider's address. It is weak, since only a provider's
@@ -74,9 +72,13 @@ func registryFor(provider metric.MeterProvider) (*registry, error) {
 		return reg, nil
 	}
 	reg := &registry{
-		provider: provider, byName: map[string]*Decisions{}, members: map[string]bool{},
-		barred: map[rowID]int64{}, readers: map[readerID]reader{}, shadows: xsync.NewMap[shadowID, *atomic.Int64](),
+		provider: provider,
+		shadows:  xsync.NewMap[shadowID, *atomic.Int64](),
+		byName:   map[string]*Decisions{},
+		members:  map[string]bool{},
+		counters: map[string]*counter{},
 	}
+	reg.round.Store(1)
 	if err := reg.register(); err != nil {
 		return nil, err
 	}
@@ -98,7 +100,7 @@ func (reg *registry) register() error {
 		return err
 	}
 	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		for _, p := range reg.collect(identify(reflect.ValueOf(o), 0)) {
+		for _, p := range reg.collect(time.Now()) {
 			o.ObserveInt64(counter, p.count, p.name)
 		}
 		for id, count := range reg.shadows.All() {
@@ -134,12 +136,14 @@ func Join(provider metric.MeterProvider, name string, maxSeries int) (*Member, e
 	reg.maxSeries.Store(max(reg.maxSeries.Load(), int64(maxSeries)))
 	if reg.byName[name] == nil {
 		needed := int64(len(reg.byName)+1)*seriesPerName + minTenantSeries
+		needed = max(needed, reg.named+seriesPerName+1) // Tenants keep the series that they have.
 		if needed > reg.maxSeries.Load() {
 			return nil, fmt.Errorf("%d limiter names on one MeterProvider need a series cap of at least %d, not %d",
 				len(reg.byName)+1, needed, reg.maxSeries.Load())
 		}
-		reg.byName[name] = newDecisions(reg, nameAttributes(name))
+		reg.byName[name] = newDecisionsLocked(reg, nameAttributes(name))
 	}
+	reg.setRowBarLocked()
 
 	m := &Member{Decisions: reg.byName[name], Attributes: nameAttributes(name), gaugeName: name}
 	for n := 2; reg.members[m.gaugeName]; n++ {
