@@ -1,26 +1,27 @@
 package gateway
 
 import (
-	"fmt"
-	"reflect"
-	goruntime "runtime"
+	"net/http"
+	"slices"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 )
 
-// isHealth reports whether runtime.WithHealthEndpointAt made h. The mux marks the
-// route in no way, so h is compared with the handler that a spare mux is given.
-func isHealth(h runtime.HandlerFunc) (same bool) {
-	compare := func(health runtime.HandlerFunc) runtime.HandlerFunc {
-		same = sourceOf(health) == sourceOf(h)
-		return health
-	}
-	runtime.NewServeMux(runtime.WithMiddlewares(compare), runtime.WithHealthzEndpoint(nil))
-	return same
+// healthzPath is the path of [runtime.WithHealthzEndpoint].
+const healthzPath = "/healthz"
+
+// WithHealthPaths lists the paths whose GET routes are never limited, such as those given to
+// [runtime.WithHealthEndpointAt]. They replace the default, which is "/healthz".
+// A path counts only if it is the whole pattern of a route, with no wildcard.
+func WithHealthPaths(paths ...string) Option {
+	return func(p *inProcess) { p.healthPaths = slices.Clone(paths) }
 }
 
-// sourceOf returns where h is written. Inlining copies a closure, so its address and name may vary.
-func sourceOf(h runtime.HandlerFunc) string {
-	entry := reflect.ValueOf(h).Pointer()
-	return fmt.Sprint(goruntime.FuncForPC(entry).FileLine(entry))
+// isHealth goes by the route that the mux chose, so no spelling of a path can take the exemption to another handler.
+func (p *inProcess) isHealth(r *http.Request) bool {
+	if r.Method != http.MethodGet || !slices.Contains(p.healthPaths, r.URL.Path) {
+		return false
+	}
+	route, ok := runtime.HTTPPattern(r.Context())
+	return ok && route.String() == r.URL.Path
 }

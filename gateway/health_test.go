@@ -28,7 +28,8 @@ func emptyReply(http.ResponseWriter, *http.Request, map[string]string) {}
 func TestInProcessNeverLimitsHealth(t *testing.T) {
 	l := harness.New(t, `default: {limit: 3, window: 1h}`)
 	client := grpc_health_v1.NewHealthClient(harness.Serve(t, l.Limiter).Dial())
-	limit, healthz, ready := gateway.InProcess(l.Limiter), runtime.WithHealthzEndpoint(client), runtime.WithHealthEndpointAt(client, "/ops/ready")
+	limit := gateway.InProcess(l.Limiter, gateway.WithHealthPaths("/healthz", "/ops/ready"))
+	healthz, ready := runtime.WithHealthzEndpoint(client), runtime.WithHealthEndpointAt(client, "/ops/ready")
 	addedLater := runtime.NewServeMux(limit)
 	healthz(addedLater)
 	ready(addedLater)
@@ -44,6 +45,10 @@ func TestInProcessNeverLimitsHealth(t *testing.T) {
 			assert.Equal(t, http.StatusOK, statusOf(t, mux, http.MethodGet, "/ops/ready"), name)
 		}
 	}
+	byDefault := runtime.NewServeMux(gateway.InProcess(l.Limiter), gateway.ServeMuxOption(), healthz)
+	for range 5 {
+		assert.Equal(t, http.StatusOK, statusOf(t, byDefault, http.MethodGet, "/healthz?service="))
+	}
 	assert.Empty(t, l.Metric("ratelimit.decisions"), "no probe was charged")
 }
 
@@ -53,7 +58,8 @@ func TestNoOtherRouteSharesHealthsExemption(t *testing.T) {
 	ownOption := func(mux *runtime.ServeMux) {
 		require.NoError(t, mux.HandlePath(http.MethodGet, "/healthz", emptyReply))
 	}
-	mux := runtime.NewServeMux(gateway.InProcess(l.Limiter), runtime.WithHealthEndpointAt(client, "/ready"), ownOption)
+	limit := gateway.InProcess(l.Limiter, gateway.WithHealthPaths("/ready", "/files/ready"))
+	mux := runtime.NewServeMux(limit, runtime.WithHealthEndpointAt(client, "/ready"), ownOption)
 	require.NoError(t, mux.HandlePath(http.MethodPost, "/ready", emptyReply))
 	require.NoError(t, mux.HandlePath(http.MethodGet, "/files/{name=**}", emptyReply))
 	require.NoError(t, mux.HandlePath(http.MethodGet, "/grpc.health.v1.Health/Check", emptyReply))

@@ -27,15 +27,14 @@ func WithMethodFunc(f func(*http.Request) string) Option {
 // RegisterXxxHandlerServer, which skips every interceptor. Authenticate in an
 // HTTP middleware that runs before it and calls [tenantlimit.ContextWithTenant].
 //
-// The routes of [runtime.WithHealthzEndpoint] and [runtime.WithHealthEndpointAt]
-// are not limited. Give InProcess after any [runtime.WithMiddlewares], since a
-// later middleware hides from it which routes those are.
+// The route GET /healthz, as of [runtime.WithHealthzEndpoint], is not limited.
+// Name any other health route with [WithHealthPaths].
 //
 // Do not use it on a mux that dials a limited server: each call would be
 // charged twice.
 func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOption {
 	return func(mux *runtime.ServeMux) {
-		p := &inProcess{method: func(*http.Request) string { return "" }}
+		p := &inProcess{method: func(*http.Request) string { return "" }, healthPaths: []string{healthzPath}}
 		for _, opt := range opts {
 			opt(p)
 		}
@@ -51,16 +50,17 @@ func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOpt
 }
 
 type inProcess struct {
-	method     func(*http.Request) string
-	middleware func(http.Handler) http.Handler
+	method      func(*http.Request) string
+	healthPaths []string
+	middleware  func(http.Handler) http.Handler
 }
 
-// limit runs when a route is registered, so nothing in a request can earn health's exemption.
 func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
-	if isHealth(next) {
-		return next
-	}
 	return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
+		if p.isHealth(r) {
+			next(w, r, params)
+			return
+		}
 		p.middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next(w, r, params) })).ServeHTTP(w, r)
 	}
 }
