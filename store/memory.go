@@ -3,15 +3,10 @@ package store
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
-	"github.com/tenantlimit/tenantlimit/store/internal/record"
-	"github.com/tenantlimit/tenantlimit/store/internal/window"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 )
 
 // Memory is a [Store] and a [Ledger] for one process. It trades up to 1% of a limit for speed
@@ -22,25 +17,16 @@ import (
 // A call on a known key takes no lock. An admission is one compare-and-swap for
 // each counter, and a refusal only reads. Idle keys are swept in the background.
 // A key with live usage is never evicted, since that would refill its budget.
-// A call that counts by the calendar, or holds a lease, takes a mutex, which few groups share.
+// A call that counts by the calendar, or holds a lease, takes its group's mutex.
 type Memory struct {
-	epoch   time.Time
-	clock   func() time.Time // It is nil for the system's monotonic clock
-	keys    keyTable
-	quotas  [quotaShards]quotaShard
-	record  *record.Record
-	journal *journal
+	handle
+	table *memory.Table
 
 	usualSpans [Year + 1]atomic.Pointer[calendarSpan]
-
-	// These give the uptime, which is never read from a clock that can be set.
-	started       time.Time
-	earlierUptime atomic.Int64 // It is the microseconds of a file store's earlier runs.
-
-	sweeper  sweeper
-	stop     context.CancelFunc
-	sweeping sync.WaitGroup
 }
+
+// This name keeps the embedded field unexported.
+type handle = memory.Handle
 
 // An Option configures [NewMemory].
 type Option func(*options)
@@ -71,59 +57,59 @@ func NewMemory(opts ...Option) (*Memory, error) {
 	if o.maxKeys < 1 {
 		return nil, fmt.Errorf("store: the key cap must be at least 1, not %d", o.maxKeys)
 	}
-	m := &Memory{clock: o.clock, started: time.Now()}
-	m.record = m.newRecord(o.maxKeys)
-	// Stamps are positive, even those that the file store brings back from before the store was made.
-	m.epoch = m.Now().Add(-MaxWindow)
-	m.keys = keyTable{byHash: xsync.NewMap[uint64, *key](), seed: maphash.MakeSeed(), max: int64(o.maxKeys)}
-
-	ctx, stop := context.WithCancel(context.Background())
-	m.stop = stop
-	m.sweeper.full = make(chan struct{}, 1)
-	m.sweeping.Go(func() { m.sweepUntil(ctx) })
+	m := &Memory{table: memory.New(o.maxKeys, o.clock)}
+	m.handle = memory.NewHandle(m, m.table)
 	return m, nil
 }
 
 // Close stops the sweeper and waits for it. The store goes on deciding, but no
 // longer frees idle keys. Close may be called more than once and returns nil.
 func (m *Memory) Close() error {
-	m.stop()
-	m.sweeping.Wait()
+	m.table.Close()
 	return nil
 }
 
 // Status implements [Reporter].
 func (m *Memory) Status() Status {
-	return Status{Keys: int(m.keys.count.Load()), MaxKeys: int(m.keys.max), Lost: m.record.Lost()}
+	keys, maxKeys := m.table.Keys()
+	return Status{Keys: keys, MaxKeys: maxKeys, Lost: m.table.Served.Lost()}
 }
 
 // Now implements [Ledger].
-func (m *Memory) Now() time.Time {
-	if m.clock != nil {
-		return m.clock()
-	}
-	return time.Now()
-}
+func (m *Memory) Now() time.Time { return m.table.Date() }
 
-func (m *Memory) now() int64 {
-	if m.clock != nil {
-		return int64(m.clock().Sub(m.epoch))
+// Take implements [Store].
+func (m *Memory) Take(_ context.Context, group string, counters []Counter, results []Result) error {
+	for i := range counters {
+		c := &counters[i]
+		if !c.valid() {
+			return c.Validate()
+		}
+		if c.Kind == InFlight && c.Lease == 0 {
+			return fmt.Errorf("store: counter %q counts calls in flight, and needs a lease", c.Name)
+		}
 	}
-	return int64(time.Since(m.epoch))
+	list := claimsFor(counters)
+	defer list.release()
+	ref := m.table.Open(group)
+	_, err := m.table.Take(&ref, list.claims, m.table.Now())
+	list.copyResults(counters, results)
+	return err
 }
 
 // Peek implements [Store].
 func (m *Memory) Peek(_ context.Context, group string, counters []Counter, results []Result) error {
-	now := m.now()
-	for i := range counters {
-		c := &counters[i]
-		if err := c.Validate(); err != nil {
-			return err
-		}
-		if c.Kind != Rolling {
-			m.peekQuota(group, c, &results[i])
-		} else {
-			m.check(new(attempt), group, c, &results[i], now)
+	if err := validateAll(counters, (*Counter).Validate); err != nil {
+		return err
+	}
+	list := claimsFor(counters)
+	defer list.release()
+	ref := m.table.Open(group)
+	usage := m.table.PeekUsage(&ref, list.claims, m.table.Now())
+	list.copyResults(counters, results)
+	for i := range usage {
+		if counters[i].Kind == Periodic {
+			results[i].Periods = &Periods{Current: periodUsage(usage[i].Current), Last: periodUsage(usage[i].Last)}
 		}
 	}
 	return nil
@@ -131,25 +117,38 @@ func (m *Memory) Peek(_ context.Context, group string, counters []Counter, resul
 
 // Reset implements [Store].
 func (m *Memory) Reset(_ context.Context, group string, counters []Counter) error {
-	for i := range counters {
-		if counters[i].Kind != Rolling {
-			m.resetQuota(group, &counters[i])
-			continue
-		}
-		for k, p := m.keys.find(group, &counters[i]); p != nil; p = k.page.Load() {
-			var v window.View
-			v.Read(p, 0, p.Window())
-			m.drop(k, &v)
-			m.journal.noteKey(k)
-		}
+	list := claimsFor(counters)
+	defer list.release()
+	ref := m.table.Open(group)
+	m.table.Reset(&ref, list.claims, m.table.Now())
+	return nil
+}
+
+// Refund implements [Adjuster].
+func (m *Memory) Refund(_ context.Context, group string, counters []Counter, receipts []Receipt) error {
+	if err := validateAll(counters, (*Counter).Validate); err != nil {
+		return err
+	}
+	list := claimsFor(counters)
+	defer list.release()
+	ref, now := m.table.Open(group), m.table.Now()
+	for i, claim := range list.claims {
+		claim.Receipt = memory.Receipt{Generation: receipts[i].Generation, Stamp: receipts[i].Stamp}
+		m.table.Refund(&ref, claim, claim.Cost, now)
 	}
 	return nil
 }
 
-// drop removes k, unless it has changed since v was read from it.
-func (m *Memory) drop(k *key, v *window.View) bool {
-	if !v.Freeze() {
-		return false
+// Overdraw implements [Adjuster]. If one counter finds the store full, the others
+// are still charged.
+func (m *Memory) Overdraw(_ context.Context, group string, counters []Counter, results []Result) error {
+	if err := validateAll(counters, (*Counter).validateAnyCost); err != nil {
+		return err
 	}
-	return m.keys.remove(k, v.Page())
+	list := claimsFor(counters)
+	defer list.release()
+	ref := m.table.Open(group)
+	err := m.table.Overdraw(&ref, list.claims, m.table.Now())
+	list.copyResults(counters, results)
+	return err
 }

@@ -4,22 +4,9 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"math"
-	"time"
 
-	"github.com/tenantlimit/tenantlimit/store/internal/record"
+	"github.com/tenantlimit/tenantlimit/internal/record"
 )
-
-// newRecord returns a record in which each span has room for the rows of a full store. Those with no part are
-// the bills, and get twice that: a tenant has a row even if it has no limit, and another if its unit changes.
-func (m *Memory) newRecord(maxKeys int) *record.Record {
-	return record.New(record.Config{
-		MaxRows:     2 * min(maxKeys, math.MaxInt/2),
-		MaxPartRows: maxKeys,
-		Hourly:      uint8(Hour),
-		ThisMonth:   func() record.Month { return record.MonthOf(m.Now().UTC()) },
-	})
-}
 
 // Record implements [Ledger].
 func (m *Memory) Record(served Served) {
@@ -28,7 +15,7 @@ func (m *Memory) Record(served Served) {
 	}
 	span := m.spanOf(&served)
 	key := record.Key{Group: served.Group, Name: served.Name, Part: served.Part, Unit: served.Unit}
-	m.record.Add(span.inRecord(served.Period), key, min(served.Units, MaxLimit))
+	m.table.Served.Add(record.SpanOf(span, served.Period), key, min(served.Units, MaxLimit))
 }
 
 // A calendarSpan is a calendar's own span, which no earlier one has bent.
@@ -60,40 +47,25 @@ func (m *Memory) spanOf(served *Served) *Span {
 // Rows implements [Ledger].
 func (m *Memory) Rows(ctx context.Context, month YearMonth, period Period) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
-		if m.record.Expired(month.number()) {
+		if m.table.Served.Expired(record.Number(month)) {
 			yield(Row{}, fmt.Errorf("store: %v: %w", month, ErrExpired))
 			return
 		}
 		now := m.Now()
-		for kept := range m.record.Rows(month.number(), uint8(period)) {
+		for kept := range m.table.Served.Rows(record.Number(month), uint8(period)) {
 			if err := ctx.Err(); err != nil {
 				yield(Row{}, err)
 				return
 			}
 			row := Row{Group: kept.Group, Name: kept.Name, Part: kept.Part, Unit: kept.Unit, Used: kept.Units, Incomplete: kept.Full}
-			row.Span = spanBetween(kept.Start, kept.End, kept.Month)
+			row.Span = kept.InCalendar()
 			row.Final = !now.Before(row.End)
 			if !yield(row, nil) {
 				return
 			}
 		}
-		if lost := m.record.LostIn(month.number()); lost > 0 {
+		if lost := m.table.Served.LostIn(record.Number(month)); lost > 0 {
 			yield(Row{}, fmt.Errorf("store: %v: %w: %d units did not fit in the record", month, ErrIncomplete, lost))
 		}
-	}
-}
-
-func (m YearMonth) number() record.Month { return record.Month(m.Sub(YearMonth{0, time.January})) }
-
-func (s *Span) inRecord(period Period) record.Span {
-	return record.Span{Start: s.Start.UnixMicro(), End: s.End.UnixMicro(), Month: s.Month.number(), Period: uint8(period)}
-}
-
-// spanBetween returns the span between two Unix times in microseconds.
-func spanBetween(start, end int64, month record.Month) Span {
-	return Span{
-		Start: time.UnixMicro(start).UTC(),
-		End:   time.UnixMicro(end).UTC(),
-		Month: YearMonth{Year: int(month / 12), Month: time.Month(month%12 + 1)},
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 )
 
 // The bounds of a [Counter].
@@ -23,7 +25,7 @@ const (
 var (
 	// ErrFull reports that a store had no room for a new counter. The call's
 	// other counters all had room, and were charged.
-	ErrFull = errors.New("store: too many keys")
+	ErrFull = memory.ErrFull
 
 	// ErrDegraded is wrapped by a store that fell back to a weaker way of
 	// counting. Unlike any other error, it comes with valid results.
@@ -132,6 +134,24 @@ func (c *Counter) valid() bool {
 		c.Kind <= InFlight && c.Period <= Year && (c.Kind == Periodic) == (c.Period != 0) &&
 		time.Microsecond <= c.Window && c.Window <= MaxWindow &&
 		c.Algorithm <= Fixed && (c.Algorithm != Exact || c.Limit <= MaxExactLimit)
+}
+
+// validateAnyCost is Validate for a counter whose cost may be above its limit, up to MaxLimit.
+func (c *Counter) validateAnyCost() error {
+	within := *c
+	if c.Cost <= MaxLimit {
+		within.Cost = min(c.Cost, c.Limit)
+	}
+	return within.Validate()
+}
+
+func validateAll(counters []Counter, validate func(*Counter) error) error {
+	for i := range counters {
+		if err := validate(&counters[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A Result is one counter's answer.

@@ -26,9 +26,8 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/store"
-	"github.com/tenantlimit/tenantlimit/store/internal/saved"
 )
 
 const (
@@ -47,8 +46,9 @@ var (
 // A Store is a [store.Ledger] and a [store.Reporter]. Its other methods are those of a
 // [store.Memory] that holds up to four million counters. It is safe for concurrent use.
 type Store struct {
-	*memory
-	journal saved.Journal
+	*inMemory
+	handle
+	journal *memory.Journal
 	close   func() error
 	failure atomic.Pointer[error] // From a failed write until a whole new file, this one may lack changes.
 
@@ -58,16 +58,11 @@ type Store struct {
 	retryAt  time.Time
 }
 
-type memory = store.Memory
-
-func init() {
-	failopen.MemoryOf = func(s store.Store) *store.Memory {
-		if s, ok := s.(*Store); ok {
-			return s.memory
-		}
-		return nil
-	}
-}
+// These names keep the embedded fields unexported.
+type (
+	inMemory = store.Memory
+	handle   = memory.Handle
+)
 
 // Open reads the file at path, or makes it if its directory has none. It fails, and leaves the
 // file alone, if another store has it open, if it is damaged, or if a later release changed its format.
@@ -92,7 +87,9 @@ func open(path string, opts ...store.Option) (_ *Store, err error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	s := &Store{memory: m, journal: saved.Follow(m, shortWindow), file: &file{path: path}}
+	table := memory.Of(m)
+	s := &Store{inMemory: m, journal: table.Follow(shortWindow), file: &file{path: path}}
+	s.handle = memory.NewHandle(s, table)
 	err = s.file.read(s.journal.Restore)
 	// A file of an earlier format is replaced in one step, so a crash leaves it either as it was or migrated.
 	outdated := err == nil && s.file.Version < emptyHeader.Version
@@ -127,7 +124,7 @@ func (s *Store) SaveOverrides(data []byte) { s.journal.SetOverrides(data) }
 
 // Status implements [store.Reporter]. Its Err is set from a failed write until all usage is saved again.
 func (s *Store) Status() store.Status {
-	status := s.memory.Status()
+	status := s.inMemory.Status()
 	status.Bounded = true
 	if err := s.failure.Load(); err != nil {
 		status.Err = fmt.Errorf("filestore: usage may not be saved: %w", *err)
@@ -136,12 +133,9 @@ func (s *Store) Status() store.Status {
 }
 
 func (s *Store) saveUntil(ctx context.Context) {
-	ticker := time.NewTicker(saveInterval)
-	defer ticker.Stop()
 	for closing := false; !closing; {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		s.waitForWork(ctx)
+		if ctx.Err() != nil {
 			closing, s.retryAt = true, time.Time{}
 		}
 		s.saveChanges()
@@ -153,6 +147,23 @@ func (s *Store) saveUntil(ctx context.Context) {
 			s.failure.Store(&err)
 			s.retryAt = time.Now().Add(retryInterval)
 		}
+	}
+}
+
+// waitForWork returns when it is time to save, or ctx is done. It waits for a change, and then for more to gather.
+func (s *Store) waitForWork(ctx context.Context) {
+	idle := s.journal.UntilUptimeIsDue()
+	if s.failure.Load() != nil {
+		idle = time.Until(s.retryAt) - saveInterval
+	}
+	select {
+	case <-s.journal.Changed():
+	case <-time.After(idle):
+	case <-ctx.Done():
+	}
+	select {
+	case <-time.After(saveInterval):
+	case <-ctx.Done():
 	}
 }
 

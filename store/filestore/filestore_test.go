@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
@@ -103,8 +103,8 @@ func TestItIsABoundedLedgerThatALimiterCallsDirectly(t *testing.T) {
 	require.NoError(t, err)
 	assert.Implements(t, (*store.Ledger)(nil), s)
 	assert.Equal(t, store.Status{Bounded: true, MaxKeys: 4_000_000}, s.Status())
-	assert.NotNil(t, failopen.MemoryOf(s))
-	assert.Nil(t, failopen.MemoryOf(struct{ *filestore.Store }{s}), "a user's wrapper is not bypassed")
+	assert.NotNil(t, memory.Of(s))
+	assert.Nil(t, memory.Of(struct{ *filestore.Store }{s}), "a user's wrapper is not bypassed")
 
 	require.NoError(t, s.Close())
 	require.NoError(t, s.Close())

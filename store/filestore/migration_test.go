@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/saved"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
-	"github.com/tenantlimit/tenantlimit/store/internal/saved"
 )
 
 // holdsTheSample checks the rows of the first format's sample, as of the first of February.

@@ -3,8 +3,8 @@ package redisstore
 import (
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/format1"
 	"github.com/tenantlimit/tenantlimit/store"
-	"github.com/tenantlimit/tenantlimit/store/internal/format1"
 )
 
 // A quota is a counter of the kind Periodic or InFlight. quota.lua keeps both in the same way.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenantlimit/tenantlimit/internal/format1"
 	"github.com/tenantlimit/tenantlimit/store"
-	"github.com/tenantlimit/tenantlimit/store/internal/format1"
 )
 
 // The first format kept a period's total in its quota's key. Nodes of that format may still be writing, so

@@ -204,7 +204,7 @@ func (r *Record) lose(p *page, units int64) {
 			total.Add(units)
 		}
 	}
-	r.changes.lost.Store(true)
+	r.changes.noteLoss()
 }
 
 // Lost returns the units that have not fitted since the record was made. It leaves out losses that were restored.

@@ -1,31 +1,11 @@
-// Package saved lets the file store copy counters out of a memory store and back, without making that public.
+// Package saved encodes the records of the file store's log.
 package saved
 
 import (
 	"bytes"
 	"encoding/binary"
 	"io"
-	"iter"
-	"time"
 )
-
-// A Journal follows the quotas, the record of usage and the long windows of a memory store, as a log of
-// records. It is for one goroutine, and reads each counter as it makes the record, so a later record is never the older.
-type Journal interface {
-	// Restore puts a log's counters back, even past the store's cap. It is for before the first call.
-	Restore(log []byte) error
-	// All yields a record of every counter. Each is valid until the next.
-	All() iter.Seq[[]byte]
-	// AppendChanges adds a record of each counter that has changed since it last had one.
-	AppendChanges(log []byte) []byte
-
-	// Overrides and SetOverrides get and set some bytes that are saved with the rest. Any goroutine may call them.
-	Overrides() []byte
-	SetOverrides(data []byte)
-}
-
-// Follow returns the journal of a new *store.Memory. Package store sets it.
-var Follow func(memory io.Closer, windowsOver time.Duration) Journal
 
 // A Record is the whole state of one thing, such as a counter, and replaces any earlier one. It is stored as three
 // strings and then a list of numbers, each with its length first. Lengths and numbers are signed varints.

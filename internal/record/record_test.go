@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/store/internal/record"
+	"github.com/tenantlimit/tenantlimit/internal/record"
 )
 
 const hourly, monthly = 1, 4
@@ -87,7 +87,7 @@ func TestAClockThatIsAMonthAheadRemovesNothing(t *testing.T) {
 
 func TestNoChangeIsMissed(t *testing.T) {
 	r := newRecord(10, &january.Month)
-	r.Follow()
+	r.Follow(func() {})
 	var adding sync.WaitGroup
 	for range 4 {
 		adding.Go(func() {

@@ -12,8 +12,8 @@ import (
 // A row is marked as saved before it is read. Add looks at the mark after it has added, and if the mark
 // is set, clears it and lists the row. So no change is missed, and few calls take the mutex.
 type changes struct {
-	followed bool
-	lost     atomic.Bool
+	notify func() // It is nil unless the record is followed.
+	lost   atomic.Bool
 
 	mu   sync.Mutex
 	rows []changedRow
@@ -25,16 +25,24 @@ type changedRow struct {
 }
 
 func (c *changes) noteRow(p *page, w *row) {
-	if !w.saved.Swap(false) || !c.followed {
+	if !w.saved.Swap(false) || c.notify == nil {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.rows = append(c.rows, changedRow{p, w})
+	c.notify()
+}
+
+func (c *changes) noteLoss() {
+	if !c.lost.Swap(true) && c.notify != nil {
+		c.notify()
+	}
 }
 
 // Follow has r keep track of its changes, so that it can be saved. It is for before the first Add.
-func (r *Record) Follow() { r.changes.followed = true }
+// notify is called when there is something new to save, and must not block.
+func (r *Record) Follow(notify func()) { r.changes.notify = notify }
 
 // ChangedRows yields the rows that have grown since it last yielded them. The caller must take them all.
 func (r *Record) ChangedRows() iter.Seq[Row] {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantlimit/tenantlimit/store/internal/quota"
+	"github.com/tenantlimit/tenantlimit/internal/quota"
 )
 
 type span = quota.Span[string]

@@ -1,0 +1,227 @@
+package memory
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/window"
+)
+
+func (c *Claim) request(cost int64) window.Request {
+	return window.Request{Limit: c.Spec.Limit, Window: c.Spec.Window, Cost: cost, Algorithm: c.Spec.Algorithm}
+}
+
+// findWindow returns a window and its page, or a nil page if it does not exist.
+func (c *call) findWindow(hash uint64) (*counter, *window.Page) {
+	k := c.find(hash)
+	if k == nil {
+		return nil, nil
+	}
+	return k, k.page.Load()
+}
+
+// checkWindow reads a claim's window, and judges a cost against it.
+func (c *call) checkWindow(claim *Claim, cost int64) {
+	k, p := c.findWindow(claim.Hash)
+	if p == nil {
+		claim.counter = nil
+		claim.Result = Result{Allowed: true, Remaining: claim.Spec.Limit}
+		return
+	}
+	request := claim.request(cost)
+	claim.counter, claim.since = k, 0
+	claim.view.Read(p, c.now, request.Window)
+	if request.Window < p.Window() {
+		claim.since = claim.view.Prorate(&request, k.since.Load())
+	}
+	verdict := claim.view.Verdict(&request)
+	claim.Allowed = verdict.Allowed
+	claim.Remaining, claim.Overdraft = max(verdict.Remaining, 0), max(-verdict.Remaining, 0)
+	claim.RetryAfter, claim.ResetAfter = time.Duration(verdict.RetryAfter), time.Duration(verdict.ResetAfter)
+	claim.Granted, claim.Span, claim.Receipt = 0, nil, Receipt{}
+}
+
+// chargeWindow charges a checked claim if it has room. After a lost race it checks again, and so may end in a refusal.
+func (c *call) chargeWindow(claim *Claim) error {
+	for claim.Allowed {
+		var stamp int64
+		var charged bool
+		if claim.counter != nil {
+			request := claim.request(claim.Cost)
+			var next *window.Page
+			stamp, next, charged = claim.view.Charge(&request)
+			charged = charged && c.commit(claim, next)
+		} else {
+			var err error
+			if charged, err = c.createWindow(claim); err != nil {
+				return err
+			}
+			stamp = c.now
+		}
+		if charged {
+			claim.noteCharge(stamp)
+			return nil
+		}
+		c.checkWindow(claim, claim.Cost)
+	}
+	c.recordWindow(claim)
+	return nil
+}
+
+// noteCharge updates the result for the claim's charge. A Fixed slot keeps its first
+// stamp, so it empties no later than before, unless this charge opened it.
+func (c *Claim) noteCharge(stamp int64) {
+	c.Receipt = newReceipt(c.counter.generation, stamp)
+	c.Remaining -= c.Cost
+	if c.Spec.Algorithm != window.Fixed || c.ResetAfter == 0 {
+		c.ResetAfter = time.Duration(c.Spec.Window)
+	}
+}
+
+// createWindow makes a claim's counter, charged at c.now, unless another call has just made it.
+func (c *call) createWindow(claim *Claim) (created bool, err error) {
+	if c.lock() && c.find(claim.Hash) != nil {
+		return false, nil
+	}
+	if err := c.reserve(claim.Spec.Untrusted); err != nil {
+		return false, err
+	}
+	// The clock is read again so that the stamp is later than the sweep of any earlier counter of this name.
+	t := c.table
+	c.now = t.Now()
+	request := claim.request(claim.Cost)
+	k := c.newCounterForLocked(claim)
+	k.since.Store(c.now)
+	k.page.Store(window.New(&request, c.now))
+	c.addLocked(claim.Hash, k)
+	claim.counter = k
+	claim.view.Read(k.page.Load(), c.now, request.Window)
+
+	t.sweeper.expect(c.now, request.Window)
+	if t.journal.keeps(request.Window) {
+		c.listChange(k)
+	}
+	return true, nil
+}
+
+// commit completes a change that was made through a claim's view, and may have
+// made a new page. It reports false if another call replaced the page first.
+func (c *call) commit(claim *Claim, next *window.Page) bool {
+	if next != nil {
+		return c.save(claim, next)
+	}
+	c.noteChange(claim.counter)
+	return true
+}
+
+// recordWindow records a new window on a counter that was checked and not charged.
+// Otherwise its usage would expire, and the counter be swept, by the old one.
+func (c *call) recordWindow(claim *Claim) {
+	for claim.Spec.Kind == Rolling && claim.counter != nil && claim.view.Page().Window() != claim.Spec.Window {
+		if next, ok := claim.view.Resize(claim.Spec.Window); ok && c.save(claim, next) {
+			return
+		}
+		result := claim.Result
+		c.checkWindow(claim, claim.Cost)
+		claim.Result = result
+	}
+}
+
+// save is replace for a page that was built from a claim's view.
+func (c *call) save(claim *Claim, next *window.Page) bool {
+	raise(&claim.counter.since, claim.since)
+	return c.replace(claim.counter, claim.view.Page(), next)
+}
+
+// replace swaps k's frozen page for next, or removes k if next is nil. It
+// reports false if another call replaced the page first.
+func (c *call) replace(k *counter, frozen, next *window.Page) bool {
+	defer c.noteChange(k)
+	if next == nil {
+		return c.removeWindow(k, frozen)
+	}
+	t := c.table
+	if next.Window() > frozen.Window() {
+		raise(&k.since, t.Now()-frozen.Window()+1)
+	}
+	if !k.page.CompareAndSwap(frozen, next) {
+		return false
+	}
+	if next.Window() < frozen.Window() {
+		t.sweeper.expect(next.BaseStamp(), next.Window())
+	}
+	if t.journal.keeps(next.Window()) && !t.journal.keeps(frozen.Window()) {
+		c.listChange(k)
+	}
+	return true
+}
+
+// removeWindow removes k if its page is still this frozen one. If the swap succeeds,
+// k was in a record, which cannot have been removed: so that is the one that is locked.
+func (c *call) removeWindow(k *counter, frozen *window.Page) bool {
+	if !c.lock() || !k.page.CompareAndSwap(frozen, nil) {
+		return false
+	}
+	c.removeLocked(k)
+	return true
+}
+
+// drop removes k, unless it has changed since v was read from it.
+func (c *call) drop(k *counter, v *window.View) bool {
+	return v.Freeze() && c.removeWindow(k, v.Page())
+}
+
+func (c *call) resetWindow(claim *Claim) {
+	for k, p := c.findWindow(claim.Hash); p != nil; p = k.page.Load() {
+		var v window.View
+		v.Read(p, 0, p.Window())
+		c.drop(k, &v)
+		c.noteChange(k)
+	}
+}
+
+func (c *call) refundWindow(claim *Claim, units int64) {
+	stamp := claim.Receipt.Stamp
+	k, p := c.findWindow(claim.Hash)
+	if p == nil || claim.Receipt != newReceipt(k.generation, stamp) {
+		return
+	}
+	request := claim.request(units)
+	for ; p != nil; p = k.page.Load() {
+		var v window.View
+		v.Read(p, c.now, p.Window())
+		if stamp <= v.Now()-p.Window() || stamp < k.since.Load() {
+			return // The units have expired, and their slot may be gone.
+		}
+		if next, ok := v.Refund(&request, stamp); ok && c.replace(k, p, next) {
+			return
+		}
+	}
+}
+
+func (c *call) overdrawWindow(claim *Claim) (err error) {
+	request := claim.request(claim.Cost)
+	for charged := false; !charged; {
+		c.checkWindow(claim, 1)
+		if claim.counter != nil {
+			_, next, ok := claim.view.Overdraw(&request)
+			charged = ok && c.commit(claim, next)
+		} else if charged, err = c.createWindow(claim); err != nil {
+			return err
+		}
+	}
+	hadRoom := claim.Remaining >= claim.Cost
+	c.checkWindow(claim, 1)
+	claim.Allowed, claim.RetryAfter = hadRoom, max(claim.RetryAfter, 1)
+	if hadRoom {
+		claim.RetryAfter = 0
+	}
+	return nil
+}
+
+// raise sets n to at least value.
+func raise(n *atomic.Int64, value int64) {
+	for old := n.Load(); old < value; old = n.Load() {
+		n.CompareAndSwap(old, value)
+	}
+}
