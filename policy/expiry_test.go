@@ -99,7 +99,7 @@ func TestAStepBackKeepsAnOverrideUntilItsEnd(t *testing.T) {
 		clock.step.Store(int64(-time.Hour))
 		time.Sleep(2*time.Hour - 1)
 		assert.EqualValues(t, 1, callLimit(s, "acme"))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		assert.EqualValues(t, 5, callLimit(s, "acme"))
 	})
@@ -159,7 +159,8 @@ func TestEachChangeIsSeenWhileCallsGoOn(t *testing.T) {
 			before := compiled.Of(s).Load().Version()
 			change.apply()
 			require.Equal(t, change.limit, callLimit(s, "acme"))
-			require.False(t, before == compiled.Of(s).Load().Version(), "a stream would miss the change")
+			unchanged := before == compiled.Of(s).Load().Version()
+			require.False(t, unchanged, "a stream would miss the change")
 		}
 	}
 }
