@@ -119,16 +119,13 @@ func (b Budget) Size() string {
 		return "unlimited"
 	case b.Limit == 0:
 		return "blocked"
-	case b.isCap():
+	case b.Cap:
 		return fmt.Sprint(b.Limit, " in flight")
 	case b.Unit != "":
 		return fmt.Sprintf("%d %s per %s", b.Limit, b.Unit, cmp.Or(b.Period, b.Window))
 	}
 	return fmt.Sprint(b.Limit, " per ", cmp.Or(b.Period, b.Window))
 }
-
-// isCap also knows the tenant's cap by name, since a node of an earlier release does not send Cap.
-func (b Budget) isCap() bool { return b.Cap || b.Rule == "concurrency" }
 
 // Used is "" if b was not measured, or is blocked and has no period.
 func (b Budget) Used() string {
@@ -151,7 +148,7 @@ func (b Budget) Notes() string {
 	note(b.Reserve > 0 && !b.Unlimited, b.reserve())
 	note(b.Standalone, "standalone")
 	note(b.Algorithm != "" && b.Algorithm != string(policy.Sliding), b.Algorithm)
-	note(b.isCap() && !b.Fleet, "on each node")
+	note(b.Cap && !b.Fleet, "on each node")
 	note(b.Fleet, "across the fleet")
 	if u := b.Usage; u != nil {
 		note(u.Current.Granted > 0, fmt.Sprint(u.Current.Granted, " granted for this period"))
