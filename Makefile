@@ -1,4 +1,4 @@
-MODULES := . examples bench
+MODULES := . examples bench bench/overload bench/etcd tools examples/collector
 BIN := $(CURDIR)/.bin
 export PATH := $(BIN):$(PATH)
 # Each module is built with its own go.mod, as a user would build it.
@@ -12,11 +12,16 @@ TEST := go test -vet off -parallel 8 -timeout 30m
 LIBRARY := ./store/redisstore ./...
 LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./...
 
-.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api bench flood overload capacity soak collector install-check generate screenshot tidy tools
+.PHONY: test test-oldest test-newest test-valkey lint lint-library lint-others api soak collector install-check generate screenshot tidy tidy-check tools
+.PHONY: bench paths lanes stores flood overload overload-simulated overload-grpc overload-speed etcd draws capacity
+# Two measurements at once would spoil each other.
+.NOTPARALLEL:
 
 test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
 	@set -e; for m in examples bench; do (cd $$m && $(TEST) -race ./...); done
+	@# The race detector allocates, so TestAllocations runs only without it.
+	cd bench && $(TEST) ./paths
 
 # The race detector is off here because the tests of memory size and the long simulations do not run under it.
 test-oldest:
@@ -45,25 +50,46 @@ api:
 	.ci/api-test
 	.ci/api
 
-bench: tools
+bench: paths lanes stores flood overload capacity
+
+# PATHS is a regular expression that picks paths by name.
+paths:
+	@.ci/install redis-server
+	@cd bench/paths && go test -count 1 -timeout 20m -run '^TestPaths$$/($(value PATHS))' -measure
+
+lanes:
+	@.ci/install redis-server
+	@cd bench/paths && go test -count 1 -timeout 20m -run '^TestSlowLanes$$' -measure
+
+stores: tools
 	@.ci/install redis-server
 	bench/run
-	$(MAKE) flood
-	$(MAKE) overload
 
 flood: tools
 	@mkdir -p bench/results
-	cd bench && go test ./flood -run '^$$' -bench . -benchtime 1x -count 3 -timeout 20m >results/flood.txt
+	cd bench && go test ./flood -run '^$$' -bench . -benchtime 1x -count $(or $(ROUNDS),1) -timeout 30m >results/flood.txt
 	benchstat -table .name -row /case -col /limiter bench/results/flood.txt
 
-overload: tools
+overload: overload-simulated overload-grpc overload-speed etcd draws
+
+overload-simulated:
 	@mkdir -p bench/results
-	cd bench/overload && go test -count 1 -timeout 20m -results ../results/overload.txt
+	cd bench/overload && go test -count 1 -timeout 20m -skip TestGRPC -results ../results/overload.txt
 	cd bench && go run ./charts -overload results/overload.txt ../docs
-	cd bench/overload && go test -run '^$$' -bench . -benchtime 200ms -count 10 >../results/overload-speed.txt
+
+overload-grpc:
+	cd bench/overload && go test -count 1 -timeout 20m -run TestGRPC
+
+overload-speed: tools
+	@mkdir -p bench/results
+	cd bench/overload && go test -run '^$$' -bench . -benchtime 100ms -count 6 >../results/overload-speed.txt
 	benchstat bench/results/overload-speed.txt
+
+etcd:
 	cd bench/etcd && go test -count 1 -timeout 20m
-	go test -C internal/fairqueue -count 1 -timeout 30m -run TestDraws -draws 200 -seed $$(date +%s)
+
+draws:
+	bench/draws
 
 capacity:
 	cd bench/capacity && go test -count 1 -timeout 20m -run Sweep -sweep
@@ -87,7 +113,10 @@ screenshot:
 
 # Each module is tidied alone, because `go work sync` would raise the library's minimums to the workspace's versions.
 tidy:
-	@set -e; for m in $(MODULES) bench/overload bench/etcd examples/collector tools; do (cd $$m && go mod tidy); done
+	@set -e; for m in $(MODULES); do (cd $$m && go mod tidy); done
+
+tidy-check:
+	@for m in $(MODULES); do (cd $$m && go mod tidy -diff) || { echo "$$m/go.mod is not tidy: run make tidy" >&2; exit 1; }; done
 
 tools:
 	cd tools && GOBIN=$(BIN) go install tool

@@ -67,7 +67,7 @@ func BenchmarkFileStore(b *testing.B) {
 			b.Run("case="+c.name+"/store="+kind.name, func(b *testing.B) {
 				s, err := kind.open()
 				require.NoError(b, err)
-				measure(b, names(c.tenants), c.make(b, s), true)
+				require.Zero(b, measure(b, names(c.tenants), c.make(b, s), true), "refused calls")
 				b.StopTimer()
 				require.NoError(b, s.Close())
 			})

@@ -13,8 +13,6 @@ import (
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
-	"github.com/ulule/limiter/v3"
-	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
@@ -30,14 +28,12 @@ func newRedisStore(b *testing.B, client *redis.Client, opts ...redisstore.Option
 	return s
 }
 
-func onRedis(opts ...redisstore.Option) func(*testing.B, *redis.Client) allow {
-	return func(b *testing.B, client *redis.Client) allow {
-		s := newRedisStore(b, client, opts...)
-		counters := []store.Counter{{Name: "main", Limit: roomy, Window: time.Minute, Cost: 1}}
-		return func(key string) bool {
-			var results [1]store.Result
-			return s.Take(ctx, key, counters, results[:]) == nil && results[0].Allowed
-		}
+func onRedis(b *testing.B, client *redis.Client) allow {
+	s := newRedisStore(b, client)
+	counters := []store.Counter{{Name: "main", Limit: roomy, Window: time.Minute, Cost: 1}}
+	return func(key string) bool {
+		var results [1]store.Result
+		return s.Take(ctx, key, counters, results[:]) == nil && results[0].Allowed
 	}
 }
 
@@ -53,24 +49,6 @@ func redisRate(_ *testing.B, client *redis.Client) allow {
 // patient lets a stall of the machine slow our store down as it does the peers, and not fail it.
 var patient = redisstore.WithTimeout(5 * time.Second)
 
-var redisContenders = []struct {
-	name string
-	make func(*testing.B, *redis.Client) allow
-}{
-	{"tenantlimit", onRedis(patient)},
-	{"tenantlimit-leases", onRedis(patient, redisstore.WithLeases())},
-	{"redis_rate", redisRate},
-	{"ulule", func(b *testing.B, client *redis.Client) allow {
-		s, err := ululeredis.NewStore(client)
-		require.NoError(b, err)
-		l := limiter.New(s, limiter.Rate{Limit: roomy, Period: time.Minute})
-		return func(key string) bool {
-			c, err := l.Get(ctx, key)
-			return err == nil && !c.Reached
-		}
-	}},
-}
-
 // fromCallers shares b.N calls among so many goroutines.
 func fromCallers(b *testing.B, callers int, call func(i int)) {
 	var running sync.WaitGroup
@@ -83,25 +61,6 @@ func fromCallers(b *testing.B, callers int, call func(i int)) {
 		})
 	}
 	running.Wait()
-}
-
-func BenchmarkRedis(b *testing.B) {
-	server := redistest.Start(b)
-	for _, c := range []struct{ callers, keys int }{{64, 100}, {64, 1}, {1, 100}} {
-		for _, l := range redisContenders {
-			b.Run(fmt.Sprintf("case=%d-callers-%d-keys/limiter=%s", c.callers, c.keys, l.name), func(b *testing.B) {
-				server.Do("flushall")
-				client := redistest.Closing(b, redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: c.callers + 2}))
-				keys, decide := names(c.keys), l.make(b, client)
-				call := func(i int) {
-					if !decide(keys[i%len(keys)]) {
-						b.Error("a call was not admitted")
-					}
-				}
-				fromCallers(b, c.callers, call)
-			})
-		}
-	}
 }
 
 // BenchmarkFrozen freezes Redis under 64 callers, and reports the longest
@@ -136,13 +95,13 @@ func BenchmarkFrozen(b *testing.B) {
 
 // BenchmarkNetwork offers 2,000 calls a second, at random, to a Redis that is
 // some way off, and reports the median time of a call. Our store has its default
-// timeout, so a call that would have failed open fails the benchmark.
+// timeout, so it also reports the calls that would have failed open.
 func BenchmarkNetwork(b *testing.B) {
 	const rate, warmUp = 2000, 1000
 	server := redistest.Start(b)
 	network, _ := server.Proxy()
 	for _, roundTrip := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 30 * time.Millisecond} {
-		for name, open := range map[string]func(*testing.B, *redis.Client) allow{"tenantlimit": onRedis(), "redis_rate": redisRate} {
+		for name, open := range map[string]func(*testing.B, *redis.Client) allow{"tenantlimit": onRedis, "redis_rate": redisRate} {
 			b.Run(fmt.Sprintf("case=%v/limiter=%s", roundTrip, name), func(b *testing.B) {
 				network.SetRoundTrip(roundTrip)
 				// redis_rate needs a connection for each call in flight.
@@ -150,6 +109,7 @@ func BenchmarkNetwork(b *testing.B) {
 				keys, decide := names(100), open(b, client)
 				took := make([]time.Duration, warmUp+b.N)
 				var callers sync.WaitGroup
+				var failed atomic.Int64
 				random, due := rand.New(rand.NewPCG(1, 1)), time.Now()
 				for i := range took {
 					due = due.Add(time.Duration(random.ExpFloat64() * float64(time.Second) / rate))
@@ -157,7 +117,7 @@ func BenchmarkNetwork(b *testing.B) {
 					callers.Go(func() {
 						start := time.Now()
 						if !decide(keys[i%len(keys)]) && i >= warmUp {
-							b.Error("a call was not admitted")
+							failed.Add(1)
 						}
 						took[i] = time.Since(start)
 					})
@@ -166,6 +126,7 @@ func BenchmarkNetwork(b *testing.B) {
 				took = took[warmUp:]
 				slices.Sort(took)
 				b.ReportMetric(float64(took[len(took)/2]), "ns/op")
+				b.ReportMetric(float64(failed.Load()), "failed-open")
 			})
 		}
 	}

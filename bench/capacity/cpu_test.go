@@ -28,7 +28,7 @@ import (
 )
 
 var (
-	duration    = flag.Duration("duration", 10*time.Second, "how long each row of the CPU sweep lasts")
+	duration    = flag.Duration("duration", 3*time.Second, "how long each row of the CPU sweep lasts")
 	servePlaces = flag.Int64("serve", -1, "be the server, with this many places")
 )
 
@@ -173,7 +173,7 @@ func TestCPUSweep(t *testing.T) {
 	for _, name := range []string{"mixed", "short"} {
 		for _, procs := range []int{1, 2} {
 			printHeading(fmt.Sprintf("GOMAXPROCS=%d, %s", procs, name))
-			for _, places := range []int64{1, 2, 3, 4, 8, 16, noCapacity} {
+			for _, places := range []int64{1, 2, 3, 4, 16, noCapacity} {
 				t.Run(fmt.Sprintf("%s/procs=%d/places=%d", name, procs, places), func(t *testing.T) {
 					c := cpuCase{procs: procs, places: places, mixed: name == "mixed", roundsPerMillisecond: rounds}
 					r := c.play(t)

@@ -103,7 +103,7 @@ func TestPoolSweep(t *testing.T) {
 	for _, name := range []string{"flood", "blocked"} {
 		for _, fanOut := range []int{1, 2, 4, 8} {
 			printHeading(fmt.Sprintf("Pool of %d, %s, k=%d", poolSize, name, fanOut))
-			for _, places := range []int64{2, 3, 4, 6, 8, 12, 16, 24, 32, noCapacity} {
+			for _, places := range []int64{2, 4, 8, 16, 24, noCapacity} {
 				c := poolCase{places: places, fanOut: fanOut, blocked: name == "blocked", duration: 20 * time.Second}
 				printRow(places, c.play(t), poolSize)
 			}

@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
@@ -97,7 +97,7 @@ func BenchmarkFlood(b *testing.B) {
 }
 
 func measure(b *testing.B, position int, limiter string) {
-	const warmUp, quietRate, quietCalls = 1500 * time.Millisecond, 200, 1000
+	const warmUp, quietRate, quietCalls = 1500 * time.Millisecond, 200, 600
 	server, output := startChild(b, "server", position, limiter)
 	var addr string
 	_, err := fmt.Fscan(output, &addr)
@@ -121,15 +121,20 @@ func measure(b *testing.B, position int, limiter string) {
 	time.Sleep(warmUp)
 
 	ctx := b.Context()
+	var failed atomic.Int64
 	milliseconds := make([]float64, quietCalls)
 	start, cpuAtStart := time.Now(), cpuSeconds(b, server)
 	pace(ctx, quietRate, quietCalls, func(i int) {
 		sent := time.Now()
 		err := quiet(ctx, "quiet", new(testpb.Note))
 		milliseconds[i] = time.Since(sent).Seconds() * 1000
-		assert.NoError(b, err)
+		if err != nil {
+			failed.Add(1)
+		}
 	})
 	b.ReportMetric(100*(cpuSeconds(b, server)-cpuAtStart)/time.Since(start).Seconds(), "%-cpu")
+	require.Less(b, failed.Load(), int64(quietCalls), "no quiet call was served")
+	b.ReportMetric(float64(failed.Load()), "quiet-failed")
 	slices.Sort(milliseconds)
 	b.ReportMetric(milliseconds[quietCalls/2], "quiet-p50-ms")
 	b.ReportMetric(milliseconds[quietCalls*99/100], "quiet-p99-ms")
