@@ -10,9 +10,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/activity"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -21,10 +24,12 @@ import (
 // itself is the status page.
 type Handler struct {
 	options
-	limiter   *tenantlimit.Limiter
-	authorize Authorizer
-	activity  *activity
-	node      string
+	limiter      *tenantlimit.Limiter
+	authorize    Authorizer
+	engine       *engine.Engine
+	activity     *activity.Log
+	stopWatching func()
+	node         string
 }
 
 // An Option configures [New].
@@ -62,7 +67,9 @@ func New(limiter *tenantlimit.Limiter, authorize Authorizer, opts ...Option) (*H
 	case authorize == nil:
 		return nil, errors.New("admin: an authorizer is required: see BearerTokens")
 	}
-	h := &Handler{limiter: limiter, authorize: authorize, activity: watch(limiter)}
+	h := &Handler{limiter: limiter, authorize: authorize, engine: engine.Of(limiter)}
+	log, stop := h.engine.Watch()
+	h.activity, h.stopWatching = log, sync.OnceFunc(stop)
 	for _, opt := range opts {
 		opt(&h.options)
 	}
@@ -71,10 +78,9 @@ func New(limiter *tenantlimit.Limiter, authorize Authorizer, opts ...Option) (*H
 	return h, nil
 }
 
-// Close stops the counting and waits for it. It may be called more than once,
-// and returns nil.
+// Close stops the counting. It may be called more than once, and returns nil.
 func (h *Handler) Close() error {
-	h.activity.stop()
+	h.stopWatching()
 	return nil
 }
 

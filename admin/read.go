@@ -37,13 +37,8 @@ func (h *Handler) getTenant(r *request) (*adminapi.Tenant, *failure) {
 func (h *Handler) health() *adminapi.Health {
 	policies, status := h.limiter.Policies(), h.limiter.StoreStatus()
 	reloading := policies.Health()
-	quotas := &h.activity.quotas
-	health := &adminapi.Health{Node: h.node, Recent: h.activity.tenants.total()}
-	health.Quotas = adminapi.Quotas{Recent: quotas.total(), OtherRefused: quotas.others.sum().Refused}
-	for _, q := range quotas.top(maxQuotaNames, rankings["refused"]) {
-		health.Quotas.Refusing = append(health.Quotas.Refusing, adminapi.Quota{Name: q.name, Refused: q.recent.Refused})
-	}
-	health.Capacity = adminapi.CapacityOf(h.limiter.CapacityStatus(), h.activity.ofPool)
+	health := &adminapi.Health{Node: h.node, Recent: h.recentCalls(), Quotas: h.recentQuotas()}
+	health.Capacity = h.capacity(h.limiter.CapacityStatus())
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
@@ -86,21 +81,23 @@ func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 	defer cancel()
 	capacity, overrides := h.limiter.CapacityStatus(), h.overrides().Overrides
 	var first []ranked
+	var active int
 	if by == byPlaces {
-		for _, holder := range capacity.Holders[:min(n, len(capacity.Holders))] {
-			first = append(first, ranked{holder.Tenant, h.activity.tenants.of(holder.Tenant).sum()})
+		first = h.firstHolders(n, capacity)
+		for range h.activeTenants() {
+			active++
 		}
 	} else {
-		first = h.activity.tenants.top(n, rankings[by])
+		first, active = h.firstTenants(n, rankings[by])
 	}
-	top := &adminapi.Top{Node: h.node, By: by, Active: h.activity.tenants.byName.Size(), Tenants: make([]adminapi.Tenant, len(first))}
-	top.Capacity = adminapi.CapacityOf(capacity, h.activity.ofPool)
+	top := &adminapi.Top{Node: h.node, By: by, Active: active, Tenants: make([]adminapi.Tenant, len(first))}
+	top.Capacity = h.capacity(capacity)
 	// Asked in turn, a distant store would cost a round trip for each tenant.
 	var asking sync.WaitGroup
 	for i, ranked := range first {
 		asking.Go(func() {
 			top.Tenants[i] = h.tenant(ctx, tenantlimit.Call{Tenant: ranked.name}, overrides, capacity)
-			top.Tenants[i].Recent = &ranked.recent
+			top.Tenants[i].Recent = new(recentOf(ranked.recent))
 		})
 	}
 	asking.Wait()
@@ -109,15 +106,17 @@ func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 
 // tenant reports a store's fault beside the budgets, which are known without it.
 func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []adminapi.Override, capacity tenantlimit.CapacityStatus) adminapi.Tenant {
-	seen := h.activity.tenants.of(c.Tenant)
-	c.Plan = cmp.Or(c.Plan, seen.lastPlan())
+	seen, now := h.engine.Activity(c.Tenant), h.engine.Now()
+	c.Plan = cmp.Or(c.Plan, seen.Plan(now))
 	usage, err := h.limiter.Usage(ctx, c)
 
 	t := adminapi.TenantOf(c, usage)
 	t.Places = adminapi.PlacesOf(capacity, c.Tenant)
-	t.Recent, t.StoreError, t.UsageScope = new(seen.sum()), check(err).Error, adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
+	t.Recent = new(recentOf(seen.Recent(now)))
+	t.StoreError = check(err).Error
+	t.UsageScope = adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
 	if t.Places != nil && t.Recent.RefusedForCapacity > 0 {
-		t.Places.LastRefusedBy = adminapi.PoolName(seen.lastRefusedBy())
+		t.Places.LastRefusedBy = adminapi.PoolName(seen.RefusedBy())
 	}
 	// Unless the policy or the request gives the plan, only a call can tell of it.
 	t.PlanUnknown = usage.PlanFromCall && usage.Plan == "" && t.Recent.Calls == 0
