@@ -3,13 +3,12 @@
 //
 // Calls only add to atomics, which the SDK reads when it collects. A tenant's
 // counts are in its row (row.go), which it reaches through its Slot
-// (decisions.go). Each collection chooses the rows to report (naming.go).
+// (slot.go). Each collection chooses the rows to report (naming.go).
 package metrics
 
 import (
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel/attribute"
@@ -33,17 +32,6 @@ type Decisions struct {
 	byTenant *xsync.Map[string, *row]
 	// These are the fixed rows. They always exist, and have a named series with no rule for each outcome.
 	anonymous, keys, overflow *row
-}
-
-// A Slot is a tenant's way to its row. It belongs in the caller's state for that
-// tenant, and may be dropped at any time. The zero value is ready.
-type Slot struct {
-	row atomic.Pointer[row]
-
-	// The rest is for a tenant that has no row. Calls that race may lose a few of
-	// these refusals, which only delays the row.
-	round    atomic.Uint32 // This is the registry's round when the tenant last looked for a row.
-	refusals atomic.Uint32 // These are its refusals in that round.
 }
 
 func newDecisionsLocked(reg *registry, attributes []attribute.KeyValue) *Decisions {
@@ -70,56 +58,53 @@ func (d *Decisions) WantsSlot(outcome decision.Outcome) bool {
 
 // Count records a decision for a tenant. s may be nil, at the cost of a look-up.
 func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) {
-	if s == nil {
-		s = new(Slot) // It stays on the stack.
-	}
 	if dec.Outcome == decision.ShadowDenied {
 		d.countShadows(dec)
 	}
-	r := s.row.Load()
-	if r == nil {
-		r = d.rowFor(s, tenant, dec.Outcome)
-	}
-	if r != nil {
-		if r.count(dec) {
-			r.setPlan(plan)
+	r := s.load()
+	for r == nil || !r.count(dec) {
+		if r != nil {
+			s.drop(r) // A collection has closed it, so the tenant starts again as one that has no row.
+		}
+		if r = d.rowFor(s, tenant, dec.Outcome); r == nil {
+			d.overflow.count(dec)
 			return
 		}
-		s.row.CompareAndSwap(r, nil) // A collection has closed the row.
 	}
-	d.overflow.count(dec)
+	if *r.plan.Load() != plan {
+		r.plan.Store(new(plan))
+	}
 }
 
 // CountKey records a decision for a direct key.
 func (d *Decisions) CountKey(dec *decision.Decision) { d.keys.count(dec) }
 
-// rowFor finds or makes the row of a tenant whose Slot has none, and puts it in the Slot.
-// It returns nil if the tenant has too few refusals for a row.
+// rowFor finds or makes a tenant's row, and puts it in the Slot. It returns nil
+// if the tenant has too few refusals for a row.
 func (d *Decisions) rowFor(s *Slot, tenant string, outcome decision.Outcome) *row {
-	if round := d.registry.round.Load(); s.round.Load() != round {
+	if round := d.registry.round.Load(); !s.inRound(round) {
 		// The row may have been made through an earlier Slot, or by another limiter.
 		if r, found := d.byTenant.Load(tenant); found {
-			s.row.Store(r)
+			s.store(r)
 			return r
 		}
-		s.round.Store(round)
-		s.refusals.Store(0)
+		s.startRound(round)
 	}
-	earlier := int64(s.refusals.Load())
-	refusals := earlier
+	var thisCall uint32
 	if isRefusal(outcome) {
-		refusals = int64(s.refusals.Add(1))
+		thisCall = 1
 	}
-	if refusals < d.registry.rowBar.Load() || len(tenant) > maxID {
+	refusals := s.addRefusals(thisCall)
+	if int64(refusals) < d.registry.rowBar.Load() || len(tenant) > maxID {
 		return nil
 	}
-	r := d.addRow(tenant, earlier)
-	s.row.Store(r)
+	r := d.addRow(tenant, refusals-thisCall) // The row itself will count this call.
+	s.store(r)
 	return r
 }
 
 // addRow makes a row for a tenant that has had so many refusals without one.
-func (d *Decisions) addRow(tenant string, refusals int64) *row {
+func (d *Decisions) addRow(tenant string, refusals uint32) *row {
 	reg := d.registry
 	reg.mu.Lock()
 	defer reg.mu.Unlock()

@@ -24,6 +24,8 @@ import (
 //     a row. It rises as rows are made, so a flood of tenants soon stops making them.
 //   - The name bar is the score that a row needs for a name. It is zero for the first
 //     half of the cap and then rises, so the last names go to the worst offenders.
+//     In that second half a row must also stand out from the crowd, or one spell in
+//     which every tenant is refused would use up the names.
 //
 // Gauges can end, so they follow the rows with the highest scores, named or not.
 
@@ -74,6 +76,17 @@ func (reg *registry) nameBarLocked() float64 {
 	}
 }
 
+// crowdScoreLocked returns the highest score that would be left out if all the rationed names
+// were given now, or zero if there are enough for every row. The rows must be in order.
+func (reg *registry) crowdScoreLocked() float64 {
+	room, left := reg.roomLocked()
+	rationed := max(min(left, room/2), 0)
+	if int64(len(reg.rows)) <= rationed {
+		return 0
+	}
+	return reg.rows[rationed].score
+}
+
 // collect names the series that have earned it, and returns the points to report.
 func (reg *registry) collect(now time.Time) (points []point) {
 	reg.mu.Lock()
@@ -87,8 +100,13 @@ func (reg *registry) collect(now time.Time) (points []point) {
 		reg.nameFixedLocked(r)
 	}
 	reg.rankLocked(now)
+	crowd := reg.crowdScoreLocked()
 	for _, r := range reg.rows {
-		reg.nameTenantLocked(r)
+		bar := reg.nameBarLocked()
+		standsOut := r.score >= bar && r.score > 2*crowd
+		if bar == 0 || standsOut {
+			reg.nameTenantLocked(r)
+		}
 	}
 	reg.closeCandidatesLocked()
 	reg.setRowBarLocked()
@@ -143,11 +161,8 @@ func (reg *registry) nameFixedLocked(r *row) {
 	}
 }
 
-// nameTenantLocked names those of a row's series that have counts, if its score reaches the name bar.
+// nameTenantLocked names those of a row's series that have counts.
 func (reg *registry) nameTenantLocked(r *row) {
-	if r.score < reg.nameBarLocked() {
-		return
-	}
 	for _, s := range r.series() {
 		// Refusals are read as a share of all calls, so the allowed ones are named with them, even before there are any.
 		wanted := s.count.Load() > 0 || s == &r.allowed && !r.isCandidateLocked()

@@ -68,12 +68,6 @@ func (r *row) count(dec *decision.Decision) bool {
 	return s != nil && s.count.Add(1) > 0
 }
 
-func (r *row) setPlan(plan string) {
-	if *r.plan.Load() != plan {
-		r.plan.Store(new(plan))
-	}
-}
-
 // seriesFor finds or makes the series of a decision. It may return nil if r is closed.
 func (r *row) seriesFor(dec *decision.Decision) *series {
 	var c cause
