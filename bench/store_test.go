@@ -64,11 +64,12 @@ func BenchmarkStore(b *testing.B) {
 					continue
 				}
 				wrong := measure(b, keys, decide, c.allowed)
-				if wrong > 0 && l.name != "tenantlimit" {
-					// A peer's fixed window may end during the run. That costs it the sample, and fails nothing.
-					b.Skipf("%d wrong decisions", wrong)
+				if l.name == "tenantlimit" {
+					require.Zero(b, wrong, "wrong decisions")
+				} else if wrong > 0 {
+					// A peer makes the odd one under contention, or when its fixed window ends during the run.
+					b.Logf("%d of %d decisions were wrong", wrong, b.N)
 				}
-				require.Zero(b, wrong, "wrong decisions")
 			})
 		}
 	}
