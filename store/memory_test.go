@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/memory"
+	"github.com/tenantlimit/tenantlimit/internal/window"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/storetest"
 )
@@ -127,4 +129,20 @@ func TestDecidesAfterClose(t *testing.T) {
 	require.NoError(t, m.Close())
 	assert.True(t, take(t, m, "a", per(1, time.Hour)).Allowed)
 	assert.False(t, take(t, m, "a", per(1, time.Hour)).Allowed)
+}
+
+func TestConstantsConvertByValue(t *testing.T) {
+	for from, to := range map[store.Algorithm]window.Algorithm{store.Sliding: window.Sliding, store.Exact: window.Exact, store.Fixed: window.Fixed} {
+		assert.Equal(t, to, window.Algorithm(from))
+	}
+	for from, to := range map[store.Kind]memory.Kind{store.Rolling: memory.Rolling, store.Periodic: memory.Periodic, store.InFlight: memory.InFlight} {
+		assert.Equal(t, to, memory.Kind(from))
+	}
+}
+
+func TestOnlyTheStoreItselfGivesItsTable(t *testing.T) {
+	m := newMemory(t)
+	assert.NotNil(t, memory.Of(m))
+	assert.Nil(t, memory.Of(struct{ *store.Memory }{m}), "a user's wrapper is not bypassed")
+	assert.Nil(t, memory.Of(nil))
 }

@@ -22,23 +22,28 @@ func (c *call) findWindow(hash uint64) (*counter, *window.Page) {
 
 // checkWindow reads a claim's window, and judges a cost against it.
 func (c *call) checkWindow(claim *Claim, cost int64) {
+	spec := claim.Spec
+	claim.Allowed, claim.RetryAfter = true, 0
+	claim.Granted, claim.Span, claim.Receipt = 0, nil, Receipt{}
 	k, p := c.findWindow(claim.Hash)
 	if p == nil {
 		claim.counter = nil
-		claim.Result = Result{Allowed: true, Remaining: claim.Spec.Limit}
+		claim.Remaining, claim.Overdraft, claim.ResetAfter = spec.Limit, 0, 0
 		return
 	}
-	request := claim.request(cost)
+	v := &claim.view
+	v.Read(p, c.now, spec.Window)
 	claim.counter, claim.since = k, 0
-	claim.view.Read(p, c.now, request.Window)
-	if request.Window < p.Window() {
-		claim.since = claim.view.Prorate(&request, k.since.Load())
+	if spec.Window < p.Window() {
+		claim.since = v.Prorate(new(claim.request(cost)), k.since.Load())
 	}
-	verdict := claim.view.Verdict(&request)
-	claim.Allowed = verdict.Allowed
-	claim.Remaining, claim.Overdraft = max(verdict.Remaining, 0), max(-verdict.Remaining, 0)
-	claim.RetryAfter, claim.ResetAfter = time.Duration(verdict.RetryAfter), time.Duration(verdict.ResetAfter)
-	claim.Granted, claim.Span, claim.Receipt = 0, nil, Receipt{}
+	free := spec.Limit - v.Usage()
+	claim.Remaining, claim.Overdraft = max(free, 0), max(-free, 0)
+	claim.ResetAfter = time.Duration(v.ResetAfter(spec.Window))
+	if free < cost {
+		claim.Allowed = false
+		claim.RetryAfter = time.Duration(v.RetryAfter(new(claim.request(cost))))
+	}
 }
 
 // chargeWindow charges a checked claim if it has room. After a lost race it checks again, and so may end in a refusal.
@@ -193,6 +198,10 @@ func (c *call) refundWindow(claim *Claim, units int64) {
 		if stamp <= v.Now()-p.Window() || stamp < k.since.Load() {
 			return // The units have expired, and their slot may be gone.
 		}
+		if v.RefundInPlace(units, stamp) {
+			c.noteChange(k)
+			return
+		}
 		if next, ok := v.Refund(&request, stamp); ok && c.replace(k, p, next) {
 			return
 		}
@@ -204,7 +213,7 @@ func (c *call) overdrawWindow(claim *Claim) (err error) {
 	for charged := false; !charged; {
 		c.checkWindow(claim, 1)
 		if claim.counter != nil {
-			_, next, ok := claim.view.Overdraw(&request)
+			_, next, ok := claim.view.Charge(&request)
 			charged = ok && c.commit(claim, next)
 		} else if charged, err = c.createWindow(claim); err != nil {
 			return err

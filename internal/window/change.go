@@ -6,119 +6,84 @@ const (
 	// maxSlotUnits is twice the highest limit that a store takes. Refunds can take
 	// at most one limit out of a slot, and what is left still fills any budget.
 	maxSlotUnits = 2_000_000_000_000
+	// hintStride is how many slots open between writes of the hint. A write costs more than a few steps of reading.
+	hintStride = 4
 )
 
-// A placement is where a charge goes.
-type placement struct {
-	slot       // It is the newest slot, once charged.
-	joins bool // The slot replaces the view's newest instead of following it.
-	fills bool // The slot can take no further hit.
-}
-
-// Charge records r's cost, and returns the stamp of the slot that took it. It
-// does not look for room, which is the job of [View.Verdict].
+// Charge records r's cost, and returns the stamp of the slot that took it. It does not look
+// for room, so it also serves for an overdraft, whose cost may be above the limit.
 //
 // If ok is false, the page changed since the view and nothing was charged. If
 // next is not nil, the view's page is frozen, and the charge takes effect only
 // once the caller has swapped that page for next.
 func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
-	return v.chargeAt(r, v.place(r))
-}
+	p, i := v.page, v.lastWord
+	held := v.newest.total - p.totalBeforeWord(i)
+	// A Sliding slot keeps to one window, so that closesAt also tells when it opened.
+	sameWindow := p.window == r.Window
+	isYoung := sameWindow && v.now < v.closesAt()
+	joins := (isYoung || r.Algorithm == Fixed) && v.Usage() > 0 && !r.fills(held)
 
-// Overdraw is Charge for a cost that need not fit, and may be above the limit.
-//
-// Debt could otherwise add slots and units without end. So once the counter holds
-// twice its limit, hits join the newest slot for as long as that is young,
-// however full it is. And a slot stops at maxSlotUnits.
-func (v *View) Overdraw(r *Request) (stamp int64, next *Page, ok bool) {
-	at := v.place(r)
-	if v.Usage() >= 2*r.Limit {
-		at.fills = false
-		if !at.joins && v.page.window == r.Window && v.now < v.page.closesAt.Load() {
-			at.slot, at.joins = r.joined(v.newest, v.now), true
+	// Debt could add slots and units without end. So once the counter holds twice its limit, hits
+	// join the newest slot for as long as that is young, however full it is. And a slot stops at maxSlotUnits.
+	deepInDebt := v.Usage() >= 2*r.Limit
+	if deepInDebt && isYoung {
+		joins = true
+	}
+	stamp, units := v.now, r.Cost
+	if joins {
+		units = max(min(units, maxSlotUnits-held), 0)
+		if r.Algorithm == Fixed {
+			stamp = v.newest.stamp
 		}
+	} else {
+		held = 0
 	}
-	if at.joins {
-		at.total = max(min(at.total, v.page.totalBeforeWord(v.lastWord())+maxSlotUnits), v.newest.total)
-	}
-	return v.chargeAt(r, at)
-}
-
-func (v *View) chargeAt(r *Request, at placement) (stamp int64, next *Page, ok bool) {
-	word, fits := v.page.pack(at.slot)
-	if at.fills {
+	total := v.newest.total + units
+	word, fits := p.pack(stamp, total)
+	if r.fills(held+units) && !deepInDebt {
 		word |= sealed
 	}
+
 	switch {
-	case !fits || v.page.window != r.Window || !v.tailTakes(at):
-		next, ok = v.chargeNewPage(r, at)
-	case at.joins:
-		ok = v.joinSlot(at, word)
-	default:
-		ok = v.openSlot(r, at, word)
+	case !fits || !sameWindow:
+	case joins && !isSealed(v.word):
+		if v.word&fresh != 0 {
+			p.closesAt.Store(v.closesAt())
+		}
+		ok = p.swapWord(i, v.word, word)
+		// The hint may skip only slots that had expired by the newest stamp.
+		if hint := packHint(v.head, i); ok && stamp == v.now && p.hint.Load() != hint {
+			p.hint.Store(hint)
+		}
+		return stamp, nil, ok
+	case !joins && i+1 < int(p.tailLen) && p.word(i+1) != blocked:
+		if !isSealed(word) {
+			word |= fresh
+		}
+		ok = v.seal() && p.swapWord(i+1, 0, word)
+		if ok && (i+1)%hintStride == 0 {
+			p.hint.Store(packHint(v.head, i+1))
+		}
+		return stamp, nil, ok
 	}
-	return at.stamp, next, ok
+	next, ok = v.chargeNewPage(r, slot{stamp: stamp, total: total}, joins)
+	return stamp, next, ok
 }
 
-func (v *View) place(r *Request) placement {
-	held := v.newest.total - v.page.totalBeforeWord(v.lastWord())
-	if v.head <= v.last && r.joins(v.page, held, v.now) {
-		return placement{slot: r.joined(v.newest, v.now), joins: true, fills: r.fills(held + r.Cost)}
-	}
-	return placement{slot: slot{stamp: v.now, total: v.newest.total + r.Cost}, fills: r.fills(r.Cost)}
-}
-
-// lastWord returns the newest slot's index in the tail.
-func (v *View) lastWord() int { return v.last - int(v.page.closed) }
-
-// tailTakes reports whether the word that a placement needs can be written.
-func (v *View) tailTakes(at placement) bool {
-	if at.joins {
-		return !isSealed(v.word)
-	}
-	i := v.lastWord() + 1
-	return i < len(v.page.tail) && v.page.tail[i].Load() != blocked
-}
-
-func (v *View) joinSlot(at placement, word uint64) bool {
-	p, i := v.page, v.lastWord()
-	if !p.tail[i].CompareAndSwap(v.word, word) {
-		return false
-	}
-	// The hint may skip only slots that had expired by the newest stamp.
-	if at.stamp == v.now {
-		p.hint.Store(packHint(v.head, i))
-	}
-	return true
-}
-
-func (v *View) openSlot(r *Request, at placement, word uint64) bool {
-	p, i := v.page, v.lastWord()+1
-	if !v.seal() {
-		return false
-	}
-	if !p.tail[i].CompareAndSwap(0, word) {
-		return false
-	}
-	if !at.fills {
-		p.closesAt.Store(r.closesAt(v.now))
-	}
-	p.hint.Store(packHint(v.head, i))
-	return true
-}
-
-func (v *View) chargeNewPage(r *Request, at placement) (next *Page, ok bool) {
+// chargeNewPage builds a page that ends in newest, which replaces the view's newest slot if it joins, and else follows it.
+func (v *View) chargeNewPage(r *Request, newest slot, joins bool) (next *Page, ok bool) {
 	if !v.Freeze() {
 		return nil, false
 	}
 	slots := v.appendLive(make([]slot, 0, scratchSlots))
-	closesAt := r.closesAt(v.now)
-	if at.joins {
+	closesAt := v.now + r.Window/slotsPerWindow
+	if joins {
 		slots = slots[:len(slots)-1]
-		closesAt = min(closesAt, v.page.closesAt.Load())
+		closesAt = min(closesAt, v.closesAt())
 	}
-	slots = append(slots, slot{stamp: at.stamp, total: at.total - v.expired})
-	return newPage(slots, r.Window, v.now, closesAt), true
+	newest.total -= v.expired
+	return newPage(append(slots, newest), r.Window, v.now, closesAt), true
 }
 
 // Resize freezes the page, and returns a successor that holds its live slots
@@ -129,6 +94,16 @@ func (v *View) Resize(window int64) (next *Page, ok bool) {
 		return nil, false
 	}
 	return v.successor(v.appendLive(nil), window, 0), true
+}
+
+// RefundInPlace takes back units that were charged at stamp, if they are in the newest slot and that can be lowered
+// without being emptied. That is the usual case, and needs no new page. If it reports false, it has changed nothing.
+func (v *View) RefundInPlace(units, stamp int64) bool {
+	p, last := v.page, v.last()
+	inNewest := last == 0 || p.stampAt(last-1) < stamp
+	held := v.newest.total - p.totalBeforeWord(v.lastWord)
+	canLower := !isSealed(v.word) && units < held && uint64(units) <= v.word&unitMask
+	return inNewest && canLower && p.swapWord(v.lastWord, v.word, v.word-uint64(units))
 }
 
 // Refund freezes the page, and returns a successor without r's cost, which was
@@ -142,7 +117,7 @@ func (v *View) Refund(r *Request, stamp int64) (next *Page, ok bool) {
 	if r.Algorithm == Sliding {
 		slots = mergeSmall(slots, r.Limit, max(v.page.window/slotsPerWindow, 1))
 	}
-	closesAt := v.page.closesAt.Load()
+	closesAt := v.closesAt()
 	if newestEmptied {
 		closesAt = 0
 	}
@@ -159,8 +134,7 @@ func (v *View) successor(slots []slot, window, closesAt int64) *Page {
 
 // seal ends the newest slot, unless it has changed since the view.
 func (v *View) seal() bool {
-	word := &v.page.tail[v.lastWord()]
-	return isSealed(v.word) || word.CompareAndSwap(v.word, v.word|sealed)
+	return isSealed(v.word) || v.page.swapWord(v.lastWord, v.word, v.word|sealed)
 }
 
 // Freeze makes the page immutable. It reports false if the page was charged
@@ -169,17 +143,20 @@ func (v *View) Freeze() bool {
 	if !v.seal() {
 		return false
 	}
-	rest := v.page.tail[v.lastWord()+1:]
-	return len(rest) == 0 || rest[0].CompareAndSwap(0, blocked) || rest[0].Load() == blocked
+	p, next := v.page, v.lastWord+1
+	return next == int(p.tailLen) || p.swapWord(next, 0, blocked) || p.word(next) == blocked
 }
 
 // appendLive appends the live slots of a frozen page, with totals that start
 // again from zero so that they never wrap.
 func (v *View) appendLive(slots []slot) []slot {
-	for i := v.head; i <= v.last; i++ {
-		s := v.page.slotAt(i)
-		s.total -= v.expired
-		slots = append(slots, s)
+	p, closed := v.page, int(v.page.closed)
+	for i := v.head; i < closed; i++ {
+		slots = append(slots, slot{stamp: p.closedStamp(i), total: p.closedTotalAt(i) - v.expired})
+	}
+	for i := max(v.head-closed, 0); i <= v.lastWord; i++ {
+		word := p.word(i)
+		slots = append(slots, slot{stamp: p.stampOf(word), total: p.totalOf(word) - v.expired})
 	}
 	return slots
 }

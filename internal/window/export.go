@@ -4,7 +4,7 @@ package window
 // before, and its units. The first stamp is counted from epoch before the caller's clock began.
 func (v *View) Export(numbers []int64, epoch int64) []int64 {
 	before := slot{stamp: -epoch, total: v.expired}
-	for i := v.head; i <= v.last; i++ {
+	for i := v.head; i <= v.last(); i++ {
 		s := v.page.slotAt(i)
 		numbers = append(numbers, s.stamp-before.stamp, s.total-before.total)
 		before = s

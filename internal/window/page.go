@@ -1,7 +1,6 @@
 package window
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"sync/atomic"
 )
@@ -24,13 +23,17 @@ type slot struct {
 // as it stood at that instant, however late it reads the earlier slots.
 //
 // A charge takes effect in one compare-and-swap: on the word that it joins, or
-// on the empty word after one that was sealed with the value that it read. A
-// word's total only grows, so no word returns to an earlier value. The swap
-// therefore fails if anything was charged since the read, and two callers never
-// spend the same room.
+// on the empty word after one that was sealed with the value that it read. The
+// swap therefore succeeds only if the counter is as it was read, and two callers
+// never spend the same room.
 //
-// Every other change, such as a refund, a new window or a longer tail, needs a
-// new page. The caller first freezes the old one, by sealing its last used word
+// A refund from the newest slot likewise lowers its word, if that is not sealed.
+// A word may so return to an earlier value, and a swap that was prepared then
+// will succeed. That is sound: the slots before it cannot have changed, so the
+// same word means the same counter, and the caller's verdict still holds.
+//
+// Every other change, such as a refund from an older slot, a new window or a longer
+// tail, needs a new page. The caller first freezes the old one, by sealing its last used word
 // and blocking the next, so that no charge can land there and be lost. It then
 // builds a successor and swaps the owner's pointer, and the change takes effect
 // in that swap. The owner likewise freezes a page before it drops the counter.
@@ -44,8 +47,14 @@ type slot struct {
 // dropped only if they had expired by the floor, and the hint skips only slots
 // that had expired by the newest stamp. This also keeps the stamps in order.
 type Page struct {
-	tail []atomic.Uint64
-	base slot // The tail's words are offsets from this slot.
+	// words holds the tail, whose words are atomic, and then the history. That is `closed` slots
+	// as (base.stamp - stamp, total), each number in as few bits as the largest needs.
+	words              []uint64
+	tailLen, closed    int32
+	ageBits, totalBits uint8
+
+	base        slot  // The tail's words are offsets from this slot.
+	closedTotal int64 // It is the total of the history.
 
 	window int64 // It is the latest window that the counter was used with.
 	floor  int64 // Slots that had expired by this time may be missing.
@@ -53,28 +62,22 @@ type Page struct {
 	// hint holds lower bounds for the index of the oldest live slot and for that
 	// of the last used word. A stale hint costs only time.
 	hint atomic.Uint64
-	// closesAt is when the newest slot is too old to join. It is written just
-	// after the slot opens; a stale value closes a slot early, which is safe.
+	// closesAt is when the newest slot is too old to join, unless its word is fresh.
+	// A stale value is an earlier one, and closes the slot early, which is safe.
 	closesAt atomic.Int64
-
-	// history holds `closed` slots as (base.stamp - stamp, total), each number
-	// in as few bytes as the largest needs.
-	history            []byte
-	closedTotal        int64
-	closed             int32
-	ageSize, totalSize uint8
-	entrySize          uint8 // It is the sum of the two sizes.
 }
 
-// A tail word holds, from the top: sealed, used, 38 bits of time and 24 of units. A
+// A tail word holds, from the top: sealed, used, fresh, 37 bits of time and 24 of units. A
 // slot that does not fit becomes the base of a new page, so nothing is rounded.
 const (
 	sealed  = 1 << 63
 	used    = 1 << 62
 	blocked = sealed // A blocked word is sealed without being used.
+	// A fresh slot has had one hit, so its stamp tells when it opened, and closesAt has not been written.
+	fresh = 1 << 61
 
 	unitBits  = 24
-	stampBits = 62 - unitBits
+	stampBits = 61 - unitBits
 	unitMask  = 1<<unitBits - 1
 	stampMask = 1<<stampBits - 1
 )
@@ -82,47 +85,92 @@ const (
 // isSealed tests the top bit of a word, which is its sign.
 func isSealed(word uint64) bool { return int64(word) < 0 }
 
-// pageBytes is what history and tail aim to stay within, together.
-const pageBytes = 1088
+const (
+	// pageWords is what history and tail aim to stay within, together. It fills one of the allocator's sizes.
+	pageWords = 1152 / 8
+	// wordsPerSlot sets the tail's length while the page is small.
+	wordsPerSlot = 4
+)
 
 // New returns the page of a counter whose first charge is r, made at now.
 func New(r *Request, now int64) *Page {
-	return newPage([]slot{{stamp: now, total: r.Cost}}, r.Window, now, r.closesAt(now))
+	return newPage([]slot{{stamp: now, total: r.Cost}}, r.Window, now, now+r.Window/slotsPerWindow)
 }
 
 // newPage lays out slots, of which there is at least one.
 func newPage(slots []slot, window, floor, closesAt int64) *Page {
 	history, newest := slots[:len(slots)-1], slots[len(slots)-1]
-	p := &Page{
-		base:      newest,
-		window:    window,
-		floor:     floor,
-		closed:    int32(len(history)),
-		ageSize:   byteLen(newest.stamp - slots[0].stamp),
-		totalSize: byteLen(newest.total),
+	var p *Page
+	if len(history) == 0 {
+		// Most counters have one slot. Their words lie beside the page, which saves a cache miss.
+		small := new(struct {
+			page  Page
+			words [wordsPerSlot]uint64
+		})
+		p = &small.page
+		p.words, p.tailLen = small.words[:], wordsPerSlot
+	} else {
+		p = pageWithHistory(history, newest.stamp)
 	}
-	p.entrySize = p.ageSize + p.totalSize
-	if len(history) > 0 {
-		p.closedTotal = history[len(history)-1].total
-		// Numbers are written and read eight bytes at a time, hence the padding.
-		p.history = make([]byte, len(history)*int(p.entrySize)+8)
-		rest := p.history
-		for _, s := range history {
-			binary.LittleEndian.PutUint64(rest, uint64(newest.stamp-s.stamp))
-			rest = rest[p.ageSize:]
-			binary.LittleEndian.PutUint64(rest, uint64(s.total))
-			rest = rest[p.totalSize:]
-		}
-	}
-	// A longer tail spreads the cost of the next page over more hits.
-	spare := max((pageBytes-len(p.history))/8, len(slots)/16)
-	p.tail = make([]atomic.Uint64, min(4*len(slots), spare))
-	p.tail[0].Store(used)
+	p.window, p.floor = window, floor
 	p.closesAt.Store(closesAt)
+
+	// The first word keeps some of its slot's units, so that a refund has something to lower.
+	units := min(newest.total-p.closedTotal, unitMask/4)
+	p.base = slot{stamp: newest.stamp, total: newest.total - units}
+	p.words[0] = used | uint64(units)
 	return p
 }
 
-func byteLen(n int64) uint8 { return uint8(bits.Len64(uint64(n))+7) / 8 }
+// pageWithHistory returns a page that has a history and an empty tail.
+func pageWithHistory(history []slot, baseStamp int64) *Page {
+	closedTotal := history[len(history)-1].total
+	ageBits := bits.Len64(uint64(baseStamp - history[0].stamp))
+	totalBits := bits.Len64(uint64(closedTotal))
+	// Numbers are read two words at a time, hence the padding.
+	historyLen := len(history)*(ageBits+totalBits)/64 + 2
+	// A longer tail spreads the cost of the next page over more hits.
+	slots := len(history) + 1
+	tailLen := min(wordsPerSlot*slots, max(pageWords-historyLen, slots/16))
+
+	words := make([]uint64, tailLen+historyLen)
+	w := bitWriter{at: tailLen}
+	for _, s := range history {
+		w = w.write(words, baseStamp-s.stamp, ageBits)
+		w = w.write(words, s.total, totalBits)
+	}
+	words[w.at] = w.pending
+	return &Page{
+		words: words, tailLen: int32(tailLen), closed: int32(len(history)),
+		ageBits: uint8(ageBits), totalBits: uint8(totalBits), closedTotal: closedTotal,
+	}
+}
+
+// A bitWriter packs numbers into words, from the lowest bit up.
+type bitWriter struct {
+	at      int    // It is the index of the word being filled.
+	pending uint64 // It is that word so far.
+	filled  int    // It counts the bits in pending.
+}
+
+// write adds a number of fewer than 64 bits.
+func (w bitWriter) write(words []uint64, n int64, size int) bitWriter {
+	w.pending |= uint64(n) << (w.filled & 63)
+	if w.filled += size; w.filled >= 64 {
+		words[w.at] = w.pending
+		w.at++
+		w.filled -= 64
+		w.pending = uint64(n) >> ((size - w.filled) & 63)
+	}
+	return w
+}
+
+// historyBits returns the number that begins at a bit of the history.
+func (p *Page) historyBits(at int, size uint8) int64 {
+	i, shift := int(p.tailLen)+at>>6, at&63
+	n := p.words[i]>>shift | p.words[i+1]<<1<<(63-shift)
+	return int64(n & (1<<(size&63) - 1))
+}
 
 // Window returns the latest window that the counter was used with.
 func (p *Page) Window() int64 { return p.window }
@@ -130,57 +178,57 @@ func (p *Page) Window() int64 { return p.window }
 // BaseStamp returns the stamp that the newest slot had when the page was made.
 func (p *Page) BaseStamp() int64 { return p.base.stamp }
 
-// catchUp moves a stale clock reading up to the page's own time.
-func (p *Page) catchUp(now int64, newest slot) int64 { return max(now, p.floor, newest.stamp) }
-
 func packHint(head, word int) uint64 { return uint64(head)<<32 | uint64(word) }
 
 func unpackHint(hint uint64) (head, word int) { return int(hint >> 32), int(uint32(hint)) }
 
-// slotAt returns slot i, counting through the history and then the tail.
-func (p *Page) slotAt(i int) slot {
-	return slot{stamp: p.stampAt(i), total: p.totalBefore(i + 1)}
+// word returns a word of the tail.
+func (p *Page) word(i int) uint64 { return atomic.LoadUint64(&p.words[i]) }
+
+func (p *Page) swapWord(i int, old, next uint64) bool {
+	return atomic.CompareAndSwapUint64(&p.words[i], old, next)
 }
+
+// slotAt returns slot i, counting through the history and then the tail.
+func (p *Page) slotAt(i int) slot { return slot{stamp: p.stampAt(i), total: p.totalAt(i)} }
 
 // stampAt returns the stamp of slot i.
 func (p *Page) stampAt(i int) int64 {
 	if i >= int(p.closed) {
-		return p.base.stamp + int64(p.tail[i-int(p.closed)].Load()>>unitBits&stampMask)
+		return p.stampOf(p.word(i - int(p.closed)))
 	}
-	return p.base.stamp - readInt(p.history, i*int(p.entrySize), p.ageSize)
+	return p.closedStamp(i)
 }
 
-// totalBefore returns the total of the slots before slot i.
-func (p *Page) totalBefore(i int) int64 {
-	if i == 0 {
-		return 0
+// totalAt returns the total of slot i.
+func (p *Page) totalAt(i int) int64 {
+	if i >= int(p.closed) {
+		return p.totalOf(p.word(i - int(p.closed)))
 	}
-	if i > int(p.closed) {
-		return p.base.total + int64(p.tail[i-int(p.closed)-1].Load()&unitMask)
-	}
-	return readInt(p.history, i*int(p.entrySize)-int(p.totalSize), p.totalSize)
+	return p.closedTotalAt(i)
+}
+
+func (p *Page) closedStamp(i int) int64 {
+	return p.base.stamp - p.historyBits(i*int(p.ageBits+p.totalBits), p.ageBits)
+}
+
+func (p *Page) closedTotalAt(i int) int64 {
+	return p.historyBits(i*int(p.ageBits+p.totalBits)+int(p.ageBits), p.totalBits)
 }
 
 // totalBeforeWord returns the total of the slots before a word of the tail.
-func (p *Page) totalBeforeWord(word int) int64 {
-	if word == 0 {
+func (p *Page) totalBeforeWord(i int) int64 {
+	if i == 0 {
 		return p.closedTotal
 	}
-	return p.base.total + int64(p.tail[word-1].Load()&unitMask)
+	return p.totalOf(p.word(i - 1))
 }
 
-func readInt(b []byte, at int, size uint8) int64 {
-	return int64(binary.LittleEndian.Uint64(b[at:at+8]) & (1<<(8*size&63) - 1))
+func (p *Page) pack(stamp, total int64) (word uint64, fits bool) {
+	age, units := uint64(stamp-p.base.stamp), uint64(total-p.base.total)
+	return used | age<<unitBits | units, age>>stampBits|units>>unitBits == 0
 }
 
-func (p *Page) pack(s slot) (word uint64, fits bool) {
-	stamp, units := uint64(s.stamp-p.base.stamp), uint64(s.total-p.base.total)
-	return used | stamp<<unitBits | units, stamp>>stampBits|units>>unitBits == 0
-}
+func (p *Page) stampOf(word uint64) int64 { return p.base.stamp + int64(word>>unitBits&stampMask) }
 
-func (p *Page) unpack(word uint64) slot {
-	return slot{
-		stamp: p.base.stamp + int64(word>>unitBits&stampMask),
-		total: p.base.total + int64(word&unitMask),
-	}
-}
+func (p *Page) totalOf(word uint64) int64 { return p.base.total + int64(word&unitMask) }

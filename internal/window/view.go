@@ -4,38 +4,72 @@ import "sort"
 
 // A View is a page as it stood at one instant. Making one only reads.
 type View struct {
-	page    *Page
-	now     int64
-	word    uint64 // It is the newest slot's word, as it was read.
-	newest  slot
-	last    int   // It is the index of the newest slot.
-	head    int   // It is the index of the oldest live slot, or last+1 if none is live.
-	expired int64 // It is the total of the slots before head.
+	page     *Page
+	now      int64
+	word     uint64 // It is the newest slot's word, as it was read.
+	lastWord int    // It is that word's index in the tail.
+	newest   slot
+	head     int   // It is the index of the oldest live slot, or last()+1 if none is live.
+	expired  int64 // It is the total of the slots before head.
 }
 
 // Read fills v from p, as seen at now through the given window.
 func (v *View) Read(p *Page, now, window int64) {
 	head, i := unpackHint(p.hint.Load())
-	word := p.tail[i].Load()
-	for isSealed(word) && i+1 < len(p.tail) {
-		next := p.tail[i+1].Load()
+	word := p.word(i)
+	for isSealed(word) && i+1 < int(p.tailLen) {
+		next := p.word(i + 1)
 		if next&used == 0 {
 			break
 		}
 		i, word = i+1, next
 	}
-	v.page, v.word, v.newest = p, word, p.unpack(word)
-	v.head, v.last = head, int(p.closed)+i
-	v.now = p.catchUp(now, v.newest)
+	stamp, total := p.stampOf(word), p.totalOf(word)
+	now = max(now, p.floor, stamp)
+	v.page, v.now, v.word, v.lastWord = p, now, word, i
+	v.newest.stamp, v.newest.total = stamp, total
 
 	// What has expired under the page's window stays expired under a longer one.
-	cutoff := v.now - min(window, p.window)
-	if v.newest.stamp <= cutoff {
-		v.head, v.expired = v.last+1, v.newest.total
+	cutoff := now - min(window, p.window)
+	last := int(p.closed) + i
+	if stamp <= cutoff {
+		v.head, v.expired = last+1, total
 		return
 	}
-	v.head = v.search(func(s slot) bool { return s.stamp > cutoff })
-	v.expired = p.totalBefore(v.head)
+	v.head, v.expired = p.firstLive(head, last, cutoff)
+}
+
+// nearby is how many slots are tried in turn before a binary search. The answer is mostly among them.
+const nearby = 2 * hintStride
+
+// firstLive returns the first slot from head on that is stamped after cutoff, and the total of those before
+// it. The slot at last is known to be live. It may have changed since it was read, so it is never loaded.
+func (p *Page) firstLive(head, last int, cutoff int64) (live int, expired int64) {
+	closed := int(p.closed)
+	for searchFrom := head + nearby; head < last; head++ {
+		if head == searchFrom {
+			head += sort.Search(last-head, func(i int) bool { return p.stampAt(searchFrom+i) > cutoff })
+			break
+		}
+		if head < closed && p.closedStamp(head) > cutoff || head >= closed && p.stampOf(p.word(head-closed)) > cutoff {
+			break
+		}
+	}
+	if head == 0 {
+		return 0, 0
+	}
+	return head, p.totalAt(head - 1)
+}
+
+// last returns the index of the newest slot.
+func (v *View) last() int { return int(v.page.closed) + v.lastWord }
+
+// closesAt returns when the newest slot is too old to join.
+func (v *View) closesAt() int64 {
+	if v.word&fresh != 0 {
+		return v.newest.stamp + v.page.window/slotsPerWindow
+	}
+	return v.page.closesAt.Load()
 }
 
 // Prorate is for a view that was read with a shorter window than its page's. The
@@ -58,9 +92,9 @@ func (v *View) Prorate(r *Request, since int64) (refundableFrom int64) {
 		opened = p.stampAt(v.head-1) + 1
 	}
 	oldest := v.newest
-	if v.head < v.last {
+	if v.head < v.last() {
 		oldest = p.slotAt(v.head)
-	} else if recorded := p.closesAt.Load() - span; recorded >= opened {
+	} else if recorded := v.closesAt() - span; recorded >= opened {
 		opened = recorded
 	} else {
 		return since
@@ -77,19 +111,6 @@ func (v *View) Prorate(r *Request, since int64) (refundableFrom int64) {
 	return min(oldest.stamp+1, v.now)
 }
 
-// search returns the index of the first slot from head on that f holds for, or
-// else that of the newest. It never loads the newest, which may have changed.
-func (v *View) search(f func(slot) bool) int {
-	// The answer is mostly one of the first two.
-	from := v.head
-	for ; from < min(v.head+2, v.last); from++ {
-		if f(v.page.slotAt(from)) {
-			return from
-		}
-	}
-	return from + sort.Search(v.last-from, func(i int) bool { return f(v.page.slotAt(from + i)) })
-}
-
 // Page returns the page that was read.
 func (v *View) Page() *Page { return v.page }
 
@@ -102,24 +123,25 @@ func (v *View) NewestStamp() int64 { return v.newest.stamp }
 // Usage returns the number of units that still count.
 func (v *View) Usage() int64 { return v.newest.total - v.expired }
 
-// Verdict judges r, whose window is the one that the view was read with.
-func (v *View) Verdict(r *Request) Verdict {
+// ResetAfter returns the wait until the counter is empty, under the window that the view was read with.
+func (v *View) ResetAfter(window int64) int64 {
 	if v.Usage() == 0 {
-		return Verdict{Allowed: true, Remaining: r.Limit}
+		return 0
 	}
-	free := r.Limit - v.Usage()
-	verdict := Verdict{Allowed: free >= r.Cost, Remaining: free, ResetAfter: r.untilExpiry(v.newest.stamp, v.now)}
-	if !verdict.Allowed {
-		verdict.RetryAfter = r.untilExpiry(v.stampReaching(v.newest.total+r.Cost-r.Limit), v.now)
-	}
-	return verdict
+	return window - (v.now - v.newest.stamp)
 }
 
-// stampReaching returns the stamp of the first live slot that reaches total.
-func (v *View) stampReaching(total int64) int64 {
-	i := v.search(func(s slot) bool { return s.total >= total })
-	if i == v.last {
-		return v.newest.stamp
+// RetryAfter returns the wait until there is room for r, which there is not now.
+func (v *View) RetryAfter(r *Request) int64 {
+	p, last := v.page, v.last()
+	mustExpire := v.newest.total + r.Cost - r.Limit
+	i := v.head
+	if i < last && p.totalAt(i) < mustExpire {
+		i += sort.Search(last-i, func(n int) bool { return p.totalAt(v.head+n) >= mustExpire })
 	}
-	return v.page.stampAt(i)
+	stamp := v.newest.stamp
+	if i < last {
+		stamp = p.stampAt(i)
+	}
+	return r.Window - (v.now - stamp)
 }

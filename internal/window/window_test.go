@@ -2,8 +2,6 @@ package window
 
 import (
 	"math/rand/v2"
-	"slices"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -29,69 +27,100 @@ func charge(t *testing.T, p *Page, r *Request, now int64) *Page {
 	return p
 }
 
-func clone(p *Page) *Page {
-	c := &Page{
-		tail: make([]atomic.Uint64, len(p.tail)), base: p.base, window: p.window, floor: p.floor,
-		history: p.history, closedTotal: p.closedTotal, closed: p.closed,
-		ageSize: p.ageSize, totalSize: p.totalSize, entrySize: p.entrySize,
+func TestAPageHoldsItsSlotsExactly(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		step, units := int64(1)<<random.IntN(48), int64(1)<<random.IntN(42)
+		var slots []slot
+		var s slot
+		for range 1 + random.IntN(300) {
+			s = slot{stamp: s.stamp + random.Int64N(step), total: s.total + 1 + random.Int64N(units)}
+			slots = append(slots, s)
+		}
+		require.Equal(t, slots, read(newPage(slots, s.stamp+1, 0, 0), s.stamp).appendLive(nil))
 	}
-	for i := range p.tail {
-		c.tail[i].Store(p.tail[i].Load())
-	}
-	c.hint.Store(p.hint.Load())
-	c.closesAt.Store(p.closesAt.Load())
-	return c
 }
 
-func TestFastPathAgreesWithView(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	joins := 0
-	for range 300 {
+// The model is a list of hits. A page may keep a hit for a hundredth of the window too long, and no less than the window.
+func TestUsageFollowsTheHitsWhateverTheHint(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	type hit struct{ at, stamp, units int64 }
+	inPlace := 0
+	for range 200 {
 		r := &Request{
-			Limit:     []int64{3, 100, 101, 1000, 1 << 30}[random.IntN(5)],
-			Window:    []int64{1000, 1 << 40}[random.IntN(2)],
+			Limit:     []int64{3, 100, 1000, 1 << 30}[random.IntN(4)],
+			Window:    []int64{10_000, 1 << 40}[random.IntN(2)],
 			Cost:      1,
-			Algorithm: Algorithm(random.IntN(3)),
+			Algorithm: []Algorithm{Sliding, Exact}[random.IntN(2)],
 		}
-		p, clock := New(r, 0), int64(0)
-		step := r.Window / []int64{2, 20, 400}[random.IntN(3)]
-		for range 200 {
-			clock += random.Int64N(step + 1)
-			now := clock
-			r.Cost = 1 + random.Int64N(max(1, r.Limit>>random.IntN(12)))
-			switch random.IntN(30) {
-			case 0, 1, 2:
-				now -= random.Int64N(r.Window)
-			case 3:
+		p, now, hits := New(r, 0), int64(0), []hit{{units: 1}}
+		unitsAfter := func(cutoff int64) (units int64) {
+			for _, h := range hits {
+				if h.at > cutoff {
+					units += h.units
+				}
+			}
+			return units
+		}
+		step := r.Window / []int64{2, 40, 400}[random.IntN(3)]
+		for range 300 {
+			now += 1 + random.Int64N(step)
+			if random.IntN(20) == 0 {
 				p.hint.Store(0)
-			case 4:
-				r.Algorithm = Algorithm(random.IntN(3))
-			case 5:
-				r.Window += r.Window / 10
 			}
+			v := read(p, now)
+			require.GreaterOrEqual(t, v.Usage(), unitsAfter(now-r.Window))
+			require.LessOrEqual(t, v.Usage(), unitsAfter(now-r.Window-r.Window/slotsPerWindow))
 
-			var v View
-			v.Read(p, now, r.Window)
-			want, twin := v.Verdict(r), clone(p)
-			got, swap, ok := twin.FastPath(r, now)
-			if want.Allowed {
+			recent := &hits[max(len(hits)-1-random.IntN(3), 0)]
+			if half := recent.units / 2; random.IntN(3) == 0 && half > 0 && v.RefundInPlace(half, recent.stamp) {
+				recent.units -= half
+				inPlace++
+			}
+			r.Cost = 1 + random.Int64N(max(1, r.Limit>>random.IntN(14)))
+			if read(p, now).Usage()+r.Cost <= r.Limit {
 				p = charge(t, p, r, now)
-			}
-			if !ok {
-				require.Zero(t, swap)
-				continue
-			}
-			require.Equal(t, want, got)
-			require.Equal(t, want.Allowed, swap.Commit())
-			wantSlots, gotSlots := read(p, now).appendLive(nil), read(twin, now).appendLive(nil)
-			require.True(t, slices.Equal(wantSlots, gotSlots), "the view left %v, and the fast path %v", wantSlots, gotSlots)
-			joins++
-			if want.Allowed && random.IntN(2) == 0 {
-				p = twin
+				hits = append(hits, hit{at: now, stamp: now, units: r.Cost})
 			}
 		}
 	}
-	assert.Greater(t, joins, 1000, "calls must reach the fast path")
+	assert.Greater(t, inPlace, 200)
+}
+
+func TestRefundInPlaceLowersOnlyTheNewestSlot(t *testing.T) {
+	r := &Request{Limit: 1e6, Window: 1000, Cost: 100}
+	p := New(r, 0)
+	require.True(t, read(p, 0).RefundInPlace(60, 0), "a page's first word can be lowered")
+	require.Same(t, p, charge(t, p, r, 50))
+	assert.False(t, read(p, 50).RefundInPlace(10, 0), "an older slot")
+	assert.False(t, read(p, 50).RefundInPlace(100, 50), "a slot that would be empty")
+	require.True(t, read(p, 50).RefundInPlace(60, 50))
+	assert.Equal(t, []slot{{stamp: 0, total: 40}, {stamp: 50, total: 80}}, read(p, 50).appendLive(nil))
+
+	require.True(t, read(p, 50).Freeze())
+	assert.False(t, read(p, 50).RefundInPlace(1, 50), "a frozen page")
+}
+
+func TestAChargeIsSoundAfterItsWordReturnsToTheValueThatItRead(t *testing.T) {
+	r := &Request{Limit: 1e6, Window: 1000, Cost: 100}
+	p := New(r, 0)
+	stalled := read(p, 0)
+	charge(t, p, r, 0)
+	require.True(t, read(p, 0).RefundInPlace(100, 0))
+
+	_, next, ok := stalled.Charge(r)
+	require.True(t, ok)
+	require.Nil(t, next)
+	assert.EqualValues(t, 200, read(p, 0).Usage())
+}
+
+func TestASlotClosesAHundredthOfAWindowAfterItsFirstHit(t *testing.T) {
+	r := &Request{Limit: 1e6, Window: 1000, Cost: 1}
+	p := New(r, 0)
+	for _, now := range []int64{20, 25, 29, 30} {
+		p = charge(t, p, r, now)
+	}
+	assert.Equal(t, []slot{{stamp: 0, total: 1}, {stamp: 29, total: 4}, {stamp: 30, total: 5}}, read(p, 30).appendLive(nil))
 }
 
 func TestStaleReadingMovesUpToTheNewestStamp(t *testing.T) {
@@ -99,9 +128,9 @@ func TestStaleReadingMovesUpToTheNewestStamp(t *testing.T) {
 	p := charge(t, charge(t, New(r, 0), r, 0), r, 600)
 
 	assert.EqualValues(t, 600, read(p, 300).Now())
-	_, swap, ok := p.FastPath(r, 300)
+	stamp, _, ok := read(p, 300).Charge(r)
 	require.True(t, ok)
-	assert.EqualValues(t, 600, swap.Stamp(p), "the room did not exist before 600")
+	assert.EqualValues(t, 600, stamp, "the room did not exist before 600")
 }
 
 func TestStaleReadingMovesUpToTheFloor(t *testing.T) {
@@ -110,7 +139,7 @@ func TestStaleReadingMovesUpToTheFloor(t *testing.T) {
 	p, ok := read(p, 60).Resize(60) // This drops the hit at 0, which was live at 45.
 	require.True(t, ok)
 
-	assert.EqualValues(t, 30, read(p, 45).Verdict(&Request{Limit: 2, Window: 60, Cost: 2}).RetryAfter)
+	assert.EqualValues(t, 30, read(p, 45).RetryAfter(&Request{Limit: 2, Window: 60, Cost: 2}))
 	stamp, _, ok := read(p, 45).Charge(r)
 	require.True(t, ok)
 	assert.EqualValues(t, 60, stamp, "the room did not exist before 60")
@@ -126,7 +155,7 @@ func TestFixedHitHidesNoSlotFromAStaleReading(t *testing.T) {
 	assert.EqualValues(t, 3, read(p, 450).Usage())
 }
 
-// bothKinds runs f for hits that join a slot and for hits that open one. The fast path takes the first.
+// bothKinds runs f for hits that join a slot and for hits that open one.
 func bothKinds(t *testing.T, f func(t *testing.T, p *Page, r *Request)) {
 	t.Helper()
 	for name, limit := range map[string]int64{"joins": 1000, "opens": 10} {
@@ -140,13 +169,11 @@ func bothKinds(t *testing.T, f func(t *testing.T, p *Page, r *Request)) {
 func TestChargeFailsEverythingReadBeforeIt(t *testing.T) {
 	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
 		v := read(p, 0)
-		_, swap, ok := p.FastPath(r, 0)
-		require.Equal(t, !r.fills(r.Cost), ok)
 		require.Same(t, p, charge(t, p, r, 0))
 
-		assert.False(t, swap.Commit())
+		assert.False(t, v.RefundInPlace(1, 0))
 		assert.False(t, v.Freeze())
-		_, _, ok = v.Charge(r)
+		_, _, ok := v.Charge(r)
 		assert.False(t, ok)
 		_, _, ok = v.Charge(&Request{Limit: 10, Window: 600, Cost: 1, Algorithm: Exact})
 		assert.False(t, ok)
@@ -162,11 +189,11 @@ func TestChargeFailsEverythingReadBeforeIt(t *testing.T) {
 
 func TestFrozenPageTakesNoCharge(t *testing.T) {
 	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
-		_, swap, ok := p.FastPath(r, 0)
-		require.Equal(t, !r.fills(r.Cost), ok)
+		stalled := read(p, 0)
 		require.True(t, read(p, 0).Freeze())
 
-		assert.False(t, swap.Commit())
+		_, successor, ok := stalled.Charge(r)
+		assert.False(t, ok && successor == nil, "the charge must not land on the frozen page")
 		next := charge(t, p, r, 0)
 		assert.EqualValues(t, 2, read(p, 0).Usage())
 		assert.EqualValues(t, 3, read(next, 0).Usage())
@@ -184,8 +211,6 @@ func TestRefundSparesOlderSlots(t *testing.T) {
 func TestNewWindowNeedsANewPage(t *testing.T) {
 	bothKinds(t, func(t *testing.T, p *Page, r *Request) {
 		r.Window *= 2
-		_, _, ok := p.FastPath(r, 0)
-		assert.False(t, ok)
 		assert.Equal(t, r.Window, charge(t, p, r, 0).Window())
 	})
 }

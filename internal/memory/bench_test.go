@@ -1,0 +1,63 @@
+package memory
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/calendar"
+)
+
+// BenchmarkTake times Open and Take, less the clock: each call is taken to come 120 ns after the last.
+func BenchmarkTake(b *testing.B) {
+	roomy := Spec{Limit: 1e9, Window: int64(time.Minute)}
+	for _, c := range []struct {
+		name             string
+		spec             Spec
+		budgets, tenants int
+		cost, refund     int64
+	}{
+		{"one-budget", roomy, 1, 100, 1, 0},
+		{"five-budgets", roomy, 5, 100, 1, 0},
+		{"many-tenants", roomy, 1, 100_000, 1, 0},
+		{"sparse", Spec{Limit: 600, Window: int64(10 * time.Millisecond)}, 1, 1000, 1, 0},
+		{"limit-100", Spec{Limit: 100, Window: int64(time.Millisecond)}, 1, 100, 1, 0},
+		{"refused", Spec{Limit: 100, Window: int64(time.Minute)}, 1, 100, 1, 0},
+		{"quota", Spec{Kind: Periodic, Period: calendar.Month, Limit: 1e12}, 1, 100, 1, 0},
+		{"refund", Spec{Limit: 1e12, Window: int64(time.Minute)}, 1, 100, 100, 60},
+		{"refund-busy", Spec{Limit: 1e9, Window: int64(10 * time.Millisecond)}, 1, 100, 100, 60},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			table := New(1_000_000, nil)
+			table.Close()
+			var claims []*Claim
+			for i := range c.budgets {
+				spec := c.spec
+				spec.Name = fmt.Sprint("budget-", i)
+				spec.Seal()
+				claims = append(claims, &Claim{Spec: &spec, Hash: spec.Hash, Cost: c.cost})
+			}
+			ids := make([]string, c.tenants)
+			for i := range ids {
+				ids[i] = fmt.Sprint("tenant-", i)
+				ref := table.Open(ids[i])
+				_, _ = table.Take(&ref, claims, table.Now())
+			}
+			now, next := table.Now(), 0
+			b.ReportAllocs()
+			for b.Loop() {
+				now += 120
+				if next++; next == len(ids) {
+					next = 0
+				}
+				ref := table.Open(ids[next])
+				if _, err := table.Take(&ref, claims, now); err != nil {
+					b.Fatal(err)
+				}
+				if c.refund > 0 {
+					table.Refund(&ref, claims[0], c.refund, now)
+				}
+			}
+		})
+	}
+}
