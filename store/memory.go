@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/memory"
@@ -21,8 +20,6 @@ import (
 type Memory struct {
 	handle
 	table *memory.Table
-
-	usualSpans [Year + 1]atomic.Pointer[calendarSpan]
 }
 
 // This name keeps the embedded field unexported.

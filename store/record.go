@@ -13,35 +13,9 @@ func (m *Memory) Record(served Served) {
 	if served.Units < 1 || served.Period < Hour || served.Period > Year {
 		return
 	}
-	span := m.spanOf(&served)
+	span := m.table.Span(served.Calendar, served.Period, m.Now(), served.Span)
 	key := record.Key{Group: served.Group, Name: served.Name, Part: served.Part, Unit: served.Unit}
 	m.table.Served.Add(record.SpanOf(span, served.Period), key, min(served.Units, MaxLimit))
-}
-
-// A calendarSpan is a calendar's own span, which no earlier one has bent.
-type calendarSpan struct {
-	calendar *Calendar
-	span     *Span
-}
-
-// spanOf returns the span that served goes to. A tenant with no limit has no span of its own to give,
-// so the store remembers one for each period.
-func (m *Memory) spanOf(served *Served) *Span {
-	now := m.Now()
-	if served.Span != nil {
-		return served.Calendar.Span(served.Period, now, served.Span)
-	}
-	place := &m.usualSpans[served.Period]
-	usual := place.Load()
-	current := usual != nil && usual.span.Contains(now)
-	if current && usual.calendar == served.Calendar {
-		return usual.span
-	}
-	span := served.Calendar.Span(served.Period, now, nil)
-	if !current { // Two calendars must not take turns writing.
-		place.Store(&calendarSpan{served.Calendar, span})
-	}
-	return span
 }
 
 // Rows implements [Ledger].

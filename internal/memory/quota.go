@@ -17,6 +17,30 @@ func newQuotaSpan(s *calendar.Span) quotaSpan {
 	return quotaSpan{Start: s.Start.UnixMicro(), End: s.End.UnixMicro(), Label: s}
 }
 
+// A usualSpan is a calendar's own span, which no earlier one has bent.
+type usualSpan struct {
+	calendar *calendar.Calendar
+	span     *calendar.Span
+}
+
+// Span is c.Span(period, date, known). For those who know of no span, the table
+// remembers one for each period, so that most tenants share it and it is worked out once.
+func (t *Table) Span(c *calendar.Calendar, period calendar.Period, date time.Time, known *calendar.Span) *calendar.Span {
+	if known != nil || period > calendar.Year {
+		return c.Span(period, date, known)
+	}
+	usual := t.usualSpans[period].Load()
+	isCurrent := usual != nil && usual.span.Contains(date)
+	if isCurrent && usual.calendar == c {
+		return usual.span
+	}
+	span := c.Span(period, date, nil)
+	if !isCurrent { // Two calendars must not take turns writing.
+		t.usualSpans[period].Store(&usualSpan{calendar: c, span: span})
+	}
+	return span
+}
+
 func (c *Claim) quotaRequest() quota.Request {
 	return quota.Request{Limit: c.Spec.Limit, Cost: c.Cost, Lease: c.Lease}
 }
@@ -51,7 +75,7 @@ func (c *call) findSpan(claim *Claim) {
 	if spec := claim.Spec; spec.Kind == InFlight {
 		claim.span = new(quota.Endless[*calendar.Span]())
 	} else {
-		claim.span = new(newQuotaSpan(spec.Calendar.Span(spec.Period, time.UnixMicro(date), latest)))
+		claim.span = new(newQuotaSpan(c.table.Span(spec.Calendar, spec.Period, time.UnixMicro(date), latest)))
 	}
 }
 

@@ -43,6 +43,8 @@ type Table struct {
 	Served  *record.Record
 	journal *Journal // It is nil unless the table is saved.
 
+	usualSpans [calendar.Year + 1]atomic.Pointer[usualSpan]
+
 	maxKeys int64
 	// keys counts the counters, and untrustedKeys those of them that are untrusted.
 	keys, untrustedKeys atomic.Int64

@@ -307,3 +307,20 @@ func TestTheFileStaysSmall(t *testing.T) {
 		})
 	}
 }
+
+func TestAnIdleStoreSeldomWritesAndThenSavesWithinASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := newPath(t)
+		s := open(t, path)
+		take(t, s, "acme", monthly)
+		time.Sleep(time.Second)
+		before := len(contents(t, path))
+		time.Sleep(365 * day)
+		idle := len(contents(t, path))
+		assert.Less(t, idle-before, 1000, "bytes written in a year")
+
+		take(t, s, "acme", daily)
+		time.Sleep(time.Second)
+		assert.Contains(t, string(contents(t, path)[idle:]), daily.Name)
+	})
+}
