@@ -17,6 +17,8 @@ const (
 	// allowance stands for the hundredth of each limit that a node may hold. A
 	// group's calls can have counters in common, so their advances divide it.
 	allowance = 1 << 30
+	// returnAdvancesEvery is how often lapsed advances are given back.
+	returnAdvancesEvery = 100 * time.Millisecond
 )
 
 // An advance is calls that Redis has charged in advance.
@@ -55,8 +57,9 @@ type advanceHolder struct {
 
 // advances holds a node's advances.
 type advances struct {
-	holders *xsync.Map[uint64, *advanceHolder]
-	shares  *xsync.Map[uint64, int64] // This is how much of each group's allowance is held.
+	holders   *xsync.Map[uint64, *advanceHolder]
+	shares    *xsync.Map[uint64, int64] // This is how much of each group's allowance is held.
+	returning chore
 }
 
 // spend admits a call from its advance, if there is one.
@@ -152,6 +155,7 @@ func (as *advances) holder(key *requestKey, costs []int64) *advanceHolder {
 	h, _ := as.holders.LoadOrCompute(hash, func() (*advanceHolder, bool) {
 		return &advanceHolder{key: key, costs: slices.Clone(costs)}, as.holders.Size() >= maxHolders
 	})
+	as.returning.wake()
 	return h
 }
 
@@ -197,6 +201,14 @@ func (a *advance) end(costs []int64) (refunds []refund, unused int64) {
 		}
 	}
 	return refunds, unused
+}
+
+// returnAdvances gives back the advances that have lapsed, and reports whether any are left.
+func (s *Store) returnAdvances() bool {
+	for _, r := range s.advances.drop(s.now()) {
+		s.shardForKey(r.key.redisKeys[0]).submit(*r)
+	}
+	return s.advances.holders.Size() > 0
 }
 
 // drop removes the holders whose advances have lapsed by now, and returns the

@@ -1,12 +1,6 @@
 package redisstore
 
-import (
-	"cmp"
-	"reflect"
-	"time"
-
-	"github.com/redis/go-redis/v9"
-)
+import "time"
 
 // keepAlive is how often a shard's connections are reviewed. None that it relies
 // on has been idle for twice as long, which is under any timeout that Redis can have.
@@ -33,20 +27,8 @@ type connections struct {
 	openedAt time.Time
 }
 
-// poolSize returns the size of the pool that a client's pipelines use. From go-redis 9.23
-// they have their own by default, whose fields the oldest supported version lacks.
-func poolSize(client *redis.Client) int {
-	const defaultPipelinePoolSize = 10
-	stats := reflect.ValueOf(client.PoolStats()).Elem().FieldByName("PipelineStats")
-	size := reflect.ValueOf(client.Options()).Elem().FieldByName("PipelinePoolSize")
-	if !stats.IsValid() || stats.IsZero() || !size.CanInt() {
-		return client.Options().PoolSize
-	}
-	return cmp.Or(max(int(size.Int()), 0), defaultPipelinePoolSize)
-}
-
-// openConnectionsLocked is called when every ready connection is in use, so
-// that its pings get others.
+// openConnectionsLocked is called when every ready connection is in use or about
+// to be, so that its pings get others.
 func (sh *shard) openConnectionsLocked() {
 	c := &sh.connections
 	wanted := min(max(c.ready, 3), c.limit-c.ready)
@@ -71,18 +53,20 @@ func (sh *shard) openConnectionsLocked() {
 	}
 }
 
-// keepConnectionsAlive pings each server that has gone unused since the last
-// time. It forgets one that has lost its keys, as after a failover, or else
+// keepConnectionsAlive pings each server that goes unused, until the Store is
+// closed. It forgets one that has lost its keys, as after a failover, or else
 // shards would pile up with every address that the client has ever had.
 func (s *Store) keepConnectionsAlive() {
-	for addr, sh := range s.shards.All() {
-		key, idle := sh.reviewConnections()
-		switch {
-		case !idle:
-		case s.shardForKey(key) == sh:
-			sh.submit(request{op: opPing, key: probeKey(key)})
-		case sh != s.main:
-			s.shards.Delete(addr)
+	for s.pause(keepAlive) {
+		for addr, sh := range s.shards.All() {
+			key, idle := sh.reviewConnections()
+			switch {
+			case !idle:
+			case s.shardForKey(key) == sh:
+				sh.submit(request{op: opPing, key: probeKey(key)})
+			case sh != s.main:
+				s.shards.Delete(addr)
+			}
 		}
 	}
 }

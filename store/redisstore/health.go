@@ -77,6 +77,7 @@ func (sh *shard) expire(lost time.Duration) (pause time.Duration) {
 	sh.dispatchLocked()
 	if len(sh.inFlight) == 0 {
 		sh.watched = false
+		sh.wakeFlusher.Broadcast() // The spare flushers end too.
 		return 0
 	}
 	return pause

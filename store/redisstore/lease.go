@@ -103,7 +103,8 @@ func (s *Store) endLeasesOf(c *call) {
 // pendingEnds holds the ends of leases that Redis is not known to have. An end is safe to repeat,
 // so every request for its counter carries it, and no take from this node can overtake it.
 type pendingEnds struct {
-	size atomic.Int64 // It changes only under mu.
+	size     atomic.Int64 // It changes only under mu.
+	retrying chore
 
 	mu        sync.Mutex
 	byCounter map[uint64]*counterEnds
@@ -128,6 +129,7 @@ func (p *pendingEnds) add(key *requestKey, end leaseUpdate) {
 	if _, known := ends.byID[end.id]; !known && len(ends.byID) < maxPendingEndsPerCounter {
 		ends.byID[end.id] = end
 		p.size.Add(1)
+		p.retrying.wake()
 	}
 }
 
@@ -192,22 +194,16 @@ func (p *pendingEnds) requests(ready func(*requestKey) bool) (requests []*reques
 	return requests
 }
 
-// retryEnds sends the pending ends to the servers that are up, until the Store is closed.
-func (s *Store) retryEnds() {
+// retryEnds sends the pending ends to the servers that are up, and reports whether any are left.
+func (s *Store) retryEnds() bool {
 	shardOf := func(key *requestKey) *shard { return s.shardForKey(key.redisKeys[0]) }
 	isUp := func(key *requestKey) bool { return shardOf(key).fault() == nil }
-	for tick := time.Tick(retryEndsEvery); ; {
-		select {
-		case <-s.closed.Done():
-			return
-		case <-tick:
-		}
-		var jobs []*job
-		for _, r := range s.ends.requests(isUp) {
-			jobs = append(jobs, shardOf(r.key).submit(*r))
-		}
-		for _, j := range jobs {
-			_ = j.wait(s.closed) // What fails is still pending.
-		}
+	var jobs []*job
+	for _, r := range s.ends.requests(isUp) {
+		jobs = append(jobs, shardOf(r.key).submit(*r))
 	}
+	for _, j := range jobs {
+		_ = j.wait(s.closed) // What fails is still pending.
+	}
+	return s.ends.size.Load() > 0
 }

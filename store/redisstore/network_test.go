@@ -159,7 +159,7 @@ func TestNoCallFailsOpenOverALongRoundTrip(t *testing.T) {
 			})
 			assert.Zero(t, faults.Load())
 			assert.GreaterOrEqual(t, seen.mostInFlight(), 8)
-			assert.LessOrEqual(t, seen.mostInFlight(), 16)
+			assert.LessOrEqual(t, seen.mostInFlight(), 10)
 		})
 	}
 }

@@ -105,9 +105,23 @@ type count struct {
 }
 
 // A script is Lua, and the digest by which Redis caches it.
-type script struct{ source, digest string }
+// They are strings, kept in the form that the client takes.
+type script struct{ source, digest any }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
+
+// args returns the command that runs s.
+func (s script) args(cached bool, keys []any, argument []byte) []any {
+	args := make([]any, 0, len(keys)+4)
+	if cached {
+		args = append(args, "evalsha", s.digest)
+	} else {
+		args = append(args, "eval", s.source)
+	}
+	args = append(args, len(keys))
+	args = append(args, keys...)
+	return append(args, argument)
+}
 
 // scripts has one for calls with only windows, which would otherwise pay to define the functions of quotas.
 type scripts struct{ windows, quotas script }
@@ -130,28 +144,23 @@ func (c command) NoRetry() bool { return c.Name() != "get" }
 
 // command sends the whole script if Redis does not have it cached.
 func (r *request) command(ctx context.Context, s script, cached bool, now func() time.Time) command {
-	keys := r.key.redisKeys
-	if r.runsScript() && r.key.hasQuota {
-		keys, r.date = slices.Concat(keys, r.key.format1Keys), now()
-	}
-	args := append(make([]any, 0, len(keys)+4), "evalsha", s.digest, len(keys))
-	switch {
-	case r.op == opPing:
-		args = []any{"get"}
-	case r.op == opReset:
-		args = []any{"del"}
-	case !cached:
-		args = []any{"eval", s.source, len(keys)}
-	}
-	for i, key := range keys {
-		if r.op != opReset || !isQuota(r.key.counters[i]) {
-			args = append(args, key)
+	switch r.op {
+	case opPing:
+		return command{redis.NewCmd(ctx, "get", r.key.redisKeys[0])}
+	case opReset:
+		args := []any{"del"}
+		for i, key := range r.key.redisKeys {
+			if !isQuota(r.key.counters[i]) {
+				args = append(args, key)
+			}
 		}
+		return command{redis.NewCmd(ctx, args...)}
+	default:
+		if r.key.hasQuota {
+			r.date = now()
+		}
+		return command{redis.NewCmd(ctx, s.args(cached, r.key.scriptKeys, r.encode())...)}
 	}
-	if r.runsScript() {
-		args = append(args, r.encode())
-	}
-	return command{redis.NewCmd(ctx, args...)}
 }
 
 func (r *request) runsScript() bool { return r.op < opReset }
@@ -183,7 +192,7 @@ func duration(b []byte) time.Duration { return time.Duration(double(b)) * time.M
 // encode writes a header, then each counter's budget and refunds, then the calls.
 func (r *request) encode() []byte {
 	width := len(r.key.counters)
-	b := append(make([]byte, 0, 17+30*width+24*len(r.refunds)), byte(r.op))
+	b := append(make([]byte, 0, r.encodedSize()), byte(r.op))
 	b = wire.AppendUint32(b, uint32(width))
 	b = wire.AppendUint32(b, uint32(r.extra))
 	b = wire.AppendUint32(b, uint32(micros(r.key.hold)))
@@ -208,6 +217,15 @@ func (r *request) encode() []byte {
 		}
 	}
 	return r.appendCalls(b)
+}
+
+// encodedSize is what encode usually needs: enough for one run of calls, and no updates of leases.
+func (r *request) encodedSize() int {
+	perCounter := 30
+	if r.key.hasQuota {
+		perCounter += 73
+	}
+	return 17 + perCounter*len(r.key.counters) + 24*len(r.refunds)
 }
 
 // appendCalls writes runs of calls: how many, and then each counter's cost, with the lease's

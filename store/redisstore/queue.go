@@ -23,8 +23,8 @@ type job struct {
 	request
 	group *groupQueue
 
-	// gone has an entry for each row of costs, which is set if the caller has left.
-	gone     []bool
+	calls    int // So many have joined. Each has a row of costs.
+	left     int // So many of their callers have stopped waiting.
 	leased   int // So many leases are taken or updated.
 	sent     bool
 	work     int // It is set when the job is sent.
@@ -78,6 +78,7 @@ func (j *job) addLocked(c *call) (row int) {
 		j.updates = [][]leaseUpdate{append(j.updatesTo(0), c.update)}
 		j.leased++
 	}
+	j.costs = slices.Grow(j.costs, len(c.counters))
 	for i := range c.counters {
 		switch c.op {
 		case opRenew:
@@ -93,21 +94,21 @@ func (j *job) addLocked(c *call) (row int) {
 			}
 		}
 	}
-	j.gone = append(j.gone, false)
-	return len(j.gone) - 1
+	j.calls++
+	return j.calls - 1
 }
 
 // leaveLocked records that a caller has stopped waiting. A take that is yet to
 // be sent then costs nothing. Any other operation is carried out all the same.
 func (j *job) leaveLocked(row int) {
-	j.gone[row] = true
+	j.left++
 	if j.op == opTake && !j.sent {
 		width := len(j.key.counters)
 		clear(j.costs[row*width:][:width])
 	}
 }
 
-func (j *job) abandonedLocked() bool { return j.op == opTake && !slices.Contains(j.gone, false) }
+func (j *job) abandonedLocked() bool { return j.op == opTake && j.left == j.calls }
 
 func (j *job) finishLocked(results []store.Result, err error) {
 	if j.finished {
@@ -127,7 +128,7 @@ type queue struct {
 	turns    []*groupQueue          // These have a job that may be sent.
 	inFlight int                    // This is the work of all groups.
 	limit    int                    // No job is sent while so much is in flight.
-	joinable map[uint64]*job        // These are by the hash of their key and op.
+	joinable map[uint64]*job        // These are by joinKey.
 }
 
 type groupQueue struct {
@@ -141,10 +142,13 @@ func newQueue(limit int) queue {
 	return queue{limit: limit, groups: map[uint64]*groupQueue{}, joinable: map[uint64]*job{}}
 }
 
+// joinKey is equal for calls that may share a job. id.key is a random hash, so a sum will do.
+func joinKey(id requestID, op op) uint64 { return id.key + uint64(op) }
+
 // find returns a waiting job that a call can join, or nil.
 func (q *queue) find(op op, id requestID) *job {
-	j := q.joinable[mix(id.key, uint64(op))]
-	if j == nil || len(j.gone) >= maxCalls || j.leased >= maxLeases || op == opRefund && len(j.gone) >= maxRefunds {
+	j := q.joinable[joinKey(id, op)]
+	if j == nil || j.calls >= maxCalls || j.leased >= maxLeases || op == opRefund && j.calls >= maxRefunds {
 		return nil
 	}
 	return j
@@ -158,7 +162,7 @@ func (q *queue) push(j *job) {
 		q.groups[hash] = j.group
 	}
 	j.group.waiting = append(j.group.waiting, j)
-	q.joinable[mix(j.key.id.key, uint64(j.op))] = j
+	q.joinable[joinKey(j.key.id, j.op)] = j
 	q.review(j.group)
 }
 
@@ -166,13 +170,14 @@ func (q *queue) push(j *job) {
 func (q *queue) ready() bool { return len(q.turns) > 0 && q.inFlight < q.limit }
 
 // pop returns jobs, one from each group in turn, until they come to so much work. Call done for each.
-func (q *queue) pop(work int) (jobs []*job) {
+func (q *queue) pop(work int) []*job {
+	jobs := make([]*job, 0, min(work, len(q.turns)))
 	for q.ready() && work > 0 {
 		g := q.turns[0]
 		j := g.waiting[0]
 		q.turns[0], g.waiting[0] = nil, nil
 		q.turns, g.waiting, g.hasTurn = q.turns[1:], g.waiting[1:], false
-		if id := mix(j.key.id.key, uint64(j.op)); q.joinable[id] == j {
+		if id := joinKey(j.key.id, j.op); q.joinable[id] == j {
 			delete(q.joinable, id)
 		}
 		if !j.abandonedLocked() {

@@ -51,6 +51,7 @@ type Store struct {
 	ring    *redis.Ring                // So is this.
 	mapped  atomic.Bool                // The cluster's layout is known.
 
+	keys     keyCache
 	refusals refusals
 	advances advances
 	ends     pendingEnds
@@ -126,7 +127,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	connections := maxPipelines
 	switch client := client.(type) {
 	case *redis.Client:
-		connections = poolSize(client)
+		connections = client.Options().PoolSize
 		// A client that gives up early would fail calls on a busy node, and one that
 		// gives up late would sit on dead connections. Only those are replaced by a
 		// copy, because before go-redis 9.24 a copy lacks the client's hooks.
@@ -148,14 +149,22 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	s.main = newShard(s, groupKey(s.prefix, ""), connections)
 	s.shards.Store("", s.main)
 	s.ends.byCounter = map[uint64]*counterEnds{}
+	s.ends.retrying = newChore()
 	s.record = record.New(client, s.prefix, s.wallClock)
 	s.refusals.wallClock = s.wallClock
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
-	s.advances = advances{holders: xsync.NewMap[uint64, *advanceHolder](), shares: xsync.NewMap[uint64, int64]()}
+	s.refusals.sweeping = newChore()
+	s.advances = advances{
+		holders:   xsync.NewMap[uint64, *advanceHolder](),
+		shares:    xsync.NewMap[uint64, int64](),
+		returning: newChore(),
+	}
 
 	s.closed, s.stop = context.WithCancel(context.Background())
-	s.spawn(s.maintain)
-	s.spawn(s.retryEnds)
+	s.spawn(s.keepConnectionsAlive)
+	s.spawn(func() { s.runChore(s.ends.retrying, retryEndsEvery, s.retryEnds) })
+	s.spawn(func() { s.runChore(s.refusals.sweeping, sweepEvery, s.sweepSnapshots) })
+	s.spawn(func() { s.runChore(s.advances.returning, returnAdvancesEvery, s.returnAdvances) })
 	s.spawn(s.warmUp)
 	return s, nil
 }
@@ -215,25 +224,6 @@ func (s *Store) waitUntilIdle() {
 			if s.usedAfterClose.Load() {
 				return
 			}
-		}
-	}
-}
-
-// maintain does the Store's periodic work until it is closed.
-func (s *Store) maintain() {
-	advances, connections, refusals := time.Tick(100*time.Millisecond), time.Tick(keepAlive), time.Tick(time.Second)
-	for {
-		select {
-		case <-s.closed.Done():
-			return
-		case <-advances:
-			for _, r := range s.advances.drop(s.now()) {
-				s.shardForKey(r.key.redisKeys[0]).submit(*r)
-			}
-		case <-connections:
-			s.keepConnectionsAlive()
-		case <-refusals:
-			s.refusals.sweep(s.now())
 		}
 	}
 }

@@ -18,6 +18,8 @@ const (
 	// maxLookups is how many of a group's refusals in each second are left to Redis only because
 	// another of their counters has no snapshot. That counter may have the longer wait.
 	maxLookups = 10
+	// sweepEvery is how often old snapshots are dropped, and the count of lookups starts again.
+	sweepEvery = time.Second
 
 	// maxSnapshotBytes bounds the snapshots' memory. Past half of it, those that
 	// have gone unused for keepUnused make way.
@@ -107,6 +109,7 @@ type refusals struct {
 	wallClock func() time.Time
 	bytes     atomic.Int64
 	groups    [1024]groupState // Some groups share one.
+	sweeping  chore
 }
 
 type groupState struct {
@@ -120,11 +123,16 @@ func (rs *refusals) group(id requestID) *groupState {
 	return &rs.groups[id.group%uint64(len(rs.groups))]
 }
 
+func (rs *refusals) isEmpty() bool { return rs.bytes.Load() == 0 }
+
 // answer fills in a call's results from the snapshots, and reports whether that settles it. They
 // can only refuse a take, and report a counter with none as empty. Unless Redis is away, a
 // call is left to Redis when a refresh is due.
 func (rs *refusals) answer(now time.Duration, away bool, call *call) (answered bool) {
 	if call.op != opTake && call.op != opSnapshot {
+		return false
+	}
+	if rs.isEmpty() {
 		return false
 	}
 	complete := true
@@ -191,6 +199,9 @@ func (rs *refusals) forget(key *requestKey) {
 // replace puts fresh, which may be nil, in place of any snapshot that was asked
 // for no later than sentAt.
 func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) {
+	if fresh == nil && rs.isEmpty() {
+		return
+	}
 	rs.byCounter.Compute(hash, func(old *snapshot, found bool) (*snapshot, xsync.ComputeOp) {
 		if found && old.sentAt > sentAt || !found && rs.bytes.Load() >= maxSnapshotBytes {
 			return old, xsync.CancelOp
@@ -201,9 +212,18 @@ func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) 
 		}
 		return fresh, xsync.UpdateOp
 	})
+	if fresh != nil {
+		rs.sweeping.wake()
+	}
 }
 
-// sweep drops the snapshots that can refuse nothing any more. It runs once a second.
+// sweepSnapshots sweeps them, and reports whether any are left.
+func (s *Store) sweepSnapshots() bool {
+	s.refusals.sweep(s.now())
+	return !s.refusals.isEmpty()
+}
+
+// sweep drops the snapshots that can refuse nothing any more.
 func (rs *refusals) sweep(now time.Duration) {
 	for i := range rs.groups {
 		rs.groups[i].lookups.Store(0)

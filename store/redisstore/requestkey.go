@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/store"
@@ -23,8 +24,9 @@ type requestKey struct {
 	hashes    []uint64
 
 	hasQuota bool
-	// format1Keys has an entry for each Periodic counter, in their order.
-	format1Keys []string
+	// scriptKeys is the script's KEYS, in the form that the client takes: redisKeys,
+	// and then each Periodic counter's key in the first format.
+	scriptKeys []any
 
 	// hold is how long an advance lasts: a hundredth of the shortest window, and at
 	// most a second.
@@ -62,29 +64,47 @@ func newRequestKey(prefix string, id requestID, group string, counters []store.C
 		redisKeys: make([]string, len(counters)), hashes: make([]uint64, len(counters)),
 	}
 	tag := groupKey(prefix, group)
+	k.scriptKeys = make([]any, len(counters))
 	for i := range k.counters {
 		c := &k.counters[i]
 		k.redisKeys[i], k.hashes[i] = tag+":"+segment(c.Name)+":"+segment(c.Part), hashCounter(id.group, c)
 		if c.Kind == store.Periodic {
-			k.format1Keys = append(k.format1Keys, k.redisKeys[i]+format1Suffix)
+			k.scriptKeys = append(k.scriptKeys, k.redisKeys[i]+format1Suffix)
 		}
 		if isQuota(*c) {
 			k.redisKeys[i] += quotaSuffix(c)
 			k.hasQuota = true
 		}
+		k.scriptKeys[i] = k.redisKeys[i]
 		c.Name, c.Part = "", ""
 		k.hold = min(k.hold, holdFor(c.Window))
 	}
 	return k
 }
 
+// A keyCache holds the requestKeys of recent calls, which never change once they are made.
+// Each has one place, chosen by its hash, and takes it from whichever key was there.
+type keyCache [4096]atomic.Pointer[requestKey]
+
+func (s *Store) keyOf(c *call) *requestKey {
+	place := &s.keys[c.id.key%uint64(len(s.keys))]
+	key := place.Load()
+	if key == nil || key.id != c.id {
+		key = newRequestKey(s.prefix, c.id, c.group, c.counters)
+		place.Store(key)
+	}
+	return key
+}
+
 func holdFor(window time.Duration) time.Duration { return min(window/100, time.Second) }
 
 // probeKey returns the key of a counter that no call uses, in the same hash slot as key.
 func probeKey(key string) *requestKey {
+	probe := key[:strings.IndexByte(key, '}')+1] + ":probe"
 	return &requestKey{
-		redisKeys: []string{key[:strings.IndexByte(key, '}')+1] + ":probe"},
-		counters:  []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Algorithm: store.Fixed}},
+		redisKeys:  []string{probe},
+		scriptKeys: []any{probe},
+		counters:   []store.Counter{{Limit: store.MaxLimit, Window: time.Second, Algorithm: store.Fixed}},
 	}
 }
 

@@ -28,7 +28,7 @@ func (s *Store) shardForKey(key string) *shard {
 		return s.main
 	}
 	sh, _ := s.shards.LoadOrCompute(server.Options().Addr, func() (*shard, bool) {
-		return newShard(s, key, poolSize(server)), false
+		return newShard(s, key, server.Options().PoolSize), false
 	})
 	return sh
 }
@@ -41,8 +41,12 @@ func (s *Store) loadLayout(key string) error {
 	// Recent clients share one request for the layout, so a frozen server holds up every probe until it ends.
 	ctx, cancel := context.WithTimeout(s.closed, s.ioTimeout())
 	defer cancel()
-	if _, err := s.cluster.MasterForKey(ctx, key); err != nil {
-		return s.explain(err, script{})
+	_, err := s.cluster.MasterForKey(ctx, key)
+	if isGeneric(err) {
+		return s.explain(err, "the server gave no layout: if it is not a Cluster, use redis.NewClient")
+	}
+	if err != nil {
+		return s.explain(err, "")
 	}
 	s.mapped.Store(true)
 	return nil

@@ -3,10 +3,11 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -100,6 +101,12 @@ func scripted(t *testing.T, free int64, opts ...Option) (*Store, *scriptedRedis)
 	return s, server
 }
 
+// An errorReply is a [redis.Error].
+type errorReply string
+
+func (e errorReply) Error() string { return string(e) }
+func (errorReply) RedisError()     {}
+
 func takeOne(ctx context.Context, s *Store, limit int64) (store.Result, error) {
 	results := make([]store.Result, 1)
 	err := s.Take(ctx, "g", perMinute(limit, 1), results)
@@ -189,7 +196,7 @@ func TestAnAdvanceSparesRoundTripsAndItsRestIsRefunded(t *testing.T) {
 func TestTheFallbackDecidesAndTheFaultNamesItsCause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, server := scripted(t, 10, WithFallback())
-		server.set(0, errors.New("NOAUTH Authentication required"))
+		server.set(0, errorReply("NOAUTH Authentication required"))
 		for _, want := range []bool{true, true, false} {
 			r, err := takeOne(t.Context(), s, 2)
 			require.ErrorIs(t, err, store.ErrDegraded)
@@ -199,18 +206,62 @@ func TestTheFallbackDecidesAndTheFaultNamesItsCause(t *testing.T) {
 	})
 }
 
-func TestPipelinesKeepToThePoolThatTheyUse(t *testing.T) {
-	for _, c := range []struct{ option, want int }{{0, 10}, {12, 12}, {-1, 3}} {
-		options := &redis.Options{Addr: "127.0.0.1:0", PoolSize: 3}
-		if field := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize"); field.IsValid() {
-			field.SetInt(int64(c.option))
-		} else {
-			c.want = 3
-		}
-		client := redis.NewClient(options)
-		assert.Equal(t, c.want, poolSize(client))
+func TestPipelinesKeepToTheClientsPool(t *testing.T) {
+	for size, want := range map[int]int{3: 3, 100: maxPipelines} {
+		client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", PoolSize: size})
+		client.AddHook(new(scriptedRedis))
+		s, err := New(client)
+		require.NoError(t, err)
+		assert.Equal(t, want, s.main.connections.limit)
+		require.NoError(t, s.Close())
 		require.NoError(t, client.Close())
 	}
+}
+
+func TestAChoreRunsOnlyWhileItHasWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := scripted(t, 10)
+		c := newChore()
+		var steps atomic.Int64
+		s.spawn(func() { s.runChore(c, time.Second, func() bool { return steps.Add(1)%3 != 0 }) })
+		for _, want := range []int64{0, 3, 6} {
+			time.Sleep(time.Minute)
+			assert.Equal(t, want, steps.Load())
+			c.wake()
+		}
+	})
+}
+
+func TestASpentBudgetIsForgottenAfterItsWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := scripted(t, 0)
+		for range 2 {
+			_, err := takeOne(t.Context(), s, 10)
+			require.NoError(t, err)
+			assert.Equal(t, 1, s.Status().Keys)
+			time.Sleep(time.Minute + 2*sweepEvery)
+			assert.Zero(t, s.Status().Keys)
+		}
+	})
+}
+
+func TestAFlusherServesManyCallsAndEndsWhenTheyDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := scripted(t, 10)
+		spare := func() int {
+			synctest.Wait()
+			s.main.mu.Lock()
+			defer s.main.mu.Unlock()
+			return s.main.spareFlushers
+		}
+		for range 10 {
+			_, err := takeOne(t.Context(), s, 10)
+			require.NoError(t, err)
+			assert.Equal(t, 1, spare())
+		}
+		time.Sleep(2 * watchTick)
+		assert.Zero(t, spare())
+	})
 }
 
 func TestADamagedReplyIsAFault(t *testing.T) {
@@ -230,4 +281,30 @@ func TestADamagedReplyIsAFault(t *testing.T) {
 	}
 	whole[len(whole)-1]++
 	require.ErrorIs(t, decode(whole), errCorruptSlots)
+}
+
+func TestAnEstimateIsAnsweredFromARecentReplyAndAPeekIsNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 0)
+		results := make([]store.Result, 1)
+		for range 3 {
+			require.NoError(t, s.Estimate(t.Context(), "g", perMinute(10, 1), results))
+			assert.Equal(t, time.Minute, results[0].RetryAfter)
+		}
+		require.NoError(t, s.Peek(t.Context(), "g", perMinute(10, 1), results))
+		time.Sleep(trustFor)
+		require.NoError(t, s.Estimate(t.Context(), "g", perMinute(10, 1), results))
+		assert.Equal(t, []op{opSnapshot, opPeek, opSnapshot}, server.ran())
+	})
+}
+
+func TestCallsThatShareAPlaceInTheCacheKeepTheirOwnKeys(t *testing.T) {
+	s := &Store{options: options{prefix: "test"}}
+	for i := range 3 * len(s.keys) {
+		group := strconv.Itoa(i)
+		c := newCall(opTake, group, perMinute(10, 1), nil)
+		key := s.keyOf(&c)
+		require.Equal(t, []string{"test:v1:{@" + group + "}:main:"}, key.redisKeys)
+		require.Same(t, key, s.keyOf(&c))
+	}
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
+	"runtime"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,12 +13,47 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
-// flush sends the next pipeline, and answers its jobs' callers.
-func (sh *shard) flush() {
-	p := sh.start()
-	if p == nil {
+// runFlusher sends pipelines, one at a time, until the shard is idle. It waits for the next
+// one, because a new goroutine would have to grow its stack for the client all over again.
+func (sh *shard) runFlusher() {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	for {
+		for !sh.pipelineDue && sh.watched {
+			sh.wakeFlusher.Wait()
+		}
+		sh.spareFlushers--
+		if !sh.pipelineDue {
+			return
+		}
+		sh.pipelineDue = false
+		sh.gatherLocked()
+		if p := sh.startLocked(); p != nil {
+			sh.mu.Unlock()
+			replies := sh.send(p)
+			sh.mu.Lock()
+			sh.finishLocked(p, replies)
+		}
+		sh.spareFlushers++
+		sh.dispatchLocked()
+	}
+}
+
+// gatherLocked lets goroutines that are ready to run add their calls to the queue. The scheduler
+// runs a flusher straight after the caller that woke it, so a pipeline would often have one call.
+func (sh *shard) gatherLocked() {
+	if sh.callers.Load() <= 1 {
 		return
 	}
+	sh.gathering = true
+	sh.mu.Unlock()
+	runtime.Gosched()
+	sh.mu.Lock()
+	sh.gathering = false
+}
+
+// send makes a pipeline's round trip, and returns a reply for each job.
+func (sh *shard) send(p *pipeline) []reply {
 	s := sh.store
 	sentAt := s.now()
 	requests := make([]*request, len(p.jobs))
@@ -34,20 +67,26 @@ func (sh *shard) flush() {
 	}
 	replies := s.exec(requests...)
 	repliedAt := s.now()
+	for i := range replies {
+		replies[i].sentAt, replies[i].repliedAt = sentAt, repliedAt
+	}
+	return replies
+}
 
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
+// finishLocked answers a pipeline's callers, unless the watchdog has timed them out.
+func (sh *shard) finishLocked(p *pipeline, replies []reply) {
 	inTime := sh.retireLocked(p)
+	now := time.Now()
 	if inTime && replies[0].err == nil {
-		took := time.Since(p.start)
+		took := now.Sub(p.start)
 		sh.roundTrip = (3*cmp.Or(sh.roundTrip, took) + took) / 4
 	}
-	for i, j := range p.jobs {
-		r := &replies[i]
-		r.sentAt, r.repliedAt = sentAt, repliedAt
-		sh.settleLocked(j, r, inTime)
+	if inTime && slices.ContainsFunc(replies, func(r reply) bool { return r.err == nil }) {
+		sh.lastReply = now
 	}
-	sh.dispatchLocked()
+	for i, j := range p.jobs {
+		sh.settleLocked(j, &replies[i], inTime)
+	}
 }
 
 // settleLocked answers a job's callers, and keeps what the reply says about later calls and about the server.
@@ -72,10 +111,7 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	switch {
 	case errors.Is(r.err, errCorruptSlots):
 		sh.pushLocked(newJob(request{op: opReset, key: j.key}))
-	case !inTime:
-	case r.err == nil:
-		sh.lastReply = time.Now()
-	case s.affectsServer(r.err):
+	case r.err != nil && inTime && s.affectsServer(r.err):
 		sh.goDownLocked(j.key.redisKeys[0], r.err)
 	}
 }
@@ -103,10 +139,20 @@ func (s *Store) exec(requests ...*request) []reply {
 	}
 
 	replies := make([]reply, len(requests))
+	diagnosis, diagnosed := "", false
 	for i, r := range requests {
-		decoded, err := r.decode(commands[i])
-		decoded.err = s.explain(err, s.scripts.forKey(r.key))
-		replies[i] = decoded
+		var err error
+		replies[i], err = r.decode(commands[i])
+		switch {
+		case err == nil:
+		case isGeneric(err):
+			if !diagnosed {
+				diagnosis, diagnosed = s.diagnose(ctx, r.key.redisKeys[0]), true
+			}
+			replies[i].err = s.explain(err, diagnosis)
+		default:
+			replies[i].err = s.explain(err, "")
+		}
 	}
 	return replies
 }
@@ -125,70 +171,4 @@ func (s *Store) pipeline(ctx context.Context, commands []command) {
 			cmd.SetErr(cmp.Or(panicked, err))
 		}
 	}
-}
-
-// setUpHints name the mistake behind an error whose own words do not.
-var setUpHints = []struct{ symptom, hint string }{
-	{"cluster support disabled", "the server is not a Cluster: use redis.NewClient"},
-	{"unknown command", "the server does not run scripts: if it is a Sentinel, use redis.NewFailoverClient"},
-	{"NOAUTH", "the client has no password"},
-	{"NOPERM", "the ACL user lacks a command or the store's keys"},
-	{"ACL failure in script", "the ACL user lacks a command that the script calls"},
-	{"user executing the script", "the ACL user lacks a command that the script calls"},
-	{"are unreachable: redis: nil", "no Sentinel knows a primary by the client's MasterName"},
-	{"READONLY", "the client is connected to a replica"},
-	{"EOF", "the server closed the connection, as it does if it requires TLS or has timed it out"},
-	{"connection reset", "the server closed the connection, as it does if it requires TLS or has timed it out"},
-	{"context deadline exceeded", "the server is silent, as it is if it has stalled or if only the client uses TLS"},
-}
-
-var (
-	deniedLine    = regexp.MustCompile(`can't run this command.*@user_script:(\d+)`)
-	calledCommand = regexp.MustCompile(`redis\.call\('(\w+)'`)
-)
-
-// deniedCommand returns the command that an ACL kept s from running, if err gives only its line, as Redis 7.0 does.
-func (s script) deniedCommand(err error) string {
-	denied := deniedLine.FindStringSubmatch(err.Error())
-	if denied == nil {
-		return ""
-	}
-	number, _ := strconv.Atoi(denied[1])
-	lines := strings.Split(s.source, "\n")
-	if number < 1 || number > len(lines) {
-		return ""
-	}
-	called := calledCommand.FindStringSubmatch(lines[number-1])
-	if called == nil {
-		return ""
-	}
-	return strings.ToLower(called[1])
-}
-
-// explain wraps an error from Redis, which may be nil. If it is from a script, that is ran.
-func (s *Store) explain(err error, ran script) error {
-	if err == nil {
-		return nil
-	}
-	if s.cluster == nil && redis.HasErrorPrefix(err, "MOVED ") {
-		return fmt.Errorf("redisstore: the server is part of a Cluster: use redis.NewClusterClient: %w", err)
-	}
-	if name := ran.deniedCommand(err); name != "" {
-		return fmt.Errorf("redisstore: the ACL user lacks the '%s' command: %w", name, err)
-	}
-	for _, h := range setUpHints {
-		if strings.Contains(err.Error(), h.symptom) {
-			return fmt.Errorf("redisstore: %s: %w", h.hint, err)
-		}
-	}
-	return fmt.Errorf("redisstore: %w", err)
-}
-
-// affectsServer tells a fault that other keys would meet too from one of a key's own.
-func (s *Store) affectsServer(err error) bool {
-	if redis.HasErrorPrefix(err, "MOVED ") {
-		// Only a Cluster's client will learn where the key has gone.
-		return s.cluster == nil
-	}
-	return !errors.Is(err, errCorrupt) && !redis.HasErrorPrefix(err, "TRYAGAIN") && !redis.HasErrorPrefix(err, "ASK ")
 }

@@ -302,3 +302,14 @@ func useOverrides(t *testing.T, client redis.UniversalClient) {
 	redistest.Await(t, "the other node drops it", func() bool { return !blocked() })
 	require.NoError(t, reader.Err())
 }
+
+func TestAQuotasMissingRightIsNamed(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	for _, command := range []string{"hget", "hset", "pexpireat"} {
+		server.Do("acl", "setuser", command, "on", ">secret", "~*", "+@all", "-"+command)
+		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: command, Password: "secret"}))
+		_, err := try(newStore(t, client, patient), command, monthly(10))
+		assert.ErrorContains(t, err, "the ACL user lacks the '"+command+"' command")
+	}
+}

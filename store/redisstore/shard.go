@@ -14,9 +14,12 @@ import (
 const (
 	// maxBatch bounds the work that one pipeline takes from a queue.
 	maxBatch = 256
+	// minSplit is how many groups must be waiting for a second pipeline to repay its system calls.
+	minSplit = 24
 	// maxPipelines bounds the pipelines in flight to one server, each of which
-	// takes a connection from the client's pool.
-	maxPipelines = 16
+	// takes a connection from the client's pool. It is the default size of the pool
+	// that go-redis keeps for pipelines from 9.23.
+	maxPipelines = 10
 
 	// jobTime is roughly what a plain job costs Redis, and maxBatchDelay is the longest
 	// that a job is held back on that account.
@@ -26,24 +29,32 @@ const (
 
 // A shard sends calls to one Redis server.
 //
+// Each job is a script call of its own, whose keys are all of one group. What looks
+// like one server may be a proxy that sends a script wherever its first key belongs.
+//
 // Callers never do I/O themselves, because a default client ignores a context's
 // deadline in the middle of a command. They join the queue, and each pipeline is
-// sent by a goroutine of its own, its flusher. So a caller can always leave on time.
+// sent by another goroutine, a flusher. So a caller can always leave on time.
 type shard struct {
-	store *Store
-	down  atomic.Pointer[error] // It is set while calls fail at once.
+	store   *Store
+	down    atomic.Pointer[error] // It is set while calls fail at once.
+	callers atomic.Int64          // So many are waiting for a reply, or for a CPU after it.
 
 	mu             sync.Mutex
 	calls, refunds queue // They are apart, so that a backlog of refunds delays no other tenant's call.
 	connections    connections
 	inFlight       []*pipeline
-	starting       bool // A flusher is on its way to the queue.
 	pacer          *time.Timer
+
+	pipelineDue   bool // A flusher is on its way to the queue.
+	gathering     bool // A flusher is about to take the jobs that wait.
+	spareFlushers int  // So many have no pipeline.
+	wakeFlusher   sync.Cond
 
 	lastStart, lastReply time.Time
 	roundTrip            time.Duration // This is a moving average.
-	watched              bool
-	lastKey              string // This is a key that the server holds.
+	watched              bool          // The watchdog is running.
+	lastKey              string        // This is a key that the server holds.
 }
 
 // A pipeline is the jobs of one round trip.
@@ -57,6 +68,7 @@ func newShard(s *Store, key string, poolSize int) *shard {
 	work := max(int(s.timeout/jobTime/5), maxBatch)
 	sh := &shard{store: s, calls: newQueue(work), refunds: newQueue(work), lastKey: key}
 	sh.connections = connections{limit: min(poolSize, maxPipelines), ready: 1}
+	sh.wakeFlusher.L = &sh.mu
 	sh.pacer = time.AfterFunc(time.Hour, func() {
 		sh.mu.Lock()
 		defer sh.mu.Unlock()
@@ -98,6 +110,8 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	sh.callers.Add(1)
+	defer sh.callers.Add(-1)
 	j, row := sh.enqueue(c)
 	select {
 	case <-j.done:
@@ -123,7 +137,7 @@ func (sh *shard) enqueue(c *call) (j *job, row int) {
 	if j != nil {
 		return j, j.addLocked(c)
 	}
-	j = newJob(request{op: c.op, key: newRequestKey(sh.store.prefix, c.id, c.group, c.counters)})
+	j = newJob(request{op: c.op, key: sh.store.keyOf(c)})
 	row = j.addLocked(c)
 	sh.pushLocked(j)
 	return j, row
@@ -172,10 +186,10 @@ func (sh *shard) pushLocked(j *job) {
 	sh.dispatchLocked()
 }
 
-// dispatchLocked starts a flusher if a pipeline is due. If one will be due later,
+// dispatchLocked calls a flusher if a pipeline is due. If one will be due later,
 // it arranges for that.
 func (sh *shard) dispatchLocked() {
-	if sh.starting || !sh.calls.ready() && !sh.refunds.ready() {
+	if sh.pipelineDue || sh.gathering || !sh.calls.ready() && !sh.refunds.ready() {
 		return
 	}
 	switch delay := sh.delayLocked(); {
@@ -184,8 +198,12 @@ func (sh *shard) dispatchLocked() {
 	case len(sh.inFlight) >= sh.connections.ready:
 		sh.openConnectionsLocked()
 	default:
-		sh.starting = true
-		sh.store.spawn(sh.flush)
+		sh.pipelineDue = true
+		if sh.spareFlushers == 0 {
+			sh.spareFlushers++
+			sh.store.spawn(sh.runFlusher)
+		}
+		sh.wakeFlusher.Signal()
 	}
 }
 
@@ -207,12 +225,21 @@ func (sh *shard) delayLocked() time.Duration {
 	return gap - time.Since(sh.lastStart)
 }
 
-// start takes the next pipeline's jobs from the queue. It returns nil if there are none.
-func (sh *shard) start() *pipeline {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	sh.starting = false
-	jobs := append(sh.refunds.pop(maxBatch), sh.calls.pop(maxBatch)...)
+// shouldSplitLocked reports whether the calls that wait are better sent in two pipelines. With
+// only one, this node and Redis take turns at being idle. With two, each works on one of them.
+func (sh *shard) shouldSplitLocked() bool {
+	return len(sh.inFlight) == 0 && len(sh.calls.turns) >= minSplit
+}
+
+// startLocked takes the next pipeline's jobs from the queue. It returns nil if there are none.
+func (sh *shard) startLocked() *pipeline {
+	work, split := maxBatch, sh.shouldSplitLocked()
+	hasSecondConnection := sh.connections.ready > 1
+	if split && hasSecondConnection {
+		work = min(len(sh.calls.turns)/2, maxBatch)
+	}
+	jobs := sh.calls.pop(work)
+	jobs = slices.Insert(jobs, 0, sh.refunds.pop(maxBatch)...)
 	if len(jobs) == 0 {
 		return nil
 	}
@@ -220,6 +247,9 @@ func (sh *shard) start() *pipeline {
 	p := &pipeline{jobs: jobs, start: sh.lastStart, deadline: sh.lastStart.Add(sh.store.timeout)}
 	sh.inFlight = append(sh.inFlight, p)
 	sh.connections.peak = max(sh.connections.peak, len(sh.inFlight))
+	if split && !hasSecondConnection {
+		sh.openConnectionsLocked()
+	}
 	if !sh.watched {
 		sh.watched = true
 		sh.store.spawn(sh.watch)
