@@ -5,7 +5,8 @@ import "iter"
 // An Attachment is a limiter's own state for a tenant, kept in the tenant's record.
 type Attachment interface {
 	// Sweep drops what has expired. It reports that nothing is left, or else when to ask again. An attachment
-	// that is gone has closed itself, and is removed. Sweep runs under the record's mutex, so it must not call the table.
+	// that is gone has closed itself, and is removed. Sweep runs under the record's mutex. So it
+	// must not call the table, and nobody may call the table while holding a lock that Sweep takes.
 	Sweep(now int64) (gone bool, again int64)
 }
 
@@ -90,8 +91,8 @@ func (c *call) detachLocked(o *Owner) {
 // Attachments yields each of o's attachments, and holds no lock.
 func (t *Table) Attachments(o *Owner) iter.Seq[Attachment] {
 	return func(yield func(Attachment) bool) {
-		for r := range t.records() {
-			if a := r.attached(o); a != nil && !yield(a) {
+		for ref := range t.records() {
+			if a := ref.Attached(o); a != nil && !yield(a) {
 				return
 			}
 		}
@@ -100,11 +101,10 @@ func (t *Table) Attachments(o *Owner) iter.Seq[Attachment] {
 
 // Detach removes all of o's attachments.
 func (t *Table) Detach(o *Owner) {
-	for r := range t.records() {
-		if r.attached(o) == nil {
+	for ref := range t.records() {
+		if ref.Attached(o) == nil {
 			continue
 		}
-		ref := refTo(r)
 		c := call{table: t, ref: ref}
 		if c.lock() {
 			c.detachLocked(o)

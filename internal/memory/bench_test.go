@@ -2,6 +2,8 @@ package memory
 
 import (
 	"fmt"
+	"math"
+	"strconv"
 	"testing"
 	"time"
 
@@ -59,5 +61,33 @@ func BenchmarkTake(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkRefundFromAnOlderSlot refunds each charge fifty slots later, on a page of a hundred.
+func BenchmarkRefundFromAnOlderSlot(b *testing.B) {
+	table := New(1, nil)
+	table.Close()
+	claim := perMinute("tokens", 1e12, 100)
+	ref, now := table.Open("acme"), table.Now()
+	var receipts [50]Receipt
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		now += int64(time.Minute) / 99
+		_, _ = table.Take(&ref, []*Claim{claim}, now)
+		receipts[i%len(receipts)], claim.Receipt = claim.Receipt, receipts[i%len(receipts)]
+		table.Refund(&ref, claim, 60, now)
+	}
+}
+
+// BenchmarkNewTenant times a tenant's first call.
+func BenchmarkNewTenant(b *testing.B) {
+	table := New(math.MaxInt, nil)
+	table.Close()
+	claims := []*Claim{perMinute("main", 600, 1)}
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		ref := table.Open(strconv.Itoa(i))
+		_, _ = table.Take(&ref, claims, table.Now())
 	}
 }

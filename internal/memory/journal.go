@@ -186,9 +186,8 @@ func (j *Journal) All() iter.Seq[[]byte] {
 			}
 		}
 		j.readClock()
-		for r := range j.table.records() {
-			ref := refTo(r)
-			for _, k := range r.counters() {
+		for ref := range j.table.records() {
+			for _, k := range ref.record.counters() {
 				encoded = j.appendCounter(encoded[:0], &ref, k)
 				if !yield(encoded) {
 					return

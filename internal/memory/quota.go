@@ -210,7 +210,8 @@ func (c *call) usageOf(claim *Claim) Usage {
 
 // Grant adds claim.Cost units of room to the span under way of a Periodic counter.
 func (t *Table) Grant(r *Ref, claim *Claim, now int64) error {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	c.findSpan(claim)
 	if err := c.openSpan(claim); err != nil {
@@ -229,7 +230,8 @@ type Renewal struct {
 
 // Renew gives each claim's lease the renewal at the same index. If one finds the table full, the others are still renewed.
 func (t *Table) Renew(r *Ref, claims []*Claim, renewals []Renewal, now int64) (fault error) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	for i, claim := range claims {
 		if err := c.renew(claim, &renewals[i]); err != nil {

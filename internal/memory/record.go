@@ -105,6 +105,13 @@ type call struct {
 	quotaNow quota.Now // It is set by lockQuota.
 }
 
+// begin sets the fields one by one. A literal would be built elsewhere and copied, which costs a fifth of a whole Take.
+func (c *call) begin(t *Table, r *Ref, now int64) {
+	c.table = t
+	c.ref = *r
+	c.now = now
+}
+
 // lock locks the group's record, which it makes if need be. It fails only if another group has the same hash.
 func (c *call) lock() bool {
 	for ref := &c.ref; !c.locked; {

@@ -88,12 +88,14 @@ func (t *Table) sweepUntil(ctx context.Context) {
 	ended, took := time.Now(), time.Duration(0)
 	for ctx.Err() == nil {
 		timer.Stop()
-		if wait, pending := t.untilSweep(time.Since(ended), took); pending && wait <= 0 {
+		wait, pending := t.untilSweep(time.Since(ended), took)
+		if pending && wait <= 0 {
 			start := time.Now()
 			t.sweep()
 			ended, took = time.Now(), time.Since(start)
 			continue
-		} else if pending {
+		}
+		if pending {
 			timer.Reset(wait)
 		}
 		select {
@@ -131,9 +133,9 @@ func (t *Table) untilSweep(rested, took time.Duration) (wait time.Duration, pend
 // sweep removes the counters and attachments that have expired, and the records that this leaves empty.
 func (t *Table) sweep() {
 	t.sweeper.clear()
-	now, visited := t.Now(), 0
-	for r := range t.records() {
-		ref := refTo(r)
+	now, uptime, visited := t.Now(), t.uptime(), 0
+	for ref := range t.records() {
+		r := ref.record
 		c := call{table: t, ref: ref, now: now}
 		pause := func() {
 			if visited++; visited%sweepStride == 0 {
@@ -145,7 +147,7 @@ func (t *Table) sweep() {
 			if k.label.Value().kind == Rolling {
 				c.sweepWindow(k)
 			} else {
-				c.sweepQuota(hash)
+				c.sweepQuota(hash, uptime)
 			}
 			pause()
 		}
@@ -172,12 +174,12 @@ func (c *call) sweepWindow(k *counter) {
 	}
 }
 
-func (c *call) sweepQuota(hash uint64) {
+func (c *call) sweepQuota(hash uint64, uptime int64) {
 	k := c.lockQuota(hash)
 	if k == nil {
 		return
 	}
-	if needed := k.extra.quota.NeededFor(c.quotaNow, c.table.uptime()); needed > 0 {
+	if needed := k.extra.quota.NeededFor(c.quotaNow, uptime); needed > 0 {
 		c.expectQuota(needed)
 	} else {
 		c.removeLocked(k)

@@ -32,7 +32,7 @@ var (
 )
 
 // shardBits makes enough shards that each is quick to resize.
-const shardBits = 8
+const shardBits = 6
 
 // A Table is safe for concurrent use.
 type Table struct {
@@ -128,10 +128,7 @@ func (t *Table) openBounded(id string) Ref {
 	return Ref{id: id, hash: hash, record: t.find(id, hash)}
 }
 
-// refTo returns a Ref to a record that was met in a walk of the table.
-func refTo(r *Record) Ref { return Ref{id: r.id, hash: maphash.String(nameSeed, r.id), record: r} }
-
-// shardOf uses bits that the index does not, which chooses a slot by the lowest.
+// shardOf uses bits from the middle of the hash. An index chooses a slot by the lowest, and may set the highest.
 func (t *Table) shardOf(hash uint64) *shard { return &t.shards[hash>>32%(1<<shardBits)] }
 
 // find returns a group's record, or nil.
@@ -167,12 +164,12 @@ func (t *Table) remove(hash uint64) {
 	s.records.DeleteLocked(hash)
 }
 
-// records yields every record, and holds no lock.
-func (t *Table) records() iter.Seq[*Record] {
-	return func(yield func(*Record) bool) {
+// records yields a Ref to every record, and holds no lock.
+func (t *Table) records() iter.Seq[Ref] {
+	return func(yield func(Ref) bool) {
 		for i := range t.shards {
-			for _, r := range t.shards[i].records.All() {
-				if !yield(r) {
+			for hash, r := range t.shards[i].records.All() {
+				if !yield(Ref{id: r.id, hash: hash, record: r}) {
 					return
 				}
 			}

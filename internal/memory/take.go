@@ -8,7 +8,8 @@ import "math"
 // It checks every counter before it charges any. Charging first and refunding on a refusal would let
 // a flood on one counter hold units of the others, and get calls refused that have nothing to do with it.
 func (t *Table) Take(r *Ref, claims []*Claim, now int64) (admitted bool, err error) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	tightest, admitted := c.checkAll(claims)
 	if admitted {
@@ -88,7 +89,8 @@ func (c *call) refundAll(claims []*Claim) {
 
 // Peek judges each claim, and changes nothing.
 func (t *Table) Peek(r *Ref, claims []*Claim, now int64) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	for _, claim := range claims {
 		c.peek(claim)
@@ -107,7 +109,8 @@ func (c *call) peek(claim *Claim) {
 
 // PeekUsage is Peek that also returns the usage of each Periodic claim, at the claim's index. It returns nil if there is none.
 func (t *Table) PeekUsage(r *Ref, claims []*Claim, now int64) (usage []Usage) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	for i, claim := range claims {
 		c.peek(claim)
@@ -124,7 +127,8 @@ func (t *Table) PeekUsage(r *Ref, claims []*Claim, now int64) (usage []Usage) {
 
 // Overdraw charges every claim whether or not it has room, as store.Adjuster describes.
 func (t *Table) Overdraw(r *Ref, claims []*Claim, now int64) (fault error) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	for _, claim := range claims {
 		var err error
@@ -145,7 +149,8 @@ func (t *Table) Refund(r *Ref, claim *Claim, units int64, now int64) {
 	if claim.Receipt == (Receipt{}) || units <= 0 {
 		return
 	}
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	if claim.Spec.Kind == Rolling {
 		c.refundWindow(claim, units)
@@ -156,7 +161,8 @@ func (t *Table) Refund(r *Ref, claim *Claim, units int64, now int64) {
 
 // Reset forgets the usage of the claims' counters.
 func (t *Table) Reset(r *Ref, claims []*Claim, now int64) {
-	c := call{table: t, ref: *r, now: now}
+	var c call
+	c.begin(t, r, now)
 	defer c.endFor(r)
 	for _, claim := range claims {
 		if claim.Spec.Kind == Rolling {

@@ -41,7 +41,8 @@ func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 	}
 	total := v.newest.total + units
 	word, fits := p.pack(stamp, total)
-	if r.fills(held+units) && !deepInDebt {
+	// Sealing a full slot now saves the next hit a swap. But a larger charge may yet be refunded in part.
+	if r.Cost == 1 && r.fills(held+units) && !deepInDebt {
 		word |= sealed
 	}
 
@@ -151,8 +152,13 @@ func (v *View) Freeze() bool {
 // again from zero so that they never wrap.
 func (v *View) appendLive(slots []slot) []slot {
 	p, closed := v.page, int(v.page.closed)
-	for i := v.head; i < closed; i++ {
-		slots = append(slots, slot{stamp: p.closedStamp(i), total: p.closedTotalAt(i) - v.expired})
+	words, ageBits, totalBits := p.words, p.ageBits, p.totalBits
+	for at, left := p.entryAt(v.head), closed-v.head; left > 0; left-- {
+		age := readBits(words, at, ageBits)
+		at += int(ageBits)
+		total := readBits(words, at, totalBits)
+		at += int(totalBits)
+		slots = append(slots, slot{stamp: p.base.stamp - age, total: total - v.expired})
 	}
 	for i := max(v.head-closed, 0); i <= v.lastWord; i++ {
 		word := p.word(i)
@@ -191,7 +197,9 @@ func mergeSmall(slots []slot, limit, span int64) []slot {
 	for _, s := range slots {
 		if len(kept) > 0 {
 			last := &kept[len(kept)-1]
-			if (s.total-before)*slotsPerWindow < limit && s.stamp/span == last.stamp/span {
+			isSmall := (s.total-before)*slotsPerWindow < limit
+			isNear := s.stamp-last.stamp < span // This spares most slots two divisions.
+			if isSmall && isNear && s.stamp/span == last.stamp/span {
 				*last = s
 				continue
 			}

@@ -146,32 +146,6 @@ func pageWithHistory(history []slot, baseStamp int64) *Page {
 	}
 }
 
-// A bitWriter packs numbers into words, from the lowest bit up.
-type bitWriter struct {
-	at      int    // It is the index of the word being filled.
-	pending uint64 // It is that word so far.
-	filled  int    // It counts the bits in pending.
-}
-
-// write adds a number of fewer than 64 bits.
-func (w bitWriter) write(words []uint64, n int64, size int) bitWriter {
-	w.pending |= uint64(n) << (w.filled & 63)
-	if w.filled += size; w.filled >= 64 {
-		words[w.at] = w.pending
-		w.at++
-		w.filled -= 64
-		w.pending = uint64(n) >> ((size - w.filled) & 63)
-	}
-	return w
-}
-
-// historyBits returns the number that begins at a bit of the history.
-func (p *Page) historyBits(at int, size uint8) int64 {
-	i, shift := int(p.tailLen)+at>>6, at&63
-	n := p.words[i]>>shift | p.words[i+1]<<1<<(63-shift)
-	return int64(n & (1<<(size&63) - 1))
-}
-
 // Window returns the latest window that the counter was used with.
 func (p *Page) Window() int64 { return p.window }
 
@@ -208,12 +182,15 @@ func (p *Page) totalAt(i int) int64 {
 	return p.closedTotalAt(i)
 }
 
+// entryAt returns the bit of words at which slot i of the history begins.
+func (p *Page) entryAt(i int) int { return 64*int(p.tailLen) + i*int(p.ageBits+p.totalBits) }
+
 func (p *Page) closedStamp(i int) int64 {
-	return p.base.stamp - p.historyBits(i*int(p.ageBits+p.totalBits), p.ageBits)
+	return p.base.stamp - readBits(p.words, p.entryAt(i), p.ageBits)
 }
 
 func (p *Page) closedTotalAt(i int) int64 {
-	return p.historyBits(i*int(p.ageBits+p.totalBits)+int(p.ageBits), p.totalBits)
+	return readBits(p.words, p.entryAt(i)+int(p.ageBits), p.totalBits)
 }
 
 // totalBeforeWord returns the total of the slots before a word of the tail.
