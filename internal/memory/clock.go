@@ -23,7 +23,7 @@ type clock struct {
 	earlierUptime atomic.Int64 // It is the microseconds of a file store's earlier runs.
 }
 
-func (c *clock) start(custom func() time.Time) {
+func (c *clock) startClock(custom func() time.Time) {
 	c.custom = custom
 	c.started = time.Now()
 	// Stamps are positive, even those that the file store brings back from before the table was made.

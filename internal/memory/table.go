@@ -66,7 +66,7 @@ type shard struct {
 // New returns a table for up to maxKeys counters. If now is nil, it uses the system's clock.
 func New(maxKeys int, now func() time.Time) *Table {
 	t := &Table{maxKeys: int64(maxKeys)}
-	t.clock.start(now)
+	t.startClock(now)
 	// Each span has room for the rows of a full store. Those with no part are the bills, and get
 	// twice that: a tenant has a row even if it has no limit, and another if its unit changes.
 	t.Served = record.New(record.Config{
