@@ -1,13 +1,12 @@
 package tenantlimit
 
 import (
-	"fmt"
 	"net/netip"
 	"time"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/metrics"
-	"github.com/tenantlimit/tenantlimit/store"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
+	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
 // A Call is a request for admission.
@@ -21,27 +20,40 @@ type Call struct {
 	Address netip.Addr // for rules that count each address
 	Stream  bool       // it takes no place in the capacity unless the policy lists its method
 
-	extras *compiled.Extras
+	extras
 }
+
+// extras is embedded by this name to keep it private.
+type extras = engine.HiddenExtras
 
 // SetKey gives the call a key, such as its user, for the rules that have "per: key"
 // and this name. The value is any bytes, and never reaches metrics or logs. Calls
 // that lack the key, or whose value is empty, share one budget.
-func (c *Call) SetKey(name, value string) { c.extras = c.extras.WithKey(name, value) }
+func (c *Call) SetKey(name, value string) { engine.Reveal(&c.extras).SetKey(name, value) }
 
 // Key returns the value that [Call.SetKey] gave a name, or "".
-func (c Call) Key(name string) string { return c.extras.Key(name) }
+func (c Call) Key(name string) string { return engine.Reveal(&c.extras).Key(name) }
 
 // Reserve replaces the reserve of the rules with this unit, as when a request says
 // how many tokens it may use. A call reserves at least 1. With a reserve below 0 or
 // above 10^12, it is not admitted and gets an error.
-func (c *Call) Reserve(unit string, n int64) { c.extras = c.extras.WithReserve(unit, n) }
+func (c *Call) Reserve(unit string, n int64) { engine.Reveal(&c.extras).SetReserve(unit, n) }
 
-func (c *Call) validate() error {
-	if unit, n, found := c.extras.OutOfRange(store.MaxLimit); found {
-		return fmt.Errorf("tenantlimit: a reserve runs from 0 to 10^12, and this one is %d of %.80q", n, unit)
-	}
-	return nil
+// copyTo makes to the same call, as the engine takes it.
+func (c *Call) copyTo(to *engine.Call) {
+	to.Tenant, to.Method, to.Plan = c.Tenant, c.Method, c.Plan
+	to.Cost, to.Address, to.Stream = c.Cost, c.Address, c.Stream
+	to.Extras = *engine.Reveal(&c.extras)
+}
+
+func (c *Call) internal() *engine.Call {
+	to := new(engine.Call)
+	c.copyTo(to)
+	return to
+}
+
+func publicCall(c *engine.Call) Call {
+	return Call{Tenant: c.Tenant, Method: c.Method, Plan: c.Plan, Cost: c.Cost, Address: c.Address, Stream: c.Stream, extras: engine.Hide(c.Extras)}
 }
 
 // A Decision is the answer to a call.
@@ -57,6 +69,7 @@ type Decision struct {
 	Degraded bool // the store fell back to counting on this node alone
 	Outcome  Outcome
 	Reason   Reason // why the call was refused, or would have been
+	waitOver bool   // A refusal was held for all of its wait.
 
 	Limit      int64
 	Remaining  int64
@@ -71,12 +84,42 @@ type Decision struct {
 	// Pool names the pool that had no place for the call, or else the one that gave it a place.
 	// It is empty for a call that asked for none, and for one that matches no named pool.
 	Pool string
-
-	moreCauses
 }
 
-// moreCauses is embedded by this name to keep it private.
-type moreCauses = metrics.MoreCauses
+func (d *Decision) copyFrom(from *decision.Decision) {
+	d.Allowed, d.Degraded, d.waitOver = from.Allowed, from.Degraded, from.WaitOver
+	d.Outcome, d.Reason = Outcome(from.Outcome), Reason(from.Reason)
+	d.Limit, d.Remaining = from.Limit, from.Remaining
+	d.RetryAfter, d.ResetAfter, d.Queued = from.RetryAfter, from.ResetAfter, from.Queued
+	d.Rule, d.Pool = from.Rule, from.Pool
+}
+
+func publicDecision(from *decision.Decision) (d Decision) {
+	d.copyFrom(from)
+	return d
+}
+
+func (d *Decision) internal() *decision.Decision {
+	return &decision.Decision{
+		Allowed: d.Allowed, Degraded: d.Degraded, WaitOver: d.waitOver,
+		Outcome: decision.Outcome(d.Outcome), Reason: decision.Reason(d.Reason),
+		Limit: d.Limit, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter, Queued: d.Queued,
+		Rule: d.Rule, Pool: d.Pool,
+	}
+}
+
+// Err returns nil if the call is allowed. For a refusal it returns the status
+// that the interceptors return: codes.ResourceExhausted with RetryInfo,
+// QuotaFailure and ErrorInfo. If no decision was made, the code is Internal.
+func (d Decision) Err() error { return wire.Err(d.internal()) }
+
+// FromError reports whether err is a rate-limit refusal, and returns as much of
+// the Decision as it carries. [Decision.RetryAfter] says how long to wait, and is
+// a second if err does not. It works in a client, and on wrapped errors.
+func FromError(err error) (d Decision, ok bool) {
+	found, ok := wire.FromError(err)
+	return publicDecision(&found), ok
+}
 
 // An Outcome is what became of a call. The zero value means that no decision
 // was made, because the caller had gone or its arguments were wrong.
@@ -91,7 +134,7 @@ const (
 )
 
 // String returns the value of the ratelimit.outcome attribute.
-func (o Outcome) String() string { return metrics.Outcome(o).String() }
+func (o Outcome) String() string { return decision.Outcome(o).String() }
 
 // A Reason is why a call was refused. The zero value means that it was not.
 type Reason uint8
@@ -105,14 +148,5 @@ const (
 	ReasonCapacity                       // the server or a pool is full, and the tenant has had its share
 )
 
-var reasonNames = [...]string{"none", "rate", "concurrency", "blocked", "cost_too_large", "capacity"}
-
 // String returns the reason as it appears in a refusal's ErrorInfo.
-func (r Reason) String() string {
-	if int(r) >= len(reasonNames) {
-		return "unknown"
-	}
-	return reasonNames[r]
-}
-
-func (r Reason) permanent() bool { return r == ReasonBlocked || r == ReasonCostTooLarge }
+func (r Reason) String() string { return decision.Reason(r).String() }

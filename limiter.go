@@ -1,28 +1,19 @@
 package tenantlimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
 	"go.opentelemetry.io/otel"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/faultlog"
-	"github.com/tenantlimit/tenantlimit/internal/hold"
-	"github.com/tenantlimit/tenantlimit/internal/inflight"
-	"github.com/tenantlimit/tenantlimit/internal/keyset"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
-	"github.com/tenantlimit/tenantlimit/internal/pacing"
-	"github.com/tenantlimit/tenantlimit/internal/pools"
-	"github.com/tenantlimit/tenantlimit/internal/savedoverrides"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
@@ -30,34 +21,18 @@ import (
 
 // A Limiter decides calls by a policy. It is safe for concurrent use.
 type Limiter struct {
-	options  options
-	policies *policy.Set
-	table    *atomic.Pointer[compiled.Table]
-	close    func() error
+	handle //nolint:unused // engine.Of reaches it
 
-	// These are the pipeline's mechanisms.
-	store       *failopen.Store
-	storeKeys   int // This is the store's cap on keys, or zero.
-	keys        *keyset.Sets
-	inFlight    *inflight.Counters
-	pools       *pools.Set
-	pacing      *pacing.Lines
-	holds       *hold.Room
-	floodStatus statusCache
+	engine  *engine.Engine
+	options options
+	metrics *metrics.Member
+	close   func() error
 
-	// These are for metrics and logs.
-	metrics                          *metrics.Member
-	observers, keyObservers          observers
-	panics, unknownPlans, sharedKeys faultlog.Log
-	repeated                         atomic.Int64
-	warnUnverified                   sync.Once
-	paced, overdrawn                 atomic.Int64
-	queueFaults                      faultlog.Log
-	unknownUnits                     *xsync.Map[string, struct{}]
-	recordQueued                     func(ctx context.Context, wait time.Duration, pool string)
+	warnUnverified sync.Once
 }
 
-const defaultMaxKeys = 100_000
+// handle is embedded by this name to keep it private.
+type handle = engine.Handle
 
 // New returns a Limiter that follows policies. Call [Limiter.Close] when done.
 func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
@@ -78,71 +53,50 @@ func New(policies *policy.Set, opts ...Option) (*Limiter, error) {
 	if o.meterProvider == nil {
 		o.meterProvider = otel.GetMeterProvider()
 	}
-
-	guarded, err := failopen.New(o.store, o.storeTimeout, o.logger)
-	if err != nil {
-		return nil, err
+	l := &Limiter{options: o}
+	if err := l.start(policies); err != nil {
+		return nil, fmt.Errorf("tenantlimit: %w", err)
 	}
-	unfollow, err := follow(policies, guarded, &o)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
-	}
-	storeKeys := guarded.Status().MaxKeys
-	if o.maxKeys == 0 && storeKeys > 0 {
-		o.maxKeys = max(min(storeKeys/10, defaultMaxKeys), keyset.MinKeys)
-	}
-	o.maxKeys = cmp.Or(o.maxKeys, defaultMaxKeys)
-	l := &Limiter{
-		options: o, policies: policies, table: compiled.Of(policies), store: guarded, storeKeys: storeKeys,
-		keys: keyset.New(storeKeys / 2), inFlight: inflight.New(), pacing: pacing.New(), holds: hold.New(),
-		unknownUnits: xsync.NewMap[string, struct{}](),
-	}
-	l.pools = pools.New(l.table, l.reportQueueFault)
-	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
-	if err != nil {
-		unfollow()
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
-	}
-	stopMetrics, err := l.instrument()
-	if err != nil {
-		unfollow()
-		l.metrics.Leave()
-		return nil, errors.Join(fmt.Errorf("tenantlimit: %w", err), guarded.Close())
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	var background sync.WaitGroup
-	background.Go(func() { l.keys.SweepUntil(ctx) })
-	l.close = sync.OnceValue(func() error {
-		l.holds.Close()
-		unfollow()
-		stop()
-		background.Wait()
-		l.metrics.Leave()
-		return errors.Join(guarded.Close(), stopMetrics())
-	})
 	return l, nil
 }
 
-// follow has the policy refuse any change that the store cannot serve. If the store keeps overrides, it restores them.
-func follow(policies *policy.Set, guarded *failopen.Store, o *options) (stop func(), err error) {
-	var saver *savedoverrides.Saver
-	if keeper, ok := o.store.(savedoverrides.Store); ok {
-		saver, err = savedoverrides.Restore(keeper, policies, text.Label(o.name))
-		if err != nil {
-			return nil, err
+func (l *Limiter) start(policies *policy.Set) (err error) {
+	o := &l.options
+	l.metrics, err = metrics.Join(o.meterProvider, text.Label(o.name), o.maxSeries)
+	if err != nil {
+		return err
+	}
+	config := engine.Config{
+		Name:           text.Label(o.name),
+		Store:          o.store,
+		StoreTimeout:   o.storeTimeout,
+		MaxKeys:        o.maxKeys,
+		TrustedProxies: o.trustedProxies,
+		NoHeaders:      o.noHeaders,
+		Logger:         o.logger,
+		Metrics:        l.metrics,
+	}
+	if f := o.decisionFunc; f != nil {
+		config.OnDecision = func(ctx context.Context, c engine.Call, d decision.Decision) {
+			f(ctx, publicCall(&c), publicDecision(&d))
 		}
 	}
-	unfollow, err := compiled.Follow(policies, &compiled.Follower{Serves: guarded.Serves, OverridesChanged: saver.Changed})
+	l.engine, err = engine.New(policies, config)
 	if err != nil {
-		return nil, err
+		l.metrics.Leave()
+		return err
 	}
-	if len(policies.Overrides()) > 0 {
-		saver.Changed()
+	l.handle = l.engine.Handle()
+
+	meter := l.instrument()
+	l.close = sync.OnceValue(func() error {
+		defer l.metrics.Leave()
+		return errors.Join(l.engine.Close(), meter.Close())
+	})
+	if err := meter.Err(); err != nil {
+		return errors.Join(err, l.close())
 	}
-	return func() {
-		unfollow()
-		saver.Flush()
-	}, nil
+	return nil
 }
 
 // Close stops the Limiter's background work and waits for it, and lets held refusals
@@ -150,48 +104,90 @@ func follow(policies *policy.Set, guarded *failopen.Store, o *options) (stop fun
 func (l *Limiter) Close() error { return l.close() }
 
 // Policies returns the Set that the Limiter follows.
-func (l *Limiter) Policies() *policy.Set { return l.policies }
+func (l *Limiter) Policies() *policy.Set { return l.engine.Policies }
 
-// StoreStatus returns the store's account of itself. For ten seconds after a
-// fault, Err is set even if the store has recovered.
-func (l *Limiter) StoreStatus() store.Status { return l.store.Status() }
-
-type observer func(Call, Decision)
-
-// observers is a list that calls read without a lock. Each change replaces it whole.
-type observers struct{ list atomic.Pointer[[]*observer] }
+// Admit decides a call, and charges it if it is allowed. Call release when the
+// work is done: it is never nil, and may be called more than once.
+//
+// If the policy has a capacity, Admit may wait for a place. It has no [Charge], so a
+// reserve from [Call.Reserve] counts as used, and is recorded.
+//
+// A refusal is not an error. On a fault, Admit returns the error together with
+// a Decision that allows. If ctx has ended or c has a reserve that is out of
+// range, it returns an error and a Decision that does not.
+func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
+	var call engine.Call
+	var decided decision.Decision
+	c.copyTo(&call)
+	release, err = l.engine.Admit(ctx, &call, &decided)
+	d.copyFrom(&decided)
+	return d, release, err
+}
 
 // Observe has f called with each decision that [Limiter.Admit] counts, until stop
 // is called. f runs on the call's goroutine, so it must be quick and safe for
 // concurrent use. A panic in it is counted, and goes no further.
-func (l *Limiter) Observe(f func(Call, Decision)) (stop func()) { return l.observers.add(f) }
+func (l *Limiter) Observe(f func(Call, Decision)) (stop func()) {
+	return l.engine.ObserveCalls(func(c engine.Call, d decision.Decision) { f(publicCall(&c), publicDecision(&d)) })
+}
 
 // ObserveQuotas is [Limiter.Observe] for the decisions of [Limiter.Take].
 func (l *Limiter) ObserveQuotas(f func(Decision)) (stop func()) {
-	return l.keyObservers.add(func(_ Call, d Decision) { f(d) })
+	return l.engine.ObserveQuotas(func(_ engine.Call, d decision.Decision) { f(publicDecision(&d)) })
 }
 
-func (os *observers) add(f observer) (stop func()) {
-	os.edit(func(list []*observer) []*observer { return append(list, &f) })
-	return func() {
-		os.edit(func(list []*observer) []*observer {
-			return slices.DeleteFunc(list, func(o *observer) bool { return o == &f })
-		})
-	}
+// A Quota is a budget for a key of your own, outside the policy. Usage belongs
+// to the key and the name, so a new Budget meets what is already counted. A period
+// follows the default calendar, in UTC.
+type Quota struct {
+	_ struct{}
+
+	Name   string // appears in refusals and metrics
+	Budget policy.Budget
 }
 
-func (os *observers) edit(change func([]*observer) []*observer) {
-	for done := false; !done; {
-		old := os.list.Load()
-		list := slices.Clone(*cmp.Or(old, new([]*observer)))
-		done = os.list.CompareAndSwap(old, new(change(list)))
-	}
+// Take charges cost to each of a key's quotas, or to none if one has no room.
+// A key is any bytes, such as a user's id or an email address. See
+// [WithMaxKeysPerRule] for how many a tenant can have.
+//
+// A fault comes with a Decision that allows, as in [Limiter.Admit]. An empty
+// key, a cost below 1 or an incomplete budget comes with one that does not.
+func (l *Limiter) Take(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
+	return l.decideKey(ctx, failopen.Take, key, cost, q)
 }
 
-func (l *Limiter) notify(os *observers, c *Call, d *Decision) {
-	if list := os.list.Load(); list != nil {
-		for _, f := range *list {
-			l.guard(func() { (*f)(*c, *d) })
-		}
+// Charge is [Limiter.Take] for work that is already done. It charges whether or
+// not there is room, and even if ctx has ended. The Decision does not allow if that
+// leaves a quota past its limit. A cost of 0 charges nothing, and is a Peek.
+func (l *Limiter) Charge(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
+	ctx = context.WithoutCancel(ctx)
+	switch {
+	case cost < 0 || cost > store.MaxLimit:
+		return Decision{}, fmt.Errorf("tenantlimit: a charge runs from 0 to 10^12, and this one is %d", cost)
+	case cost == 0:
+		return l.Peek(ctx, key, q...)
 	}
+	return l.decideKey(ctx, failopen.Overdraw, key, cost, q)
+}
+
+// Peek reports whether [Limiter.Take] would allow a cost of 1, and spends nothing.
+func (l *Limiter) Peek(ctx context.Context, key string, q ...Quota) (Decision, error) {
+	return l.decideKey(ctx, failopen.Peek, key, 1, q)
+}
+
+// Reset forgets a key's usage of the quotas.
+func (l *Limiter) Reset(ctx context.Context, key string, q ...Quota) error {
+	_, err := l.decideKey(ctx, failopen.Reset, key, 1, q)
+	return err
+}
+
+func (l *Limiter) decideKey(ctx context.Context, op failopen.Op, key string, cost int64, quotas []Quota) (d Decision, err error) {
+	request := l.engine.NewKeyRequest(op, tenantOfCall(ctx), key, cost)
+	for i := range quotas {
+		request.Add(quotas[i].Name, &quotas[i].Budget)
+	}
+	var decided decision.Decision
+	err = request.Decide(ctx, &decided)
+	d.copyFrom(&decided)
+	return d, err
 }

@@ -1,18 +1,21 @@
 package tenantlimit
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
+	"github.com/tenantlimit/tenantlimit/internal/pools"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 const (
@@ -25,116 +28,103 @@ const (
 
 // instrument registers the metrics, apart from ratelimit.decisions, which package
 // metrics has. Calls only add to atomics, which the SDK reads when it collects.
-//
-// stop ends the gauges. The counters stay at their last values, so that the
-// export at shutdown is whole whether it comes before Close or after.
-func (l *Limiter) instrument() (stop func() error, err error) {
-	m := &meter{Meter: l.options.meterProvider.Meter(metrics.Scope), attributes: l.metrics.Attributes}
+func (l *Limiter) instrument() *metrics.Meter {
+	e, m := l.engine, metrics.NewMeter(l.metrics)
 
-	m.counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", l.store.Faults.Total)
-	m.counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", l.store.Degraded.Total)
-	m.counter("ratelimit.keys.shared", "{call}", "Calls whose key was past its tenant's bound, and shared a counter.", l.sharedKeys.Total)
-	m.counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", l.panics.Total)
-	m.counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", l.paced.Load)
-	m.counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", l.unknownPlans.Total)
-	m.counterByPool("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", l.pools.Refusals)
-	m.counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", l.queueFaults.Total)
-	m.counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", l.overdrawn.Load)
-	m.counter("ratelimit.refusals.held", "{call}", "Refusals that were delayed.", l.holds.Total.Load)
-	m.counter("ratelimit.refusals.early", "{call}", "Refusals that package taplimit repeated.", l.repeated.Load)
-	m.counter("ratelimit.charges.lost", "{unit}", "Units served under a period that may be missing from its total.", func() int64 { return l.store.Status().Lost })
+	m.Counter("ratelimit.store.faults", "{fault}", "Store calls that failed, panicked or timed out.", e.Store.Faults.Total)
+	m.Counter("ratelimit.store.degraded", "{call}", "Store calls answered by this node alone.", e.Store.Degraded.Total)
+	m.Counter("ratelimit.keys.shared", "{call}", "Calls whose key was past its tenant's bound, and shared a counter.", e.Events.SharedKeys.Total)
+	m.Counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", e.Events.Panics.Total)
+	m.Counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", e.Events.Paced.Load)
+	m.Counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", e.Events.UnknownPlans.Total)
+	m.CounterByPool("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", e.Pools.Refusals)
+	m.Counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", e.Events.QueueFaults.Total)
+	m.Counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", e.Events.Overdrawn.Load)
+	m.Counter("ratelimit.refusals.held", "{call}", "Refusals that were delayed.", e.Holds.Total.Load)
+	m.Counter("ratelimit.refusals.early", "{call}", "Refusals that package taplimit repeated.", e.Events.Repeated.Load)
+	m.Counter("ratelimit.charges.lost", "{unit}", "Units served under a period that may be missing from its total.", func() int64 { return e.Store.Status().Lost })
 	for result, read := range map[string]func() int64{
-		"success": func() int64 { return l.policies.Health().Reloads },
-		"failure": func() int64 { return l.policies.Health().Failures },
+		"success": func() int64 { return e.Policies.Health().Reloads },
+		"failure": func() int64 { return e.Policies.Health().Failures },
 	} {
-		m.counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", read, attribute.String("ratelimit.result", result))
+		m.Counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", read, attribute.String("ratelimit.result", result))
 	}
-	l.store.RecordLatency = m.histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
+	e.Store.RecordLatency = m.Histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
 		.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25)
-	l.recordQueued = m.histogramByPool("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
+	e.RecordQueued = m.HistogramByPool("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
 		.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
 
 	var (
-		limit        = m.gauge("ratelimit.limit", "{unit}", "The limit of a tenant's budget.")
-		remaining    = m.gauge("ratelimit.remaining", "{unit}", "What is left of a tenant's budget.")
-		keys         = m.gauge("ratelimit.store.keys", "{key}", "Keys that the store holds in this process.")
-		storeHealthy = m.gauge("ratelimit.store.healthy", "", "1 if the store is working, else 0.")
-		healthy      = m.gauge("ratelimit.policy.healthy", "", "1 if the latest policy reload succeeded, else 0.")
-		overrides    = m.gauge("ratelimit.policy.overrides", "{override}", "Overrides in force.")
-		fallbacks    = m.gauge("ratelimit.policy.fallbacks", "{tenant}", "Tenants set from code that do not fit the policy, and fall back to default.")
-		lastSuccess  = m.gauge("ratelimit.policy.last_success", "s", "When the policy in force was loaded, in Unix time.")
-		places       = m.gauge("ratelimit.capacity.limit", "{place}", "The places that this node has for calls in flight.")
-		inUse        = m.gauge("ratelimit.capacity.in_use", "{place}", "The places that calls hold.")
-		waiting      = m.gauge("ratelimit.capacity.waiting", "{call}", "Calls that are waiting for a place.")
-		holding      = m.gauge("ratelimit.refusals.waiting", "{call}", "Refusals that are being delayed.")
+		limit        = m.Gauge("ratelimit.limit", "{unit}", "The limit of a tenant's budget.")
+		remaining    = m.Gauge("ratelimit.remaining", "{unit}", "What is left of a tenant's budget.")
+		keys         = m.Gauge("ratelimit.store.keys", "{key}", "Keys that the store holds in this process.")
+		storeHealthy = m.Gauge("ratelimit.store.healthy", "", "1 if the store is working, else 0.")
+		healthy      = m.Gauge("ratelimit.policy.healthy", "", "1 if the latest policy reload succeeded, else 0.")
+		overrides    = m.Gauge("ratelimit.policy.overrides", "{override}", "Overrides in force.")
+		fallbacks    = m.Gauge("ratelimit.policy.fallbacks", "{tenant}", "Tenants set from code that do not fit the policy, and fall back to default.")
+		lastSuccess  = m.Gauge("ratelimit.policy.last_success", "s", "When the policy in force was loaded, in Unix time.")
+		places       = m.Gauge("ratelimit.capacity.limit", "{place}", "The places that this node has for calls in flight.")
+		inUse        = m.Gauge("ratelimit.capacity.in_use", "{place}", "The places that calls hold.")
+		waiting      = m.Gauge("ratelimit.capacity.waiting", "{call}", "Calls that are waiting for a place.")
+		holding      = m.Gauge("ratelimit.refusals.waiting", "{call}", "Refusals that are being delayed.")
 	)
-	if m.err != nil {
-		return nil, m.err
-	}
 	own := metric.WithAttributes(l.metrics.GaugeAttributes...)
-	gauges, err := m.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		status, health := l.store.Status(), l.policies.Health()
+	m.OnCollect(func(ctx context.Context, o metric.Observer) {
+		status, health := e.Store.Status(), e.Policies.Health()
 		o.ObserveInt64(keys, int64(status.Keys), own)
 		o.ObserveInt64(storeHealthy, oneIfNil(status.Err), own)
 		o.ObserveInt64(healthy, oneIfNil(health.Err), own)
-		o.ObserveInt64(overrides, int64(len(l.policies.Overrides())), own)
+		o.ObserveInt64(overrides, int64(len(e.Policies.Overrides())), own)
 		o.ObserveInt64(fallbacks, int64(health.Fallbacks), own)
 		o.ObserveInt64(lastSuccess, health.LastSuccess.Unix(), own)
-		for _, pool := range l.pools.All() {
+		for _, pool := range e.Pools.All() {
 			limit, held, queued := pool.Queue.Status()
-			ofPool := withPool(l.metrics.GaugeAttributes, pool.Name)
+			ofPool := metrics.WithPool(l.metrics.GaugeAttributes, pool.Name)
 			o.ObserveInt64(places, int64(limit), ofPool)
 			o.ObserveInt64(inUse, int64(held), ofPool)
 			o.ObserveInt64(waiting, int64(queued), ofPool)
 		}
-		if l.table.Load().Refusals.Hold > 0 {
-			o.ObserveInt64(holding, int64(l.holds.Waiting()), own)
+		if e.Policy().Refusals.Hold > 0 {
+			o.ObserveInt64(holding, int64(e.Holds.Waiting()), own)
 		}
 		l.observeBudgets(ctx, o, limit, remaining)
-		return nil
-	}, m.gauges...)
-	if err != nil {
-		return nil, err
-	}
-	return func() error {
-		m.freezeCounters()
-		return gauges.Unregister()
-	}, nil
+	})
+	return m
 }
 
-// A tenantUsage is one tenant's part in a collection.
-type tenantUsage struct {
-	metrics.Tenant
-	budgets  budgets
-	answered bool
+func oneIfNil(err error) int64 {
+	if err == nil {
+		return 1
+	}
+	return 0
 }
 
 // observeBudgets asks the store, so that a tenant that has gone quiet shows its
 // budget coming back. The most refused tenants are first in line for the cap.
 func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, remaining metric.Int64Observable) {
-	var tenants []*tenantUsage
+	tenants := l.metrics.Tenants()
+	var surveys []*engine.Survey
 	room := l.metrics.GaugeSeries()
-	for _, tenant := range l.metrics.Tenants() {
-		t := &tenantUsage{Tenant: tenant}
-		_, t.budgets = l.resolveUsage(&Call{Tenant: t.ID, Plan: t.Plan})
-		for _, rule := range t.budgets.rules {
-			if rule.Limited() {
+	for _, tenant := range tenants {
+		survey := l.engine.Survey(&engine.Call{Tenant: tenant.ID, Plan: tenant.Plan})
+		for _, b := range survey.Budgets {
+			if b.Step.Kind != compiled.NoLimit {
 				room--
 			}
 		}
 		if room < 0 {
 			break
 		}
-		tenants = append(tenants, t)
+		surveys = append(surveys, survey)
 	}
-	l.measureAll(ctx, tenants)
+	measureAll(ctx, surveys)
 
-	for _, t := range tenants {
-		for _, u := range l.describe(&Call{Tenant: t.ID}, &t.budgets, t.answered) {
+	for i, survey := range surveys {
+		for _, u := range describeAll(survey.Budgets) {
 			if u.Unlimited {
 				continue
 			}
-			attrs := metric.WithAttributes(append(slices.Concat(t.Attributes, l.metrics.GaugeAttributes), metrics.RuleKey.String(u.Rule))...)
+			attrs := metric.WithAttributes(append(slices.Concat(tenants[i].Attributes, l.metrics.GaugeAttributes), metrics.RuleKey.String(u.Rule))...)
 			o.ObserveInt64(limit, u.Limit, attrs)
 			if u.Measured {
 				o.ObserveInt64(remaining, u.Remaining, attrs)
@@ -144,15 +134,14 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 }
 
 // measureAll stops at the first fault, since the limits are known without the store.
-func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
+func measureAll(ctx context.Context, surveys []*engine.Survey) {
 	ctx, cancel := context.WithTimeout(ctx, gaugeTimeout)
 	defer cancel()
 	var running sync.WaitGroup
-	for share := range slices.Chunk(tenants, len(tenants)/gaugeWorkers+1) {
+	for share := range slices.Chunk(surveys, len(surveys)/gaugeWorkers+1) {
 		running.Go(func() {
-			for _, t := range share {
-				t.answered = ctx.Err() == nil && failopen.Answered(l.ask(ctx, failopen.Peek, t.ID, &t.budgets))
-				if !t.answered {
+			for _, survey := range share {
+				if ctx.Err() != nil || !failopen.Answered(survey.Measure(ctx)) {
 					cancel()
 				}
 			}
@@ -161,83 +150,93 @@ func (l *Limiter) measureAll(ctx context.Context, tenants []*tenantUsage) {
 	running.Wait()
 }
 
-// A meter makes one limiter's instruments, and gathers their errors.
-type meter struct {
-	metric.Meter
-	attributes []attribute.KeyValue
-	totals     []*atomic.Pointer[counts]
-	gauges     []metric.Observable
-	err        error
+// StoreStatus returns the store's account of itself. For ten seconds after a
+// fault, Err is set even if the store has recovered.
+func (l *Limiter) StoreStatus() store.Status { return l.engine.Store.Status() }
+
+// CapacityStatus is how this node's capacity is being used. Its numbers are totals over all pools.
+type CapacityStatus struct {
+	_ struct{}
+
+	Places         int // zero if the policy sets no capacity; with Auto, the present estimate
+	InUse, Waiting int
+	Auto           bool     // some pool's places are set by auto
+	Shadow         bool     // every pool is in shadow
+	Holders        []Holder // the tenants that hold places or wait, those that hold most first
+
+	// Pools is empty unless the policy lists pools. They are in its order, after
+	// the default pool if there is one.
+	Pools []PoolStatus
 }
 
-// counts reads a counter's values, by the name of the pool. What belongs to no named pool is under "".
-type counts func() map[string]int64
+// A PoolStatus is one pool's part in a [CapacityStatus].
+type PoolStatus struct {
+	_ struct{}
 
-func (m *meter) counter(name, unit, description string, read func() int64, attributes ...attribute.KeyValue) {
-	m.counterByPool(name, unit, description, func() map[string]int64 { return map[string]int64{"": read()} }, attributes...)
+	Name           string // empty for the default pool, which has the calls that match no other
+	Places         int    // with Auto, the present estimate
+	InUse, Waiting int
+	Auto, Shadow   bool
+	Holders        []Holder // those that hold most first
 }
 
-func (m *meter) counterByPool(name, unit, description string, read counts, attributes ...attribute.KeyValue) {
-	counter, err := m.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
-	if err == nil {
-		attributes := slices.Concat(attributes, m.attributes)
-		total := new(atomic.Pointer[counts])
-		total.Store(&read)
-		m.totals = append(m.totals, total)
-		// The SDK ignores a callback given to an instrument that already exists,
-		// as this one does for a second Limiter. A registered one always runs.
-		_, err = m.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-			for pool, count := range (*total.Load())() {
-				o.ObserveInt64(counter, count, withPool(attributes, pool))
+// A Holder is one tenant's part in a [CapacityStatus] or a [PoolStatus].
+type Holder struct {
+	_ struct{}
+
+	Tenant         string
+	Weight         int64
+	InUse, Waiting int
+}
+
+// CapacityStatus reports who holds this node's places now.
+func (l *Limiter) CapacityStatus() CapacityStatus {
+	all := l.engine.Pools.All()
+	total := CapacityStatus{Shadow: len(all) > 0}
+	for _, pool := range all {
+		status := statusOf(pool)
+		total.Places += status.Places
+		total.InUse += status.InUse
+		total.Waiting += status.Waiting
+		total.Auto = total.Auto || status.Auto
+		total.Shadow = total.Shadow && status.Shadow
+		total.Pools = append(total.Pools, status)
+	}
+	total.Holders = holdersOfAll(total.Pools)
+	if onlyDefault := len(all) == 1 && all[0].Name == ""; onlyDefault {
+		total.Pools = nil
+	}
+	return total
+}
+
+func statusOf(pool *pools.Pool) PoolStatus {
+	s := PoolStatus{Name: pool.Name, Auto: pool.Auto, Shadow: pool.Shadow}
+	s.Places, s.InUse, s.Waiting = pool.Queue.Status()
+	pool.Queue.Holders(func(tenant string, weight int64, held, waiting int) {
+		s.Holders = append(s.Holders, Holder{Tenant: tenant, Weight: weight, InUse: held, Waiting: waiting})
+	})
+	slices.SortFunc(s.Holders, holdsMore)
+	return s
+}
+
+// holdersOfAll adds up each tenant's parts in the pools.
+func holdersOfAll(statuses []PoolStatus) (holders []Holder) {
+	positions := map[string]int{}
+	for _, pool := range statuses {
+		for _, h := range pool.Holders {
+			if i, seen := positions[h.Tenant]; seen {
+				holders[i].InUse += h.InUse
+				holders[i].Waiting += h.Waiting
+			} else {
+				positions[h.Tenant] = len(holders)
+				holders = append(holders, h)
 			}
-			return nil
-		}, counter)
-	}
-	m.err = errors.Join(m.err, err)
-}
-
-// freezeCounters leaves the counters' callbacks with numbers in place of
-// references to the Limiter, which the provider would otherwise keep alive.
-func (m *meter) freezeCounters() {
-	for _, total := range m.totals {
-		last := (*total.Load())()
-		total.Store(new(counts(func() map[string]int64 { return last })))
-	}
-}
-
-func (m *meter) gauge(name, unit, description string) metric.Int64ObservableGauge {
-	gauge, err := m.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-	m.gauges, m.err = append(m.gauges, gauge), errors.Join(m.err, err)
-	return gauge
-}
-
-// histogram returns a function that records a duration, in seconds.
-func (m *meter) histogram(name, description string, bounds ...float64) func(context.Context, time.Duration) {
-	record := m.histogramByPool(name, description, bounds...)
-	return func(ctx context.Context, d time.Duration) { record(ctx, d, "") }
-}
-
-// histogramByPool is histogram for durations that may belong to a named pool.
-func (m *meter) histogramByPool(name, description string, bounds ...float64) func(context.Context, time.Duration, string) {
-	h, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...))
-	m.err = errors.Join(m.err, err)
-	noPool := []metric.RecordOption{metric.WithAttributes(m.attributes...)}
-	return func(ctx context.Context, d time.Duration, pool string) {
-		attrs := noPool
-		if pool != "" {
-			attrs = []metric.RecordOption{withPool(m.attributes, pool)}
 		}
-		h.Record(ctx, d.Seconds(), attrs...)
 	}
+	slices.SortFunc(holders, holdsMore)
+	return holders
 }
 
-func withPool(attributes []attribute.KeyValue, pool string) metric.MeasurementOption {
-	return metric.WithAttributes(slices.Concat(attributes, metrics.OfPool(pool))...)
-}
-
-func oneIfNil(err error) int64 {
-	if err == nil {
-		return 1
-	}
-	return 0
+func holdsMore(a, b Holder) int {
+	return cmp.Or(cmp.Compare(b.InUse, a.InUse), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(a.Tenant, b.Tenant))
 }

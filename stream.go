@@ -7,9 +7,12 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/hold"
+	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
 // StreamServerInterceptor limits streams, which are charged when they open.
@@ -21,33 +24,38 @@ import (
 func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()
-		c := l.Identify(ctx, info.FullMethod, nil)
-		c.Stream = true
-		call, err := l.intercept(ctx, info, c)
-		defer call.permit.Release()
-		if !call.permit.decision.Allowed {
-			trailer, err := l.refuseCall(ctx, call.permit, hold.Stream{ServerStream: ss, Info: info}, err)
+		outermost, seen := l.chainOf(ctx, info)
+		if seen {
+			return handler(srv, ss)
+		}
+		p := &engine.Permit{RPC: info}
+		l.identify(ctx, info.FullMethod, nil, &p.Call)
+		p.Call.Stream = true
+		err := l.admitRPC(ctx, p, outermost)
+		defer p.Release()
+		if !p.Decision.Allowed {
+			trailer, err := l.refuseCall(ctx, p, hold.Stream{ServerStream: ss, Info: info}, err)
 			ss.SetTrailer(trailer)
 			return err
 		}
 
-		s := &stream{ServerStream: ss, call: call}
-		s.sendsMany = info.IsServerStream
+		s := &stream{ServerStream: ss, permit: p}
 		if info.IsClientStream {
-			s.messages = &messageLimiter{limiter: l, call: c}
+			s.incoming = p.Direction()
+		}
+		if info.IsServerStream {
+			s.outgoing = p.Direction()
 		}
 		err = handler(srv, s)
 		if d := s.refusal.Load(); d != nil {
 			// A refused message ends the stream, whatever the handler made of it.
-			l.addLogFields(ctx, c.Tenant, d)
-			trailer, err := l.refuse(ctx, *d, nil, false)
-			ss.SetTrailer(trailer)
-			return err
+			ss.SetTrailer(l.lateTrailer(p, d, false))
+			return l.engine.Refusals.Err(d)
 		}
 		if err == nil {
 			s.offerHeader()
 		}
-		ss.SetTrailer(l.trailerFor(call, err, s.unsent(), !info.IsClientStream))
+		ss.SetTrailer(l.trailerFor(p, err, s.unsent(), outermost != nil, !info.IsClientStream))
 		return err
 	}
 }
@@ -56,32 +64,38 @@ func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 // charges for the messages that it receives.
 type stream struct {
 	grpc.ServerStream
-	call *rpcCall
+	permit *engine.Permit
 
 	offer sync.Once
 	late  metadata.MD // This is the metadata, if it missed the headers.
 
-	messages  *messageLimiter // It is nil if the client sends only one message.
-	sendsMany bool
-	refusal   atomic.Pointer[Decision]
+	// Each of these is nil if only one message goes that way.
+	incoming, outgoing *engine.Direction
+	refusal            atomic.Pointer[decision.Decision]
 }
 
-func (s *stream) Context() context.Context { return s.call }
+func (s *stream) Context() context.Context { return s.permit.Context() }
 
 // RecvMsg charges once a message has come, so that the end of the stream, and
 // waiting for a quiet client, cost nothing.
 func (s *stream) RecvMsg(m any) error {
 	if d := s.refusal.Load(); d != nil {
-		return d.Err()
+		return wire.Err(d)
 	}
-	if err := s.ServerStream.RecvMsg(m); err != nil || s.messages == nil {
+	if err := s.ServerStream.RecvMsg(m); err != nil || s.incoming == nil {
 		return err
 	}
-	refusal, err := s.messages.admit(s.Context())
-	if refusal != nil {
-		s.refusal.Store(refusal)
+	var d decision.Decision
+	s.incoming.Receive(s.Context(), &d)
+	switch {
+	case d.Allowed:
+		return nil
+	case d.Outcome == 0:
+		return status.FromContextError(s.Context().Err()).Err()
 	}
-	return err
+	refusal := new(d)
+	s.refusal.Store(refusal)
+	return wire.Err(refusal)
 }
 
 func (s *stream) SendHeader(md metadata.MD) error {
@@ -92,35 +106,22 @@ func (s *stream) SendHeader(md metadata.MD) error {
 // SendMsg ends a stream whose tenant has been blocked since it opened. The only reply
 // of a call is sent all the same, as a unary call's is: its work has been done.
 func (s *stream) SendMsg(m any) error {
-	if s.sendsMany {
-		if err := s.checkBlock(); err != nil {
-			return err
+	if s.outgoing != nil {
+		if d := s.outgoing.Blocked(); d != nil {
+			if s.refusal.CompareAndSwap(nil, d) {
+				s.outgoing.Report(s.Context(), d)
+			}
+			return wire.Err(d)
 		}
 	}
 	s.offerHeader()
 	return s.ServerStream.SendMsg(m)
 }
 
-func (s *stream) checkBlock() error {
-	l, c := s.call.permit.account.limiter, &s.call.permit.account.call
-	var r resolution
-	l.resolve(c, &r)
-	blocks := r.budgets(c, forSend, new(scratch))
-	if len(blocks.counters) == 0 {
-		return nil
-	}
-	d := new(Decision)
-	_ = l.decide(s.call, failopen.Take, c.Tenant, &blocks, d) // A block needs no store.
-	if s.refusal.CompareAndSwap(nil, d) {
-		l.report(s.call, c, r.profile.Plan, d)
-	}
-	return d.Err()
-}
-
 // offerHeader tries once. It is too late if the handler has used grpc.SendHeader.
 func (s *stream) offerHeader() {
 	s.offer.Do(func() {
-		if md := s.call.headers.metadata(); md != nil && s.SetHeader(md) != nil {
+		if md := budgetMetadata(s.permit); md != nil && s.SetHeader(md) != nil {
 			s.late = md
 		}
 	})
@@ -128,6 +129,6 @@ func (s *stream) offerHeader() {
 
 // unsent returns the metadata that has not gone into the headers, and now will not.
 func (s *stream) unsent() metadata.MD {
-	s.offer.Do(func() { s.late = s.call.headers.metadata() })
+	s.offer.Do(func() { s.late = budgetMetadata(s.permit) })
 	return s.late
 }

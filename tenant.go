@@ -3,15 +3,13 @@ package tenantlimit
 import (
 	"context"
 	"crypto/x509"
-	"log/slog"
 	"net/http"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
 	"github.com/tenantlimit/tenantlimit/internal/address"
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
@@ -32,13 +30,20 @@ func TenantFromContext(ctx context.Context) (id string, ok bool) {
 // Identify returns the Call that the interceptors would admit for an RPC. If req
 // is an *http.Request, the caller's address and certificate come from that.
 func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
-	c := Call{Method: method}
+	var c engine.Call
+	l.identify(ctx, method, req, &c)
+	return publicCall(&c)
+}
+
+// identify fills in c, which starts empty.
+func (l *Limiter) identify(ctx context.Context, method string, req any, c *engine.Call) {
+	c.Method = method
 	var p *peer.Peer
 	r, overHTTP := req.(*http.Request)
 	if overHTTP {
 		c.Address = address.OfRequest(r, l.options.trustedProxies)
 		for _, reading := range spelling.Readings(method, r.URL) {
-			c.SetKey(spelling.Key, reading)
+			c.Extras.AddReading(reading)
 		}
 	} else {
 		p, _ = peer.FromContext(ctx)
@@ -51,16 +56,24 @@ func (l *Limiter) Identify(ctx context.Context, method string, req any) Call {
 		if overHTTP && r.TLS != nil {
 			p = &peer.Peer{AuthInfo: credentials.TLSInfo{State: *r.TLS}}
 		}
-		l.guard(func() { c.Tenant = l.findTenant(ctx, p) })
+		l.engine.Guard(func() { c.Tenant = l.findTenant(ctx, p) })
 	}
 	if f := l.options.callFunc; f != nil {
-		l.guard(func() {
-			edited := c
+		l.engine.Guard(func() {
+			edited := publicCall(c)
 			f(ctx, req, &edited)
-			c = edited
+			edited.copyTo(c)
 		})
 	}
-	return c
+}
+
+// tenantOfCall returns the tenant of the call that ctx belongs to, or "".
+func tenantOfCall(ctx context.Context) string {
+	if p := engine.PermitOf(ctx); p != nil {
+		return p.Call.Tenant
+	}
+	tenant, _ := TenantFromContext(ctx)
+	return tenant
 }
 
 func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
@@ -91,7 +104,7 @@ func (l *Limiter) findTenant(ctx context.Context, p *peer.Peer) string {
 }
 
 func (l *Limiter) reportUnverified() {
-	faultlog.OrDefault(l.options.logger).Warn("tenantlimit: a client's certificate has no chain that crypto/tls verified, " +
+	l.engine.Logger().Warn("tenantlimit: a client's certificate has no chain that crypto/tls verified, " +
 		"so its calls are anonymous; if your credentials verify it themselves, as go-spiffe's do, name the tenant with WithTenantFunc")
 }
 
@@ -103,11 +116,4 @@ func certificateName(leaf *x509.Certificate) (string, bool) {
 		return leaf.DNSNames[0], true
 	}
 	return leaf.Subject.CommonName, true
-}
-
-// guard runs a user's callback, and counts a panic in place of passing it on.
-func (l *Limiter) guard(callback func()) {
-	if err := failopen.Catch(callback); err != nil {
-		l.panics.Warn(l.options.logger, "tenantlimit: a callback panicked", func() []slog.Attr { return failopen.Attrs(err) })
-	}
 }

@@ -1,16 +1,17 @@
 package tenantlimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
+	"github.com/tenantlimit/tenantlimit/internal/totals"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 )
@@ -71,15 +72,15 @@ type BudgetUsage struct {
 // method it reports all of the tenant's. If the store fails, Usage returns the
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
-	r, bs := l.resolveUsage(&c)
-	bs = l.ruleKeys(c.Tenant).apply(bs)
-	for i := range bs.counters {
-		countDespiteBlock(&bs.counters[i])
-	}
-	err := l.ask(ctx, failopen.Peek, c.Tenant, &bs)
+	survey := l.engine.Survey(c.internal())
+	err := survey.Measure(ctx)
 	usage := Usage{
-		Plan: r.profile.Plan, PlanFromCall: r.table.TakesCallPlan(c.Tenant), Exempt: r.method.Exempt, Cost: r.cost,
-		Budgets: l.describe(&c, &bs, failopen.Answered(err)), Degraded: errors.Is(err, store.ErrDegraded),
+		Plan:         survey.Route.Profile.Plan,
+		PlanFromCall: survey.TakesCallPlan,
+		Exempt:       survey.Route.Method.Exempt,
+		Cost:         survey.Cost,
+		Budgets:      describeAll(survey.Budgets),
+		Degraded:     errors.Is(err, store.ErrDegraded),
 	}
 	if usage.Degraded {
 		return usage, nil
@@ -87,23 +88,70 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 	return usage, err
 }
 
-// resolveUsage returns the budgets that c would meet, each with the cost to ask about: one
-// unit, or the reserve. The store is not asked about one whose counter c does not name.
-func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
-	l.resolve(c, &r)
-	bs = r.budgets(c, forUsage, new(scratch))
-	for i, rule := range bs.rules {
-		_, given := rule.Part(c.Method, c.Address, c.extras)
-		switch counter := &bs.counters[i]; {
-		case !rule.Limited() || !given:
-			counter.Cost = 0
-		case rule.Unit == "":
-			counter.Cost = 1
-		default:
-			counter.Cost = max(min(counter.Cost, counter.Limit), 1)
+// describeAll puts the main budget first, and each burst after its own budget.
+func describeAll(budgets []engine.Budget) (usages []BudgetUsage) {
+	var rules []*compiled.Rule
+	for i := range budgets {
+		rule, u := budgets[i].Step.Rule, describe(&budgets[i])
+		// A cap goes by its rule's name, unless the rule's limit has that.
+		if u.Cap && !slices.ContainsFunc(rules, func(other *compiled.Rule) bool { return !other.Cap && other.Name == rule.Name }) {
+			u.Rule = rule.Name
 		}
+		at := len(usages)
+		if burst := slices.Index(rules, rule); burst >= 0 {
+			at = burst
+		} else if rule.Name == compiled.Main {
+			at = 0
+		}
+		usages = slices.Insert(usages, at, u)
+		rules = slices.Insert(rules, at, rule)
 	}
-	return r, bs
+	return usages
+}
+
+func describe(b *engine.Budget) BudgetUsage {
+	step, rule, counter := b.Step, b.Step.Rule, &b.Step.Counter
+	u := BudgetUsage{
+		Rule: counter.Name, Source: rule.Source.String(), Limit: step.Limit,
+		Methods: slices.Clone(rule.Methods), Per: policy.Split(rule.Split.String()), Key: rule.Key,
+		Standalone: rule.Standalone, Unit: rule.Unit, Reserve: b.Reserve,
+	}
+	switch {
+	case step.Kind == compiled.NoLimit:
+		u.Unlimited = true
+		return u
+	case step.IsCap():
+		u.Cap, u.Fleet = true, step.Kind == compiled.FleetCap
+	case counter.Period != 0:
+		u.Window, u.Period = time.Duration(counter.Window), policy.Period(compiled.Periods[counter.Period])
+	default:
+		u.Window, u.Algorithm = time.Duration(counter.Window), policy.Algorithm(compiled.Algorithms[counter.Algorithm])
+	}
+	u.Shadow = counter.Shadow
+	if b.Measured {
+		u.measure(step, &b.Result)
+	}
+	if rule.Lifted {
+		// An override has lifted the limit, and the budget still counts.
+		u.Unlimited, u.Shadow, u.Measured = true, rule.Shadow, false
+		u.Limit, u.Remaining, u.Algorithm = 0, 0, ""
+	}
+	return u
+}
+
+func (u *BudgetUsage) measure(step *compiled.Step, r *store.Result) {
+	u.Measured = true
+	if step.Kind != compiled.Block {
+		u.Limit += r.Granted
+		u.Remaining, u.Overdraft = r.Remaining, r.Overdraft
+		u.Used = u.Limit - r.Remaining + r.Overdraft
+	}
+	if step.Kind == compiled.Window || step.Kind == compiled.Quota {
+		u.RetryAfter, u.ResetAfter = r.RetryAfter, r.ResetAfter
+	}
+	if r.Periods != nil {
+		u.Periods, u.Used = r.Periods, r.Periods.Current.Used
+	}
 }
 
 // ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
@@ -112,26 +160,15 @@ func (l *Limiter) resolveUsage(c *Call) (r resolution, bs budgets) {
 //
 // The record of what was served stays as it is, and so do grants.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
-	_, bs := l.resolveUsage(&c)
-	return l.reset(ctx, &c, bs)
+	return l.engine.Reset(ctx, c.internal())
 }
 
 // ErrNoSuchBudget is wrapped by the errors of [Limiter.ResetRule] and [Limiter.Grant] that are the caller's mistake.
-var ErrNoSuchBudget = errors.New("tenantlimit: no such budget")
+var ErrNoSuchBudget = engine.ErrNoSuchBudget
 
 // ResetRule is [Limiter.ResetUsage] for one rule, with its burst. With "" it is for the main budget.
 func (l *Limiter) ResetRule(ctx context.Context, c Call, rule string) error {
-	bs, err := l.resolveRule(&c, rule)
-	if err != nil {
-		return err
-	}
-	switch r := bs.rules[0]; {
-	case c.extras.HasKey() && r.Split != compiled.ByKey:
-		return fmt.Errorf("%w: rule %s has no keys", ErrNoSuchBudget, r.Name)
-	case !bs.inStore(0) && (r.Split != compiled.ByMethod || len(r.Methods) == 0):
-		return errPartMissing(r)
-	}
-	return l.reset(ctx, &c, bs)
+	return l.engine.ResetRule(ctx, c.internal(), rule)
 }
 
 // Grant gives a tenant more room under a rule that has a period, such as a top-up that it has
@@ -140,128 +177,87 @@ func (l *Limiter) ResetRule(ctx context.Context, c Call, rule string) error {
 //
 // After an error that does not wrap [ErrNoSuchBudget], look at [Limiter.Usage] before you grant again.
 func (l *Limiter) Grant(ctx context.Context, c Call, rule string, units int64) error {
-	if units < 1 || units > store.MaxLimit {
-		return fmt.Errorf("%w: a grant runs from 1 to 10^12, and this one is %d", ErrNoSuchBudget, units)
-	}
-	bs, err := l.resolveRule(&c, rule)
-	if err != nil {
-		return err
-	}
-	own := len(bs.counters) - 1 // Any burst comes first.
-	counter := bs.counters[own]
-	switch r := bs.rules[own]; {
-	case counter.Kind != store.Periodic:
-		return fmt.Errorf("%w: %s has no period, and only a period takes a grant", ErrNoSuchBudget, r.Name)
-	case !bs.inStore(own):
-		return errPartMissing(r)
-	}
-	defer l.holds.Release(c.Tenant)
-	counter.Cost, counter.Limit = units, max(counter.Limit, 1)
-	// An operator chose this key, so it has its own counter however many others there are.
-	l.ruleKeys(c.Tenant).record([]store.Counter{counter})
-	return l.store.Grant(ctx, c.Tenant, counter)
+	return l.engine.Grant(ctx, c.internal(), rule, units)
 }
 
-// resolveRule is resolveUsage for the limit of one rule.
-func (l *Limiter) resolveRule(c *Call, name string) (budgets, error) {
-	name = cmp.Or(name, compiled.Main)
-	_, all := l.resolveUsage(c)
-	bs := all.where(new(scratch), func(i int) bool { return all.rules[i].Name == name && all.rules[i].Limited() && !all.rules[i].Cap })
-	if len(bs.rules) > 0 {
-		return bs, nil
-	}
-	var names []string
-	for _, r := range all.rules {
-		if r.Limited() && !r.Cap && !slices.Contains(names, r.Name) {
-			names = append(names, r.Name)
+// A MonthTotal is what a tenant was served under one budget in one period.
+type MonthTotal struct {
+	_ struct{}
+
+	Tenant string
+	Rule   string // a rule's name, "main" or "messages"
+	// Part tells apart the budgets of a rule that is split. It is a method, an address,
+	// a key such as "user=ann", or "shared" for the keys that were past their bound.
+	Part   string
+	Unit   string // the rule's unit, "calls" or "messages"
+	Period policy.Period
+	store.PeriodUsage
+}
+
+// MonthTotals lists each period whose last day is in a month, in its tenant's own zone, so twelve
+// lists hold each of a year's periods once. They are sorted by tenant, rule, part and start. On
+// Redis, they are for the whole fleet. The quotas of [Limiter.Take] belong to no tenant, and are left out.
+//
+// A total is what was served: calls that were admitted, and units given to [Charge]. No change of limit,
+// reset or grant alters it. It may still grow until it is Final. Totals are kept for 13 months,
+// and those of hours and of split rules for 2.
+//
+// A list that cannot be read whole is an error alone. If usage is known to have been lost, every total
+// that is left comes first, and then an error that wraps [store.ErrIncomplete].
+func (l *Limiter) MonthTotals(ctx context.Context, year int, month time.Month) iter.Seq2[MonthTotal, error] {
+	read := func(r totals.Reader) ([]*totals.Row, error) {
+		if month < time.January || month > time.December {
+			return nil, fmt.Errorf("a month runs from 1 to 12, and this one is %d", month)
 		}
+		return r.Month(ctx, store.YearMonth{Year: year, Month: month})
 	}
-	return bs, fmt.Errorf("%w: the tenant has no limit named %.80q: it has %s", ErrNoSuchBudget, name, cmp.Or(strings.Join(names, ", "), "none"))
+	return listTotals(l, read, func(r *totals.Row) MonthTotal {
+		return MonthTotal{
+			Tenant: r.Group, Rule: r.Name, Part: strings.TrimPrefix(r.Part, ":"), Unit: r.Unit,
+			Period: policy.Period(compiled.Periods[r.Period]), PeriodUsage: r.Usage(),
+		}
+	})
 }
 
-func errPartMissing(r *compiled.Rule) error {
-	by := string(splits[r.Split])
-	if r.Split == compiled.ByKey {
-		by += " " + r.Key
-	}
-	return fmt.Errorf("%w: rule %s has a budget for each %s, so give one", ErrNoSuchBudget, r.Name, by)
+// A Total is what a tenant has been served lately under one budget. Its fields are as in [MonthTotal].
+type Total struct {
+	_ struct{}
+
+	Tenant, Rule, Part, Unit string
+	Period                   policy.Period
+	store.Periods
 }
 
-func (l *Limiter) reset(ctx context.Context, c *Call, bs budgets) error {
-	defer l.holds.Release(c.Tenant)
-	var forgotten budgets
-	for i, rule := range bs.rules {
-		switch counter := &bs.counters[i]; {
-		case rule.Cap, c.extras.HasKey() && rule.Split != compiled.ByKey:
-		case bs.inStore(i):
-			forgotten = forgotten.with(rule, counter, store.Result{})
-		case rule.Split == compiled.ByMethod:
-			for _, method := range rule.Methods {
-				if !strings.HasSuffix(method, "*") {
-					forgotten = forgotten.with(rule, &store.Counter{Name: counter.Name, Part: method, Kind: counter.Kind, Period: counter.Period, Calendar: counter.Calendar, Cost: 1}, store.Result{})
-				}
+// Totals is [Limiter.MonthTotals] for the period that each budget is in now, and the
+// one before. Which those are depends on the moment and on the tenant's zone, so bill by MonthTotals.
+func (l *Limiter) Totals(ctx context.Context) iter.Seq2[Total, error] {
+	read := func(r totals.Reader) ([]*totals.Recent, error) { return r.Recent(ctx) }
+	return listTotals(l, read, func(r *totals.Recent) Total {
+		return Total{
+			Tenant: r.Group, Rule: r.Name, Part: strings.TrimPrefix(r.Part, ":"), Unit: r.Unit,
+			Period: policy.Period(compiled.Periods[r.Period]), Periods: r.Periods,
+		}
+	})
+}
+
+var errNoRecord = errors.New("tenantlimit: there is no record of usage: give WithStore a filestore or a redisstore, " +
+	"or a store.Memory if totals may end with the process")
+
+func listTotals[Row, Public any](l *Limiter, read func(totals.Reader) ([]*Row, error), convert func(*Row) Public) iter.Seq2[Public, error] {
+	return func(yield func(Public, error) bool) {
+		var none Public
+		if !l.engine.Store.Records() {
+			yield(none, errNoRecord)
+			return
+		}
+		rows, err := read(totals.Reader{Ledger: l.engine.Store.Ledger, Policy: l.engine.Policy(), Needs: compiled.NeedsOf(l.engine.Policies)})
+		for _, row := range rows {
+			if !yield(convert(row), nil) {
+				return
 			}
 		}
-	}
-	return l.ask(ctx, failopen.Reset, c.Tenant, &forgotten)
-}
-
-var splits = [...]policy.Split{compiled.Whole: policy.ByTenant, compiled.ByMethod: policy.ByMethod, compiled.ByAddress: policy.ByAddress, compiled.ByKey: policy.ByKey}
-
-// describe reports the budgets of resolveUsage, with the store's results if it has answered.
-// The main budget comes first, and a burst follows its own budget.
-func (l *Limiter) describe(c *Call, bs *budgets, answered bool) (usages []BudgetUsage) {
-	var rules []*compiled.Rule
-	for i, r := range bs.rules {
-		counter, result := &bs.counters[i], &bs.results[i]
-		if r.Blocks() {
-			counter.Limit, *result = 0, store.Result{Periods: result.Periods}
+		if err != nil {
+			yield(none, fmt.Errorf("tenantlimit: %w", err))
 		}
-		u := BudgetUsage{
-			Rule: counter.Name, Source: r.Source.String(), Unlimited: !r.Limited(), Limit: counter.Limit + result.Granted, Window: counter.Window,
-			Methods: slices.Clone(r.Methods), Per: splits[r.Split], Key: r.Key, Standalone: r.Standalone, Shadow: counter.Shadow, Unit: r.Unit,
-			Period: policy.Period(compiled.Periods[counter.Period]), Cap: r.Cap, Fleet: r.Cap && r.Fleet,
-		}
-		if r.Blocks() || bs.inStore(i) && answered {
-			u.measure(result)
-		}
-		if r.Unit != "" {
-			u.Reserve = c.extras.Reserve(r)
-		}
-		if r.Cap {
-			u.Window = 0
-		}
-		if r.Cap && !slices.ContainsFunc(rules, func(other *compiled.Rule) bool { return !other.Cap && other.Name == r.Name }) {
-			u.Rule = r.Name
-		}
-		_, given := r.Part(c.Method, c.Address, c.extras)
-		switch {
-		case r.Cap && u.Measured:
-			u.RetryAfter, u.ResetAfter = 0, 0
-		case r.Cap && given:
-			count := l.inFlight.Count(c.Tenant, r.Name, counter.Part)
-			u.measure(&store.Result{Remaining: max(u.Limit-count, 0), Overdraft: max(count-u.Limit, 0)})
-		case r.Lifted:
-			u.Unlimited, u.Shadow, u.Measured, u.Limit, u.Remaining = true, r.Shadow, false, 0, 0
-		case !r.Cap && r.Limited() && counter.Period == 0:
-			u.Algorithm = policy.Algorithm(compiled.Algorithms[counter.Algorithm])
-		}
-
-		at := len(usages)
-		if burst := slices.Index(rules, r); burst >= 0 {
-			at = burst
-		} else if r.Name == compiled.Main {
-			at = 0
-		}
-		usages, rules = slices.Insert(usages, at, u), slices.Insert(rules, at, r)
-	}
-	return usages
-}
-
-func (u *BudgetUsage) measure(r *store.Result) {
-	u.Measured, u.Remaining, u.RetryAfter, u.ResetAfter = true, r.Remaining, r.RetryAfter, r.ResetAfter
-	u.Used, u.Overdraft, u.Periods = u.Limit-r.Remaining+r.Overdraft, r.Overdraft, r.Periods
-	if r.Periods != nil {
-		u.Used = r.Periods.Current.Used
 	}
 }

@@ -2,6 +2,7 @@ package compiled
 
 import (
 	"cmp"
+	"hash/maphash"
 	"iter"
 	"slices"
 	"strings"
@@ -10,12 +11,14 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
-	"github.com/tenantlimit/tenantlimit/internal/shortcut"
 	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
 // A Method is what the policy says about an RPC or a path, whoever calls it.
 type Method struct {
+	// id tells this class of method from the others, whose routes differ. It is zero for an ambiguous one.
+	id uint64
+
 	Exempt bool
 	// Ambiguous is set for a path that a router might read in another way.
 	Ambiguous bool
@@ -74,15 +77,20 @@ type Methods struct {
 	byName, byRoot *xsync.Map[string, *Method]
 	longestRoot    atomic.Int64
 
-	// seen saves several map lookups on each call. BenchmarkFind shows the gain.
-	// An entry is good only if it was looked up under the current version.
-	seen    shortcut.Table[seenMethod]
-	version atomic.Int64
+	// seen remembers names, which saves a look-up for each of their segments. An
+	// entry is good only if it was looked up under the current version.
+	seen    [4096]atomic.Pointer[seenMethod]
+	version atomic.Uint64
+
+	// sharedSteps counts the steps of the routes that are kept, beyond each profile's own.
+	sharedSteps atomic.Int64
 }
+
+var nameSeed = maphash.MakeSeed()
 
 type seenMethod struct {
 	name    string
-	version int64
+	version uint64
 	*Method
 }
 
@@ -90,11 +98,14 @@ const maxSeenName = 256
 
 // NewMethods returns an empty index.
 func NewMethods() *Methods {
-	return &Methods{byName: xsync.NewMap[string, *Method](), byRoot: xsync.NewMap[string, *Method]()}
+	ms := &Methods{byName: xsync.NewMap[string, *Method](), byRoot: xsync.NewMap[string, *Method]()}
+	ms.Unlisted.id = ms.version.Add(1)
+	return ms
 }
 
 // Store sets a pattern's Method, which must already include what the wildcards that cover it say.
 func (ms *Methods) Store(pattern string, m *Method) {
+	m.id = ms.version.Load() + 1
 	if root, ok := strings.CutSuffix(pattern, "/*"); ok {
 		ms.longestRoot.Store(max(ms.longestRoot.Load(), int64(len(root))))
 		ms.byRoot.Store(root, m)
@@ -106,7 +117,7 @@ func (ms *Methods) Store(pattern string, m *Method) {
 
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
-	place := ms.seen.Place(shortcut.Hash(name))
+	place := &ms.seen[maphash.String(nameSeed, name)%uint64(len(ms.seen))]
 	seen, version := place.Load(), ms.version.Load()
 	taken := seen != nil && seen.version == version
 	if taken && seen.name == name {
@@ -133,26 +144,19 @@ func (ms *Methods) lookUp(name string) *Method {
 	return &ms.Unlisted
 }
 
-// Respelled returns m, unless e has other readings of the call's path. A router may go by any of
-// them, so the call meets the rules and the pools of all, at the highest cost, and is excused from nothing.
-// A clean reading that the policy cannot tell from m, such as an escape beneath a wildcard, changes nothing.
-func (ms *Methods) Respelled(m *Method, e *Extras) *Method {
-	merged := m
-	for ; e != nil; e = e.next {
-		if e.kind != spellingExtra {
-			continue
-		}
-		other := ms.lookUp(e.value)
-		if other == m && e.value == spelling.Clean(e.value) {
-			continue
-		}
-		merged = &Method{
-			Ambiguous: true,
-			Cost:      max(merged.Cost, other.Cost),
-			Patterns:  slices.Concat(merged.Patterns, other.Patterns),
-			Pools:     unionOfPools(merged.Pools, other.Pools),
-			InStreams: slices.Concat(merged.InStreams, other.InStreams),
-		}
+// WithReading returns m, changed by another reading of a path that was named as named. A router may go by either,
+// so the call meets the rules and the pools of both, at the higher cost, and is excused from nothing.
+// A clean reading that the policy cannot tell from the name, such as an escape beneath a wildcard, changes nothing.
+func (ms *Methods) WithReading(m, named *Method, reading string) *Method {
+	other := ms.lookUp(reading)
+	if other == named && reading == spelling.Clean(reading) {
+		return m
 	}
-	return merged
+	return &Method{
+		Ambiguous: true,
+		Cost:      max(m.Cost, other.Cost),
+		Patterns:  slices.Concat(m.Patterns, other.Patterns),
+		Pools:     unionOfPools(m.Pools, other.Pools),
+		InStreams: slices.Concat(m.InStreams, other.InStreams),
+	}
 }

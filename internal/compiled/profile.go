@@ -26,12 +26,13 @@ type Profile struct {
 	// Entry is set for a tenant's entry that names no plan, and so goes on top
 	// of whichever plan a call names.
 	Entry *Layer
+
+	routes routes
 }
 
-// RulesFor returns the rules that a call to m is charged to, in the memory of
-// scratch if they fit. The main budget comes last, unless a rule stands in for it.
-func (p *Profile) RulesFor(scratch []*Rule, m *Method) []*Rule {
-	rules := p.Rules.AppendMatching(scratch[:0], m)
+// RulesFor returns the rules that a call to m is charged to. The main budget comes last, unless a rule stands in for it.
+func (p *Profile) RulesFor(m *Method) []*Rule {
+	rules := p.Rules.AppendMatching(nil, m)
 	if !m.Ambiguous && slices.ContainsFunc(rules, p.replacesMain) {
 		return rules
 	}

@@ -2,9 +2,7 @@ package compiled
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
-	"strings"
 	"unique"
 
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -20,6 +18,9 @@ const (
 	ByAddress
 	ByKey
 )
+
+// String returns s as a policy names it.
+func (s Split) String() string { return [...]string{"tenant", "method", "address", "key"}[s] }
 
 // A Rule is a budget for some of a tenant's calls.
 type Rule struct {
@@ -53,48 +54,15 @@ func (r *Rule) RecordedUnit() string {
 	return cmp.Or(r.Unit, "calls")
 }
 
-// Part returns which of r's counters a call is charged to, and whether the call gives what they are split by.
-//
-// A key's part is a colon, the key's name, an equals sign and its value. It cannot
-// collide with the limiter's own parts, which have no equals sign, nor with an
-// address, nor with a method, which is given a second colon if it starts with one.
-func (r *Rule) Part(method string, address netip.Addr, extras *Extras) (part string, given bool) {
-	switch r.Split {
-	case ByMethod:
-		if strings.HasPrefix(method, ":") {
-			return ":" + method, true
-		}
-		return method, method != ""
-	case ByAddress:
-		return network(address), address.IsValid()
-	case ByKey:
-		value := extras.Key(r.Key)
-		return KeyPart(r.Key, value), value != ""
-	default:
-		return "", true
-	}
-}
+// KeyPart names the counter for one value of a key: a colon, the key's name, an equals sign and the value.
+func KeyPart(name, value string) string { return string(AppendKeyPart(nil, name, value)) }
 
-// translated is RFC 6052's well-known prefix, under which a NAT64 translator puts IPv4 clients.
-var translated = netip.MustParsePrefix("64:ff9b::/96")
-
-// KeyPart returns the part for one value of a key.
-func KeyPart(name, value string) string { return ":" + name + "=" + text.Bound(value) }
-
-// network groups IPv6 addresses by /64, since one subscriber has all of those.
-func network(a netip.Addr) string {
-	a = a.Unmap().WithZone("")
-	if translated.Contains(a) {
-		a = netip.AddrFrom4([4]byte(a.AsSlice()[12:]))
-	}
-	switch {
-	case a.Is4():
-		return a.String()
-	case a.Is6():
-		return netip.PrefixFrom(a, 64).Masked().String()
-	default:
-		return "unknown"
-	}
+// AppendKeyPart appends a [KeyPart].
+func AppendKeyPart(part []byte, name, value string) []byte {
+	part = append(part, ':')
+	part = append(part, name...)
+	part = append(part, '=')
+	return append(part, text.Bound(value)...)
 }
 
 // Rules is one layer of rules, on top of those that it inherits. A layer hides
@@ -104,7 +72,6 @@ type Rules struct {
 	parent    *Rules
 	byName    map[string]*Rule
 	byPattern map[PatternID][]*Rule
-	hasUnits  bool    // This layer or one beneath has a rule with a unit.
 	every     []*Rule // the rules that name no method
 }
 
@@ -114,7 +81,6 @@ func NewRules(parent *Rules, rules []*Rule) *Rules {
 		return parent
 	}
 	rs := &Rules{parent: parent, byName: make(map[string]*Rule, len(rules))}
-	rs.hasUnits = parent.HasUnits() || slices.ContainsFunc(rules, func(r *Rule) bool { return r.Unit != "" })
 	for _, r := range sorted(rules) {
 		rs.byName[r.Name] = r
 		switch {
@@ -144,9 +110,6 @@ func (rs *Rules) Dropped(mainRecorded bool) *Rules {
 	}
 	return NewRules(nil, kept)
 }
-
-// HasUnits reports whether any call could meet a rule with a unit.
-func (rs *Rules) HasUnits() bool { return rs != nil && rs.hasUnits }
 
 func (rs *Rules) index(r *Rule) {
 	if rs.byPattern == nil {

@@ -4,7 +4,6 @@
 package failopen
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -31,14 +31,10 @@ const (
 	Estimate
 )
 
-type estimateKey struct{}
-
-// IsEstimate reports whether a store's Peek was given ctx for an [Estimate].
-func IsEstimate(ctx context.Context) bool { return ctx.Value(estimateKey{}) != nil }
-
-// MemoryOf returns the memory store that decides a file store's calls, or nil for any other store. Package filestore
-// sets it. A method would not do, since a user's type that embeds the store would have it too, and be bypassed.
-var MemoryOf = func(store.Store) *store.Memory { return nil }
+// An estimator is a store that has a cheaper Peek, for an [Estimate].
+type estimator interface {
+	Estimate(ctx context.Context, group string, counters []store.Counter, results []store.Result) error
+}
 
 // faultMemory is how long after a fault the store is reported as failing.
 const faultMemory = 10 * time.Second
@@ -50,12 +46,13 @@ type Store struct {
 	RecordLatency    func(context.Context, time.Duration)
 	Faults, Degraded faultlog.Log
 	Ledger           store.Ledger // This is the store, if it is one. It is not guarded.
+	// Table is the memory store's, or the file store's. It is nil for any other store.
+	Table *memory.Table
 
 	store      store.Store
-	memory     *store.Memory  // This is the store, if it is one, or the one inside a file store.
 	adjuster   store.Adjuster // This is the store, if it is one.
-	owned      bool
-	timeout    time.Duration // It is zero if the store bounds its own calls.
+	owned      *store.Memory  // This is the store, if New made it.
+	timeout    time.Duration  // It is zero if the store bounds its own calls.
 	stalled    atomic.Int64
 	unrecorded atomic.Int64 // These are the units for which Record panicked.
 	refunds    Refunds
@@ -71,16 +68,15 @@ type fault struct {
 
 // New guards inner. If that is nil, it makes a memory store, which Close closes.
 func New(inner store.Store, timeout time.Duration, logger *slog.Logger) (*Store, error) {
-	s := &Store{store: inner, owned: inner == nil, logger: logger}
-	if s.owned {
-		memory, err := store.NewMemory()
+	s := &Store{store: inner, logger: logger}
+	if inner == nil {
+		owned, err := store.NewMemory()
 		if err != nil {
 			return nil, err
 		}
-		s.store = memory
+		s.store, s.owned = owned, owned
 	}
-	s.memory, _ = s.store.(*store.Memory)
-	s.memory = cmp.Or(s.memory, MemoryOf(s.store))
+	s.Table = memory.Of(s.store)
 	s.Ledger, _ = s.store.(store.Ledger)
 	s.adjuster, _ = s.store.(store.Adjuster)
 	if !s.Status().Bounded {
@@ -103,8 +99,8 @@ func (s *Store) Serves(needs compiled.Needs) error {
 // Close waits for refunds, and closes the store if New made it.
 func (s *Store) Close() error {
 	s.refunds.WaitAll(refundTimeout)
-	if s.owned {
-		return s.memory.Close()
+	if s.owned != nil {
+		return s.owned.Close()
 	}
 	return nil
 }
@@ -121,31 +117,15 @@ func (s *Store) Status() (status store.Status) {
 	return status
 }
 
-// Do runs op. The slices do not escape, so a caller can keep them on its stack.
-// The results are valid if the error is nil or wraps [store.ErrDegraded].
-func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Counter, results []store.Result) (err error) {
-	if s.memory == nil || op != Take {
-		return s.doCopy(ctx, op, group, counters, results)
+// ReportPanic is deferred. It counts and logs a panic in the memory store, which goes no further.
+func (s *Store) ReportPanic() {
+	if recovered := recover(); recovered != nil {
+		_ = s.Report(AsError(recovered))
 	}
-	// A direct call needs no copy of the slices. BenchmarkMemoryRoute shows the gain.
-	// Testing a flag is quicker than calling recover on every call.
-	succeeded := false
-	defer func() {
-		if succeeded {
-			return
-		}
-		if v := recover(); v != nil {
-			err = AsError(v)
-		}
-		err = s.report(err)
-	}()
-	err = s.memory.Take(ctx, group, counters, results)
-	succeeded = err == nil
-	return err
 }
 
-// report counts and logs a fault, and returns the error to give the caller.
-func (s *Store) report(err error) error {
+// Report counts and logs a fault, and returns the error to give the caller.
+func (s *Store) Report(err error) error {
 	attrs := func() []slog.Attr { return Attrs(err) }
 	if errors.Is(err, store.ErrDegraded) {
 		s.Degraded.Warn(s.logger, "tenantlimit: store degraded; limits apply to each node alone", attrs)

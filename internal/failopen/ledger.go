@@ -24,12 +24,12 @@ func (s *Store) Record(served store.Served) {
 	}
 	if err := Catch(func() { s.Ledger.Record(served) }); err != nil {
 		s.unrecorded.Add(served.Units)
-		_ = s.report(err)
+		_ = s.Report(err)
 	}
 }
 
 // Records reports whether there is a record of usage. The default store keeps none, since it would end with the process.
-func (s *Store) Records() bool { return s.Ledger != nil && !s.owned }
+func (s *Store) Records() bool { return s.Ledger != nil && s.owned == nil }
 
 // guard runs one of the ledger's operations within the timeout, and reports its fault or panic.
 func (s *Store) guard(ctx context.Context, op func(context.Context) error) error {
@@ -38,13 +38,13 @@ func (s *Store) guard(ctx context.Context, op func(context.Context) error) error
 		return cmp.Or(panicked, err)
 	}
 	var err error
-	if s.memory != nil || s.timeout == 0 {
+	if s.Table != nil || s.timeout == 0 {
 		err = run(ctx)
 	} else {
 		_, err = s.runWithTimeout(ctx, run)
 	}
 	if err != nil {
-		return s.report(err)
+		return s.Report(err)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func (s *Store) Refund(group string, counters []store.Counter, results []store.R
 // BeforeNextCall runs f, which tells the store of something that a group has given back. With any
 // store but the memory store, f runs in the background, and the group's next operation waits for it.
 func (s *Store) BeforeNextCall(group string, f func(context.Context)) {
-	if s.memory != nil {
+	if s.Table != nil {
 		f(context.Background())
 		return
 	}
@@ -87,7 +87,7 @@ func (s *Store) sendRefund(ctx context.Context, group string, counters []store.C
 	var err error
 	panicked := Catch(func() { err = s.adjuster.Refund(ctx, group, counters, receipts) })
 	if err := cmp.Or(panicked, err); err != nil {
-		_ = s.report(err) // Nobody waits for it.
+		_ = s.Report(err) // Nobody waits for it.
 	}
 }
 

@@ -25,8 +25,9 @@ type request struct {
 
 var requests = sync.Pool{New: func() any { return new(request) }}
 
-// doCopy is Do through the store's interface, which needs slices on the heap.
-func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []store.Counter, results []store.Result) error {
+// Do runs op. The results are valid if the error is nil or wraps [store.ErrDegraded].
+// The store is given copies of the slices, since it may go on using them after a timeout.
+func (s *Store) Do(ctx context.Context, op Op, group string, counters []store.Counter, results []store.Result) error {
 	r := requests.Get().(*request)
 	r.op, r.group, r.counters = op, group, append(r.counters[:0], counters...)
 	r.results = append(r.results[:0], make([]store.Result, len(counters))...)
@@ -44,7 +45,7 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 		requests.Put(r)
 	}
 	if err != nil && ctx.Err() == nil {
-		return s.report(err)
+		return s.Report(err)
 	}
 	return err
 }
@@ -53,7 +54,7 @@ func (s *Store) doCopy(ctx context.Context, op Op, group string, counters []stor
 func Answered(err error) bool { return err == nil || errors.Is(err, store.ErrDegraded) }
 
 func (s *Store) send(ctx context.Context, r *request) error {
-	if s.memory != nil {
+	if s.Table != nil {
 		return s.run(ctx, r)
 	}
 	start := time.Now()
@@ -119,8 +120,8 @@ func (s *Store) run(ctx context.Context, r *request) (err error) {
 	case Peek:
 		return s.store.Peek(ctx, r.group, r.counters, r.results)
 	case Estimate:
-		if s.memory == nil {
-			ctx = context.WithValue(ctx, estimateKey{}, true)
+		if e, ok := s.store.(estimator); ok {
+			return e.Estimate(ctx, r.group, r.counters, r.results)
 		}
 		return s.store.Peek(ctx, r.group, r.counters, r.results)
 	case Overdraw:

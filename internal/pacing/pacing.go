@@ -8,13 +8,17 @@ package pacing
 import (
 	"container/list"
 	"context"
+	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
 // Lines holds a line for each tenant that has streams waiting. It is safe for
 // concurrent use.
-type Lines struct{ byTenant *xsync.Map[string, *line] }
+type Lines struct {
+	byTenant *xsync.Map[string, *line]
+	tickets  atomic.Int64 // While there are none, no message needs a look-up.
+}
 
 // A line lets as many streams ask at once as the budget last had room for, and
 // at least one. So a budget that frees many units at once is not handed out one
@@ -33,16 +37,20 @@ type Ticket struct {
 }
 
 // New returns Lines in which nobody waits.
-func New() *Lines { return &Lines{xsync.NewMap[string, *line]()} }
+func New() *Lines { return &Lines{byTenant: xsync.NewMap[string, *line]()} }
 
 // Waiting reports whether the tenant has a line, which a new message must join.
 func (ls *Lines) Waiting(tenant string) bool {
+	if ls.tickets.Load() == 0 {
+		return false
+	}
 	_, ok := ls.byTenant.Load(tenant)
 	return ok
 }
 
 // Join takes the last place in the tenant's line. The caller must Leave.
 func (ls *Lines) Join(tenant string) *Ticket {
+	ls.tickets.Add(1)
 	t := &Ticket{lines: ls, tenant: tenant, turn: make(chan struct{}, 1)}
 	t.withLine(func(l *line) {
 		t.place = l.waiting.PushBack(t)
@@ -91,6 +99,7 @@ func (t *Ticket) Yield() (first bool) {
 
 // Leave gives up t's place or turn. The budget has room for so many more messages.
 func (t *Ticket) Leave(room int64) {
+	defer t.lines.tickets.Add(-1)
 	t.withLine(func(l *line) {
 		if t.place != nil {
 			l.waiting.Remove(t.place)

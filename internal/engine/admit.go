@@ -1,0 +1,179 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+	"github.com/tenantlimit/tenantlimit/internal/leases"
+)
+
+// An admission is one call on its way through the stages.
+type admission struct {
+	call     *Call
+	decision *decision.Decision
+	// canCharge says that the call has a Permit, and so a handler that reports what it uses.
+	canCharge bool
+	onWait    fairqueue.Waiter // It may be nil.
+
+	// These are what the call was decided by, and when.
+	route *compiled.Route
+	now   int64
+}
+
+// Admit decides a call that has no handler to charge it. It fills in d, which starts empty. release is never nil.
+func (e *Engine) Admit(ctx context.Context, call *Call, d *decision.Decision) (release func(), err error) {
+	cs, err := e.admit(ctx, &admission{call: call, decision: d})
+	if cs == nil {
+		return func() {}, err
+	}
+	return cs.releaser(), err
+}
+
+// admit is the order of the stages, for every call. It returns the call's claims if it needs them later.
+func (e *Engine) admit(ctx context.Context, a *admission) (kept *claims, err error) {
+	call, d := a.call, a.decision
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := call.Extras.check(); err != nil {
+		return nil, err
+	}
+
+	// The policy says what applies to the call.
+	route, knownPlan := call.route(e.Policy())
+	a.route = route
+	if route.Method.Exempt {
+		d.Allowed, d.Outcome = true, decision.Allowed
+		return nil, nil
+	}
+	if !knownPlan {
+		e.reportUnknownPlan(call.Plan)
+	}
+
+	// The store charges the budgets, and the call enters its caps.
+	cs := e.newClaims(call.Tenant)
+	charged, err := cs.take(ctx, a)
+
+	// The call waits its turn for a place in its pool.
+	if d.Allowed && len(route.Method.Pools) > 0 {
+		if fault := cs.takePlaces(ctx, a); fault != nil {
+			err = fault
+		}
+	}
+
+	// A call that is served goes into the record. One that a later stage has refused gives back what it took.
+	if d.Allowed && route.HasPeriods {
+		cs.recordCall(a)
+	}
+	if !d.Allowed && charged {
+		cs.giveBack()
+	}
+	if d.Outcome == decision.Denied {
+		err = nil
+	}
+
+	// Metrics, traces and observers hear of the decision.
+	if d.Outcome != 0 {
+		e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
+	}
+
+	if d.Allowed && (a.canCharge && route.HasUnits || cs.holdsAnything()) {
+		return cs, err
+	}
+	cs.recycle()
+	return nil, err
+}
+
+// take is the stage that charges the store and enters the caps. It reports whether the call got past the store.
+func (cs *claims) take(ctx context.Context, a *admission) (charged bool, err error) {
+	route, d := a.route, a.decision
+	defer cs.engine.failOpenOnPanic(d, &err)
+	cs.now = cs.engine.Now()
+	a.now = cs.now
+	cs.bind(a.call, route.Profile, route.Steps, a.call.cost(route.Method))
+	if route.HasKeys {
+		cs.placeKeys()
+	}
+	if route.HasCaps || route.HasPeriods {
+		cs.nameLeases(a)
+	}
+
+	if route.HasCaps {
+		if full := cs.fullCap(); full != nil {
+			// The call is refused in any case. The store is asked only whether a budget has a longer wait.
+			err = cs.decide(ctx, failopen.Estimate, d)
+			if over := full.overCap(); d.Outcome != 0 && over.TighterThan(d.Standing()) {
+				d.Merge(&over)
+			}
+			return false, err
+		}
+	}
+	err = cs.decide(ctx, failopen.Take, d)
+	if !d.Allowed {
+		return false, err
+	}
+
+	if route.HasKeys {
+		cs.addKeys()
+	}
+	if route.HasCaps || route.HasPeriods {
+		cs.keepLeases(d.Outcome == decision.FailedOpen)
+	}
+	if route.HasCaps {
+		cs.enterCaps(d)
+	}
+	return true, err
+}
+
+// nameLeases gives a lease to each place under a fleet's cap, and to each reserve in a period.
+func (cs *claims) nameLeases(a *admission) {
+	for i := range cs.list {
+		c := &cs.list[i]
+		isReserve := c.step.Kind == compiled.Quota && c.step.Rule.Unit != "" && a.finalCost(c) == nil
+		if isReserve || c.step.Kind == compiled.FleetCap {
+			c.Lease = leases.NewID()
+		}
+	}
+}
+
+// finalCost returns the reserve that the caller gave for c's unit, if nobody can charge the
+// call. Such a reserve is all that the call will ever cost, so it is used and recorded at once.
+func (a *admission) finalCost(c *claim) *extra {
+	if a.canCharge {
+		return nil
+	}
+	return a.call.Extras.find(reserveExtra, c.step.Rule.Unit)
+}
+
+// keepLeases takes over the leases of a call that got past the store. After a fault it keeps
+// only places, which their renewals open. A reserve that the store may have taken lapses.
+func (cs *claims) keepLeases(failed bool) {
+	for i := range cs.list {
+		c := &cs.list[i]
+		taken := c.asked && c.Allowed || failed && c.step.Kind == compiled.FleetCap
+		if c.Lease != 0 && taken {
+			c.lease = leases.Keep(cs.engine.Store, cs.group, c.counter(), c.span())
+		}
+	}
+}
+
+// giveBack undoes all that a call has taken, since it goes no further.
+func (cs *claims) giveBack() {
+	cs.release()
+	cs.refund(func(c *claim) int64 { return c.Cost })
+}
+
+// recordCall adds an admitted call to the record of usage.
+func (cs *claims) recordCall(a *admission) {
+	for i := range cs.list {
+		c := &cs.list[i]
+		if c.step.Rule.Unit == "" {
+			cs.recordServed(c, c.Cost)
+		} else if final := a.finalCost(c); final != nil {
+			cs.recordServed(c, final.reserve)
+		}
+	}
+}

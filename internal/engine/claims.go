@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+	"github.com/tenantlimit/tenantlimit/internal/leases"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
+	"github.com/tenantlimit/tenantlimit/store"
+)
+
+// claims holds all that one call has asked for and taken: a claim for each step of its route, and its places
+// in pools. One goroutine uses it at a time. It is pooled, so a call allocates nothing however many rules it meets.
+type claims struct {
+	engine *Engine
+	group  string     // This is the tenant, or the key of a quota.
+	record memory.Ref // This is the group's record.
+	now    int64      // This is the one reading of the clock that the present operation goes by.
+
+	list   []claim
+	places []place
+	// counted points to the claims that the store is being asked about.
+	counted []*memory.Claim
+
+	// These are the same claims as another store takes them.
+	counters []store.Counter
+	results  []store.Result
+
+	// releases tells one use of these claims from the next, so that a second release does nothing.
+	releases atomic.Uint64
+}
+
+// A claim is one step with the call's key and cost filled in, the store's answer, and what the call has taken there.
+type claim struct {
+	memory.Claim
+	step *compiled.Step
+	claimState
+}
+
+// claimState is the part of a claim that starts empty.
+type claimState struct {
+	asked bool // The store has been asked, so the Result is this call's.
+	key   keyState
+
+	inFlight *inFlight     // This is the count of a cap that the call has entered.
+	lease    *leases.Lease // This is its place under a fleet's cap, or its reserve in a period.
+	reserve  reserve       // This is for a rule with a unit.
+}
+
+// A place is one in a pool.
+type place struct {
+	queue *fairqueue.Queue
+	place fairqueue.Place
+}
+
+var claimsPool = sync.Pool{New: func() any { return new(claims) }}
+
+// newClaims returns empty claims for a group. Call recycle when nothing refers to them.
+func (e *Engine) newClaims(group string) *claims {
+	cs := claimsPool.Get().(*claims)
+	cs.engine = e
+	cs.group = group
+	cs.record = e.records.Open(group)
+	cs.list = cs.list[:0]
+	return cs
+}
+
+func (cs *claims) recycle() { claimsPool.Put(cs) }
+
+// add appends a claim on a step, with no part. It is good until the next add.
+func (cs *claims) add(step *compiled.Step, cost int64) *claim {
+	n := len(cs.list)
+	cs.list = slices.Grow(cs.list, 1)[:n+1]
+	c := &cs.list[n]
+	c.step = step
+	c.claimState = claimState{}
+	c.Spec = &step.Counter
+	c.Part = c.Part[:0]
+	c.Hash = step.Counter.Hash
+	c.Cost = cost
+	c.Lease = 0
+	return c
+}
+
+// addCopy appends a claim on the same counter as c, which is one of other claims.
+func (cs *claims) addCopy(c *claim, cost int64) *claim {
+	copied := cs.add(c.step, cost)
+	copied.Spec = c.Spec
+	copied.setPart(append(copied.Part, c.Part...))
+	return copied
+}
+
+// setPart says which of a split rule's counters c is for.
+func (c *claim) setPart(part []byte) {
+	c.Part = part
+	c.Hash = memory.CounterHash(c.Spec, part)
+}
+
+// bind appends a claim for each step, with the call's costs and keys.
+func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.Step, callCost int64) {
+	for i := range steps {
+		step := &steps[i]
+		c := cs.add(step, costOf(call, step, callCost))
+		if step.Rule.Split == compiled.Whole {
+			continue
+		}
+		c.setPart(call.appendPart(c.Part, step.Rule))
+		overridden := step.Rule.ByPart[string(c.Part)]
+		if overridden == nil || overridden == step.Rule {
+			continue
+		}
+		// The key has an override, whose steps take the place of the rule's.
+		cs.list = cs.list[:len(cs.list)-1]
+		if !step.IsBurst {
+			cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
+		}
+	}
+}
+
+func costOf(call *Call, step *compiled.Step, callCost int64) int64 {
+	switch {
+	case step.IsCap():
+		return 1
+	case step.Rule.Unit != "":
+		return call.reserve(step.Rule)
+	default:
+		return callCost
+	}
+}
+
+// holdsAnything reports whether release has anything to give back.
+func (cs *claims) holdsAnything() bool {
+	for i := range cs.list {
+		if c := &cs.list[i]; c.inFlight != nil || c.lease != nil {
+			return true
+		}
+	}
+	return len(cs.places) > 0
+}
+
+// release gives back the call's places and ends its leases. Calling it again does nothing.
+func (cs *claims) release() {
+	cs.releasePlaces()
+	for i := range cs.list {
+		c := &cs.list[i]
+		if c.lease != nil {
+			c.lease.End()
+			c.lease = nil
+		}
+		if c.inFlight != nil {
+			c.inFlight.leave()
+			c.inFlight = nil
+		}
+	}
+}
+
+func (cs *claims) releasePlaces() {
+	for i := range cs.places {
+		p := &cs.places[i]
+		p.queue.Release(&p.place)
+	}
+	cs.places = cs.places[:0]
+}
+
+// releaser returns a function that releases and recycles cs. Any number of goroutines may call it, any number of times.
+func (cs *claims) releaser() func() {
+	use := cs.releases.Load()
+	return func() {
+		if cs.releases.CompareAndSwap(use, use+1) {
+			cs.release()
+			cs.recycle()
+		}
+	}
+}
