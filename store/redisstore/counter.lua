@@ -65,8 +65,8 @@ if send_slots then op = PEEK end
 
 -- Read each counter, less what has expired or is refunded.
 for i = 1, width do
-  local limit, window, algorithm, shadow, refunds
-  limit, window, algorithm, shadow, refunds, next_arg = unpack_bytes('<ddBBI4', args, next_arg)
+  local limit, window, algorithm, shadow, refunds, window_ttl
+  limit, window, algorithm, shadow, refunds, window_ttl, next_arg = unpack_bytes('<ddBBI4s', args, next_arg)
   local closed, dirty = '', false
   local size, born, clock, old_window, usage, base, last, stamp, units, closes
 
@@ -93,7 +93,7 @@ for i = 1, width do
       born, base, last, stamp, closes, dirty = now, base - step, last - step, stamp - step, closes - step, true
     end
     -- A refund alone says nothing about the window, which may have changed since.
-    if op == REFUND then window = old_window end
+    if op == REFUND then window, window_ttl = old_window, false end
 
     -- What has expired under the old window stays expired under a longer one.
     local cutoff, at, gap, held, after = now - (window < old_window and window or old_window), HEADER_SIZE + 1
@@ -229,8 +229,10 @@ for i = 1, width do
 
   if quota then usage, closed = quota.span.used + quota.held - quota.span.granted, quota end
 
-  -- The first field is what is free, and the second is the cost in the current run. A quota takes the last.
-  counters[i] = { limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed }
+  -- The first field is what is free, and the second is the cost in the current run. A quota takes the place of closed.
+  counters[i] = {
+    limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed, window_ttl,
+  }
 end
 
 -- Decide the calls, in runs of equal cost. A shadow counter refuses none, and is
@@ -271,9 +273,11 @@ if extra > 0 then
 end
 
 -- Record each counter's charges as one hit, save it, and report on it.
-local reply = pack('<I4B', extra, corrupt)
+local reply = '\0\0\0\0\0'
+if extra > 0 or corrupt > 0 then reply = pack('<I4B', extra, corrupt) end
 for i = 1, width do
-  local free, _, _, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed = unpack(counters[i])
+  local free, _, _, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed, window_ttl =
+    unpack(counters[i])
   local was_free = limit - usage
   local charged = was_free - free
   if algorithm == QUOTA then
@@ -299,7 +303,8 @@ for i = 1, width do
       redis.call('DEL', KEYS[i])
     elseif dirty then
       local header = pack(HEADER, HEADER_SIZE + #closed, born, now, window, usage, base, last, stamp, units, closes)
-      local ttl = (reset - reset % 1000) / 1000 + 2
+      -- Redis is slow to turn a number into text, so the node sends the usual one as text.
+      local ttl = reset == window and window_ttl or (reset - reset % 1000) / 1000 + 2
       redis.call('SET', KEYS[i], header .. closed, 'PX', ttl)
     end
     if send_slots then

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -204,6 +205,7 @@ func (r *request) encode() []byte {
 		refunds := r.refundsTo(i)
 		b = append(appendDoubles(b, c.Limit, micros(c.Window)), byte(c.Algorithm), oneIf(c.Shadow))
 		b = wire.AppendUint32(b, uint32(len(refunds)))
+		b = appendTTL(b, c.Window)
 		switch c.Kind {
 		case store.Periodic:
 			lastKey++
@@ -219,9 +221,16 @@ func (r *request) encode() []byte {
 	return r.appendCalls(b)
 }
 
+// appendTTL writes the milliseconds for which the script keeps a window that has just been
+// charged, as text that ends in a zero byte. They include the script's margin of two.
+func appendTTL(b []byte, window time.Duration) []byte {
+	b = strconv.AppendInt(b, micros(window)/1000+2, 10)
+	return append(b, 0)
+}
+
 // encodedSize is what encode usually needs: enough for one run of calls, and no updates of leases.
 func (r *request) encodedSize() int {
-	perCounter := 30
+	perCounter := 42
 	if r.key.hasQuota {
 		perCounter += 73
 	}

@@ -174,3 +174,20 @@ func TestABatchOfRefundsFreesWhatEachWouldAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyLastsUntilItsLastHitExpires(t *testing.T) {
+	t.Parallel()
+	b := bareScript{t, redistest.Start(t).Client(), strings.Replace(counterLua, "return reply", "redis.call('SET', 'ttl', last_ttl) return reply", 1)}
+	b.source = "local last_ttl\n" + strings.Replace(b.source, "'PX', ttl)", "'PX', ttl) last_ttl = ttl", 1)
+	lastTTL := func() string { return b.client.Get(t.Context(), "ttl").Val() }
+
+	hourly := []store.Counter{{Name: "main", Limit: 10, Window: time.Hour}}
+	receipt := b.run(0, opTake, "g", hourly, []int64{3})[0].Receipt
+	assert.Equal(t, "3600002", lastTTL())
+
+	// A refund keeps to the stored window, whichever one it names.
+	for at, want := range []string{"3600002", "3599002"} {
+		b.send(at, &request{op: opRefund, key: keyFor("g", perMinute(10, 1)), refunds: []refund{{units: 1, receipt: receipt}}})
+		assert.Equal(t, want, lastTTL())
+	}
+}
