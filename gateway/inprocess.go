@@ -71,7 +71,10 @@ func (p *inProcess) limit(next runtime.HandlerFunc) runtime.HandlerFunc {
 // be [runtime.DefaultHTTPErrorHandler].
 func ErrorHandler(limiter *tenantlimit.Limiter, next runtime.ErrorHandlerFunc) runtime.ErrorHandlerFunc {
 	return func(ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
-		if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		refusal, ok := errors.AsType[*wire.Refusal](err)
+		// InProcess has given its own refusals their headers, from waits that were not rounded.
+		hasHeaders := ok && refusal.Announced && w.Header().Get(wire.HTTPRetryAfter) != ""
+		if ok && !hasHeaders {
 			d, _ := tenantlimit.FromError(refusal)
 			limiter.SetHeaders(w.Header(), d)
 		}

@@ -4,7 +4,11 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 )
+
+// freeRefusals is how many large uploads a connection may have refused in a second before they are a flood.
+const freeRefusals = 10
 
 // A connection tells the requests that wait on an HTTP/2 connection whether the admitted ones need its window.
 type connection struct {
@@ -15,6 +19,8 @@ type connection struct {
 	readsBegun uint64
 	readsEnded uint64
 	nextRead   chan struct{} // It is closed when the next read begins. It is nil until someone asks for it.
+	refusals   int           // This many large uploads were refused in the second from countedAt.
+	countedAt  time.Time
 }
 
 // connections has those with an upload under way. It is global, since one connection may reach several middlewares.
@@ -63,6 +69,7 @@ func (c *connection) leave() {
 	c.uploads--
 	if c.uploads == 0 {
 		delete(connections.byKey, c.key)
+		c.countedAt = time.Time{} // The next connection starts a count of its own. No upload is left to read this.
 		connections.spare.Put(c)
 	}
 }
@@ -101,6 +108,24 @@ func (c *connection) awaitRead(stop <-chan struct{}) {
 	case <-next:
 	case <-stop:
 	}
+}
+
+// countRefusal counts a large upload that was refused.
+func (c *connection) countRefusal() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.countedAt) >= time.Second {
+		c.countedAt = time.Now()
+		c.refusals = 0
+	}
+	c.refusals++
+}
+
+// isFlooded reports whether large uploads keep coming though they are refused.
+func (c *connection) isFlooded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refusals > freeRefusals && time.Since(c.countedAt) < time.Second
 }
 
 // progress returns how many reads have ended, and whether one is under way.

@@ -11,11 +11,9 @@ import (
 	"net/http"
 	"strconv"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/protojson"
-
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -23,7 +21,7 @@ import (
 type Option func(*middleware)
 
 type middleware struct {
-	limiter  *tenantlimit.Limiter
+	engine   *engine.Engine
 	method   func(*http.Request) string
 	verbs    bool
 	identify func(r *http.Request, method string) tenantlimit.Call
@@ -60,9 +58,11 @@ func WithRefusalFunc(f func(w http.ResponseWriter, r *http.Request, err error)) 
 // Over HTTP/2, a request that waits for a place has its body read into memory while admitted requests
 // on its connection are reading theirs, since they share a flow-control window. The process keeps
 // at most 128 MB in this way. A request that does not fit is refused if it stalls the admitted ones.
+// If a connection has more than ten large uploads refused in a second, the rest are answered
+// after up to 250 ms, and their bodies are dropped.
 func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{
-		limiter:  l,
+		engine:   engine.Of(l),
 		method:   func(r *http.Request) string { return r.URL.Path },
 		identify: func(r *http.Request, method string) tenantlimit.Call { return l.Identify(r.Context(), method, r) },
 		refuse:   func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, err) },
@@ -78,34 +78,58 @@ func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	call := m.callOf(r)
 	shareTrailer(r)
-	upload := startUpload(m.limiter, w, r, call.Tenant)
-	defer upload.finish()
-	permit, err := m.limiter.Acquire(upload.waitContext(r), call)
+	permit := new(engine.Permit)
+	var upload *upload
+	if isUpload(r) {
+		upload = startUpload(w, r, call.Tenant)
+		defer upload.finish()
+		permit.OnWait = upload
+	}
+	err := m.engine.Acquire(r.Context(), &call, permit)
 	defer permit.Release()
-
-	d, ctx := permit.Decision(), r.Context()
-	if d.Allowed {
-		ctx = tenantlimit.ContextWithPermit(ctx, permit)
+	if !permit.Decision.Allowed {
+		m.turnAway(w, r, permit, upload, err)
+		return
 	}
-	inner := upload.copyRequest(ctx, r)
+
+	m.engine.NoteConnection(r.Context(), &call, r)
+	if isTightest(w.Header(), &permit.Decision) {
+		wire.SetHeaders(w.Header(), &permit.Decision, permit.UnixNano(), m.engine.Headers())
+	}
+	var inner *http.Request
+	if upload != nil {
+		inner = upload.copyRequest(permit.Context())
+	} else {
+		inner = r.WithContext(permit.Context())
+	}
 	defer copyBack(r, inner)
-	d = upload.settle(permit.Hold(ctx, r))
+	next.ServeHTTP(watchUpgrade(w, r, permit), inner)
+}
 
-	if !d.Allowed || isTightest(w.Header(), &d) {
-		m.limiter.SetHeaders(w.Header(), d)
+// turnAway answers a request that was not allowed. upload may be nil. cause is why no decision was made, if none was.
+func (m *middleware) turnAway(w http.ResponseWriter, r *http.Request, permit *engine.Permit, upload *upload, cause error) {
+	ctx := r.Context()
+	if upload != nil {
+		upload.refuse()
+		r = upload.copyRequest(ctx)
 	}
-	switch {
-	case d.Allowed:
-		next.ServeHTTP(watchUpgrade(w, r, permit), inner)
-	case d.Outcome == tenantlimit.OutcomeDenied:
-		m.refuse(w, inner, d.Err())
-	default:
-		m.refuse(w, inner, wire.Undecided(err))
+	if permit.Decision.Outcome != decision.Denied {
+		m.refuse(w, r, wire.Undecided(cause))
+		return
 	}
+
+	d := permit.Hold(ctx, r)
+	if upload != nil {
+		d = upload.delayFlood(d)
+	}
+	// A hold has shortened the waits, so they run from a later time.
+	stated := permit.UnixNano() + int64(permit.Decision.ResetAfter-d.ResetAfter)
+	wire.SetHeaders(w.Header(), &d, stated, m.engine.Headers())
+	m.refuse(w, r, m.engine.Refusals.Refusal(&d))
 }
 
 // isTightest reports whether d leaves less than any limiter further out has announced.
-func isTightest(header http.Header, d *tenantlimit.Decision) bool {
+func isTightest(header http.Header, d *decision.Decision) bool {
 	announced := header[wire.HTTPRemaining]
 	if len(announced) == 0 {
 		return true
@@ -119,26 +143,4 @@ func isTightest(header http.Header, d *tenantlimit.Decision) bool {
 func Refuse(w http.ResponseWriter, l *tenantlimit.Limiter, d tenantlimit.Decision) {
 	l.SetHeaders(w.Header(), d)
 	writeStatus(w, d.Err())
-}
-
-// statusClientClosed is what nginx and grpc-gateway log for a client that has gone.
-const statusClientClosed = 499
-
-var httpStatuses = map[codes.Code]int{
-	codes.ResourceExhausted: http.StatusTooManyRequests,
-	codes.InvalidArgument:   http.StatusBadRequest,
-	codes.DeadlineExceeded:  http.StatusGatewayTimeout,
-	codes.Canceled:          statusClientClosed,
-}
-
-func writeStatus(w http.ResponseWriter, err error) {
-	s := status.Convert(err)
-	code, ok := httpStatuses[s.Code()]
-	if !ok {
-		code = http.StatusInternalServerError
-	}
-	body, _ := protojson.Marshal(s.Proto()) // The status has only types that are linked in, and valid text.
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_, _ = w.Write(body) // This fails only if the caller has gone.
 }

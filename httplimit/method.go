@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
@@ -21,7 +21,7 @@ func WithMethodFunc(f func(*http.Request) string) Option { return func(m *middle
 // gRPC health is exempt here only if the policy lists it, as in "/POST/grpc.health.v1.Health/Check".
 func WithVerbs() Option { return func(m *middleware) { m.verbs = true } }
 
-func (m *middleware) callOf(r *http.Request) tenantlimit.Call {
+func (m *middleware) callOf(r *http.Request) engine.Call {
 	literal := m.nameOf(r)
 	name := literal
 	if clean := spelling.Clean(r.URL.Path); clean != r.URL.Path {
@@ -32,9 +32,13 @@ func (m *middleware) callOf(r *http.Request) tenantlimit.Call {
 	}
 	// The limiter may keep a method's name, and a path shares its memory with the
 	// whole request line, which the caller can make very long.
-	call := m.identify(r, strings.Clone(name))
+	c := m.identify(r, strings.Clone(name))
+	call := engine.Call{
+		Tenant: c.Tenant, Method: c.Method, Plan: c.Plan, Cost: c.Cost,
+		Address: c.Address, Stream: c.Stream, Extras: engine.ExtrasOf(&c),
+	}
 	if literal != name {
-		call.SetKey(spelling.Key, literal)
+		call.Extras.AddReading(literal)
 	}
 	return call
 }

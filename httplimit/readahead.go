@@ -16,6 +16,9 @@ const stalledAfter = 20 * time.Millisecond
 
 var errRefused = errors.New("httplimit: the body of a refused request was dropped")
 
+// longAgo is a deadline that has passed.
+var longAgo = time.Unix(1, 0)
+
 // A readAhead moves a waiting request's body into memory, and later gives it back in order.
 //
 // Only fill reads the source until done is closed, and only Read does afterwards. fill's last read may
@@ -30,6 +33,8 @@ type readAhead struct {
 
 	stop chan struct{} // It is closed when the request's wait is over.
 	done chan struct{} // It is closed when fill has returned.
+	// giveWay is closed to end the request's wait, if the admitted ones are stalled and there is no memory to read into.
+	giveWay chan struct{}
 
 	ending sync.Once
 
@@ -40,15 +45,30 @@ type readAhead struct {
 	err     error    // It comes after the chunks.
 }
 
+func startReadAhead(u *upload) *readAhead {
+	a := &readAhead{
+		source:          u.original.Body,
+		control:         http.NewResponseController(u.writer),
+		conn:            u.conn,
+		tenant:          u.tenant,
+		trailer:         u.original.Trailer,
+		handlersTrailer: u.original.Trailer.Clone(),
+		stop:            make(chan struct{}),
+		done:            make(chan struct{}),
+		giveWay:         make(chan struct{}),
+	}
+	go a.fill()
+	return a
+}
+
 // fill reads the body for as long as admitted requests need the connection's window.
-// It calls giveWay if they are stalled, and there is no memory to read into.
-func (a *readAhead) fill(giveWay func() bool) {
+func (a *readAhead) fill() {
 	defer close(a.done)
 	var room []byte
 	for first := true; ; first = false {
 		a.conn.awaitRead(a.stop)
 		if len(room) == 0 {
-			if !a.awaitMemory(first, giveWay) {
+			if !a.awaitMemory(first) {
 				return
 			}
 			room = a.addChunk()
@@ -61,14 +81,16 @@ func (a *readAhead) fill(giveWay func() bool) {
 	}
 }
 
-// awaitMemory takes a chunk from the budget. It returns false if the request's wait is over first.
-func (a *readAhead) awaitMemory(first bool, giveWay func() bool) bool {
+// awaitMemory takes a chunk from the budget. It returns false if the request's wait is over first, or if it gives way.
+func (a *readAhead) awaitMemory(first bool) bool {
 	stalled := false
 	for !isClosed(a.stop) {
 		if memory.take(a.tenant, first) {
 			return true
 		}
-		if stalled && giveWay() {
+		// In a flood, waiting to see a stall for each request would keep the connection stalled.
+		if stalled || a.conn.isFlooded() {
+			close(a.giveWay)
 			return false
 		}
 		a.conn.awaitRead(a.stop)
@@ -191,7 +213,7 @@ func (a *readAhead) endOnce() {
 	a.mu.Unlock()
 	if reading {
 		// A deadline is better than Close, which another middleware's body may not allow during a read.
-		if err := a.control.SetReadDeadline(time.Unix(1, 0)); err != nil {
+		if err := a.control.SetReadDeadline(longAgo); err != nil {
 			_ = a.source.Close() // Nothing needs the rest of the body.
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 )
 
 func asksForUpgrade(r *http.Request) bool {
@@ -16,7 +16,7 @@ func asksForUpgrade(r *http.Request) bool {
 // watchUpgrade has a connection give back its place in the capacity once it is
 // upgraded. Any client can send the header, so the header alone earns nothing:
 // what counts is that the handler takes the connection over.
-func watchUpgrade(w http.ResponseWriter, r *http.Request, permit *tenantlimit.Permit) http.ResponseWriter {
+func watchUpgrade(w http.ResponseWriter, r *http.Request, permit *engine.Permit) http.ResponseWriter {
 	if !asksForUpgrade(r) {
 		return w
 	}
@@ -27,13 +27,13 @@ func watchUpgrade(w http.ResponseWriter, r *http.Request, permit *tenantlimit.Pe
 type upgradeWriter struct {
 	http.ResponseWriter
 	*http.ResponseController
-	permit *tenantlimit.Permit
+	permit *engine.Permit
 }
 
 func (w *upgradeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffer, err := w.ResponseController.Hijack()
 	if err == nil {
-		w.permit.ReleasePlace()
+		w.permit.ReleasePlaces()
 	}
 	return conn, buffer, err
 }

@@ -208,7 +208,7 @@ func TestAHugeUploadThatStallsNobodyWaitsUnread(t *testing.T) {
 	assert.True(t, strings.HasPrefix((<-result).header.Get("Sum"), fmt.Sprint(size, " ")))
 }
 
-func TestAnUploadThatWaitsOnlyForRedisDoesNotGiveWay(t *testing.T) {
+func TestAnUploadThatWaitsOnlyForRedisIsLeftUnread(t *testing.T) {
 	const size = 80 * megabyte
 	redis := redistest.Start(t)
 	store, err := redisstore.New(redis.Client(), redisstore.WithTimeout(20*time.Second))
@@ -219,8 +219,7 @@ func TestAnUploadThatWaitsOnlyForRedisDoesNotGiveWay(t *testing.T) {
 
 	redis.Freeze()
 	result := sendInBackground(c.Server, newUpload(t.Context(), c.Server, "huge", noise(1, size)))
-	awaitReadAhead(t, 64*megabyte)
-	assert.Never(t, func() bool { return len(result) > 0 }, 100*time.Millisecond, time.Millisecond)
+	assert.Never(t, func() bool { return httplimit.BytesReadAhead() > 0 || len(result) > 0 }, 100*time.Millisecond, time.Millisecond)
 	redis.Thaw()
 	assert.Equal(t, checksum(noise(1, size)), (<-result).header.Get("Sum"))
 	c.finishFirst()

@@ -7,10 +7,6 @@ import (
 	"strings"
 )
 
-// Key is the name under which Call.SetKey takes another reading of the call's method.
-// It lets httplimit give one without a public name for it.
-const Key = "\x00spelling"
-
 // Clean is path.Clean for a request's path, which may lack its first slash. Like
 // http.ServeMux, it keeps a final slash.
 func Clean(p string) string {

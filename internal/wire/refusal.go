@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -170,6 +171,10 @@ func FromError(err error) (decision.Decision, bool) {
 	}
 	if d.RetryAfter <= 0 {
 		d.RetryAfter = time.Second
+	}
+	// A status cannot tell a wait that is over from one of a nanosecond.
+	if own, ok := errors.AsType[*Refusal](err); ok {
+		d.WaitOver = own.facts.waitOver
 	}
 	return d, true
 }
