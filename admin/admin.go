@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/activity"
@@ -68,8 +67,7 @@ func New(limiter *tenantlimit.Limiter, authorize Authorizer, opts ...Option) (*H
 		return nil, errors.New("admin: an authorizer is required: see BearerTokens")
 	}
 	h := &Handler{limiter: limiter, authorize: authorize, engine: engine.Of(limiter)}
-	log, stop := h.engine.Watch()
-	h.activity, h.stopWatching = log, sync.OnceFunc(stop)
+	h.activity, h.stopWatching = h.engine.Watch()
 	for _, opt := range opts {
 		opt(&h.options)
 	}

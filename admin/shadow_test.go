@@ -108,3 +108,15 @@ func TestShadowSaysWhenItIsIncomplete(t *testing.T) {
 	assert.Equal(t, int64(41), list.Unlisted)
 	assert.Equal(t, int64(2), list.Entries[0].Count, "a listed tenant is still counted")
 }
+
+func TestShadowListsATenantUnderEveryRuleThatWouldRefuse(t *testing.T) {
+	c := open(t, harness.New(t, shadowLimits))
+	c.Offer(5, tenantlimit.Call{Tenant: "acme", Method: "/old.B/C"})
+
+	counts := map[string]int64{}
+	for _, e := range c.shadow("").Entries {
+		counts[e.Rule] = e.Count
+	}
+	assert.Equal(t, map[string]int64{"retired": 5, "tighter": 3}, counts)
+	assert.EqualValues(t, 5, c.health().Recent.ShadowDenied, "each call is one decision")
+}
