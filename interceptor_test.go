@@ -27,29 +27,8 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
+	"github.com/tenantlimit/tenantlimit/policy"
 )
-
-// A reply is how a call ended.
-type reply struct {
-	header, trailer metadata.MD
-	err             error
-}
-
-func unary(ctx context.Context, client testpb.EchoClient, text string) (r reply) {
-	_, r.err = client.Unary(ctx, &testpb.Note{Text: text}, grpc.Header(&r.header), grpc.Trailer(&r.trailer))
-	return r
-}
-
-// limiterKeys returns the limiter's metadata, with repeated values joined.
-func limiterKeys(mds ...metadata.MD) map[string]string {
-	keys := map[string]string{}
-	for key, values := range metadata.Join(mds...) {
-		if strings.Contains(key, "retry") || strings.Contains(key, "ratelimit") {
-			keys[strings.TrimPrefix(key, "x-ratelimit-")] = strings.Join(values, ",")
-		}
-	}
-	return keys
-}
 
 func unixIn(d time.Duration) string { return fmt.Sprint(time.Now().Add(d).Unix()) }
 
@@ -62,21 +41,21 @@ func TestSuccessHasHeadersAndARefusalHasTrailers(t *testing.T) {
 		server := harness.ServeInBubble(t, harness.New(t, `default: {limit: 2, window: 10s}`).Limiter)
 		ctx, client := harness.As(t, "acme"), server.Client()
 
-		r := unary(ctx, client, "hi")
-		require.NoError(t, r.err)
-		assert.Equal(t, map[string]string{"limit": "2", "remaining": "1", "reset": unixIn(10 * time.Second)}, limiterKeys(r.header))
-		assert.Empty(t, limiterKeys(r.trailer))
+		r := harness.Unary(ctx, client, "hi")
+		require.NoError(t, r.Err)
+		assert.Equal(t, map[string]string{"limit": "2", "remaining": "1", "reset": unixIn(10 * time.Second)}, harness.LimiterKeys(r.Header))
+		assert.Empty(t, harness.LimiterKeys(r.Trailer))
 
 		time.Sleep(8300 * time.Millisecond)
-		unary(ctx, client, "hi")
-		r = unary(ctx, client, "hi")
-		assert.Empty(t, r.header)
+		harness.Unary(ctx, client, "hi")
+		r = harness.Unary(ctx, client, "hi")
+		assert.Empty(t, r.Header)
 		assert.Equal(t, map[string]string{
 			"retry-after": "2", "grpc-retry-pushback-ms": "1700", "limit": "2", "remaining": "0", "reset": unixIn(11 * time.Second),
-		}, limiterKeys(r.trailer))
+		}, harness.LimiterKeys(r.Trailer))
 		assert.EqualValues(t, 2, server.Calls.Load())
 
-		refusal := status.Convert(r.err)
+		refusal := status.Convert(r.Err)
 		assert.Equal(t, codes.ResourceExhausted, refusal.Code())
 		details := refusal.Details()
 		require.Len(t, details, 3)
@@ -85,7 +64,7 @@ func TestSuccessHasHeadersAndARefusalHasTrailers(t *testing.T) {
 		assert.Equal(t, "RATE_LIMIT_EXCEEDED", details[2].(*errdetails.ErrorInfo).GetReason())
 
 		time.Sleep(1300 * time.Millisecond)
-		assert.Equal(t, "1", limiterKeys(unary(ctx, client, "hi").trailer)["retry-after"], "0.4 s rounds up")
+		assert.Equal(t, "1", harness.LimiterKeys(harness.Unary(ctx, client, "hi").Trailer)["retry-after"], "0.4 s rounds up")
 	})
 }
 
@@ -94,9 +73,9 @@ func TestAStockClientRetriesAfterThePushback(t *testing.T) {
 		l := harness.New(t, `default: {limit: 1, window: 7s}`)
 		ctx, client := harness.As(t, "acme"), harness.ServeInBubble(t, l.Limiter).Client(stockRetries)
 		start := time.Now()
-		require.NoError(t, unary(ctx, client, "hi").err)
-		require.NoError(t, unary(ctx, client, "hi").err)
-		require.NoError(t, download(ctx, client, "hi").err)
+		require.NoError(t, harness.Unary(ctx, client, "hi").Err)
+		require.NoError(t, harness.Unary(ctx, client, "hi").Err)
+		require.NoError(t, harness.Download(ctx, client, "hi").Err)
 		assert.Equal(t, 14*time.Second, time.Since(start))
 	})
 }
@@ -120,11 +99,11 @@ func TestAStockClientIsToldWhenNotToRetry(t *testing.T) {
 					defer cancel()
 				}
 				start := time.Now()
-				unary(ctx, client, "hi")
-				r := unary(ctx, client, "hi")
-				assert.Len(t, status.Convert(r.err).Details(), 3)
-				assert.Equal(t, "-1", limiterKeys(r.trailer)["grpc-retry-pushback-ms"])
-				assert.Equal(t, c.retryAfter, limiterKeys(r.trailer)["retry-after"])
+				harness.Unary(ctx, client, "hi")
+				r := harness.Unary(ctx, client, "hi")
+				assert.Len(t, status.Convert(r.Err).Details(), 3)
+				assert.Equal(t, "-1", harness.LimiterKeys(r.Trailer)["grpc-retry-pushback-ms"])
+				assert.Equal(t, c.retryAfter, harness.LimiterKeys(r.Trailer)["retry-after"])
 				assert.Zero(t, time.Since(start))
 			})
 		})
@@ -136,10 +115,10 @@ func TestAHandlersErrorStaysRetryable(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server := harness.Serve(t, harness.New(t, `default: {limit: 10, window: 1h}`).Limiter)
 			r := call(harness.As(t, "acme"), server.Client(stockRetries), "fail")
-			assert.Equal(t, codes.Unavailable, status.Code(r.err))
+			assert.Equal(t, codes.Unavailable, status.Code(r.Err))
 			assert.EqualValues(t, 3, server.Calls.Load())
-			assert.Empty(t, r.header)
-			assert.Equal(t, "7", limiterKeys(r.trailer)["remaining"])
+			assert.Empty(t, r.Header)
+			assert.Equal(t, "7", harness.LimiterKeys(r.Trailer)["remaining"])
 		})
 	}
 }
@@ -147,33 +126,33 @@ func TestAHandlersErrorStaysRetryable(t *testing.T) {
 func TestAHandlerThatSendsItsOwnHeadersGetsTrailers(t *testing.T) {
 	server := harness.Serve(t, harness.New(t, `default: {limit: 10, window: 1h}`).Limiter)
 	server.Before = func(ctx context.Context, _ string) error { return grpc.SendHeader(ctx, metadata.Pairs("early", "yes")) }
-	for _, r := range []reply{unary(t.Context(), server.Client(), "hi"), download(t.Context(), server.Client(), "a b")} {
-		require.NoError(t, r.err)
-		assert.Equal(t, []string{"yes"}, r.header["early"])
-		assert.Equal(t, "10", limiterKeys(r.trailer)["limit"])
+	for _, r := range []harness.Reply{harness.Unary(t.Context(), server.Client(), "hi"), harness.Download(t.Context(), server.Client(), "a b")} {
+		require.NoError(t, r.Err)
+		assert.Equal(t, []string{"yes"}, r.Header["early"])
+		assert.Equal(t, "10", harness.LimiterKeys(r.Trailer)["limit"])
 	}
 }
 
 func TestWithoutHeadersKeepsRetryAfter(t *testing.T) {
 	l := harness.New(t, `default: {limit: 1, window: 1h}`, tenantlimit.WithoutHeaders())
 	client := harness.Serve(t, l.Limiter).Client()
-	r := unary(t.Context(), client, "hi")
-	assert.Empty(t, limiterKeys(r.header, r.trailer))
-	r = download(t.Context(), client, "hi")
-	assert.Equal(t, map[string]string{"retry-after": "3600", "grpc-retry-pushback-ms": "-1"}, limiterKeys(r.header, r.trailer))
+	r := harness.Unary(t.Context(), client, "hi")
+	assert.Empty(t, harness.LimiterKeys(r.Header, r.Trailer))
+	r = harness.Download(t.Context(), client, "hi")
+	assert.Equal(t, map[string]string{"retry-after": "3600", "grpc-retry-pushback-ms": "-1"}, harness.LimiterKeys(r.Header, r.Trailer))
 }
 
 func TestUnlimitedAndExemptCallsCarryNothing(t *testing.T) {
 	server := harness.Serve(t, harness.New(t, "default: {limit: 1, window: 1h}\ntenants: {acme: {unlimited: true}}").Limiter)
-	r := unary(harness.As(t, "acme"), server.Client(), "hi")
-	require.NoError(t, r.err)
-	assert.Empty(t, limiterKeys(r.header, r.trailer))
+	r := harness.Unary(harness.As(t, "acme"), server.Client(), "hi")
+	require.NoError(t, r.Err)
+	assert.Empty(t, harness.LimiterKeys(r.Header, r.Trailer))
 
-	unary(t.Context(), server.Client(), "hi")
-	require.Error(t, unary(t.Context(), server.Client(), "hi").err, "the anonymous budget is spent")
-	_, err := grpc_health_v1.NewHealthClient(server.Dial()).Check(t.Context(), nil, grpc.Header(&r.header), grpc.Trailer(&r.trailer))
+	harness.Unary(t.Context(), server.Client(), "hi")
+	require.Error(t, harness.Unary(t.Context(), server.Client(), "hi").Err, "the anonymous budget is spent")
+	_, err := grpc_health_v1.NewHealthClient(server.Dial()).Check(t.Context(), nil, grpc.Header(&r.Header), grpc.Trailer(&r.Trailer))
 	require.NoError(t, err)
-	assert.Empty(t, limiterKeys(r.header, r.trailer))
+	assert.Empty(t, harness.LimiterKeys(r.Header, r.Trailer))
 }
 
 func TestAHandlersPanicIsNotSwallowed(t *testing.T) {
@@ -186,7 +165,7 @@ func TestAHandlersPanicIsNotSwallowed(t *testing.T) {
 func TestTwoLimitersWriteOneRefusal(t *testing.T) {
 	outer, inner := harness.New(t, `default: {limit: 9, window: 1h}`), harness.New(t, `default: {limit: 0, window: 5s}`)
 	server := harness.Serve(t, inner.Limiter, grpc.UnaryInterceptor(outer.UnaryServerInterceptor()))
-	keys := limiterKeys(unary(t.Context(), server.Client(), "hi").trailer)
+	keys := harness.LimiterKeys(harness.Unary(t.Context(), server.Client(), "hi").Trailer)
 	assert.Equal(t, "5", keys["retry-after"])
 	assert.Equal(t, "0", keys["limit"])
 }
@@ -195,21 +174,21 @@ func TestFromError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, `default: {limit: 1, window: 90s}`)
 		client := harness.ServeInBubble(t, l.Limiter, grpc.MaxRecvMsgSize(100)).Client()
-		tooBig := unary(t.Context(), client, strings.Repeat("x", 200)).err
+		tooBig := harness.Unary(t.Context(), client, strings.Repeat("x", 200)).Err
 		require.Equal(t, codes.ResourceExhausted, status.Code(tooBig))
-		for _, err := range []error{nil, errors.New("other"), tooBig, unary(t.Context(), client, "fail").err} {
+		for _, err := range []error{nil, errors.New("other"), tooBig, harness.Unary(t.Context(), client, "fail").Err} {
 			_, ok := tenantlimit.FromError(err)
 			assert.False(t, ok, err)
 		}
 
-		d, ok := tenantlimit.FromError(fmt.Errorf("calling echo: %w", unary(t.Context(), client, "hi").err))
+		d, ok := tenantlimit.FromError(fmt.Errorf("calling echo: %w", harness.Unary(t.Context(), client, "hi").Err))
 		assert.True(t, ok)
-		assert.Equal(t, l.Decide(anonymous), d)
+		assert.Equal(t, l.Decide(tenantlimit.Call{}), d)
 		assert.Equal(t, 90*time.Second, d.RetryAfter)
 	})
 }
 
-var rpcs = map[string]func(context.Context, testpb.EchoClient, string) reply{"unary": unary, "stream": download}
+var rpcs = map[string]func(context.Context, testpb.EchoClient, string) harness.Reply{"unary": harness.Unary, "stream": harness.Download}
 
 func TestChainedLimitersSendTheTighterBudgetOnce(t *testing.T) {
 	const tight, loose, none = `default: {limit: 3, window: 1h}`, `default: {limit: 9, window: 1m}`, "default: {unlimited: true}\nanonymous: {unlimited: true}"
@@ -221,17 +200,17 @@ func TestChainedLimitersSendTheTighterBudgetOnce(t *testing.T) {
 					grpc.UnaryInterceptor(outer.UnaryServerInterceptor()), grpc.StreamInterceptor(outer.StreamServerInterceptor())).Client()
 				want := map[string]string{"limit": "3", "remaining": "2", "reset": unixIn(time.Hour)}
 				r := rpc(t.Context(), client, "a b")
-				assert.Equal(t, want, limiterKeys(r.header), "%s %q", name, chain)
-				assert.Empty(t, limiterKeys(r.trailer), "%s %q", name, chain)
+				assert.Equal(t, want, harness.LimiterKeys(r.Header), "%s %q", name, chain)
+				assert.Empty(t, harness.LimiterKeys(r.Trailer), "%s %q", name, chain)
 
 				want["remaining"] = "1"
 				r = rpc(t.Context(), client, "fail")
-				assert.Equal(t, want, limiterKeys(r.header, r.trailer), "%s %q", name, chain)
+				assert.Equal(t, want, harness.LimiterKeys(r.Header, r.Trailer), "%s %q", name, chain)
 
 				rpc(t.Context(), client, "hi")
 				want["remaining"], want["retry-after"], want["grpc-retry-pushback-ms"] = "0", "3600", "-1"
 				r = rpc(t.Context(), client, "hi")
-				assert.Equal(t, want, limiterKeys(r.header, r.trailer), "%s %q", name, chain)
+				assert.Equal(t, want, harness.LimiterKeys(r.Header, r.Trailer), "%s %q", name, chain)
 			})
 		}
 	}
@@ -241,12 +220,12 @@ func TestAnotherServicesRefusalKeepsTheCallersOwnBudget(t *testing.T) {
 	for name, rpc := range rpcs {
 		synctest.Test(t, func(t *testing.T) {
 			upstream := harness.ServeInBubble(t, harness.New(t, `default: {limit: 0, window: 5s}`).Limiter).Client()
-			for _, passedOn := range []error{foreignRefusal(t), unary(t.Context(), upstream, "hi").err} {
+			for _, passedOn := range []error{foreignRefusal(t), harness.Unary(t.Context(), upstream, "hi").Err} {
 				server := harness.ServeInBubble(t, harness.New(t, `default: {limit: 9, window: 1h}`).Limiter)
 				server.Before = func(context.Context, string) error { return passedOn }
 				r := rpc(t.Context(), server.Client(), "hi")
-				require.ErrorIs(t, r.err, passedOn, name)
-				assert.Equal(t, map[string]string{"limit": "9", "remaining": "8", "reset": unixIn(time.Hour)}, limiterKeys(r.header, r.trailer), name)
+				require.ErrorIs(t, r.Err, passedOn, name)
+				assert.Equal(t, map[string]string{"limit": "9", "remaining": "8", "reset": unixIn(time.Hour)}, harness.LimiterKeys(r.Header, r.Trailer), name)
 			}
 		})
 	}
@@ -256,13 +235,15 @@ func TestAHandlersOwnRefusalGetsItsTrailers(t *testing.T) {
 	for name, rpc := range rpcs {
 		synctest.Test(t, func(t *testing.T) {
 			l := harness.New(t, `default: {limit: 9, window: 1h}`)
-			takeEach(t.Context(), t, l, 3, func(int) string { return "ann" })
+			mails := tenantlimit.Quota{Name: "mails", Budget: policy.PerHour(3)}
+			_, err := l.Take(t.Context(), "ann", 3, mails)
+			require.NoError(t, err)
 			server := harness.ServeInBubble(t, l.Limiter)
 			server.Before = func(ctx context.Context, _ string) error {
 				d, _ := l.Take(ctx, "ann", 1, mails)
 				return fmt.Errorf("sending: %w", d.Err())
 			}
-			keys := limiterKeys(rpc(t.Context(), server.Client(), "hi").trailer)
+			keys := harness.LimiterKeys(rpc(t.Context(), server.Client(), "hi").Trailer)
 			assert.Equal(t, []string{"3", "3600"}, []string{keys["limit"], keys["retry-after"]}, name)
 		})
 	}
@@ -302,17 +283,17 @@ tenants: {trial: {limit: 0, shadow: true}}`)
 		return lines[len(lines)-1]
 	}
 
-	assert.Equal(t, codes.Unauthenticated, status.Code(unary(t.Context(), client, "hi").err))
+	assert.Equal(t, codes.Unauthenticated, status.Code(harness.Unary(t.Context(), client, "hi").Err))
 	_, err := grpc_health_v1.NewHealthClient(server.Dial()).Check(t.Context(), nil)
 	require.NoError(t, err)
-	require.ErrorContains(t, unary(harness.As(t, "bearer acme"), client, "panic").err, "boom")
-	require.NoError(t, unary(harness.As(t, "bearer acme"), client, "hi").err)
+	require.ErrorContains(t, harness.Unary(harness.As(t, "bearer acme"), client, "panic").Err, "boom")
+	require.NoError(t, harness.Unary(harness.As(t, "bearer acme"), client, "hi").Err)
 	assert.Empty(t, l.Log.Lines("ratelimit."), "an admission adds nothing")
 
-	for _, rpc := range []func(context.Context, testpb.EchoClient, string) reply{unary, download} {
-		assert.Equal(t, codes.ResourceExhausted, status.Code(rpc(harness.As(t, "bearer acme"), client, "hi").err))
+	for _, rpc := range []func(context.Context, testpb.EchoClient, string) harness.Reply{harness.Unary, harness.Download} {
+		assert.Equal(t, codes.ResourceExhausted, status.Code(rpc(harness.As(t, "bearer acme"), client, "hi").Err))
 		assert.Contains(t, lastLine(), "tenant.id=acme ratelimit.outcome=denied ratelimit.rule=main ratelimit.reason=rate")
-		require.NoError(t, rpc(harness.As(t, "bearer trial"), client, "hi").err)
+		require.NoError(t, rpc(harness.As(t, "bearer trial"), client, "hi").Err)
 		assert.Contains(t, lastLine(), "tenant.id=trial ratelimit.outcome=shadow_denied ratelimit.rule=main ratelimit.reason=blocked")
 	}
 }

@@ -116,11 +116,10 @@ func (l *Limiter) Policies() *policy.Set { return l.engine.Policies }
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
 // range, it returns an error and a Decision that does not.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
-	var call engine.Call
-	var decided decision.Decision
-	c.copyTo(&call)
-	release, err = l.engine.Admit(ctx, &call, &decided)
-	d.copyFrom(&decided)
+	var a engine.Admission
+	c.copyTo(&a.Call)
+	release, err = l.engine.Admit(ctx, &a)
+	d.copyFrom(&a.Decision)
 	return d, release, err
 }
 

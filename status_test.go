@@ -46,8 +46,8 @@ func TestFromErrorAlwaysGivesAWait(t *testing.T) {
 
 func TestQuotaFailureNamesTheQuotaAndItsValue(t *testing.T) {
 	l := harness.New(t, `default: {limit: 9, window: 1h, rules: [{name: few, limit: 2, window: 1h}]}`)
-	l.Offer(2, acme)
-	violations := status.Convert(l.Decide(acme).Err()).Details()[1].(*errdetails.QuotaFailure).GetViolations()
+	l.Offer(2, tenantlimit.Call{Tenant: "acme"})
+	violations := status.Convert(l.Decide(tenantlimit.Call{Tenant: "acme"}).Err()).Details()[1].(*errdetails.QuotaFailure).GetViolations()
 	require.Len(t, violations, 1)
 	assert.Equal(t, "few", violations[0].GetQuotaId())
 	assert.EqualValues(t, 2, violations[0].GetQuotaValue())

@@ -94,8 +94,8 @@ func TestTenantOfATLSCall(t *testing.T) {
 			if c.token != "" {
 				ctx = harness.As(t, c.token)
 			}
-			require.NoError(t, unary(ctx, client, "hi").err)
-			require.NoError(t, download(ctx, client, "hi").err)
+			require.NoError(t, harness.Unary(ctx, client, "hi").Err)
+			require.NoError(t, harness.Download(ctx, client, "hi").Err)
 			assert.Equal(t, map[string]int64{"allowed " + c.want: 2}, l.Metric("ratelimit.decisions"))
 		})
 	}
@@ -114,7 +114,7 @@ func TestMetadataNeverNamesATenant(t *testing.T) {
 	server := harness.Serve(t, harness.New(t, `default: {limit: 3, window: 1h}`).Limiter)
 	for i := range 10 {
 		ctx := metadata.AppendToOutgoingContext(t.Context(), "x-tenant-id", fmt.Sprint(i), "x-forwarded-for", fmt.Sprint("192.0.2.", i))
-		unary(ctx, server.Client(), "hi")
+		harness.Unary(ctx, server.Client(), "hi")
 	}
 	assert.EqualValues(t, 3, server.Calls.Load())
 }
@@ -130,8 +130,8 @@ func TestAddressesThatShareACounter(t *testing.T) {
 		{"2001:db8:0:2::1", "2001:db8:0:2::1%eth0"},
 		{"unknown", "also unknown"},
 	} {
-		assert.True(t, l.Decide(from(pair[0], "")).Allowed, pair[0])
-		assert.False(t, l.Decide(from(pair[1], "")).Allowed, pair[1])
+		assert.True(t, l.Decide(from(pair[0])).Allowed, pair[0])
+		assert.False(t, l.Decide(from(pair[1])).Allowed, pair[1])
 	}
 	assert.Equal(t, map[string]int64{"allowed anonymous": 5, "denied each anonymous": 5}, l.Metric("ratelimit.decisions"))
 }
@@ -173,7 +173,7 @@ func TestForwardedForCountsOnlyFromTrustedProxies(t *testing.T) {
 			return nil
 		}
 		ctx := metadata.NewOutgoingContext(t.Context(), metadata.MD{"x-forwarded-for": c.forwarded})
-		require.NoError(t, unary(ctx, server.Client(), "hi").err)
+		require.NoError(t, harness.Unary(ctx, server.Client(), "hi").Err)
 		assert.Equal(t, c.want, (<-got).String(), "%q", c.forwarded)
 	}
 }
@@ -216,4 +216,10 @@ func TestEverySpellingAndCarrierOfAnAddress(t *testing.T) {
 	assert.Equal(t, "192.0.2.1", identify(textAddr("172.16.0.1"), "x-real-ip", "192.0.2.1"), "a proxy's range may be written as IPv6")
 	assert.Equal(t, "192.0.2.1", identify(proxy, "x-real-ip", "203.0.113.6", "forwarded", "for=203.0.113.6", "x-forwarded-for", "192.0.2.1"),
 		"a client cannot outrank its proxy's x-forwarded-for")
+}
+
+// from returns an anonymous call from an address, which may be invalid.
+func from(address string) tenantlimit.Call {
+	a, _ := netip.ParseAddr(address)
+	return tenantlimit.Call{Address: a}
 }

@@ -10,22 +10,23 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/leases"
 )
 
-// An admission is one call on its way through the stages.
-type admission struct {
-	call     *Call
-	decision *decision.Decision
+// An Admission is one call on its way through the stages. The caller fills in Call, and the engine Decision.
+type Admission struct {
+	Call     Call
+	Decision decision.Decision
+	// OnWait is told just before the call waits for a place. It may be nil.
+	OnWait fairqueue.Waiter
+
 	// canCharge says that the call has a Permit, and so a handler that reports what it uses.
 	canCharge bool
-	onWait    fairqueue.Waiter // It may be nil.
-
 	// These are what the call was decided by, and when.
 	route *compiled.Route
 	now   int64
 }
 
-// Admit decides a call that has no handler to charge it. It fills in d, which starts empty. release is never nil.
-func (e *Engine) Admit(ctx context.Context, call *Call, d *decision.Decision) (release func(), err error) {
-	cs, err := e.admit(ctx, &admission{call: call, decision: d})
+// Admit decides a call that has no handler to charge it. release is never nil.
+func (e *Engine) Admit(ctx context.Context, a *Admission) (release func(), err error) {
+	cs, err := e.admit(ctx, a)
 	if cs == nil {
 		return func() {}, err
 	}
@@ -33,8 +34,8 @@ func (e *Engine) Admit(ctx context.Context, call *Call, d *decision.Decision) (r
 }
 
 // admit is the order of the stages, for every call. It returns the call's claims if it needs them later.
-func (e *Engine) admit(ctx context.Context, a *admission) (kept *claims, err error) {
-	call, d := a.call, a.decision
+func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err error) {
+	call, d := &a.Call, &a.Decision
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -88,12 +89,12 @@ func (e *Engine) admit(ctx context.Context, a *admission) (kept *claims, err err
 }
 
 // take is the stage that charges the store and enters the caps. It reports whether the call got past the store.
-func (cs *claims) take(ctx context.Context, a *admission) (charged bool, err error) {
-	route, d := a.route, a.decision
+func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err error) {
+	route, d := a.route, &a.Decision
 	defer cs.engine.failOpenOnPanic(d, &err)
 	cs.now = cs.engine.Now()
 	a.now = cs.now
-	cs.bind(a.call, route.Profile, route.Steps, a.call.cost(route.Method))
+	cs.bind(&a.Call, route.Profile, route.Steps, a.Call.cost(route.Method))
 	if route.HasKeys {
 		cs.placeKeys()
 	}
@@ -129,7 +130,7 @@ func (cs *claims) take(ctx context.Context, a *admission) (charged bool, err err
 }
 
 // nameLeases gives a lease to each place under a fleet's cap, and to each reserve in a period.
-func (cs *claims) nameLeases(a *admission) {
+func (cs *claims) nameLeases(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
 		isReserve := c.step.Kind == compiled.Quota && c.step.Rule.Unit != "" && a.finalCost(c) == nil
@@ -141,11 +142,11 @@ func (cs *claims) nameLeases(a *admission) {
 
 // finalCost returns the reserve that the caller gave for c's unit, if nobody can charge the
 // call. Such a reserve is all that the call will ever cost, so it is used and recorded at once.
-func (a *admission) finalCost(c *claim) *extra {
+func (a *Admission) finalCost(c *claim) *extra {
 	if a.canCharge {
 		return nil
 	}
-	return a.call.Extras.find(reserveExtra, c.step.Rule.Unit)
+	return a.Call.Extras.find(reserveExtra, c.step.Rule.Unit)
 }
 
 // keepLeases takes over the leases of a call that got past the store. After a fault it keeps
@@ -167,7 +168,7 @@ func (cs *claims) giveBack() {
 }
 
 // recordCall adds an admitted call to the record of usage.
-func (cs *claims) recordCall(a *admission) {
+func (cs *claims) recordCall(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
 		if c.step.Rule.Unit == "" {

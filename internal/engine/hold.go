@@ -79,7 +79,7 @@ func (p *Permit) HoldRefusal(ctx context.Context, req any, findFlood bool) (d de
 // Every reload, override and entry makes a new profile, so each of them shows here.
 func (p *Permit) policyChanged() bool {
 	current, _ := p.engine.Policy().Profile(p.Call.Tenant, p.Call.Plan)
-	return current != p.profile
+	return current != p.route.Profile
 }
 
 // outerHoldsAnything reports whether a limiter further out has given the call places, which it would keep while it was held.
@@ -101,7 +101,7 @@ func (p *Permit) Repeater(ctx context.Context) func(context.Context) error {
 		return nil
 	}
 	// The copy keeps neither the call's context nor its request alive.
-	refused := &Permit{Call: p.Call, Decision: p.Decision, engine: p.engine, profile: p.profile}
+	refused := &Permit{Admission: p.Admission, engine: p.engine}
 	decided := time.Now()
 	return func(ctx context.Context) error { return refused.repeat(ctx, time.Since(decided)) }
 }
@@ -114,6 +114,6 @@ func (p *Permit) repeat(ctx context.Context, age time.Duration) error {
 	e.Holds.Count(p.Call.Tenant, p.Call.Address, nil) // The flood goes on, though the interceptor sees little of it.
 	e.Events.Repeated.Add(1)
 	record := e.records.Open(p.Call.Tenant)
-	e.reportCall(ctx, &record, e.Now(), &p.Call, p.profile, &d)
+	e.reportCall(ctx, &record, e.Now(), &p.Call, p.route.Profile, &d)
 	return e.Refusals.Refusal(&d).Unwrap()
 }

@@ -6,27 +6,19 @@ import (
 	"sync"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
-	"github.com/tenantlimit/tenantlimit/internal/decision"
-	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // A Permit is a call's admission, from [Engine.Acquire] until the work is done. Its methods are safe for concurrent use.
 type Permit struct {
-	// These are set by Acquire, and do not change.
-	Call     Call
-	Decision decision.Decision
+	Admission
 
-	// OnWait is told just before the call waits for a place. Set it before Acquire, or leave it nil.
-	OnWait fairqueue.Waiter
 	// RPC is the info that all the interceptors of one RPC share, and is nil for other transports. If limiters
 	// are chained, Announced in the outermost one's Permit is the Permit whose budget the client is told of.
 	RPC       any
 	Announced *Permit
 
-	engine    *Engine
-	profile   *compiled.Profile
-	decidedAt int64
-	context   carrier
+	engine  *Engine
+	context carrier
 
 	mu sync.Mutex
 	// claims is nil if the call holds nothing. Its units were last bound under version of the policy.
@@ -35,22 +27,14 @@ type Permit struct {
 	released bool
 }
 
-// Acquire decides a call, and fills in p, which starts empty but for call, if that is p.Call. Release p when the work is done.
-func (e *Engine) Acquire(ctx context.Context, call *Call, p *Permit) (err error) {
+// Acquire decides p.Call, and fills in the rest of p. Release p when the work is done.
+func (e *Engine) Acquire(ctx context.Context, p *Permit) (err error) {
 	p.engine = e
-	if call != &p.Call {
-		p.Call = *call
-	}
+	p.canCharge = true
 	p.context = carrier{ctx, p}
 	p.version = e.Policy().Version()
-
-	a := admission{call: &p.Call, decision: &p.Decision, canCharge: true, onWait: p.OnWait}
-	p.claims, err = e.admit(ctx, &a)
-	if a.route == nil {
-		return err
-	}
-	p.profile, p.decidedAt = a.route.Profile, a.now
-	if p.claims != nil && a.route.HasUnits {
+	p.claims, err = e.admit(ctx, &p.Admission)
+	if p.claims != nil && p.route.HasUnits {
 		p.claims.openReserves()
 	}
 	return err
@@ -60,7 +44,7 @@ func (e *Engine) Acquire(ctx context.Context, call *Call, p *Permit) (err error)
 func (p *Permit) Engine() *Engine { return p.engine }
 
 // UnixNano returns when the call was decided.
-func (p *Permit) UnixNano() int64 { return p.engine.records.UnixNano(p.decidedAt) }
+func (p *Permit) UnixNano() int64 { return p.engine.records.UnixNano(p.now) }
 
 // Release gives back the call's places, and what it did not use of its reserves. It may be called more than once.
 func (p *Permit) Release() {

@@ -16,22 +16,22 @@ import (
 
 // takePlaces is the stage of the fair queues, for a call that is allowed so far.
 // If its pool is removed meanwhile, the call starts this stage again under the new policy.
-func (cs *claims) takePlaces(ctx context.Context, a *admission) error {
-	for route := a.route; ; route, _ = a.call.route(cs.engine.Policy()) {
+func (cs *claims) takePlaces(ctx context.Context, a *Admission) error {
+	for route := a.route; ; route, _ = a.Call.route(cs.engine.Policy()) {
 		removed, err := cs.visitPools(ctx, a, route)
 		if !removed {
 			return err
 		}
 		cs.releasePlaces()
-		a.decision.Pool = ""
+		a.Decision.Pool = ""
 	}
 }
 
 // visitPools takes a place in each pool of the route. Only an ambiguous path has more than one.
-func (cs *claims) visitPools(ctx context.Context, a *admission, route *compiled.Route) (removed bool, err error) {
+func (cs *claims) visitPools(ctx context.Context, a *Admission, route *compiled.Route) (removed bool, err error) {
 	method := route.Method
 	for _, wanted := range method.Pools {
-		if method.Exempt || !method.TakesPlace(wanted, a.call.Stream) {
+		if method.Exempt || !method.TakesPlace(wanted, a.Call.Stream) {
 			continue
 		}
 		pool := cs.engine.Pools.Named(wanted.Name)
@@ -39,7 +39,7 @@ func (cs *claims) visitPools(ctx context.Context, a *admission, route *compiled.
 			return true, nil
 		}
 		removed, err = cs.takePlace(ctx, a, pool, route.Profile.Weight)
-		if removed || err != nil || !a.decision.Allowed {
+		if removed || err != nil || !a.Decision.Allowed {
 			return removed, err
 		}
 	}
@@ -47,9 +47,9 @@ func (cs *claims) visitPools(ctx context.Context, a *admission, route *compiled.
 }
 
 // takePlace waits for a place in one pool, and reports whether the pool was removed during the wait.
-func (cs *claims) takePlace(ctx context.Context, a *admission, pool *pools.Pool, weight int64) (removed bool, err error) {
-	e, d := cs.engine, a.decision
-	given, queued, err := pool.Queue.Acquire(ctx, a.call.Tenant, a.call.Method, weight, a.onWait)
+func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool, weight int64) (removed bool, err error) {
+	e, d := cs.engine, &a.Decision
+	given, queued, err := pool.Queue.Acquire(ctx, a.Call.Tenant, a.Call.Method, weight, a.OnWait)
 	if given.Held() {
 		cs.places = append(cs.places, place{pool.Queue, given})
 	}

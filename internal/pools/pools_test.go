@@ -32,7 +32,7 @@ func TestARemovedQueueLastsOnlyAsLongAsItsCalls(t *testing.T) {
 	replace("db")
 	queue := s.Named("db").Queue
 	watched := weak.Make(queue)
-	place, _, err := queue.Acquire(t.Context(), "acme", "/db", 1)
+	place, _, err := queue.Acquire(t.Context(), "acme", "/db", 1, nil)
 	require.NoError(t, err)
 
 	replace()

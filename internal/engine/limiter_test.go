@@ -1,8 +1,7 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
-	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -185,27 +184,6 @@ func TestObserve(t *testing.T) {
 	l.Decide(globex)
 	assert.Equal(t, []string{"acme allowed", "acme denied"}, seen)
 	assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.callback.panics"))
-}
-
-func TestWhatEachPackageLinks(t *testing.T) {
-	deps := func(pkg string) string {
-		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
-		require.NoError(t, err)
-		return string(out)
-	}
-	root := deps(".")
-	assert.Contains(t, root, "google.golang.org/grpc\n")
-	for _, heavy := range []string{"redis", "filestore", "flock", "yaml", "grpc-gateway", "otel/sdk", "testify"} {
-		assert.NotContains(t, root, heavy)
-	}
-	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./taplimit", "./cmd/tenantlimit", "./tenantlimittest"} {
-		imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", pkg).Output()
-		require.NoError(t, err)
-		assert.NotRegexp(t, "internal/(compiled|failopen|fairqueue|hold|inflight|keyset|metrics|pacing|pools)", string(imports), "%s uses the public API", pkg)
-	}
-	assert.NotContains(t, deps("./admin"), "redis")
-	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")
-	assert.Contains(t, deps("./gateway"), "errdetails", "or a 429 fails to marshal and becomes a 500")
 }
 
 func TestObserveQuotas(t *testing.T) {

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -51,9 +51,9 @@ func TestAFaultLetsTheCallThrough(t *testing.T) {
 				client := harness.ServeInBubble(t, l.Limiter).Client()
 				start := time.Now()
 				for range 20 {
-					r := unary(harness.As(t, "acme"), client, "hi")
-					require.NoError(t, r.err)
-					assert.Empty(t, limiterKeys(r.header, r.trailer))
+					r := harness.Unary(harness.As(t, "acme"), client, "hi")
+					require.NoError(t, r.Err)
+					assert.Empty(t, harness.LimiterKeys(r.Header, r.Trailer))
 				}
 				assert.LessOrEqual(t, time.Since(start), 20*100*time.Millisecond)
 				assert.Equal(t, map[string]int64{"failed_open acme named": 20}, l.Metric("ratelimit.decisions"))
@@ -138,7 +138,7 @@ func TestTheCallersDeadlineIsNoFault(t *testing.T) {
 			}))
 		ctx, cancel := context.WithTimeout(harness.As(t, "acme"), 10*time.Millisecond)
 		defer cancel()
-		assert.Equal(t, codes.DeadlineExceeded, status.Code(unary(ctx, server.Client(), "hi").err))
+		assert.Equal(t, codes.DeadlineExceeded, status.Code(harness.Unary(ctx, server.Client(), "hi").Err))
 
 		time.Sleep(time.Second)
 		code, _ := returned.Load("code")

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -71,10 +71,10 @@ tenants:
 			"plain": in2000(2, 1, 0), "acme": in2000(1, 31, 5), "weekly": in2000(1, 3, 0), "yearly": in2000(2, 29, 0),
 			"ruled": in2000(1, 1, 0).Add(30 * time.Minute), "code": in2000(1, 1, 5),
 		} {
-			served := unary(harness.As(t, tenant), client, "")
-			require.NoError(t, served.err)
-			assert.Equal(t, fmt.Sprint(end.Unix()), limiterKeys(served.header)["reset"], tenant)
-			refused := limiterKeys(unary(harness.As(t, tenant), client, "").trailer)
+			served := harness.Unary(harness.As(t, tenant), client, "")
+			require.NoError(t, served.Err)
+			assert.Equal(t, fmt.Sprint(end.Unix()), harness.LimiterKeys(served.Header)["reset"], tenant)
+			refused := harness.LimiterKeys(harness.Unary(harness.As(t, tenant), client, "").Trailer)
 			assert.Equal(t, fmt.Sprint(end.Unix()), refused["reset"], tenant)
 			assert.Equal(t, fmt.Sprint(int(time.Until(end).Seconds())), refused["retry-after"], tenant)
 		}

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -66,7 +66,7 @@ func TestTheDecisionFuncGetsTheCallsContext(t *testing.T) {
 			seen = append(seen, tenant+" "+c.Method+" "+d.Outcome.String())
 			panic("boom")
 		}))
-	require.Error(t, upload(harness.As(t, "acme"), harness.Serve(t, l.Limiter).Client(), 2).err)
+	require.Error(t, harness.Upload(harness.As(t, "acme"), harness.Serve(t, l.Limiter).Client(), 2).Err)
 	assert.Equal(t, map[string]int64{"": 2}, l.Metric("ratelimit.callback.panics"))
 	assert.Equal(t, []string{"acme /test.v1.Echo/Upload allowed", "acme /test.v1.Echo/Upload denied"}, seen)
 }

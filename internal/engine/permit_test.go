@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -127,7 +127,7 @@ func TestACallsOwnReserve(t *testing.T) {
 
 	negative := tenantlimit.WithCallFunc(func(_ context.Context, _ any, c *tenantlimit.Call) { c.Reserve("tokens", -1) })
 	client := harness.Serve(t, harness.New(t, tokenPolicy(""), negative).Limiter).Client()
-	assert.Equal(t, codes.InvalidArgument, status.Code(unary(t.Context(), client, "hi").err))
+	assert.Equal(t, codes.InvalidArgument, status.Code(harness.Unary(t.Context(), client, "hi").Err))
 }
 
 func TestAStreamEndsOnceItIsOverdrawn(t *testing.T) {
@@ -147,12 +147,12 @@ func TestAStreamEndsOnceItIsOverdrawn(t *testing.T) {
 	}
 	stream, err := server.Client().Chat(t.Context())
 	require.NoError(t, err)
-	r := drain(stream)
-	assert.Equal(t, codes.ResourceExhausted, status.Code(r.err))
+	r := harness.Drain(stream)
+	assert.Equal(t, codes.ResourceExhausted, status.Code(r.Err))
 	assert.Equal(t, 3, sent)
-	assert.Equal(t, "50", limiterKeys(r.header)["limit"], "an allowed call's headers are not a unit's")
-	assert.Equal(t, "1000", limiterKeys(r.trailer)["limit"])
-	assert.Equal(t, "60", limiterKeys(r.trailer)["retry-after"])
+	assert.Equal(t, "50", harness.LimiterKeys(r.Header)["limit"], "an allowed call's headers are not a unit's")
+	assert.Equal(t, "1000", harness.LimiterKeys(r.Trailer)["limit"])
+	assert.Equal(t, "60", harness.LimiterKeys(r.Trailer)["retry-after"])
 }
 
 func TestAUnitsRuleAloneGivesAnAllowedCallNoHeaders(t *testing.T) {
@@ -194,8 +194,8 @@ func TestAChargeSurvivesAHangUpAndAPanic(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		require.Equal(t, codes.Internal, status.Code(unary(ctx, server.Client(), "panic").err))
-		require.Error(t, unary(ctx, server.Client(), "hang up").err)
+		require.Equal(t, codes.Internal, status.Code(harness.Unary(ctx, server.Client(), "panic").Err))
+		require.Error(t, harness.Unary(ctx, server.Client(), "hang up").Err)
 		time.Sleep(time.Second)
 		assert.EqualValues(t, 470, remaining(t, l, anonymous)["tokens"])
 	})
@@ -276,7 +276,7 @@ func TestChainedLimitersAreEachCharged(t *testing.T) {
 		d, _ := tenantlimit.Charge(ctx, "tokens", 300)
 		return d.Err()
 	}
-	assert.Equal(t, "200", limiterKeys(unary(t.Context(), server.Client(), "hi").trailer)["limit"])
+	assert.Equal(t, "200", harness.LimiterKeys(harness.Unary(t.Context(), server.Client(), "hi").Trailer)["limit"])
 	assert.EqualValues(t, 700, remaining(t, inner, anonymous)["tokens"])
 }
 

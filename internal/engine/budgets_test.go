@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -87,7 +87,7 @@ func TestEachLineOfTheFullExample(t *testing.T) {
 		},
 		"messages are paced": func(t *testing.T, l *harness.Limiter) {
 			start := time.Now()
-			require.NoError(t, upload(harness.As(t, "acme"), harness.ServeInBubble(t, l.Limiter).Client(), 2500).err)
+			require.NoError(t, harness.Upload(harness.As(t, "acme"), harness.ServeInBubble(t, l.Limiter).Client(), 2500).Err)
 			assert.Equal(t, 2*time.Second, time.Since(start))
 		},
 		"the daily rule resets whole": func(t *testing.T, l *harness.Limiter) {
@@ -324,9 +324,9 @@ func TestCallFunc(t *testing.T) {
 	}))
 	client := harness.Serve(t, l.Limiter).Client()
 	for _, plan := range []string{"pro", "nonesuch", "panic"} {
-		require.NoError(t, unary(harness.As(t, plan), client, plan).err)
+		require.NoError(t, harness.Unary(harness.As(t, plan), client, plan).Err)
 	}
-	require.NoError(t, download(harness.As(t, "stream"), client, "pro").err)
+	require.NoError(t, harness.Download(harness.As(t, "stream"), client, "pro").Err)
 
 	left := l.Metric("ratelimit.remaining")
 	for tenant, want := range map[string]int64{"pro": 98, "nonesuch": 8, "panic": 9, "stream": 8} {

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -69,14 +69,14 @@ func TestWhichCallsTakeAPlace(t *testing.T) {
 				ctx, conn := harness.As(t, "acme"), harness.ServeInBubble(t, l.Limiter).Dial()
 				client := testpb.NewEchoClient(conn)
 				want := map[bool]codes.Code{true: codes.ResourceExhausted, false: codes.OK}
-				assert.Equal(t, want[c.unary], status.Code(unary(ctx, client, "hi").err))
-				assert.Equal(t, want[c.stream], status.Code(download(ctx, client, "hi").err))
+				assert.Equal(t, want[c.unary], status.Code(harness.Unary(ctx, client, "hi").Err))
+				assert.Equal(t, want[c.stream], status.Code(harness.Download(ctx, client, "hi").Err))
 				_, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, new(grpc_health_v1.HealthCheckRequest))
 				require.NoError(t, err)
 
 				release()
-				require.NoError(t, unary(ctx, client, "hi").err)
-				require.NoError(t, download(ctx, client, "hi").err)
+				require.NoError(t, harness.Unary(ctx, client, "hi").Err)
+				require.NoError(t, harness.Download(ctx, client, "hi").Err)
 			})
 		})
 	}
@@ -88,22 +88,22 @@ default: {limit: 10, window: 1h, burst: 5, concurrency: 2, rules: [{name: r, lim
 capacity: {concurrency: 1, streams: [/test.v1.Echo/Download]}`
 	onFullServer(t, yaml, func(t *testing.T, l *harness.Limiter, _ func()) {
 		server := harness.ServeInBubble(t, l.Limiter)
-		for _, rpc := range []func(context.Context, testpb.EchoClient, string) reply{unary, download} {
+		for _, rpc := range []func(context.Context, testpb.EchoClient, string) harness.Reply{harness.Unary, harness.Download} {
 			r := rpc(harness.As(t, "acme"), server.Client(), "hi")
-			refusal := status.Convert(r.err)
+			refusal := status.Convert(r.Err)
 			require.Equal(t, codes.ResourceExhausted, refusal.Code())
 			assert.Contains(t, refusal.Message(), "the server is full")
 			require.Len(t, refusal.Details(), 3)
 			assert.Equal(t, "capacity", refusal.Details()[2].(*errdetails.ErrorInfo).GetMetadata()["reason"])
 
-			d, ok := tenantlimit.FromError(r.err)
+			d, ok := tenantlimit.FromError(r.Err)
 			require.True(t, ok)
 			assert.Equal(t, tenantlimit.ReasonCapacity, d.Reason)
 			assert.Equal(t, "capacity", d.Rule)
 			assert.InDelta(t, 1, d.RetryAfter.Seconds(), 0.5)
 
-			assert.Empty(t, r.header)
-			trailer := limiterKeys(r.trailer)
+			assert.Empty(t, r.Header)
+			trailer := harness.LimiterKeys(r.Trailer)
 			assert.Contains(t, []string{"1", "2"}, trailer["retry-after"])
 			assert.Equal(t, "0", trailer["remaining"])
 			pushback, err := strconv.Atoi(trailer["grpc-retry-pushback-ms"])
@@ -151,7 +151,7 @@ func TestACallWaitsNoLongerThanTheWaitOrItsDeadline(t *testing.T) {
 			ctx, cancel := context.WithTimeout(harness.As(t, "acme"), c.deadline)
 			defer cancel()
 			start := time.Now()
-			assert.Equal(t, c.code, status.Code(unary(ctx, client, "hi").err), c)
+			assert.Equal(t, c.code, status.Code(harness.Unary(ctx, client, "hi").Err), c)
 			assert.Equal(t, c.want, time.Since(start), c)
 
 			synctest.Wait()
@@ -205,10 +205,10 @@ func TestTheCapacityGetsItsPlaceBackOnEveryWayOut(t *testing.T) {
 		}
 		client := server.Client()
 		for text, want := range map[string]codes.Code{"hi": codes.OK, "fail": codes.Unavailable, "panic": codes.Internal, "hang": codes.Canceled} {
-			for _, rpc := range []func(context.Context, testpb.EchoClient, string) reply{unary, download} {
+			for _, rpc := range []func(context.Context, testpb.EchoClient, string) harness.Reply{harness.Unary, harness.Download} {
 				ctx, cancel := context.WithCancel(t.Context())
 				time.AfterFunc(time.Second, cancel)
-				assert.Equal(t, want, status.Code(rpc(ctx, client, text).err), text)
+				assert.Equal(t, want, status.Code(rpc(ctx, client, text).Err), text)
 				synctest.Wait()
 				assert.Equal(t, tenantlimit.CapacityStatus{Places: 1}, l.CapacityStatus(), text)
 			}
@@ -275,7 +275,7 @@ func TestACapacityInShadowDelaysAndRefusesNothing(t *testing.T) {
 	for _, capacity := range []string{"concurrency: 1, shadow: true", "concurrency: auto, max: 1, shadow: true"} {
 		onFullServer(t, withCapacity(capacity), func(t *testing.T, l *harness.Limiter, _ func()) {
 			start := time.Now()
-			require.NoError(t, unary(harness.As(t, "globex"), harness.ServeInBubble(t, l.Limiter).Client(), "hi").err)
+			require.NoError(t, harness.Unary(harness.As(t, "globex"), harness.ServeInBubble(t, l.Limiter).Client(), "hi").Err)
 			d := l.Decide(globex)
 			assert.True(t, d.Allowed)
 			assert.Equal(t, tenantlimit.OutcomeShadowDenied, d.Outcome)

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -87,10 +87,10 @@ func TestAPlaceIsGivenBackOnEveryWayOut(t *testing.T) {
 		}
 		client := server.Client()
 		for text, want := range map[string]codes.Code{"hi": codes.OK, "fail": codes.Unavailable, "panic": codes.Internal, "hang": codes.Canceled} {
-			for _, rpc := range []func(context.Context, testpb.EchoClient, string) reply{unary, download} {
+			for _, rpc := range []func(context.Context, testpb.EchoClient, string) harness.Reply{harness.Unary, harness.Download} {
 				ctx, cancel := context.WithCancel(t.Context())
 				time.AfterFunc(time.Second, cancel)
-				assert.Equal(t, want, status.Code(rpc(ctx, client, text).err), text)
+				assert.Equal(t, want, status.Code(rpc(ctx, client, text).Err), text)
 				synctest.Wait()
 				assert.EqualValues(t, 1, remaining(t, l, anonymous)["concurrency"], text)
 			}

@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"testing"

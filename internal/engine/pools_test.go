@@ -1,4 +1,4 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
@@ -148,11 +148,11 @@ func TestAFullPoolOverGRPC(t *testing.T) {
 	}
 	client := server.Client()
 	var backfill sync.WaitGroup
-	backfill.Go(func() { assert.NoError(t, download(harness.As(t, "globex"), client, "block").err) })
+	backfill.Go(func() { assert.NoError(t, harness.Download(harness.As(t, "globex"), client, "block").Err) })
 	<-blocked
 
 	for range 20 {
-		err := download(harness.As(t, "acme"), client, "hi").err
+		err := harness.Download(harness.As(t, "acme"), client, "hi").Err
 		assert.Contains(t, status.Convert(err).Message(), "the server is full in pool db: retry in")
 		d, refused := tenantlimit.FromError(err)
 		require.True(t, refused)
@@ -160,11 +160,11 @@ func TestAFullPoolOverGRPC(t *testing.T) {
 		assert.Equal(t, "db", d.Pool)
 		assert.EqualValues(t, 1, d.Limit)
 
-		require.NoError(t, unary(harness.As(t, "acme"), client, "hi").err)
+		require.NoError(t, harness.Unary(harness.As(t, "acme"), client, "hi").Err)
 	}
 	close(unblock)
 	backfill.Wait()
-	require.NoError(t, download(harness.As(t, "acme"), client, "hi").err)
+	require.NoError(t, harness.Download(harness.As(t, "acme"), client, "hi").Err)
 }
 
 func TestAnAmbiguousPathTakesAPlaceInThePoolOfEachReading(t *testing.T) {

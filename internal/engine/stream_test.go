@@ -1,9 +1,8 @@
-package tenantlimit_test
+package engine_test
 
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -24,43 +22,23 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-func download(ctx context.Context, client testpb.EchoClient, text string) reply {
-	stream, err := client.Download(ctx, &testpb.Note{Text: text})
-	if err != nil {
-		return reply{err: err}
-	}
-	return drain(stream)
-}
-
-func drain(stream grpc.ClientStream) (r reply) {
-	for r.err == nil {
-		r.err = stream.RecvMsg(new(testpb.Note))
-	}
-	if errors.Is(r.err, io.EOF) {
-		r.err = nil
-	}
-	r.header, _ = stream.Header()
-	r.trailer = stream.Trailer()
-	return r
-}
-
 func TestAStreamIsChargedOnceAtOpen(t *testing.T) {
 	server := harness.Serve(t, harness.New(t, `default: {limit: 2, window: 1h}`).Limiter)
 	ctx, client := harness.As(t, "acme"), server.Client()
 
-	r := download(ctx, client, "one two three")
-	require.NoError(t, r.err)
-	assert.Equal(t, "1", limiterKeys(r.header)["remaining"], "written once, not for each message")
-	assert.Empty(t, limiterKeys(r.trailer))
+	r := harness.Download(ctx, client, "one two three")
+	require.NoError(t, r.Err)
+	assert.Equal(t, "1", harness.LimiterKeys(r.Header)["remaining"], "written once, not for each message")
+	assert.Empty(t, harness.LimiterKeys(r.Trailer))
 
-	r = download(ctx, client, "")
-	require.NoError(t, r.err)
-	assert.Equal(t, "0", limiterKeys(r.header)["remaining"], "a success with no message has headers too")
+	r = harness.Download(ctx, client, "")
+	require.NoError(t, r.Err)
+	assert.Equal(t, "0", harness.LimiterKeys(r.Header)["remaining"], "a success with no message has headers too")
 
-	r = download(ctx, client, "hi")
-	assert.Equal(t, codes.ResourceExhausted, status.Code(r.err))
-	assert.Empty(t, r.header)
-	assert.Equal(t, "3600", limiterKeys(r.trailer)["retry-after"])
+	r = harness.Download(ctx, client, "hi")
+	assert.Equal(t, codes.ResourceExhausted, status.Code(r.Err))
+	assert.Empty(t, r.Header)
+	assert.Equal(t, "3600", harness.LimiterKeys(r.Trailer)["retry-after"])
 	assert.EqualValues(t, 2, server.Calls.Load())
 }
 
@@ -74,22 +52,10 @@ func TestAStreamsOwnHeadersCarryTheBudget(t *testing.T) {
 	}
 	stream, err := server.Client().Chat(t.Context())
 	require.NoError(t, err)
-	r := drain(stream)
-	assert.Equal(t, codes.Aborted, status.Code(r.err))
-	assert.Equal(t, "1", limiterKeys(r.header)["remaining"])
-	assert.Empty(t, limiterKeys(r.trailer))
-}
-
-func upload(ctx context.Context, client testpb.EchoClient, notes int) reply {
-	stream, err := client.Upload(ctx)
-	if err != nil {
-		return reply{err: err}
-	}
-	for i := 0; i < notes && err == nil; i++ {
-		err = stream.Send(&testpb.Note{Text: "x"}) // the status comes with the reply
-	}
-	_ = stream.CloseSend()
-	return drain(stream)
+	r := harness.Drain(stream)
+	assert.Equal(t, codes.Aborted, status.Code(r.Err))
+	assert.Equal(t, "1", harness.LimiterKeys(r.Header)["remaining"])
+	assert.Empty(t, harness.LimiterKeys(r.Trailer))
 }
 
 func messages(budget string) string {
@@ -106,11 +72,11 @@ func withMessages(t *testing.T, budget string, story func(*testing.T, *harness.L
 func TestATenantsStreamsArePacedTogether(t *testing.T) {
 	withMessages(t, "{limit: 5, window: 1s}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
 		client, start := server.Client(), time.Now()
-		require.NoError(t, upload(t.Context(), client, 5).err)
-		require.NoError(t, download(t.Context(), client, "a request and replies cost nothing").err)
+		require.NoError(t, harness.Upload(t.Context(), client, 5).Err)
+		require.NoError(t, harness.Download(t.Context(), client, "a request and replies cost nothing").Err)
 		assert.Zero(t, time.Since(start), "nor does the end of a stream")
 
-		require.NoError(t, upload(t.Context(), client, 12).err)
+		require.NoError(t, harness.Upload(t.Context(), client, 12).Err)
 		assert.Equal(t, 3*time.Second, time.Since(start))
 		assert.Equal(t, map[string]int64{"": 3}, l.Metric("ratelimit.messages.paced"))
 		assert.Equal(t, map[string]int64{"allowed anonymous": 3}, l.Metric("ratelimit.decisions"))
@@ -162,12 +128,12 @@ func TestARefusedMessageEndsTheStreamWhateverTheHandlerDoes(t *testing.T) {
 				for range 3 {
 					require.NoError(t, stream.Send(new(testpb.Note)))
 				}
-				r := drain(stream)
-				d, refused := tenantlimit.FromError(r.err)
-				require.True(t, refused, r.err)
+				r := harness.Drain(stream)
+				d, refused := tenantlimit.FromError(r.Err)
+				require.True(t, refused, r.Err)
 				assert.Equal(t, "messages", d.Rule)
-				assert.Equal(t, []string{"10"}, r.trailer["retry-after"])
-				assert.Equal(t, []string{"-1"}, r.trailer["grpc-retry-pushback-ms"])
+				assert.Equal(t, []string{"10"}, r.Trailer["retry-after"])
+				assert.Equal(t, []string{"-1"}, r.Trailer["grpc-retry-pushback-ms"])
 				assert.EqualValues(t, 1, l.Metric("ratelimit.decisions")["denied messages anonymous"])
 			})
 		})
@@ -186,7 +152,7 @@ func TestAnOpenStreamFollowsThePolicy(t *testing.T) {
 		withMessages(t, "{limit: 1, window: 1h}", func(t *testing.T, l *harness.Limiter, server *harness.Server) {
 			start := time.Now()
 			time.AfterFunc(time.Minute, func() { l.Replace(yaml) })
-			assert.Equal(t, want, status.Code(upload(t.Context(), server.Client(), 10).err), yaml)
+			assert.Equal(t, want, status.Code(harness.Upload(t.Context(), server.Client(), 10).Err), yaml)
 			assert.InDelta(t, time.Minute, time.Since(start), float64(time.Second/4), yaml)
 		})
 	}
@@ -194,7 +160,7 @@ func TestAnOpenStreamFollowsThePolicy(t *testing.T) {
 
 func TestMessagesFailOpen(t *testing.T) {
 	l := harness.New(t, messages("{limit: 1, window: 1h}"), withFault(t, func() error { return assert.AnError }))
-	require.NoError(t, upload(t.Context(), harness.Serve(t, l.Limiter).Client(), 3).err)
+	require.NoError(t, harness.Upload(t.Context(), harness.Serve(t, l.Limiter).Client(), 3).Err)
 	assert.Equal(t, map[string]int64{"failed_open anonymous": 4}, l.Metric("ratelimit.decisions"))
 }
 
@@ -326,7 +292,7 @@ func TestABlockEndsAStreamThatOnlySends(t *testing.T) {
 			}
 			stream, err := server.Client().Chat(harness.As(t, "acme"))
 			require.NoError(t, err)
-			d, refused := tenantlimit.FromError(drain(stream).err)
+			d, refused := tenantlimit.FromError(harness.Drain(stream).Err)
 			assert.Equal(t, c.sent, sent, name)
 			assert.Equal(t, c.sent < 10, refused, name)
 			if refused {
