@@ -22,7 +22,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	for _, pkg := range []string{"./admin", "./internal/adminapi", "./gateway", "./httplimit", "./taplimit", "./cmd/tenantlimit", "./tenantlimittest"} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", pkg).Output()
 		require.NoError(t, err)
-		assert.NotRegexp(t, "internal/(compiled|failopen|hold|metrics|pacing|pools)", string(imports), "%s uses the public API or the engine, and not its parts", pkg)
+		assert.NotRegexp(t, "internal/(compiled|failopen|leases|memory|metrics|pacing|pools)", string(imports), "%s uses the public API or the engine, and not its parts", pkg)
 	}
 	assert.NotContains(t, deps("./admin"), "redis")
 	assert.NotContains(t, deps("./cmd/tenantlimit"), "redis")

@@ -76,23 +76,23 @@ func Middleware(l *tenantlimit.Limiter, opts ...Option) func(http.Handler) http.
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	call := m.callOf(r)
-	shareTrailer(r)
 	permit := new(engine.Permit)
+	permit.Call = m.callOf(r)
+	shareTrailer(r)
 	var upload *upload
 	if isUpload(r) {
-		upload = startUpload(w, r, call.Tenant)
+		upload = startUpload(w, r, permit.Call.Tenant)
 		defer upload.finish()
 		permit.OnWait = upload
 	}
-	err := m.engine.Acquire(r.Context(), &call, permit)
+	err := m.engine.Acquire(r.Context(), permit)
 	defer permit.Release()
 	if !permit.Decision.Allowed {
 		m.turnAway(w, r, permit, upload, err)
 		return
 	}
 
-	m.engine.NoteConnection(r.Context(), &call, r)
+	m.engine.NoteConnection(r.Context(), &permit.Call, r)
 	if isTightest(w.Header(), &permit.Decision) {
 		wire.SetHeaders(w.Header(), &permit.Decision, permit.UnixNano(), m.engine.Headers())
 	}

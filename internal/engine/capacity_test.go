@@ -108,7 +108,7 @@ capacity: {concurrency: 1, streams: [/test.v1.Echo/Download]}`
 			assert.Equal(t, "0", trailer["remaining"])
 			pushback, err := strconv.Atoi(trailer["grpc-retry-pushback-ms"])
 			require.NoError(t, err)
-			assert.InDelta(t, d.RetryAfter.Milliseconds(), pushback, 1)
+			assert.InDelta(t, 5, d.RetryAfter.Milliseconds()-int64(pushback), 5, "a shared status rounds its wait up by at most 10 ms")
 		}
 		assert.Zero(t, server.Calls.Load())
 		assert.Equal(t, map[string]int64{"main": 10, "burst": 5, "r": 7, "concurrency": 2}, remaining(t, l, acme))
