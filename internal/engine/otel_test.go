@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
@@ -94,6 +95,24 @@ func TestDeltasAddUpAcrossIdleSpells(t *testing.T) {
 			time.Sleep(time.Hour)
 		}
 	})
+}
+
+func TestDeltasAddUpUnderAViewThatDropsTheTenant(t *testing.T) {
+	reader := newDeltaReader()
+	view := sdkmetric.NewView(sdkmetric.Instrument{Name: "ratelimit.decisions"},
+		sdkmetric.Stream{AttributeFilter: attribute.NewDenyKeysFilter("tenant.id")})
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithView(view))
+	l := harness.New(t, `default: {limit: 0}`, tenantlimit.WithMeterProvider(provider))
+	for round := range 10 {
+		for i := range 1000 {
+			l.Offer(4, call(fmt.Sprint(round%4, "-", i), ""))
+		}
+		deltas := harness.Collect(t, reader, "ratelimit.decisions")
+		assert.EqualValues(t, 4000, sum(deltas, "denied"))
+		for series, delta := range deltas {
+			assert.GreaterOrEqual(t, delta, int64(0), series)
+		}
+	}
 }
 
 func TestTwoLimitersShareAProvider(t *testing.T) {
@@ -188,7 +207,7 @@ func TestManyQuotasLeaveRoomForTenants(t *testing.T) {
 	assert.EqualValues(t, 9, l.Metric("ratelimit.decisions")["denied main acme named"])
 }
 
-func TestIdleSeriesMakeWay(t *testing.T) {
+func TestAnIdleTenantKeepsItsSeries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, `default: {limit: 99, window: 1h}`, tenantlimit.WithMaxSeries(32))
 		for i := range 100 {
@@ -204,10 +223,13 @@ func TestIdleSeriesMakeWay(t *testing.T) {
 			}
 			decisions = l.Metric("ratelimit.decisions")
 		}
-		assert.Contains(t, decisions, "allowed acme named")
-		assert.Contains(t, decisions, "allowed globex named")
-		assert.EqualValues(t, 21, decisions["allowed early-1 named"], "a tenant that goes on calling keeps its series")
-		assert.NotContains(t, decisions, "allowed early-0 named")
+		assert.EqualValues(t, 1, decisions["allowed early-0 named"])
+		assert.EqualValues(t, 21, decisions["allowed early-1 named"], "its row is found again after the sweeper has been")
+		assert.NotContains(t, decisions, "allowed acme named", "the other series are kept for tenants that are refused")
+		assert.EqualValues(t, 160, sum(decisions, "allowed"))
+
+		l.Offer(110, acme)
+		assert.Positive(t, l.Metric("ratelimit.decisions")["denied main acme named"])
 	})
 }
 
@@ -216,21 +238,19 @@ type backend struct {
 	reader     *sdkmetric.ManualReader
 	cumulative bool
 
-	last      map[string]int64
-	totals    map[string]int64 // These are by series, over all time.
-	comebacks int
+	last   map[string]int64
+	totals map[string]int64 // These are by series, over all time.
 }
 
 func (b *backend) collect(t *testing.T) {
 	points := harness.Collect(t, b.reader, "ratelimit.decisions")
 	require.Less(t, len(points), 32)
+	for series := range b.last {
+		require.Contains(t, points, series, "a series ended")
+	}
 	for series, value := range points {
-		previous, present := b.last[series]
-		if _, known := b.totals[series]; known && !present {
-			b.comebacks++
-		}
 		if b.cumulative {
-			value -= previous
+			value -= b.last[series]
 		}
 		require.GreaterOrEqual(t, value, int64(0), series)
 		b.totals[series] += value
@@ -274,9 +294,9 @@ func TestTotalsAreExactForReadersAtDifferentPaces(t *testing.T) {
 			}
 			for _, b := range backends {
 				for series, n := range made {
-					assert.LessOrEqual(t, b.totals[series], n, "seed %d: %s came back with its old count", seed, series)
+					assert.LessOrEqual(t, b.totals[series], n, "seed %d: %s has more than its tenant's calls", seed, series)
 				}
-				assert.Greater(t, b.comebacks, 10, "seed %d hardly tests a series that comes back", seed)
+				assert.Positive(t, b.totals["denied overflow"], "seed %d never reaches the cap", seed)
 			}
 		})
 	}
