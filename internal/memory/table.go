@@ -134,7 +134,14 @@ func (t *Table) shardOf(hash uint64) *shard { return &t.shards[hash>>32%(1<<shar
 // find returns a group's record, or nil.
 func (t *Table) find(id string, hash uint64) *Record {
 	r := t.shardOf(hash).records.Load(hash)
-	if r == nil || r.id != id {
+	if r == nil {
+		return nil
+	}
+	// Among many tenants, the id and the page are each a cache miss. This way the two overlap.
+	if p := r.first.page.Load(); p != nil {
+		p.Prefetch()
+	}
+	if r.id != id {
 		return nil
 	}
 	return r

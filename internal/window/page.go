@@ -146,6 +146,12 @@ func pageWithHistory(history []slot, baseStamp int64) *Page {
 	}
 }
 
+// Prefetch starts to bring the page and its first words into the processor's cache.
+func (p *Page) Prefetch() {
+	p.hint.Load()
+	p.word(0)
+}
+
 // Window returns the latest window that the counter was used with.
 func (p *Page) Window() int64 { return p.window }
 
