@@ -2,8 +2,8 @@ package httplimit
 
 import (
 	"errors"
-	"io"
 	"net/http"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,12 +22,19 @@ var undecidedStatuses = map[codes.Code]int{
 	codes.Canceled:         statusClientClosed,
 }
 
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // writeStatus sends err as grpc-gateway would.
 func writeStatus(w http.ResponseWriter, err error) {
 	code, body := responseTo(err)
 	w.Header()["Content-Type"] = []string{"application/json"}
 	w.WriteHeader(code)
-	_, _ = io.WriteString(w, body) // This fails only if the caller has gone.
+
+	// Other responses share the body, so the writer gets a copy.
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = append((*buffer)[:0], body...)
+	_, _ = w.Write(*buffer) // This fails only if the caller has gone.
 }
 
 func responseTo(err error) (code int, body string) {

@@ -27,7 +27,15 @@ func OfCaller(ctx context.Context, p *peer.Peer, proxies []netip.Prefix) netip.A
 
 // OfRequest is OfCaller for an HTTP request.
 func OfRequest(r *http.Request, proxies []netip.Prefix) netip.Addr {
-	return behind(proxies, Parse(r.RemoteAddr), r.Header.Values)
+	return behind(proxies, ofRemote(r.RemoteAddr), r.Header.Values)
+}
+
+// ofRemote reads a request's RemoteAddr, which is an address and a port unless a middleware has changed it.
+func ofRemote(remoteAddr string) netip.Addr {
+	if remote, err := netip.ParseAddrPort(remoteAddr); err == nil {
+		return remote.Addr().Unmap().WithZone("")
+	}
+	return Parse(remoteAddr)
 }
 
 // behind returns the address of the client behind a peer that may be a proxy.
