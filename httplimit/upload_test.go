@@ -168,6 +168,8 @@ func TestAnUploadThatDoesNotFitGivesWay(t *testing.T) {
 	assert.Equal(t, http.StatusTooManyRequests, refused.status)
 	assert.Contains(t, refused.body, "the server is full")
 	assert.Contains(t, []string{"1", "2"}, refused.header.Get("Retry-After"))
+	assert.Equal(t, "1", refused.header.Get("X-Ratelimit-Limit"), "the pool's places")
+	assert.Contains(t, fmt.Sprint(c.limiter.Metric("ratelimit.decisions")), "capacity", "the metrics count it")
 	usage, err := c.limiter.Usage(t.Context(), tenantlimit.Call{Tenant: "huge"})
 	require.NoError(t, err)
 	assert.EqualValues(t, 99, usage.Budgets[0].Remaining, "it is not charged")
