@@ -53,7 +53,7 @@ func TestEachLineOfTheFullExample(t *testing.T) {
 		query, suggest    = "/shop.v1.Search/Query", "/shop.v1.Search/Suggest"
 		export, exportAll = "/shop.v1.Reports/Export", "/shop.v1.Reports/ExportAll"
 	)
-	yaml, err := os.ReadFile("examples/limits.yaml")
+	yaml, err := os.ReadFile("../../examples/limits.yaml")
 	require.NoError(t, err)
 	for name, story := range map[string]func(t *testing.T, l *harness.Limiter){
 		"default": func(t *testing.T, l *harness.Limiter) {
