@@ -103,7 +103,7 @@ func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n 
 //
 // Gauges of limiters with the same name are kept apart as NAME#2, NAME#3 and so on. Each name
 // keeps 12 series for as long as the provider lives, so use a few fixed names: [New] fails if
-// another would leave fewer than 8 of [WithMaxSeries].
+// there is no room for another under [WithMaxSeries].
 func WithName(name string) Option { return func(o *options) { o.name = name } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.
@@ -116,11 +116,8 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 
 // WithMaxSeries caps the series of each instrument, at 32 or more. The default
 // is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
-// The most refused tenants are always named. Those past the cap are counted
-// together, so totals stay exact. Limiters on one provider share the cap.
-//
-// A tenant that is silent for 15 minutes makes way for another. Its series ends once every reader
-// has seen the final count, so the slowest reader sets the pace, and a new one misses earlier series.
+// Calls with no series of their own are counted together, so totals stay exact. A series lasts as long as the
+// MeterProvider, and half are kept for the tenants that are refused most. Limiters on one provider share the cap.
 func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
 
 // WithLogger sets where faults are logged. The default is [slog.Default].

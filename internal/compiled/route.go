@@ -16,11 +16,11 @@ type Route struct {
 	Profile *Profile
 	Method  *Method
 
-	// Steps are what a call must pass to be admitted, and Messages what each message on its stream must.
-	Steps, Messages []Step
+	// A call must pass Budgets and Caps to be admitted, and each message on its stream must pass Messages.
+	Budgets, Caps, Messages []Step
 
 	// These say which stages have anything to do.
-	HasKeys, HasCaps, HasUnits, HasPeriods bool
+	HasKeys, HasUnits, HasLeases, IsRecorded bool
 }
 
 // A StepKind says what a [Step] does with a call.
@@ -50,14 +50,14 @@ type Step struct {
 	Limit   int64
 	Rule    *Rule
 
+	// InStore says that the store counts the step. Announced says that an admitted
+	// call may be told its numbers, which it is not for one in shadow, a cap or a reserve.
+	InStore, Announced bool
 	// IsBurst is set for the shorter window that comes before a rule's own step.
 	IsBurst bool
 	// Recorded is the period by which the step's usage is recorded, or zero.
 	Recorded store.Period
 }
-
-// InStore reports whether the store counts s.
-func (s *Step) InStore() bool { return s.Kind == Window || s.Kind == Quota || s.Kind == FleetCap }
 
 // IsCap reports whether s limits calls in flight.
 func (s *Step) IsCap() bool { return s.Kind == Cap || s.Kind == FleetCap }
@@ -99,26 +99,28 @@ func (p *Profile) step(r *Rule, c store.Counter) Step {
 		s.Counter.Calendar = p.Calendar
 	}
 	s.Counter.Seal()
+	s.InStore = s.Kind == Window || s.Kind == Quota || s.Kind == FleetCap
+	s.Announced = s.InStore && !s.IsCap() && !s.Counter.Shadow && r.Unit == ""
 	return s
 }
 
-// StepsOf returns the steps of some of p's rules, and then those of their caps. With anyMethod,
-// or if no standalone rule's cap stands in for it, the last is that of the tenant's own cap.
-func (p *Profile) StepsOf(rules []*Rule, anyMethod bool) (steps []Step) {
+// StepsOf returns the steps of some of p's rules, and those of their caps. With anyMethod,
+// or if no standalone rule's cap stands in for it, the tenant's own cap is among them.
+func (p *Profile) StepsOf(rules []*Rule, anyMethod bool) (budgets, caps []Step) {
 	for _, r := range rules {
-		steps = p.AppendSteps(steps, r)
+		budgets = p.AppendSteps(budgets, r)
 	}
 	replaced := false
 	for _, r := range rules {
 		if r.OwnCap != nil {
-			steps = p.AppendSteps(steps, r.OwnCap)
+			caps = p.AppendSteps(caps, r.OwnCap)
 			replaced = replaced || r.Standalone && !r.Shadow
 		}
 	}
 	if p.Cap.Limited() && (anyMethod || !replaced) {
-		steps = p.AppendSteps(steps, &p.Cap)
+		caps = p.AppendSteps(caps, &p.Cap)
 	}
-	return steps
+	return budgets, caps
 }
 
 func (p *Profile) compileRoute(m *Method) *Route {
@@ -126,14 +128,15 @@ func (p *Profile) compileRoute(m *Method) *Route {
 	if m.Exempt {
 		return route
 	}
-	route.Steps = withoutIdle(p.StepsOf(p.RulesFor(m), m.Ambiguous))
+	budgets, caps := p.StepsOf(p.RulesFor(m), m.Ambiguous)
+	route.Budgets, route.Caps = withoutIdle(budgets), withoutIdle(caps)
 	route.Messages = withoutIdle(p.AppendSteps(nil, &p.Messages))
-	for i := range route.Steps {
-		s := &route.Steps[i]
+	for _, s := range slices.Concat(route.Budgets, route.Caps) {
 		route.HasKeys = route.HasKeys || s.Rule.Split != Whole
-		route.HasCaps = route.HasCaps || s.IsCap()
 		route.HasUnits = route.HasUnits || s.Rule.Unit != ""
-		route.HasPeriods = route.HasPeriods || s.Recorded != 0 || s.Kind == Quota
+		// A key's override may give its rule a limit, so a reserve's period is enough to need a lease.
+		route.HasLeases = route.HasLeases || s.Kind == FleetCap || s.Rule.Unit != "" && s.Recorded != 0
+		route.IsRecorded = route.IsRecorded || s.Recorded != 0
 	}
 	return route
 }
@@ -169,7 +172,7 @@ func (t *Table) Route(tenant, plan string, m *Method) (route *Route, known bool)
 	}
 	p.routes.mu.Lock()
 	defer p.routes.mu.Unlock()
-	if p.routes.byMethod.LenLocked() < ownRoutes || t.Methods.sharedSteps.Add(int64(len(route.Steps))+1) <= maxSharedSteps {
+	if p.routes.byMethod.LenLocked() < ownRoutes || t.Methods.sharedSteps.Add(int64(len(route.Budgets)+len(route.Caps))+1) <= maxSharedSteps {
 		p.routes.byMethod.StoreLocked(m.id, route)
 	}
 	return route, known

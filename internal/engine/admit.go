@@ -66,7 +66,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 	}
 
 	// A call that is served goes into the record. One that a later stage has refused gives back what it took.
-	if d.Allowed && route.HasPeriods {
+	if d.Allowed && route.IsRecorded && e.Store.Records() {
 		cs.recordCall(a)
 	}
 	if !d.Allowed && charged {
@@ -94,15 +94,20 @@ func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err err
 	defer cs.engine.failOpenOnPanic(d, &err)
 	cs.now = cs.engine.Now()
 	a.now = cs.now
-	cs.bind(&a.Call, route.Profile, route.Steps, a.Call.cost(route.Method))
+	cs.bind(&a.Call, route.Profile, route.Budgets, a.Call.cost(route.Method))
+	cs.firstCap = len(cs.list)
+	hasCaps := len(route.Caps) > 0
+	if hasCaps {
+		cs.bind(&a.Call, route.Profile, route.Caps, 1)
+	}
 	if route.HasKeys {
 		cs.placeKeys()
 	}
-	if route.HasCaps || route.HasPeriods {
+	if route.HasLeases {
 		cs.nameLeases(a)
 	}
 
-	if route.HasCaps {
+	if hasCaps {
 		if full := cs.fullCap(); full != nil {
 			// The call is refused in any case. The store is asked only whether a budget has a longer wait.
 			err = cs.decide(ctx, failopen.Estimate, d)
@@ -117,13 +122,13 @@ func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err err
 		return false, err
 	}
 
-	if route.HasKeys {
+	if cs.hasNewKeys {
 		cs.addKeys()
 	}
-	if route.HasCaps || route.HasPeriods {
+	if route.HasLeases {
 		cs.keepLeases(d.Outcome == decision.FailedOpen)
 	}
-	if route.HasCaps {
+	if hasCaps {
 		cs.enterCaps(d)
 	}
 	return true, err
@@ -157,6 +162,7 @@ func (cs *claims) keepLeases(failed bool) {
 		taken := c.asked && c.Allowed || failed && c.step.Kind == compiled.FleetCap
 		if c.Lease != 0 && taken {
 			c.lease = leases.Keep(cs.engine.Store, cs.group, c.counter(), c.span())
+			cs.holds = true
 		}
 	}
 }

@@ -41,7 +41,7 @@ func (cs *claims) findInFlight(c *claim) *inFlight {
 
 // fullCap returns an enforced cap that has no room, or nil.
 func (cs *claims) fullCap() *claim {
-	for i := range cs.list {
+	for i := cs.firstCap; i < len(cs.list); i++ {
 		if c := &cs.list[i]; c.step.IsCap() && !c.Spec.Shadow && cs.inFlightNow(c) >= c.step.Limit {
 			return c
 		}
@@ -51,7 +51,7 @@ func (cs *claims) fullCap() *claim {
 
 // enterCaps counts the call under each cap that has room. One that has none goes into d.
 func (cs *claims) enterCaps(d *decision.Decision) {
-	for i := range cs.list {
+	for i := cs.firstCap; i < len(cs.list); i++ {
 		if c := &cs.list[i]; c.step.IsCap() && !cs.enter(c) {
 			d.Merge(new(c.overCap()))
 		}
@@ -71,6 +71,7 @@ func (cs *claims) enter(c *claim) bool {
 			return false
 		case f.count.CompareAndSwap(count, count+1):
 			c.inFlight = f
+			cs.holds = true
 			return true
 		}
 	}

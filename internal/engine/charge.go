@@ -151,7 +151,7 @@ func (p *Permit) followPolicyLocked() *claims {
 	latest := e.newClaims(p.Call.Tenant)
 	defer latest.recycle()
 	latest.now = e.Now()
-	latest.bind(&p.Call, route.Profile, route.Steps, 1)
+	latest.bind(&p.Call, route.Profile, route.Budgets, 1)
 	latest.placeKeys()
 	p.claims.adopt(latest)
 	return p.claims

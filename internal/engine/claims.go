@@ -20,8 +20,12 @@ type claims struct {
 	record memory.Ref // This is the group's record.
 	now    int64      // This is the one reading of the clock that the present operation goes by.
 
-	list   []claim
-	places []place
+	list []claim
+	// firstCap is where the claims on caps begin in the list.
+	firstCap int
+	places   []place
+	// hasNewKeys says that some key is new to its rule or past its bound. holds says that there is a cap or a lease to leave.
+	hasNewKeys, holds bool
 	// counted points to the claims that the store is being asked about.
 	counted []*memory.Claim
 
@@ -38,6 +42,10 @@ type claim struct {
 	memory.Claim
 	step *compiled.Step
 	claimState
+
+	// These are what the call holds, and release clears them.
+	inFlight *inFlight     // This is the count of a cap that the call has entered.
+	lease    *leases.Lease // This is its place under a fleet's cap, or its reserve in a period.
 }
 
 // claimState is the part of a claim that starts empty.
@@ -45,9 +53,7 @@ type claimState struct {
 	asked bool // The store has been asked, so the Result is this call's.
 	key   keyState
 
-	inFlight *inFlight     // This is the count of a cap that the call has entered.
-	lease    *leases.Lease // This is its place under a fleet's cap, or its reserve in a period.
-	reserve  reserve       // This is for a rule with a unit.
+	reserve reserve // This is for a rule with a unit.
 }
 
 // A place is one in a pool.
@@ -65,6 +71,7 @@ func (e *Engine) newClaims(group string) *claims {
 	cs.group = group
 	cs.record = e.records.Open(group)
 	cs.list = cs.list[:0]
+	cs.hasNewKeys, cs.holds = false, false
 	return cs
 }
 
@@ -75,14 +82,15 @@ func (cs *claims) add(step *compiled.Step, cost int64) *claim {
 	n := len(cs.list)
 	cs.list = slices.Grow(cs.list, 1)[:n+1]
 	c := &cs.list[n]
-	c.step = step
-	c.claimState = claimState{}
-	c.Spec = &step.Counter
-	c.Part = c.Part[:0]
-	c.Hash = step.Counter.Hash
-	c.Cost = cost
-	c.Lease = 0
+	c.start(step, cost)
 	return c
+}
+
+func (c *claim) start(step *compiled.Step, cost int64) {
+	c.step, c.Spec = step, &step.Counter
+	c.Part, c.Hash = c.Part[:0], step.Counter.Hash
+	c.Cost, c.Lease = cost, 0
+	c.claimState = claimState{}
 }
 
 // addCopy appends a claim on the same counter as c, which is one of other claims.
@@ -102,48 +110,47 @@ func (c *claim) setPart(part []byte) {
 // bind appends a claim for each step, with the call's costs and keys.
 func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.Step, callCost int64) {
 	for i := range steps {
-		step := &steps[i]
-		c := cs.add(step, costOf(call, step, callCost))
-		if step.Rule.Split == compiled.Whole {
-			continue
+		n := len(cs.list)
+		cs.list = slices.Grow(cs.list, 1)[:n+1]
+		step, c := &steps[i], &cs.list[n]
+		c.start(step, callCost)
+		if step.Rule.Unit != "" {
+			c.Cost = call.reserve(step.Rule)
 		}
-		c.setPart(call.appendPart(c.Part, step.Rule))
-		overridden := step.Rule.ByPart[string(c.Part)]
-		if overridden == nil || overridden == step.Rule {
-			continue
-		}
-		// The key has an override, whose steps take the place of the rule's.
-		cs.list = cs.list[:len(cs.list)-1]
-		if !step.IsBurst {
-			cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
+		if step.Rule.Split != compiled.Whole {
+			cs.bindPart(call, profile, c, callCost)
 		}
 	}
 }
 
-func costOf(call *Call, step *compiled.Step, callCost int64) int64 {
-	switch {
-	case step.IsCap():
-		return 1
-	case step.Rule.Unit != "":
-		return call.reserve(step.Rule)
-	default:
-		return callCost
+// bindPart gives the last claim, c, the call's method, address or key.
+func (cs *claims) bindPart(call *Call, profile *compiled.Profile, c *claim, callCost int64) {
+	step := c.step
+	c.setPart(call.appendPart(c.Part, step.Rule))
+	if len(step.Rule.ByPart) == 0 {
+		return
+	}
+	overridden := step.Rule.ByPart[string(c.Part)]
+	if overridden == nil || overridden == step.Rule {
+		return
+	}
+	// The key has an override, whose steps take the place of the rule's.
+	cs.list = cs.list[:len(cs.list)-1]
+	if !step.IsBurst {
+		cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
 	}
 }
 
 // holdsAnything reports whether release has anything to give back.
-func (cs *claims) holdsAnything() bool {
-	for i := range cs.list {
-		if c := &cs.list[i]; c.inFlight != nil || c.lease != nil {
-			return true
-		}
-	}
-	return len(cs.places) > 0
-}
+func (cs *claims) holdsAnything() bool { return cs.holds || len(cs.places) > 0 }
 
 // release gives back the call's places and ends its leases. Calling it again does nothing.
 func (cs *claims) release() {
 	cs.releasePlaces()
+	if !cs.holds {
+		return
+	}
+	cs.holds = false
 	for i := range cs.list {
 		c := &cs.list[i]
 		if c.lease != nil {

@@ -19,17 +19,19 @@ func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decisi
 
 	// A cost that is above the whole limit needs no store to refuse it.
 	var hopeless *claim
-	cs.counted = cs.counted[:0]
-	for i := range cs.list {
-		c := &cs.list[i]
-		switch {
-		case c.step.Kind == compiled.Cap, c.step.Kind == compiled.NoLimit:
-		case c.step.Kind != compiled.Block && (c.Cost <= c.step.Limit || op == failopen.Overdraw):
-			cs.count(c)
+	list, counted := cs.list, cs.counted[:0]
+	for i := range list {
+		c := &list[i]
+		switch step := c.step; {
+		case step.InStore && (c.Cost <= step.Limit || op == failopen.Overdraw):
+			c.asked = true
+			counted = append(counted, &c.Claim)
+		case step.Kind == compiled.Cap, step.Kind == compiled.NoLimit:
 		case d.Merge(new(c.neverFits())):
 			hopeless = c
 		}
 	}
+	cs.counted = counted
 	if hopeless != nil && op != failopen.Overdraw {
 		d.Remaining = cs.remaining(ctx, hopeless)
 		return nil
@@ -40,21 +42,38 @@ func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decisi
 			return err
 		}
 	}
-	for i := range cs.list {
-		c := &cs.list[i]
-		switch {
+
+	// Of the budgets that have room, only the one with least left can be the tightest.
+	var leastLeft *claim
+	for i := range list {
+		switch c := &list[i]; {
 		case !c.asked:
-		case c.step.Kind == compiled.FleetCap:
-			if !c.Allowed {
-				d.Merge(new(c.overCap()))
-			}
-		case c.Allowed && c.step.Rule.Unit != "":
-			// A reserve says little about what will be left, so it does not give an admitted call's numbers.
-		default:
-			d.Merge(new(c.answer()))
+		case !c.Allowed:
+			c.mergeAnswer(d)
+		case c.step.Announced && (leastLeft == nil || c.Remaining <= leastLeft.Remaining):
+			leastLeft = c
 		}
 	}
+	if leastLeft != nil && d.Allowed {
+		leastLeft.mergeAnswer(d)
+	}
 	return nil
+}
+
+// mergeAnswer merges into d what the store said to c.
+func (c *claim) mergeAnswer(d *decision.Decision) {
+	if c.step.Kind == compiled.FleetCap {
+		d.Merge(new(c.overCap()))
+		return
+	}
+	var a decision.Answer
+	a.Rule, a.Shadow = c.Spec.Name, c.Spec.Shadow
+	a.Limit, a.Remaining = c.step.Limit+c.Granted, c.Remaining
+	a.RetryAfter, a.ResetAfter = c.RetryAfter, c.ResetAfter
+	if !c.Allowed {
+		a.Reason = decision.Rate
+	}
+	d.Merge(&a)
 }
 
 // afterFault sets d to what an error from the store comes to. It returns nil if there are results all the same.
@@ -92,18 +111,6 @@ func (cs *claims) remaining(ctx context.Context, c *claim) int64 {
 		return 0
 	}
 	return c.Remaining
-}
-
-// answer is what the store said to c.
-func (c *claim) answer() decision.Answer {
-	a := decision.Answer{Rule: c.Spec.Name, Shadow: c.Spec.Shadow, ResetAfter: c.ResetAfter}
-	a.Limit = c.step.Limit + c.Granted
-	a.Remaining = c.Remaining
-	if !c.Allowed {
-		a.Reason = decision.Rate
-		a.RetryAfter = c.RetryAfter
-	}
-	return a
 }
 
 // neverFits refuses a cost that is above the whole limit. No wait is long enough, but clients need one to back off by.

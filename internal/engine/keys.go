@@ -115,6 +115,7 @@ func (cs *claims) placeKey(i int, record *memory.Ref, bound int, shared string) 
 		sharedAt = k.sharedAt
 	} else {
 		sharedAt = cs.admitKey(c, record, bound)
+		cs.hasNewKeys = true
 	}
 	switch {
 	case c.key.isShared:

@@ -45,7 +45,7 @@ func (s *Direction) followPolicy() {
 	cs := &s.messages
 	cs.engine, cs.group, cs.record = e, call.Tenant, e.records.Open(call.Tenant)
 	cs.list = cs.list[:0]
-	cs.bind(call, s.route.Profile, s.route.Steps, 1)
+	cs.bind(call, s.route.Profile, s.route.Budgets, 1)
 	s.blocked = cs.block()
 
 	cs.list = nil // A stream may last for days, so it keeps no more claims than it needs.
@@ -53,7 +53,7 @@ func (s *Direction) followPolicy() {
 	s.canWait = len(cs.list) > 0 && s.blocked == nil && !s.route.Profile.RefuseMessages
 	for i := range cs.list {
 		step := cs.list[i].step
-		s.canWait = s.canWait && step.InStore() && !step.Counter.Shadow
+		s.canWait = s.canWait && step.InStore && !step.Counter.Shadow
 	}
 }
 

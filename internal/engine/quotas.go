@@ -181,7 +181,7 @@ func (cs *claims) placeQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared b
 }
 
 func (cs *claims) addQuotaKeys(r *KeyRequest, tenant *memory.Ref, d *decision.Decision) {
-	if charged := r.op == failopen.Overdraw || r.op == failopen.Take && d.Allowed; !charged {
+	if charged := r.op == failopen.Overdraw || r.op == failopen.Take && d.Allowed; !charged || !cs.hasNewKeys {
 		return
 	}
 	for i := range cs.list {

@@ -74,7 +74,7 @@ func surveyedSteps(call *Call, route *compiled.Route) []compiled.Step {
 	if profile.Messages.Limited() {
 		rules = append(rules, &profile.Messages)
 	}
-	steps := profile.StepsOf(rules, route.Method.Ambiguous || call.Method == "")
+	steps := slices.Concat(profile.StepsOf(rules, route.Method.Ambiguous || call.Method == ""))
 	return slices.DeleteFunc(steps, func(s compiled.Step) bool {
 		onlyCaps := s.Kind == compiled.NoLimit && s.Rule.OwnCap != nil && len(s.Rule.ByPart) == 0
 		return s.Rule.Dropped || onlyCaps
@@ -104,7 +104,7 @@ func (s *Survey) Measure(ctx context.Context) error {
 	s.list()
 	for i := range cs.list {
 		c := &cs.list[i]
-		if c.Cost > 0 && (c.step.InStore() || c.Spec.Kind == memory.Periodic) {
+		if c.Cost > 0 && (c.step.InStore || c.Spec.Kind == memory.Periodic) {
 			cs.count(c)
 		}
 	}
