@@ -79,7 +79,7 @@ func (cs *claims) enter(c *claim) bool {
 
 func (cs *claims) makeInFlight(c *claim) *inFlight {
 	t := cs.engine.lockTenant(&cs.record, cs.now)
-	defer t.mu.Unlock()
+	defer cs.engine.unlockTenant(t, &cs.record, cs.now+idleCheck)
 	if f := t.caps.Load(c.Hash); f != nil {
 		return f
 	}

@@ -236,7 +236,7 @@ func (cs *claims) addKey(c *claim, tenant string, record *memory.Ref) {
 	} else if t.keys.Load(c.key.hash) == nil {
 		t.addKeyLocked(set, c.key.hash, set.sharedAt, expires)
 	}
-	t.mu.Unlock()
+	e.unlockTenant(t, record, min(expires, set.firstExpiry))
 	c.key.isNew = false
 
 	if c.key.isShared {

@@ -156,7 +156,7 @@ func (e *Engine) track(log *activity.Log, record *memory.Ref, now int64, id stri
 		return nil
 	}
 	t := e.lockTenant(record, now)
-	defer t.mu.Unlock()
+	defer e.unlockTenant(t, record, now+idleCheck)
 	if earlier := t.activity.Load(); earlier != nil {
 		log.Forget(tracked)
 		return earlier

@@ -32,6 +32,8 @@ type tenant struct {
 
 	mu      sync.Mutex
 	keySets index.Index[keySet]
+	// sweepAt is the latest that the next sweep is due.
+	sweepAt int64
 	// pruneCapsAt is the number of caps at which the idle ones are dropped.
 	pruneCapsAt int32
 	closed      bool
@@ -46,7 +48,7 @@ func (e *Engine) tenantOf(record *memory.Ref) *tenant {
 // attach returns the engine's state in a record, which it makes if need be. The sweeper looks at it by sweepAt.
 // It returns nil if there is no room.
 func (e *Engine) attach(record *memory.Ref, sweepAt int64) *tenant {
-	t, _ := e.records.Attach(record, &e.owner, &tenant{engine: e}, sweepAt).(*tenant)
+	t, _ := e.records.Attach(record, &e.owner, &tenant{engine: e, sweepAt: sweepAt}, sweepAt).(*tenant)
 	return t
 }
 
@@ -66,6 +68,16 @@ func (e *Engine) lockTenant(record *memory.Ref, now int64) *tenant {
 			return t
 		}
 		t.mu.Unlock()
+	}
+}
+
+// unlockTenant unlocks t, to which something has been added that the sweeper must look at by sweepAt.
+func (e *Engine) unlockTenant(t *tenant, record *memory.Ref, sweepAt int64) {
+	isSooner := sweepAt < t.sweepAt
+	t.sweepAt = min(t.sweepAt, sweepAt)
+	t.mu.Unlock()
+	if isSooner {
+		e.attach(record, sweepAt)
 	}
 }
 
@@ -90,6 +102,7 @@ func (t *tenant) Sweep(now int64) (gone bool, again int64) {
 	if t.caps.LenLocked() > 0 {
 		again = min(again, now+idleCheck)
 	}
+	t.sweepAt = again
 	t.closed = again == never
 	return t.closed, again
 }

@@ -35,21 +35,26 @@ func (a *attachment) without(o *Owner) *attachment {
 }
 
 // Attached returns o's attachment, or nil. It also returns nil if the group's record is newer than r.
-func (r *Ref) Attached(o *Owner) Attachment { return r.record.attached(o) }
+func (r *Ref) Attached(o *Owner) Attachment {
+	if a := r.record.attachmentOf(o); a != nil {
+		return a.value
+	}
+	return nil
+}
 
-func (r *Record) attached(o *Owner) Attachment {
+func (r *Record) attachmentOf(o *Owner) *attachment {
 	if r == nil {
 		return nil
 	}
 	for a := r.attachments.Load(); a != nil; a = a.next {
 		if a.owner == o {
-			return a.value
+			return a
 		}
 	}
 	return nil
 }
 
-// Attach returns o's attachment, which is a unless there is one. a is first swept at sweepAt, or soon after.
+// Attach returns o's attachment, which is a unless there is one. Either is swept by sweepAt, or soon after.
 // Attach waits for a Sweep under way, so it never returns an attachment that was gone before it was called.
 //
 // It returns nil for a group with no counter if maxKeys records have only attachments. Records also
@@ -60,8 +65,10 @@ func (t *Table) Attach(r *Ref, o *Owner, a Attachment, sweepAt int64) Attachment
 	if !c.lock() {
 		return nil
 	}
-	if existing := c.ref.Attached(o); existing != nil {
-		return existing
+	if existing := c.ref.record.attachmentOf(o); existing != nil {
+		existing.sweepAt = min(existing.sweepAt, sweepAt)
+		t.sweeper.expect(existing.sweepAt, 0)
+		return existing.value
 	}
 	bare := t.bareRecords.Load()
 	if bare/2 >= t.maxKeys || bare >= t.maxKeys && c.ref.record.isEmptyLocked() {

@@ -205,3 +205,16 @@ func TestTheJournalRestoresLongIdentities(t *testing.T) {
 		}
 	})
 }
+
+func TestAttachBringsASweepForward(t *testing.T) {
+	m, elapsed := manual(1000)
+	var o Owner
+	ref, kept := m.Open("acme"), &expiring{at: m.Now() + int64(time.Second)}
+	m.Attach(&ref, &o, kept, m.Now()+int64(time.Hour))
+	require.Same(t, kept, m.Attach(&ref, &o, new(expiring), kept.at))
+	m.Attach(&ref, &o, new(expiring), m.Now()+int64(time.Hour))
+
+	elapsed.Add(int64(2 * time.Second))
+	m.sweep()
+	require.Nil(t, ref.Attached(&o))
+}
