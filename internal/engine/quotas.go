@@ -57,7 +57,7 @@ func (r *KeyRequest) Add(name string, budget *policy.Budget) {
 		return
 	}
 	r.quotas++
-	var steps []compiled.Step
+	var steps []quotaStep
 	steps, r.err = r.claims.engine.quotas.steps(name, budget)
 	for i := 0; i < len(steps) && r.err == nil; i++ {
 		r.err = r.claims.addQuota(&steps[i], r.cost)
@@ -70,14 +70,20 @@ type quotaCache [1024]atomic.Pointer[compiledQuota]
 type compiledQuota struct {
 	name   string
 	budget policy.Budget
-	steps  []compiled.Step
+	steps  []quotaStep
 }
 
-var keySeed = maphash.MakeSeed()
+// A quotaStep is a step with the hash of its counter, which is the same in the record of every key.
+type quotaStep struct {
+	compiled.Step
+	counterHash uint64
+}
 
-func (cache *quotaCache) steps(name string, budget *policy.Budget) ([]compiled.Step, error) {
+var quotaSeed = maphash.MakeSeed()
+
+func (cache *quotaCache) steps(name string, budget *policy.Budget) ([]quotaStep, error) {
 	limit, _ := budget.Limit()
-	hash := mix(maphash.String(keySeed, name)+uint64(limit), uint64(budget.Window()))
+	hash := mix(maphash.String(quotaSeed, name)+uint64(limit), uint64(budget.Window()))
 	slot := &cache[hash%uint64(len(cache))]
 	if known := slot.Load(); known != nil && known.name == name && known.budget == *budget {
 		return known.steps, nil
@@ -90,7 +96,9 @@ func (cache *quotaCache) steps(name string, budget *policy.Budget) ([]compiled.S
 		counter := store.Counter{Name: name, Limit: limit, Untrusted: true}
 		counter = compiled.WithSpan(counter, budget.Window(), string(budget.Algorithm()), string(budget.Period()))
 		rule := compiled.NewBudget(counter, budget.Burst(), compiled.FromCode).Named(name)
-		fresh.steps = plainProfile.AppendSteps(nil, &rule)
+		for _, step := range plainProfile.AppendSteps(nil, &rule) {
+			fresh.steps = append(fresh.steps, quotaStep{step, memory.CounterHash(&step.Counter, []byte(keyPart))})
+		}
 	}
 	slot.Store(fresh)
 	return fresh.steps, nil
@@ -105,7 +113,7 @@ func mix(a, b uint64) uint64 {
 	return high ^ low
 }
 
-func (cs *claims) addQuota(step *compiled.Step, cost int64) error {
+func (cs *claims) addQuota(step *quotaStep, cost int64) error {
 	if step.Counter.Kind == memory.Periodic && cs.engine.Store.Ledger == nil {
 		return cs.engine.Store.Serves(compiled.Needs{Ledger: "tenantlimit: a quota's period"})
 	}
@@ -114,8 +122,8 @@ func (cs *claims) addQuota(step *compiled.Step, cost int64) error {
 			return fmt.Errorf("tenantlimit: two quotas are named %.80q", step.Counter.Name)
 		}
 	}
-	c := cs.add(step, cost)
-	c.setPart(append(c.Part, keyPart...))
+	c := cs.add(&step.Step, cost)
+	c.Part, c.Hash = append(c.Part, keyPart...), step.counterHash
 	return nil
 }
 
@@ -166,7 +174,7 @@ func (cs *claims) placeQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared b
 	} else if r.tenant == "" {
 		bound = max(bound, b.storeKeys/4)
 	}
-	keyHash := maphash.String(keySeed, cs.group)
+	keyHash := cs.record.Hash()
 	own := len(cs.list)
 	for i := range own {
 		c := &cs.list[i]

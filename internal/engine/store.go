@@ -103,7 +103,8 @@ func (cs *claims) refund(unitsOf func(*claim) int64) {
 		switch {
 		case units == 0, !c.asked, c.Receipt == memory.Receipt{}:
 		case e.inMemory:
-			e.records.Refund(&cs.record, &c.Claim, units, e.Now())
+			// An old reading of the clock is safe: at worst, units that have expired since are taken out of their own slot.
+			e.records.Refund(&cs.record, &c.Claim, units, cs.now)
 		default:
 			counter := c.counter()
 			counter.Cost = units

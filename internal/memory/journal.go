@@ -152,9 +152,9 @@ func (j *Journal) AppendChanges(log []byte) []byte {
 func (j *Journal) appendChange(log []byte, change change) []byte {
 	l := change.counter.label.Value()
 	id := savedID{change.group, l.name, change.counter.part()}
-	ref := j.table.openBounded(id.group)
-	if k := ref.record.find(id.hash(l)); k != nil {
-		if longer := j.appendCounter(log, &ref, k); len(longer) > len(log) {
+	c := call{table: j.table, ref: j.table.openBounded(id.group)}
+	if k := c.find(id.hash(l)); k != nil {
+		if longer := j.appendCounter(log, &c.ref, k); len(longer) > len(log) {
 			return longer
 		}
 	}

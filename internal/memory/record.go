@@ -65,11 +65,8 @@ func (k *counter) part() string {
 	return k.extra.part
 }
 
-// find returns a counter, or nil. r may be nil.
+// find returns a counter, or nil.
 func (r *Record) find(hash uint64) *counter {
-	if r == nil {
-		return nil
-	}
 	if r.first.hash.Load() == hash {
 		return &r.first
 	}
@@ -164,8 +161,13 @@ func (c *call) refresh() bool {
 // find returns one of the group's counters, or nil.
 func (c *call) find(hash uint64) *counter {
 	for {
-		if k := c.ref.record.find(hash); k != nil || !c.refresh() {
-			return k
+		if r := c.ref.record; r != nil {
+			if k := r.find(hash); k != nil {
+				return k
+			}
+		}
+		if !c.refresh() {
+			return nil
 		}
 	}
 }

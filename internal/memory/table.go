@@ -120,6 +120,9 @@ type Ref struct {
 	record *Record // It may be nil, or have been removed since.
 }
 
+// Hash returns a seeded hash of the group's id, which is the same in every table of the process.
+func (r *Ref) Hash() uint64 { return r.hash }
+
 // Open looks a group up, and makes nothing.
 func (t *Table) Open(id string) Ref { return t.openBounded(text.Bound(id)) }
 

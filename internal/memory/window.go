@@ -12,12 +12,11 @@ func (c *Claim) request(cost int64) window.Request {
 }
 
 // findWindow returns a window and its page, or a nil page if it does not exist.
-func (c *call) findWindow(hash uint64) (*counter, *window.Page) {
-	k := c.find(hash)
-	if k == nil {
-		return nil, nil
+func (c *call) findWindow(hash uint64) (k *counter, p *window.Page) {
+	if k = c.find(hash); k != nil {
+		p = k.page.Load()
 	}
-	return k, k.page.Load()
+	return k, p
 }
 
 // checkWindow reads a claim's window, and judges a cost against it.
@@ -64,6 +63,7 @@ func (c *call) chargeWindow(claim *Claim) error {
 			stamp = c.now
 		}
 		if charged {
+			c.noteChange(claim.counter)
 			claim.noteCharge(stamp)
 			return nil
 		}
@@ -112,11 +112,7 @@ func (c *call) createWindow(claim *Claim) (created bool, err error) {
 // commit completes a change that was made through a claim's view, and may have
 // made a new page. It reports false if another call replaced the page first.
 func (c *call) commit(claim *Claim, next *window.Page) bool {
-	if next != nil {
-		return c.save(claim, next)
-	}
-	c.noteChange(claim.counter)
-	return true
+	return next == nil || c.save(claim, next)
 }
 
 // recordWindow records a new window on a counter that was checked and not charged.
@@ -219,6 +215,7 @@ func (c *call) overdrawWindow(claim *Claim) (err error) {
 			return err
 		}
 	}
+	c.noteChange(claim.counter)
 	hadRoom := claim.Remaining >= claim.Cost
 	c.checkWindow(claim, 1)
 	claim.Allowed, claim.RetryAfter = hadRoom, max(claim.RetryAfter, 1)

@@ -1,5 +1,7 @@
 package window
 
+import "math"
+
 const (
 	// scratchSlots is enough to rebuild most pages on the stack.
 	scratchSlots = 128
@@ -17,65 +19,71 @@ const (
 // next is not nil, the view's page is frozen, and the charge takes effect only
 // once the caller has swapped that page for next.
 func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
-	p, i := v.page, v.lastWord
-	held := v.newest.total - p.totalBeforeWord(i)
+	p := v.page
+	held, slotUnits := v.newest.total-p.totalBeforeWord(v.lastWord), r.slotUnits()
 	// A Sliding slot keeps to one window, so that closesAt also tells when it opened.
-	sameWindow := p.window == r.Window
-	isYoung := sameWindow && v.now < v.closesAt()
-	joins := (isYoung || r.Algorithm == Fixed) && v.Usage() > 0 && !r.fills(held)
+	isYoung := p.window == r.Window && v.now < v.closesAt()
 
 	// Debt could add slots and units without end. So once the counter holds twice its limit, hits
 	// join the newest slot for as long as that is young, however full it is. And a slot stops at maxSlotUnits.
-	deepInDebt := v.Usage() >= 2*r.Limit
-	if deepInDebt && isYoung {
-		joins = true
+	if deepInDebt := v.Usage() >= 2*r.Limit; deepInDebt {
+		slotUnits = math.MaxInt64
 	}
-	stamp, units := v.now, r.Cost
-	if joins {
-		units = max(min(units, maxSlotUnits-held), 0)
-		if r.Algorithm == Fixed {
-			stamp = v.newest.stamp
-		}
-	} else {
-		held = 0
-	}
-	total := v.newest.total + units
-	word, fits := p.pack(stamp, total)
 	// Sealing a full slot now saves the next hit a swap. But a larger charge may yet be refunded in part.
-	if r.Cost == 1 && r.fills(held+units) && !deepInDebt {
-		word |= sealed
+	if joins := (isYoung || r.Algorithm == Fixed) && v.Usage() > 0 && held < slotUnits; !joins {
+		return v.open(r, r.Cost == 1 && slotUnits <= 1)
 	}
 
-	switch {
-	case !fits || !sameWindow:
-	case joins && !isSealed(v.word):
-		if v.word&fresh != 0 {
-			p.closesAt.Store(v.closesAt())
-		}
-		ok = p.swapWord(i, v.word, word)
-		// The hint may skip only slots that had expired by the newest stamp.
-		if hint := packHint(v.head, i); ok && stamp == v.now && p.hint.Load() != hint {
-			p.hint.Store(hint)
-		}
-		return stamp, nil, ok
-	case !joins && i+1 < int(p.tailLen) && p.word(i+1) != blocked:
-		if !isSealed(word) {
-			word |= fresh
-		}
-		ok = v.seal() && p.swapWord(i+1, 0, word)
-		if ok && (i+1)%hintStride == 0 {
-			p.hint.Store(packHint(v.head, i+1))
-		}
-		return stamp, nil, ok
+	stamp = v.now
+	if r.Algorithm == Fixed {
+		stamp = v.newest.stamp
 	}
-	next, ok = v.chargeNewPage(r, slot{stamp: stamp, total: total}, joins)
-	return stamp, next, ok
+	units := max(min(r.Cost, maxSlotUnits-held), 0)
+	total := v.newest.total + units
+	word, fits := p.pack(stamp, total)
+	if !fits || p.window != r.Window || isSealed(v.word) {
+		return v.chargeNewPage(r, slot{stamp: stamp, total: total}, true)
+	}
+	if r.Cost == 1 && held+units >= slotUnits {
+		word |= sealed
+	}
+	if v.word&fresh != 0 {
+		p.closesAt.Store(v.closesAt())
+	}
+	if !p.swapWord(v.lastWord, v.word, word) {
+		return 0, nil, false
+	}
+	// The hint may skip only slots that had expired by the newest stamp.
+	if hint := packHint(v.head, v.lastWord); p.hint.Load() != hint && stamp == v.now {
+		p.hint.Store(hint)
+	}
+	return stamp, nil, true
+}
+
+// open is Charge for a hit that starts a new slot, which is sealed at once if seals is set.
+func (v *View) open(r *Request, seals bool) (stamp int64, next *Page, ok bool) {
+	p, i := v.page, v.lastWord+1
+	total := v.newest.total + r.Cost
+	word, fits := p.pack(v.now, total)
+	if !fits || p.window != r.Window || i >= int(p.tailLen) || p.word(i) == blocked {
+		return v.chargeNewPage(r, slot{stamp: v.now, total: total}, false)
+	}
+	if seals {
+		word |= sealed
+	} else {
+		word |= fresh
+	}
+	ok = v.seal() && p.swapWord(i, 0, word)
+	if ok && i%hintStride == 0 {
+		p.hint.Store(packHint(v.head, i))
+	}
+	return v.now, nil, ok
 }
 
 // chargeNewPage builds a page that ends in newest, which replaces the view's newest slot if it joins, and else follows it.
-func (v *View) chargeNewPage(r *Request, newest slot, joins bool) (next *Page, ok bool) {
+func (v *View) chargeNewPage(r *Request, newest slot, joins bool) (stamp int64, next *Page, ok bool) {
 	if !v.Freeze() {
-		return nil, false
+		return 0, nil, false
 	}
 	slots := v.appendLive(make([]slot, 0, scratchSlots))
 	closesAt := v.now + r.Window/slotsPerWindow
@@ -84,7 +92,7 @@ func (v *View) chargeNewPage(r *Request, newest slot, joins bool) (next *Page, o
 		closesAt = min(closesAt, v.closesAt())
 	}
 	newest.total -= v.expired
-	return newPage(append(slots, newest), r.Window, v.now, closesAt), true
+	return newest.stamp, newPage(append(slots, newest), r.Window, v.now, closesAt), true
 }
 
 // Resize freezes the page, and returns a successor that holds its live slots

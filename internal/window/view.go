@@ -45,14 +45,21 @@ const nearby = 2 * hintStride
 // firstLive returns the first slot from head on that is stamped after cutoff, and the total of those before
 // it. The slot at last is known to be live. It may have changed since it was read, so it is never loaded.
 func (p *Page) firstLive(head, last int, cutoff int64) (live int, expired int64) {
-	closed := int(p.closed)
-	for searchFrom := head + nearby; head < last; head++ {
-		if head == searchFrom {
-			head += sort.Search(last-head, func(i int) bool { return p.stampAt(searchFrom+i) > cutoff })
-			break
+	for searchFrom := head + nearby; head < last; {
+		i := head
+		if head >= searchFrom {
+			i += (last - head) >> 1
 		}
-		if head < closed && p.closedStamp(head) > cutoff || head >= closed && p.stampOf(p.word(head-closed)) > cutoff {
-			break
+		var stamp int64
+		if closed := int(p.closed); i < closed {
+			stamp = p.closedStamp(i)
+		} else {
+			stamp = p.stampOf(p.word(i - closed))
+		}
+		if stamp > cutoff {
+			last = i
+		} else {
+			head = i + 1
 		}
 	}
 	if head == 0 {

@@ -5,6 +5,8 @@
 // A [Page] holds the counter's slots. A [View] reads a page, decides a request, and charges it.
 package window
 
+import "math"
+
 // An Algorithm says how hits are gathered into slots.
 type Algorithm uint8
 
@@ -30,7 +32,14 @@ type Request struct {
 	Algorithm           Algorithm
 }
 
-// fills reports whether a slot that holds so many units can take no further hit.
-func (r *Request) fills(held int64) bool {
-	return r.Algorithm == Sliding && held*slotsPerWindow >= r.Limit || r.Algorithm == Exact
+// slotUnits returns how many units fill a slot, so that it takes no further hit.
+func (r *Request) slotUnits() int64 {
+	switch r.Algorithm {
+	case Sliding:
+		return (r.Limit + slotsPerWindow - 1) / slotsPerWindow
+	case Exact:
+		return 0
+	default:
+		return math.MaxInt64
+	}
 }
