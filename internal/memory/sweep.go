@@ -133,6 +133,7 @@ func (t *Table) untilSweep(rested, took time.Duration) (wait time.Duration, pend
 // sweep removes the counters and attachments that have expired, and the records that this leaves empty.
 func (t *Table) sweep() {
 	t.sweeper.clear()
+	t.longIDs.clear()
 	now, uptime, visited := t.Now(), t.uptime(), 0
 	for ref := range t.records() {
 		r := ref.record

@@ -37,7 +37,8 @@ const shardBits = 6
 // A Table is safe for concurrent use.
 type Table struct {
 	clock
-	shards [1 << shardBits]shard
+	shards  [1 << shardBits]shard
+	longIDs longIDs
 
 	// Served is the record of usage, from which bills are made.
 	Served  *record.Record
@@ -124,7 +125,12 @@ type Ref struct {
 func (r *Ref) Hash() uint64 { return r.hash }
 
 // Open looks a group up, and makes nothing.
-func (t *Table) Open(id string) Ref { return t.openBounded(text.Bound(id)) }
+func (t *Table) Open(id string) Ref {
+	if len(id) >= text.MaxBound {
+		id = t.longIDs.bound(id)
+	}
+	return t.openBounded(id)
+}
 
 func (t *Table) openBounded(id string) Ref {
 	hash := maphash.String(nameSeed, id)
