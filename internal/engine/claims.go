@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -79,11 +78,20 @@ func (cs *claims) recycle() { claimsPool.Put(cs) }
 
 // add appends a claim on a step, with no part. It is good until the next add.
 func (cs *claims) add(step *compiled.Step, cost int64) *claim {
-	n := len(cs.list)
-	cs.list = slices.Grow(cs.list, 1)[:n+1]
-	c := &cs.list[n]
+	c := cs.extend()
 	c.start(step, cost)
 	return c
+}
+
+// extend lengthens the list by one claim, which is as an earlier call left it.
+func (cs *claims) extend() *claim {
+	n := len(cs.list)
+	if n < cap(cs.list) {
+		cs.list = cs.list[:n+1]
+	} else {
+		cs.list = append(cs.list, claim{})
+	}
+	return &cs.list[n]
 }
 
 func (c *claim) start(step *compiled.Step, cost int64) {
@@ -110,9 +118,7 @@ func (c *claim) setPart(part []byte) {
 // bind appends a claim for each step, with the call's costs and keys.
 func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.Step, callCost int64) {
 	for i := range steps {
-		n := len(cs.list)
-		cs.list = slices.Grow(cs.list, 1)[:n+1]
-		step, c := &steps[i], &cs.list[n]
+		step, c := &steps[i], cs.extend()
 		c.start(step, callCost)
 		if step.Rule.Unit != "" {
 			c.Cost = call.reserve(step.Rule)

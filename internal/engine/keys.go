@@ -93,16 +93,19 @@ type keyState struct {
 // placeKeys applies the bound to a call's claims.
 func (cs *claims) placeKeys() {
 	for i := range cs.list {
-		cs.placeRuleKey(i)
+		if cs.list[i].hasBoundedKey() {
+			cs.placeRuleKey(i)
+		}
 	}
+}
+
+// hasBoundedKey reports whether the bound applies to c. It does not to a blocked window, which is never charged.
+func (c *claim) hasBoundedKey() bool {
+	return c.Spec.Untrusted && (c.step.Kind != compiled.Block || c.Spec.Kind == memory.Periodic)
 }
 
 func (cs *claims) placeRuleKey(i int) {
 	c := &cs.list[i]
-	// A blocked window is never charged.
-	if !c.Spec.Untrusted || c.step.Kind == compiled.Block && c.Spec.Kind != memory.Periodic {
-		return
-	}
 	c.key.hash, c.key.set = c.Hash, c.Spec.Hash
 	cs.placeKey(i, &cs.record, cs.engine.keyBound.perRule, sharedPart)
 }

@@ -97,7 +97,7 @@ func (s *Survey) list() {
 func (s *Survey) Measure(ctx context.Context) error {
 	cs := &s.claims
 	for i := range cs.list {
-		if c := &cs.list[i]; c.Cost > 0 {
+		if c := &cs.list[i]; c.Cost > 0 && c.hasBoundedKey() {
 			cs.placeRuleKey(i)
 		}
 	}

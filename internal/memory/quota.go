@@ -52,7 +52,7 @@ func (c *call) lockQuota(hash uint64) *counter {
 	if !locked {
 		return nil
 	}
-	return c.ref.record.find(hash)
+	return c.find(hash)
 }
 
 // findSpan locks the record, and finds a claim's counter and its span under way. It adds neither.

@@ -65,14 +65,6 @@ func (k *counter) part() string {
 	return k.extra.part
 }
 
-// find returns a counter, or nil.
-func (r *Record) find(hash uint64) *counter {
-	if r.first.hash.Load() == hash {
-		return &r.first
-	}
-	return r.others.Load(hash)
-}
-
 // counters yields each counter with its hash. It needs no lock, and the loop may remove counters.
 func (r *Record) counters() iter.Seq2[uint64, *counter] {
 	return func(yield func(uint64, *counter) bool) {
@@ -162,7 +154,10 @@ func (c *call) refresh() bool {
 func (c *call) find(hash uint64) *counter {
 	for {
 		if r := c.ref.record; r != nil {
-			if k := r.find(hash); k != nil {
+			if r.first.hash.Load() == hash {
+				return &r.first
+			}
+			if k := r.others.Load(hash); k != nil {
 				return k
 			}
 		}

@@ -11,12 +11,12 @@ func (c *Claim) request(cost int64) window.Request {
 	return window.Request{Limit: c.Spec.Limit, Window: c.Spec.Window, Cost: cost, Algorithm: c.Spec.Algorithm}
 }
 
-// findWindow returns a window and its page, or a nil page if it does not exist.
-func (c *call) findWindow(hash uint64) (k *counter, p *window.Page) {
-	if k = c.find(hash); k != nil {
-		p = k.page.Load()
+// currentPage returns nil if k is nil or has been removed.
+func (k *counter) currentPage() *window.Page {
+	if k == nil {
+		return nil
 	}
-	return k, p
+	return k.page.Load()
 }
 
 // checkWindow reads a claim's window, and judges a cost against it.
@@ -24,7 +24,8 @@ func (c *call) checkWindow(claim *Claim, cost int64) {
 	spec := claim.Spec
 	claim.Allowed, claim.RetryAfter = true, 0
 	claim.Granted, claim.Span, claim.Receipt = 0, nil, Receipt{}
-	k, p := c.findWindow(claim.Hash)
+	k := c.find(claim.Hash)
+	p := k.currentPage()
 	if p == nil {
 		claim.counter = nil
 		claim.Remaining, claim.Overdraft, claim.ResetAfter = spec.Limit, 0, 0
@@ -173,7 +174,8 @@ func (c *call) drop(k *counter, v *window.View) bool {
 }
 
 func (c *call) resetWindow(claim *Claim) {
-	for k, p := c.findWindow(claim.Hash); p != nil; p = k.page.Load() {
+	k := c.find(claim.Hash)
+	for p := k.currentPage(); p != nil; p = k.page.Load() {
 		var v window.View
 		v.Read(p, 0, p.Window())
 		c.drop(k, &v)
@@ -183,7 +185,8 @@ func (c *call) resetWindow(claim *Claim) {
 
 func (c *call) refundWindow(claim *Claim, units int64) {
 	stamp := claim.Receipt.Stamp
-	k, p := c.findWindow(claim.Hash)
+	k := c.find(claim.Hash)
+	p := k.currentPage()
 	if p == nil || claim.Receipt != newReceipt(k.generation, stamp) {
 		return
 	}
