@@ -24,6 +24,7 @@ const idleCheck = int64(time.Minute)
 // closes a tenant under the mutex only when it is empty. So nothing is added to a closed tenant, and a call
 // that finds one attaches another.
 type tenant struct {
+	memory.Link
 	engine   *Engine
 	metrics  metrics.Slot
 	activity atomic.Pointer[activity.Tenant]

@@ -8,7 +8,14 @@ type Attachment interface {
 	// that is gone has closed itself, and is removed. Sweep runs under the record's mutex. So it
 	// must not call the table, and nobody may call the table while holding a lock that Sweep takes.
 	Sweep(now int64) (gone bool, again int64)
+
+	link() *attachment
 }
+
+// A Link is embedded in each Attachment, so that the two are one allocation. So an Attachment is attached only once.
+type Link struct{ attachment attachment }
+
+func (l *Link) link() *attachment { return &l.attachment }
 
 // An Owner stands for one limiter, since limiters may share a store.
 type Owner struct{ _ byte }
@@ -74,7 +81,9 @@ func (t *Table) Attach(r *Ref, o *Owner, a Attachment, sweepAt int64) Attachment
 	if bare/2 >= t.maxKeys || bare >= t.maxKeys && c.ref.record.isEmptyLocked() {
 		return nil
 	}
-	c.setAttachmentsLocked(&attachment{owner: o, value: a, next: c.ref.record.attachments.Load(), sweepAt: sweepAt})
+	link := a.link()
+	*link = attachment{owner: o, value: a, next: c.ref.record.attachments.Load(), sweepAt: sweepAt}
+	c.setAttachmentsLocked(link)
 	t.sweeper.expect(sweepAt, 0)
 	return a
 }

@@ -25,6 +25,7 @@ func recordsOf(m *Table) int { return len(slices.Collect(m.records())) }
 
 // An expiring is an attachment that is gone at a given time.
 type expiring struct {
+	Link
 	at     int64
 	sweeps atomic.Int64
 }
@@ -115,15 +116,15 @@ func TestEachOwnerHasItsOwnAttachment(t *testing.T) {
 func TestRecordsWithOnlyAttachmentsAreBounded(t *testing.T) {
 	m, elapsed := manual(2)
 	o, lasting := new(Owner), &expiring{at: int64(time.Hour)}
-	require.NotNil(t, attach(m, "a", o, lasting))
-	require.NotNil(t, attach(m, "b", o, lasting))
-	assert.Nil(t, attach(m, "c", o, lasting))
+	require.NotNil(t, attach(m, "a", o, &expiring{at: lasting.at}))
+	require.NotNil(t, attach(m, "b", o, &expiring{at: lasting.at}))
+	assert.Nil(t, attach(m, "c", o, &expiring{at: lasting.at}))
 
 	for i := range 10 {
 		group := fmt.Sprint(i)
 		_, err := takeFor(m, group, perMinute("", 1, 1))
 		require.NoError(t, err, "attachments take no room from counters")
-		assert.Equal(t, i < 2, attach(m, group, o, lasting) != nil)
+		assert.Equal(t, i < 2, attach(m, group, o, &expiring{at: lasting.at}) != nil)
 		elapsed.Add(int64(time.Minute))
 		m.sweep()
 	}
