@@ -109,8 +109,8 @@ func (l *Limiter) Policies() *policy.Set { return l.engine.Policies }
 // Admit decides a call, and charges it if it is allowed. Call release when the
 // work is done: it is never nil, and may be called more than once.
 //
-// If the policy has a capacity, Admit may wait for a place. It has no [Charge], so a
-// reserve from [Call.Reserve] counts as used, and is recorded.
+// If the policy has a capacity, Admit may wait for a place. Its work cannot be charged later, as
+// that of [Limiter.Acquire] can, so a reserve from [Call.Reserve] counts as used, and is recorded.
 //
 // A refusal is not an error. On a fault, Admit returns the error together with
 // a Decision that allows. If ctx has ended or c has a reserve that is out of

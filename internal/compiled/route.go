@@ -168,7 +168,7 @@ func (t *Table) Route(tenant, plan string, m *Method) (route *Route, known bool)
 	}
 	route = p.compileRoute(m)
 	if m.Ambiguous {
-		return route, known // Callers can invent any number of these.
+		return route, known // Callers can invent any number of these, so their id of zero is never stored.
 	}
 	p.routes.mu.Lock()
 	defer p.routes.mu.Unlock()

@@ -84,6 +84,9 @@ type Cause struct {
 	Pool   string // It is set only if a named pool was full.
 }
 
+// Made reports whether d is a decision. It is not if the caller had gone, or its arguments were wrong.
+func (d *Decision) Made() bool { return d.Outcome != 0 }
+
 // Cause returns the limit that d names.
 func (d *Decision) Cause() Cause {
 	if d.Reason == Capacity {

@@ -56,7 +56,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 
 	// The store charges the budgets, and the call enters its caps.
 	cs := e.newClaims(call.Tenant)
-	charged, err := cs.take(ctx, a)
+	pastStore, err := cs.take(ctx, a)
 
 	// The call waits its turn for a place in its pool.
 	if d.Allowed && len(route.Method.Pools) > 0 {
@@ -65,19 +65,21 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 		}
 	}
 
-	// A call that is served goes into the record. One that a later stage has refused gives back what it took.
-	if d.Allowed && route.IsRecorded && e.Store.Records() {
+	// A call that is served goes into the usage record. One that a later stage has refused gives back what it took.
+	switch {
+	case d.Allowed && route.IsRecorded && e.Store.Records():
 		cs.recordCall(a)
-	}
-	if !d.Allowed && charged {
+	case !d.Allowed && pastStore:
 		cs.giveBack()
+	case !d.Allowed:
+		cs.releasePlaces()
 	}
 	if d.Outcome == decision.Denied {
-		err = nil
+		err = nil // A refusal is never an error, even if the store failed on the way to it.
 	}
 
 	// Metrics, traces and observers hear of the decision.
-	if d.Outcome != 0 {
+	if d.Made() {
 		e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
 	}
 
@@ -88,10 +90,11 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 	return nil, err
 }
 
-// take is the stage that charges the store and enters the caps. It reports whether the call got past the store.
-func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err error) {
+// take is the stage that charges the store and enters the caps. It reports whether the call got past
+// the store, which it does if it was charged or if the store failed.
+func (cs *claims) take(ctx context.Context, a *Admission) (pastStore bool, err error) {
 	route, d := a.route, &a.Decision
-	defer cs.engine.failOpenOnPanic(d, &err)
+	defer cs.failOpenOnPanic(d, &err)
 	cs.now = cs.engine.Now()
 	a.now = cs.now
 	cs.bind(&a.Call, route.Profile, route.Budgets, a.Call.cost(route.Method))
@@ -101,7 +104,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err err
 		cs.bind(&a.Call, route.Profile, route.Caps, 1)
 	}
 	if route.HasKeys {
-		cs.placeKeys()
+		cs.boundKeys()
 	}
 	if route.HasLeases {
 		cs.nameLeases(a)
@@ -111,7 +114,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err err
 		if full := cs.fullCap(); full != nil {
 			// The call is refused in any case. The store is asked only whether a budget has a longer wait.
 			err = cs.decide(ctx, failopen.Estimate, d)
-			if over := full.overCap(); d.Outcome != 0 && over.TighterThan(d.Standing()) {
+			if over := full.overCap(); d.Made() && over.TighterThan(d.Standing()) {
 				d.Merge(&over)
 			}
 			return false, err
@@ -134,7 +137,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (charged bool, err err
 	return true, err
 }
 
-// nameLeases gives a lease to each place under a fleet's cap, and to each reserve in a period.
+// nameLeases gives a lease to each claim on a fleet's cap, and to each reserve in a period.
 func (cs *claims) nameLeases(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
@@ -154,8 +157,8 @@ func (a *Admission) finalCost(c *claim) *extra {
 	return a.Call.Extras.find(reserveExtra, c.step.Rule.Unit)
 }
 
-// keepLeases takes over the leases of a call that got past the store. After a fault it keeps
-// only places, which their renewals open. A reserve that the store may have taken lapses.
+// keepLeases takes over the leases of a call that got past the store. If the store gave no answer, it keeps
+// those of fleet caps, which their renewals open. A reserve that the store may have taken then lapses.
 func (cs *claims) keepLeases(failed bool) {
 	for i := range cs.list {
 		c := &cs.list[i]
@@ -178,9 +181,9 @@ func (cs *claims) recordCall(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
 		if c.step.Rule.Unit == "" {
-			cs.recordServed(c, c.Cost)
+			cs.recordUsage(c, c.Cost)
 		} else if final := a.finalCost(c); final != nil {
-			cs.recordServed(c, final.reserve)
+			cs.recordUsage(c, final.reserve)
 		}
 	}
 }

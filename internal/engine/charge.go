@@ -107,14 +107,22 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 	if p.released {
 		defer p.settleLocked()
 	}
-	defer p.engine.failOpenOnPanic(d, &err)
+	isFresh := p.claims == nil
+	if isFresh {
+		p.claims = p.engine.newClaims(p.Call.Tenant)
+	}
+	cs := p.claims
+	cs.toAsk = cs.toAsk[:0]
+	defer cs.failOpenOnPanic(d, &err)
 
 	// A charge meets the policy as it is now.
-	cs := p.followPolicyLocked()
+	if table := p.engine.Policy(); isFresh || table.Version() != p.version {
+		p.followPolicyLocked(table)
+	}
 
 	// The reserves cover what they can. Usually that is all of it, and the store is not called.
 	met = cs.draw(unit, n)
-	if len(cs.counted) > 0 {
+	if len(cs.toAsk) > 0 {
 		err = cs.overdraw(context.WithoutCancel(ctx), &p.Call, unit, d)
 	}
 
@@ -123,8 +131,8 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 		if c.step.Rule.Unit != unit || c.reserve.ruleGone {
 			continue
 		}
-		cs.recordServed(c, n)
-		if err == nil && c.takesCharges() {
+		cs.recordUsage(c, n)
+		if hasAnswer := c.asked || c.step.Kind == compiled.Block; hasAnswer && err == nil && c.takesCharges() {
 			d.Merge(new(cs.reserveAnswer(c)))
 		}
 	}
@@ -134,27 +142,17 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 	return met, err
 }
 
-// followPolicyLocked returns the call's claims, with those that have a unit as the policy in force has them.
-func (p *Permit) followPolicyLocked() *claims {
+// followPolicyLocked makes the claims that have a unit as table has them.
+func (p *Permit) followPolicyLocked(table *compiled.Table) {
 	e := p.engine
-	table := e.Policy()
-	version := table.Version()
-	if p.claims != nil && version == p.version {
-		return p.claims
-	}
-	if p.claims == nil {
-		p.claims = e.newClaims(p.Call.Tenant)
-	}
-	p.version = version
-
+	p.version = table.Version()
 	route, _ := p.Call.route(table)
 	latest := e.newClaims(p.Call.Tenant)
 	defer latest.recycle()
 	latest.now = e.Now()
 	latest.bind(&p.Call, route.Profile, route.Budgets, 1)
-	latest.placeKeys()
+	latest.boundKeys()
 	p.claims.adopt(latest)
-	return p.claims
 }
 
 // adopt brings the claims that have a unit into line with those of a later policy. Reserves stay with their counters.
@@ -200,10 +198,9 @@ func (c *claim) takesCharges() bool {
 	return c.step.Kind != compiled.NoLimit && !c.reserve.ruleGone && !skippedInShadow
 }
 
-// draw takes n off each reserve in the unit. The claims that it overruns are counted, with the excess for
+// draw takes n off each reserve in the unit. The claims that it overruns go in toAsk, with the excess for
 // their cost. It reports whether the call meets any rule in the unit.
 func (cs *claims) draw(unit string, n int64) (met bool) {
-	cs.counted = cs.counted[:0]
 	for i := range cs.list {
 		c := &cs.list[i]
 		if c.step.Rule.Unit != unit {
@@ -214,7 +211,7 @@ func (cs *claims) draw(unit string, n int64) (met bool) {
 		// A blocked window has nothing to count in, but a blocked period goes on.
 		hasCounter := c.step.Kind != compiled.Block || c.Spec.Kind == memory.Periodic
 		if c.Cost > 0 && c.takesCharges() && hasCounter {
-			cs.count(c)
+			cs.willAsk(c)
 		}
 	}
 	return met
@@ -231,7 +228,7 @@ func (c *claim) spend(n int64) (covered int64) {
 	return covered
 }
 
-// overdraw charges the counted claims whether or not they have room, and notes how long each is then in debt.
+// overdraw charges the claims in toAsk whether or not they have room, and notes how long each is then in debt.
 // Their reserves are spent, so the receipts that this overwrites are of no more use.
 func (cs *claims) overdraw(ctx context.Context, call *Call, unit string, d *decision.Decision) error {
 	cs.now = cs.engine.Now()
@@ -300,17 +297,25 @@ func (cs *claims) reserveAnswer(c *claim) decision.Answer {
 	return a
 }
 
-// refundReserves gives back what is left of each window's reserve that has had a charge, even one of zero.
-// A reserve that has had none stays, since nobody has said that the work was free. It reports whether any stays.
-func (cs *claims) refundReserves() (anyStays bool) {
+// refundReserves gives back what is left of each window's reserve that has had a charge, even one of zero. One that has had
+// none stays, since nobody has said that the work was free. A period's reserve is a lease, and goes back whole as that ends.
+func (cs *claims) refundReserves() {
 	cs.refund(func(c *claim) (units int64) {
 		if c.reserve.drawnOn {
 			units, c.reserve.left = c.reserve.left, 0
 		}
-		anyStays = anyStays || c.reserve.left > 0
 		return units
 	})
-	return anyStays
+}
+
+// matterToLateCharge reports whether a charge after the call's end would fare differently with new claims.
+func (cs *claims) matterToLateCharge() bool {
+	for i := range cs.list {
+		if r := &cs.list[i].reserve; r.left > 0 || r.uncounted || r.retryAt != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // maxUnknownUnits bounds the units that are logged, since a caller may choose them.

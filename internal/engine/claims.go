@@ -25,8 +25,8 @@ type claims struct {
 	places   []place
 	// hasNewKeys says that some key is new to its rule or past its bound. holds says that there is a cap or a lease to leave.
 	hasNewKeys, holds bool
-	// counted points to the claims that the store is being asked about.
-	counted []*memory.Claim
+	// toAsk points to the claims that the store is being asked about.
+	toAsk []*memory.Claim
 
 	// These are the same claims as another store takes them.
 	counters []store.Counter
@@ -37,6 +37,7 @@ type claims struct {
 }
 
 // A claim is one step with the call's key and cost filled in, the store's answer, and what the call has taken there.
+// During a Charge, its Cost is the part of that charge which its reserve does not cover.
 type claim struct {
 	memory.Claim
 	step *compiled.Step
@@ -49,7 +50,7 @@ type claim struct {
 
 // claimState is the part of a claim that starts empty.
 type claimState struct {
-	asked bool // The store has been asked, so the Result is this call's.
+	asked bool // The claim was chosen to be put to the store. Until then, its Result is an earlier call's.
 	key   keyState
 
 	reserve reserve // This is for a rule with a unit.

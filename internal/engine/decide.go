@@ -9,6 +9,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -17,23 +18,25 @@ import (
 func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decision) error {
 	*d = decision.Decision{Allowed: true, Outcome: decision.Allowed}
 
-	// A cost that is above the whole limit needs no store to refuse it.
-	var hopeless *claim
-	list, counted := cs.list, cs.counted[:0]
+	// A cost that is above the whole limit needs no store to refuse it. The store is then asked only what remains.
+	var tooLarge *claim
+	list, toAsk := cs.list, cs.toAsk[:0]
 	for i := range list {
 		c := &list[i]
 		switch step := c.step; {
 		case step.InStore && (c.Cost <= step.Limit || op == failopen.Overdraw):
 			c.asked = true
-			counted = append(counted, &c.Claim)
+			toAsk = append(toAsk, &c.Claim)
 		case step.Kind == compiled.Cap, step.Kind == compiled.NoLimit:
-		case d.Merge(new(c.neverFits())):
-			hopeless = c
+		default: // It is a block, or the cost is too large.
+			if isTightest := d.Merge(new(c.neverFits())); isTightest {
+				tooLarge = c
+			}
 		}
 	}
-	cs.counted = counted
-	if hopeless != nil && op != failopen.Overdraw {
-		d.Remaining = cs.remaining(ctx, hopeless)
+	cs.toAsk = toAsk
+	if tooLarge != nil && op != failopen.Overdraw {
+		d.Remaining = cs.remaining(ctx, tooLarge)
 		return nil
 	}
 
@@ -91,12 +94,17 @@ func afterFault(ctx context.Context, err error, d *decision.Decision) error {
 	}
 }
 
-// failOpenOnPanic is deferred. It turns a panic into a fault, which allows the call.
-func (e *Engine) failOpenOnPanic(d *decision.Decision, err *error) {
-	if recovered := recover(); recovered != nil {
-		*d = decision.Decision{Allowed: true, Outcome: decision.FailedOpen}
-		*err = e.Store.Report(failopen.AsError(recovered))
+// failOpenOnPanic is deferred. It turns a panic into a fault, which allows the call. The store's answers may be half written, so they are dropped.
+func (cs *claims) failOpenOnPanic(d *decision.Decision, err *error) {
+	recovered := recover()
+	if recovered == nil {
+		return
 	}
+	for _, c := range cs.toAsk {
+		c.Result = memory.Result{}
+	}
+	*d = decision.Decision{Allowed: true, Outcome: decision.FailedOpen}
+	*err = cs.engine.Store.Report(failopen.AsError(recovered))
 }
 
 // remaining returns what is left of a budget that a call can never fit, or zero if the store does not say.
@@ -105,8 +113,8 @@ func (cs *claims) remaining(ctx context.Context, c *claim) int64 {
 		return 0
 	}
 	c.Cost = 1
-	cs.counted = cs.counted[:0]
-	cs.count(c)
+	cs.toAsk = cs.toAsk[:0]
+	cs.willAsk(c)
 	if !failopen.Answered(cs.ask(ctx, failopen.Estimate)) {
 		return 0
 	}

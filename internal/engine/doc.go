@@ -8,4 +8,7 @@
 //   - The call's [claims] are its steps with keys and costs filled in. They say what the call has taken, and give it back.
 //
 // A [Permit] is the handle on those claims for a handler that charges, or a transport that holds refusals.
+// A charge is in charge.go, and the end of a call is [Permit.Release].
+//
+// The usage record is another thing: the store's account of what was served, for billing.
 package engine

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -146,5 +149,51 @@ func TestTheCallersDeadlineIsNoFault(t *testing.T) {
 		assert.Zero(t, server.Calls.Load(), "the handler is skipped")
 		assert.Equal(t, map[string]int64{"": 0}, l.Metric("ratelimit.store.faults"))
 		assert.Empty(t, l.Metric("ratelimit.decisions"))
+	})
+}
+
+// A panickySpan is recording, and panics when it is written to.
+type panickySpan struct{ trace.Span }
+
+func (panickySpan) IsRecording() bool                   { return true }
+func (panickySpan) SetAttributes(...attribute.KeyValue) { panic("boom") }
+
+func TestAPanicInASpanLeavesNothingHeld(t *testing.T) {
+	l := harness.New(t, "default: {limit: 9, window: 1m, concurrency: 1}\ncapacity: {concurrency: 1}")
+	ctx := trace.ContextWithSpan(t.Context(), panickySpan{trace.SpanFromContext(t.Context())})
+	for range 2 {
+		d, release, err := l.Admit(ctx, acme)
+		require.NoError(t, err)
+		require.True(t, d.Allowed)
+		release()
+	}
+	assert.Equal(t, map[string]int64{"": 2}, l.Metric("ratelimit.callback.panics"))
+}
+
+func TestALateChargeFaresAsAnEarlyOneWould(t *testing.T) {
+	l := harness.New(t, withRules(`{name: tried, unit: tokens, limit: 10, reserve: 10, window: 1h, shadow: true}, {name: r, unit: bytes, limit: 10, window: 1h}`))
+	l.Decide(acme) // This spends the rule in shadow.
+	p, err := l.Acquire(t.Context(), acme)
+	require.NoError(t, err)
+	d, _ := p.Charge(t.Context(), "bytes", 50)
+	require.False(t, d.Allowed)
+	p.Release()
+
+	d, _ = p.Charge(t.Context(), "bytes", 0)
+	assert.False(t, d.Allowed, "the debt stands")
+	_, _ = p.Charge(t.Context(), "tokens", 5)
+	usage, err := l.Usage(t.Context(), acme)
+	require.NoError(t, err)
+	tried := usage.Budgets[slices.IndexFunc(usage.Budgets, func(b tenantlimit.BudgetUsage) bool { return b.Rule == "tried" })]
+	assert.EqualValues(t, 10, tried.Used, "a rule in shadow that had no room is not charged")
+}
+
+func TestAnIdleTenantIsFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := harness.New(t, `default: {limit: 9, window: 1m, concurrency: 2, rules: [{name: m, limit: 5, period: month}, {name: u, per: key, key: user, limit: 5, window: 1d}]}`)
+		l.Decide(acme)
+		require.Positive(t, l.StoreStatus().Keys)
+		time.Sleep(366 * 24 * time.Hour)
+		assert.Zero(t, l.StoreStatus().Keys)
 	})
 }

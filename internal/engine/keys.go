@@ -90,11 +90,11 @@ type keyState struct {
 	isTwin bool
 }
 
-// placeKeys applies the bound to a call's claims.
-func (cs *claims) placeKeys() {
+// boundKeys applies the bound to a call's claims.
+func (cs *claims) boundKeys() {
 	for i := range cs.list {
 		if cs.list[i].hasBoundedKey() {
-			cs.placeRuleKey(i)
+			cs.boundRuleKey(i)
 		}
 	}
 }
@@ -104,14 +104,14 @@ func (c *claim) hasBoundedKey() bool {
 	return c.Spec.Untrusted && (c.step.Kind != compiled.Block || c.Spec.Kind == memory.Periodic)
 }
 
-func (cs *claims) placeRuleKey(i int) {
+func (cs *claims) boundRuleKey(i int) {
 	c := &cs.list[i]
 	c.key.hash, c.key.set = c.Hash, c.Spec.Hash
-	cs.placeKey(i, &cs.record, cs.engine.keyBound.perRule, sharedPart)
+	cs.boundKey(i, &cs.record, cs.engine.keyBound.perRule, sharedPart)
 }
 
-// placeKey moves claim i to the shared counter if its key is past the bound of the tenant that has this record.
-func (cs *claims) placeKey(i int, record *memory.Ref, bound int, shared string) {
+// boundKey moves claim i to the shared counter if its key is past the bound of the tenant that has this record.
+func (cs *claims) boundKey(i int, record *memory.Ref, bound int, shared string) {
 	c := &cs.list[i]
 	var sharedAt int64
 	if k := cs.knownKey(c, record); k != nil {

@@ -105,7 +105,7 @@ func (s *Direction) Receive(ctx context.Context, d *decision.Decision) {
 	}
 	for i := range s.messages.list {
 		if d.Allowed {
-			s.messages.recordServed(&s.messages.list[i], 1)
+			s.messages.recordUsage(&s.messages.list[i], 1)
 		}
 	}
 }
@@ -116,7 +116,7 @@ func (s *Direction) take(ctx context.Context, d *decision.Decision) (err error) 
 		return nil
 	}
 	cs := &s.messages
-	defer cs.engine.failOpenOnPanic(d, &err)
+	defer cs.failOpenOnPanic(d, &err)
 	if len(cs.list) > 0 {
 		cs.now = cs.engine.Now()
 	}

@@ -54,14 +54,15 @@ func (p *Permit) Release() {
 	p.settleLocked()
 }
 
-// settleLocked gives back what a released call still holds. It keeps the claims while a late charge could draw on them.
+// settleLocked gives back what a released call still holds. It keeps the claims if a late charge would need them.
 func (p *Permit) settleLocked() {
 	cs := p.claims
 	if cs == nil {
 		return
 	}
 	cs.release()
-	if !cs.refundReserves() {
+	cs.refundReserves()
+	if !cs.matterToLateCharge() {
 		cs.recycle()
 		p.claims = nil
 	}

@@ -59,7 +59,7 @@ func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool,
 		removed = owner == nil
 		pool = cmp.Or(owner, pool)
 		d.Queued += queued
-		e.RecordQueued(ctx, queued, pool.Name)
+		e.Guard(func() { e.RecordQueued(ctx, queued, pool.Name) })
 	}
 	switch {
 	case given.Held():

@@ -153,10 +153,10 @@ func (r *KeyRequest) Decide(ctx context.Context, d *decision.Decision) error {
 
 func (cs *claims) decideKey(ctx context.Context, r *KeyRequest, d *decision.Decision) (err error) {
 	e := cs.engine
-	defer e.failOpenOnPanic(d, &err)
+	defer cs.failOpenOnPanic(d, &err)
 	cs.now = e.Now()
 	tenant := e.records.Open(r.tenant)
-	if cs.placeQuotaKeys(r, &tenant) {
+	if cs.boundQuotaKeys(r, &tenant) {
 		return cs.decideApart(ctx, r, &tenant, d)
 	}
 	err = cs.decide(ctx, r.op, d)
@@ -164,8 +164,8 @@ func (cs *claims) decideKey(ctx context.Context, r *KeyRequest, d *decision.Deci
 	return err
 }
 
-// placeQuotaKeys applies the tenant's bound, and reports whether any claim is on a shared counter.
-func (cs *claims) placeQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared bool) {
+// boundQuotaKeys applies the tenant's bound, and reports whether any claim is on a shared counter.
+func (cs *claims) boundQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared bool) {
 	b := &cs.engine.keyBound
 	bound := b.perRule
 	// Calls with no tenant may stand for all of a service's users, so they are bounded only to keep a store from filling.
@@ -182,7 +182,7 @@ func (cs *claims) placeQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared b
 			continue
 		}
 		c.key.hash, c.key.set = mix(c.Hash, keyHash), c.Hash
-		cs.placeKey(i, tenant, bound, sharedKeyPart)
+		cs.boundKey(i, tenant, bound, sharedKeyPart)
 		anyShared = anyShared || cs.list[i].key.isShared
 	}
 	return anyShared || len(cs.list) > own

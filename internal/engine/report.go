@@ -57,7 +57,7 @@ func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call
 	counts.Count(slot, call.Tenant, profile.Plan, d)
 
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		span.SetAttributes(e.Attributes(call.Tenant, d)...)
+		e.Guard(func() { span.SetAttributes(e.Attributes(call.Tenant, d)...) })
 	}
 	if f := e.config.OnDecision; f != nil {
 		e.Guard(func() { f(ctx, *call, *d) })

@@ -12,26 +12,27 @@ import (
 // This file is all that a call says to the store. The memory store takes claims as they are,
 // in the record that the call has found. Any other store is given a copy of each, as a [store.Counter].
 
-// count adds c to the claims that the store is to be asked about.
-func (cs *claims) count(c *claim) {
+// willAsk adds c to the claims that the store is to be asked about.
+func (cs *claims) willAsk(c *claim) {
 	c.asked = true
-	cs.counted = append(cs.counted, &c.Claim)
+	cs.toAsk = append(cs.toAsk, &c.Claim)
 }
 
-// ask runs op on the counted claims, and fills in their results. After a fault they have none.
+// ask runs op on the claims in toAsk, and fills in their results. After a fault those are
+// empty, unless the memory store was only too full for one of them.
 func (cs *claims) ask(ctx context.Context, op failopen.Op) (err error) {
 	e := cs.engine
 	switch {
-	case len(cs.counted) == 0:
+	case len(cs.toAsk) == 0:
 		return nil
 	case !e.inMemory:
 		return cs.askStore(ctx, op)
 	case op == failopen.Take:
-		_, err = e.records.Take(&cs.record, cs.counted, cs.now)
+		_, err = e.records.Take(&cs.record, cs.toAsk, cs.now)
 	case op == failopen.Overdraw:
-		err = e.records.Overdraw(&cs.record, cs.counted, cs.now)
+		err = e.records.Overdraw(&cs.record, cs.toAsk, cs.now)
 	default:
-		e.records.Peek(&cs.record, cs.counted, cs.now)
+		e.records.Peek(&cs.record, cs.toAsk, cs.now)
 	}
 	if err != nil {
 		return e.Store.Report(err)
@@ -43,7 +44,7 @@ func (cs *claims) ask(ctx context.Context, op failopen.Op) (err error) {
 func (cs *claims) askStore(ctx context.Context, op failopen.Op) error {
 	cs.counters, cs.results = cs.counters[:0], cs.results[:0]
 	for i := range cs.list {
-		if c := &cs.list[i]; cs.isCounted(c) {
+		if c := &cs.list[i]; cs.isNextToAsk(c) {
 			cs.counters = append(cs.counters, *c.counter())
 			cs.results = append(cs.results, store.Result{})
 		}
@@ -55,7 +56,7 @@ func (cs *claims) askStore(ctx context.Context, op failopen.Op) error {
 	if !failopen.Answered(err) {
 		clear(cs.results)
 	}
-	for i, c := range cs.counted {
+	for i, c := range cs.toAsk {
 		r := &cs.results[i]
 		c.Result = memory.Result{
 			Allowed: r.Allowed, Remaining: r.Remaining, Overdraft: r.Overdraft, Granted: r.Granted,
@@ -66,10 +67,10 @@ func (cs *claims) askStore(ctx context.Context, op failopen.Op) error {
 	return err
 }
 
-// isCounted reports whether c is the next of the counted claims to be copied. They are in the order of the list.
-func (cs *claims) isCounted(c *claim) bool {
+// isNextToAsk reports whether c is the next of the claims in toAsk to be copied. They are in the order of the list.
+func (cs *claims) isNextToAsk(c *claim) bool {
 	next := len(cs.counters)
-	return next < len(cs.counted) && cs.counted[next] == &c.Claim
+	return next < len(cs.toAsk) && cs.toAsk[next] == &c.Claim
 }
 
 // counter returns c as a store's public methods take it.
@@ -118,8 +119,8 @@ func (cs *claims) refund(unitsOf func(*claim) int64) {
 	}
 }
 
-// recordServed adds units to the record of usage, if c's step is recorded. It does so whatever the store made of them.
-func (cs *claims) recordServed(c *claim, units int64) {
+// recordUsage adds units to the record of usage, if c's step is recorded. It does so whatever the store made of them.
+func (cs *claims) recordUsage(c *claim, units int64) {
 	if c.step.Recorded == 0 || units == 0 || c.key.isTwin || !cs.engine.Store.Records() {
 		return
 	}

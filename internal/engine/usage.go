@@ -98,14 +98,14 @@ func (s *Survey) Measure(ctx context.Context) error {
 	cs := &s.claims
 	for i := range cs.list {
 		if c := &cs.list[i]; c.Cost > 0 && c.hasBoundedKey() {
-			cs.placeRuleKey(i)
+			cs.boundRuleKey(i)
 		}
 	}
 	s.list()
 	for i := range cs.list {
 		c := &cs.list[i]
 		if c.Cost > 0 && (c.step.InStore || c.Spec.Kind == memory.Periodic) {
-			cs.count(c)
+			cs.willAsk(c)
 		}
 	}
 	err := cs.askStore(ctx, failopen.Peek)
@@ -171,10 +171,10 @@ func (e *Engine) reset(ctx context.Context, call *Call, s *Survey, rule string) 
 }
 
 func (cs *claims) reset(ctx context.Context, wanted func(*claim) bool) error {
-	cs.counted = cs.counted[:0]
+	cs.toAsk = cs.toAsk[:0]
 	for i := range cs.list {
 		if c := &cs.list[i]; wanted(c) {
-			cs.count(c)
+			cs.willAsk(c)
 		}
 	}
 	return cs.askStore(ctx, failopen.Reset)

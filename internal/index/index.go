@@ -9,7 +9,7 @@ import (
 )
 
 // An Index finds a *T by a 64-bit hash, which stands for the key: nothing else is compared. So the
-// hashes must come from a seeded function, such as those of hash/maphash. The zero value is empty.
+// hashes must come from a seeded function, such as those of hash/maphash, or be unique ids. The zero value is empty.
 //
 // Any number of goroutines may read while one changes it. The owner serializes the methods that end in Locked.
 //
