@@ -57,7 +57,7 @@ func BenchmarkFileStore(b *testing.B) {
 	}{
 		{"window-hot", 1, direct(store.Counter{Window: 24 * time.Hour})},
 		{"window-10000", 10_000, direct(store.Counter{Window: 24 * time.Hour})},
-		{"period-10000", 10_000, direct(store.Counter{Window: time.Hour, Period: store.Month})},
+		{"period-10000", 10_000, direct(store.Counter{Kind: store.Periodic, Window: time.Hour, Period: store.Month})},
 		{"limiter-window-10000", 10_000, throughLimiter(policy.PerDay(roomy))},
 		{"limiter-period-10000", 10_000, throughLimiter(policy.PerPeriod(roomy, policy.Month))},
 		// Nearly every call is its tenant's only one between two saves, which is the worst case.
@@ -83,7 +83,7 @@ func BenchmarkFileOpen(b *testing.B) {
 	require.NoError(b, err)
 	counters := []store.Counter{
 		{Name: "main", Limit: roomy, Window: 24 * time.Hour, Cost: 1},
-		{Name: "monthly", Limit: roomy, Window: time.Hour, Cost: 1, Period: store.Month},
+		{Name: "monthly", Kind: store.Periodic, Limit: roomy, Window: time.Hour, Cost: 1, Period: store.Month},
 	}
 	for _, tenant := range names(tenants) {
 		require.NoError(b, s.Take(ctx, tenant, counters, make([]store.Result, 2)))
