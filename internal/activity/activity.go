@@ -1,14 +1,17 @@
-// Package activity counts recent decisions for the admin routes. The metrics
+// Package activity keeps recent decisions, time in handlers and peak usage for the admin routes. The metrics
 // cannot say who is busiest, since they name only a thousand or so tenants.
 //
-// It has no goroutine and no map of tenants. The engine keeps each Tenant with its
-// other state for that tenant, and asks Sweep when to drop it. Every time is the
+// It has no goroutine. The engine keeps each Tenant with its other state for that tenant, and asks
+// Sweep when to drop it. Only the peaks outlast that, in the Log. Every time is the
 // engine's: monotonic nanoseconds, never negative. All of it is safe for concurrent use.
 package activity
 
 import (
 	"strings"
 	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/text"
@@ -35,6 +38,13 @@ type Log struct {
 	// pools has only the calls that got no place.
 	pools  *namedRings
 	shadow atomic.Pointer[ShadowList]
+
+	methods atomic.Int64 // So many Timers have a method.
+
+	since                   time.Time
+	histories               *xsync.Map[string, *history]
+	historyCount, peakCount atomic.Int64 // These count those that were asked for, and so may pass their bounds.
+	peaksMissed             atomic.Bool
 }
 
 // A Tenant is one tenant's recent decisions. A nil Tenant reads as one that has made no calls.
@@ -44,11 +54,16 @@ type Tenant struct {
 	refusedBy atomic.Pointer[string] // This is the pool that last refused a call.
 	id        string
 	forgotten atomic.Bool
+	inFlight  atomic.Int64
+	handlers  handlers
+	history   *history // It is nil if there was no room.
 }
 
 // New returns an empty Log.
 func New() *Log {
 	l := &Log{quotas: newNamedRings(maxQuotaNames), pools: newNamedRings(maxPoolNames)}
+	l.since = time.Now()
+	l.histories = xsync.NewMap[string, *history]()
 	l.ClearShadow()
 	return l
 }
@@ -61,23 +76,29 @@ func (l *Log) Track(id string, allowed bool) *Tenant {
 		most = maxTracked
 	}
 	if len(id) > maxID || l.tracked.Load() >= most {
+		l.missPeak()
 		return nil
 	}
 	l.tracked.Add(1)
-	return &Tenant{id: strings.Clone(id)}
+	id = strings.Clone(id)
+	return &Tenant{id: id, history: l.historyOf(id)}
 }
 
 // Forget frees t's room. It may be called more than once.
 func (l *Log) Forget(t *Tenant) {
 	if t != nil && !t.forgotten.Swap(true) {
 		l.tracked.Add(-1)
+		l.methods.Add(-t.handlers.namedMethods())
 	}
 }
 
-// Sweep forgets t if it has no recent decisions. Otherwise it says when to ask again.
+// Sweep forgets t if it has nothing recent and no call in flight. Otherwise it says when to ask again.
 // A call that races with the forgetting may go uncounted.
 func (l *Log) Sweep(t *Tenant, now int64) (gone bool, again int64) {
-	if emptyAt := t.decisions.emptyAt(); now < emptyAt {
+	if t.InFlight() > 0 {
+		return false, now + buckets*bucketLength
+	}
+	if emptyAt := max(t.decisions.emptyAt(), t.handlers.emptyAt()); now < emptyAt {
 		return false, emptyAt
 	}
 	l.Forget(t)
@@ -103,6 +124,9 @@ func (l *Log) Count(t *Tenant, id, plan string, now int64, d *decision.Decision)
 	}
 	if load(&t.plan) != plan && len(plan) <= maxID {
 		t.plan.Store(new(strings.Clone(plan)))
+	}
+	if h := t.history; h != nil && h.plan.Load() != t.plan.Load() {
+		h.plan.Store(t.plan.Load())
 	}
 }
 

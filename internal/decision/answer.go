@@ -40,6 +40,7 @@ func (d *Decision) Standing() Standing {
 type Answer struct {
 	Standing
 	ResetAfter time.Duration
+	Window     time.Duration // It is set only in a refusal by a rolling window.
 	Rule, Pool string
 	Shadow     bool
 }
@@ -61,6 +62,7 @@ func (d *Decision) Merge(a *Answer) bool {
 	case a.Reason != 0:
 		d.Allowed, d.Outcome = false, Denied
 		d.Rule, d.Reason, d.Pool = a.Rule, a.Reason, a.Pool
+		d.Window = a.Window
 		d.moreCauses = nil
 	case d.Outcome == Allowed:
 		d.Rule = a.Rule

@@ -24,6 +24,8 @@ type Decision struct {
 	RetryAfter, ResetAfter time.Duration
 	Queued                 time.Duration
 	Rule, Pool             string
+	// Window is that of the budget that a refusal names. It is zero for a period, a cap or capacity.
+	Window time.Duration
 
 	// moreCauses are the limits in shadow that would have refused the call, after the one
 	// that Rule names. It is a pointer so that a Decision can be compared.

@@ -292,6 +292,7 @@ func (cs *claims) reserveAnswer(c *claim) decision.Answer {
 	}
 	if wait := c.reserve.retryAt - cs.engine.Now(); wait > 0 {
 		a.Reason = decision.Rate
+		a.Window = c.window()
 		a.RetryAfter = time.Duration(wait)
 	}
 	return a

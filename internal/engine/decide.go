@@ -75,6 +75,7 @@ func (c *claim) mergeAnswer(d *decision.Decision) {
 	a.RetryAfter, a.ResetAfter = c.RetryAfter, c.ResetAfter
 	if !c.Allowed {
 		a.Reason = decision.Rate
+		a.Window = c.window()
 	}
 	d.Merge(&a)
 }
@@ -129,5 +130,14 @@ func (c *claim) neverFits() decision.Answer {
 	}
 	a := decision.Refusal(c.Spec.Name, reason, c.step.Limit, cmp.Or(time.Duration(c.Spec.Window), time.Minute))
 	a.Shadow = c.Spec.Shadow
+	a.Window = c.window()
 	return a
+}
+
+// window returns the length of c's rolling window, or zero if it has none.
+func (c *claim) window() time.Duration {
+	if c.step.Kind != compiled.Window {
+		return 0
+	}
+	return time.Duration(c.Spec.Window)
 }

@@ -165,24 +165,33 @@ func (e *Engine) track(log *activity.Log, record *memory.Ref, now int64, id stri
 	return tracked
 }
 
-// Activity returns a tenant's recent activity, or nil if none is kept.
+// Activity returns a tenant's activity, or nil if none is kept.
 func (e *Engine) Activity(id string) *activity.Tenant {
 	record := e.records.Open(id)
 	if t := e.tenantOf(&record); t != nil {
-		return t.activity.Load()
+		if tracked := t.activity.Load(); tracked != nil {
+			return tracked
+		}
+	}
+	if log := e.listeners.activity.Load(); log != nil {
+		return log.Idle(id)
 	}
 	return nil
 }
 
-// Activities yields the recent activity of each tenant that has any.
+// Activities yields the activity of each tenant that has any. One that has been idle for a minute has only its peaks.
 func (e *Engine) Activities() iter.Seq[*activity.Tenant] {
-	return func(yield func(*activity.Tenant) bool) {
+	active := func(yield func(*activity.Tenant) bool) {
 		for t := range e.tenants() {
 			if tracked := t.activity.Load(); tracked != nil && !yield(tracked) {
 				return
 			}
 		}
 	}
+	if log := e.listeners.activity.Load(); log != nil {
+		return log.WithIdle(active)
+	}
+	return active
 }
 
 func (e *Engine) reportUnknownPlan(plan string) {
