@@ -112,8 +112,8 @@ var routes = map[string]map[string]route{
 	"overrides": {http.MethodGet: jsonRoute((*Handler).getOverrides)},
 	"totals":    {http.MethodGet: (*Handler).totals},
 	"override": {
-		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous", "rule", keyParameter),
-		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous", "rule", keyParameter),
+		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous", "rule", keyParameter, thisNodeParameter),
+		http.MethodDelete: jsonRoute((*Handler).clearOverride, "tenant", "anonymous", "rule", keyParameter, thisNodeParameter),
 	},
 	"shadow": {http.MethodGet: jsonRoute((*Handler).getShadow, "rule"), http.MethodDelete: jsonRoute((*Handler).clearShadow)},
 	"reset":  {http.MethodPost: jsonRoute((*Handler).reset, ruleParameters...)},

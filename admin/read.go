@@ -123,7 +123,7 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []ad
 	for _, o := range overrides {
 		switch {
 		case o.ID() != c.Tenant:
-		case o.Rule == "":
+		case o.Rule == "" && t.Override == nil:
 			t.Override = &o
 		default:
 			t.RuleOverrides = append(t.RuleOverrides, o)

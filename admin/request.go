@@ -22,6 +22,9 @@ const maxBody = 16 << 10
 // address or an API key, so it goes into no error or log, and no reply that Read access can get.
 const keyParameter = "key"
 
+// thisNodeParameter keeps a change of overrides to this node, so that it needs nothing of Redis.
+const thisNodeParameter = "this_node"
+
 // A request is one that has been authorized.
 type request struct {
 	*http.Request
@@ -40,7 +43,7 @@ func (r *request) parse(known []string) *failure {
 			return badField(name, "is not a parameter of this route")
 		case len(values) > 1 && name != keyParameter:
 			return badField(name, "is given more than once")
-		case (name == "last" || name == keyValuesParameter) && values[0] != "true" && values[0] != "false":
+		case (name == "last" || name == keyValuesParameter || name == thisNodeParameter) && values[0] != "true" && values[0] != "false":
 			return badField(name, "must be true or false")
 		}
 	}

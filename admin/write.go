@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -18,10 +19,40 @@ import (
 
 const nodeOnlyWarning = "This override is on this node only, and will not survive a restart unless the node uses filestore."
 
+// capRule is the name under which a tenant's own cap is listed among its budgets.
+const capRule = compiled.Concurrency
+
+// An overrideKeeper is where a request's change goes.
+type overrideKeeper interface {
+	SetOverride(ctx context.Context, o policy.Override) error
+	ClearOverride(ctx context.Context, tenant, by string, targets ...policy.Target) (found bool, err error)
+}
+
+// nodeOverrides keeps overrides in this node's Set alone.
+type nodeOverrides struct{ policies *policy.Set }
+
+func (n nodeOverrides) SetOverride(_ context.Context, o policy.Override) error {
+	return n.policies.SetOverride(o)
+}
+
+func (n nodeOverrides) ClearOverride(_ context.Context, tenant, by string, targets ...policy.Target) (bool, error) {
+	return n.policies.ClearOverride(tenant, by, targets...), nil
+}
+
+// keeperOf returns where o belongs, and whom a change there covers.
+func (h *Handler) keeperOf(o policy.Override) (overrideKeeper, adminapi.Scope) {
+	if h.shared == nil || o.ThisNode {
+		return nodeOverrides{h.limiter.Policies()}, adminapi.Node
+	}
+	return h.shared, adminapi.Fleet
+}
+
 // target returns the tenant, rule and key of the override that r is about.
 func (h *Handler) target(r *request) (policy.Override, *failure) {
 	o := policy.Override{Tenant: r.call.Tenant, Rule: r.query.Get("rule"), Key: r.query.Get(keyParameter)}
-	if o.Rule == adminapi.MainRule {
+	// With no fleet, every override is this node's already.
+	o.ThisNode = h.shared != nil && r.query.Get(thisNodeParameter) == "true"
+	if o.Rule == adminapi.MainRule || o.Rule == capRule {
 		o.Rule = ""
 	}
 	switch {
@@ -44,14 +75,44 @@ func (h *Handler) target(r *request) (policy.Override, *failure) {
 }
 
 func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
-	o, failed := h.target(r)
+	target, failed := h.target(r)
 	if failed != nil {
 		return nil, failed
 	}
 	var body adminapi.SetOverride
-	if failed := decode(r, &body, "limit, window, unlimited, reason, and for or until"); failed != nil {
+	if failed := decode(r, &body, "limit, window, unlimited, concurrency, reason, and for or until"); failed != nil {
 		return nil, failed
 	}
+	overrides, failed := overridesIn(r, body, target)
+	if failed != nil {
+		return nil, failed
+	}
+	// A mistake in one must not leave the other in force.
+	for _, o := range overrides {
+		if err := h.limiter.Policies().CheckOverride(o); err != nil {
+			return nil, notSet(err, body)
+		}
+	}
+	keeper, scope := h.keeperOf(target)
+	for _, o := range overrides {
+		if err := keeper.SetOverride(r.Context(), o); err != nil {
+			return nil, notSet(err, body)
+		}
+	}
+
+	change := &adminapi.Change{Who: adminapi.WhoIs(target.Tenant), Changed: true, Scope: scope, Override: adminapi.OverrideOf(overrides[0])}
+	if len(overrides) > 1 {
+		change.Cap = adminapi.OverrideOf(overrides[1])
+	}
+	if scope == adminapi.Node {
+		change.Warning = nodeOnlyWarning
+	}
+	change.Warning = strings.TrimSpace(change.Warning + h.warnings(r.Context(), overrides))
+	return change, nil
+}
+
+// overridesIn returns the overrides of o's target that a body asks for: a budget, a cap, or both in that order.
+func overridesIn(r *request, body adminapi.SetOverride, o policy.Override) ([]policy.Override, *failure) {
 	budget, err := body.Decode()
 	if err != nil {
 		return nil, badField("window", err.Error())
@@ -60,27 +121,68 @@ func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 	if failed != nil {
 		return nil, failed
 	}
+	o.Until, o.Reason, o.By = until, strings.TrimSpace(body.Reason), text.Label(r.who)
 
-	o.Budget, o.Until, o.Reason, o.By = budget, until, strings.TrimSpace(body.Reason), text.Label(r.who)
-	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Changed: true, Scope: adminapi.Fleet, Override: adminapi.OverrideOf(o)}
-	if h.shared != nil {
-		err = h.shared.SetOverride(r.Context(), o)
-	} else {
-		err = h.limiter.Policies().SetOverride(o)
-		change.Scope, change.Warning = adminapi.Node, nodeOnlyWarning
-	}
-	if mistake, ok := errors.AsType[*policy.FieldError](err); ok {
-		field := strings.Join(mistake.Path, ".")
-		if field == "until" && body.For != "" {
-			field = "for"
+	var overrides []policy.Override
+	if budget != (policy.Budget{}) || body.Concurrency == nil {
+		if r.query.Get("rule") == capRule {
+			return nil, badField("rule", `"concurrency" is a cap, not a budget: give only a concurrency`)
 		}
-		return nil, badField(field, mistake.Reason)
+		ofBudget := o
+		ofBudget.Budget = budget
+		overrides = append(overrides, ofBudget)
 	}
-	if err != nil {
-		return nil, unconfirmed(err)
+	if body.Concurrency != nil {
+		if *body.Concurrency == 0 {
+			return nil, badField("concurrency", "must be at least 1: to refuse every call, block the tenant")
+		}
+		o.Concurrency = *body.Concurrency
+		overrides = append(overrides, o)
 	}
-	change.Warning = strings.TrimSpace(change.Warning + h.overrideWarnings(r.Context(), o))
-	return change, nil
+	return overrides, nil
+}
+
+// notSet reports a mistake in an override, or else a fault in sharing it.
+func notSet(err error, body adminapi.SetOverride) *failure {
+	mistake, ok := errors.AsType[*policy.FieldError](err)
+	if !ok {
+		failed := unconfirmed(err)
+		failed.Message += ". To act without the fleet, repeat it on each node with --this-node (this_node=true)"
+		return failed
+	}
+	field := strings.Join(mistake.Path, ".")
+	if field == "until" && body.For != "" {
+		field = "for"
+	}
+	return badField(field, mistake.Reason)
+}
+
+// warnings says what may surprise whoever has just set these overrides, which are of one tenant and rule.
+func (h *Handler) warnings(ctx context.Context, overrides []policy.Override) (warnings string) {
+	first, last := overrides[0], overrides[len(overrides)-1]
+	if h.engine.Activity(first.Tenant).Recent(h.engine.Now()).Calls == 0 {
+		warnings += " This node has had no call from that tenant in the last minute: check the id."
+	}
+	// The rest of these come from the store, which a change to this node must not wait for.
+	if !first.ThisNode {
+		warnings += h.overrideWarnings(ctx, first)
+	}
+	if last.Target().Cap {
+		warnings += " Calls already in flight go on, and count only if they began under a cap."
+	}
+	if slices.ContainsFunc(overrides, h.isHidden) {
+		warnings += " An override set with --this-node takes precedence here until it ends or is cleared."
+	}
+	return warnings
+}
+
+// isHidden reports whether o is shared, and this node has its own in place of it.
+func (h *Handler) isHidden(o policy.Override) bool {
+	own := o.Target()
+	own.ThisNode = true
+	return !o.ThisNode && slices.ContainsFunc(h.limiter.Policies().Overrides(), func(other policy.Override) bool {
+		return other.Tenant == o.Tenant && other.Target() == own
+	})
 }
 
 // overrideWarnings says why an override that is in force may not do what was meant.
@@ -90,17 +192,15 @@ func (h *Handler) overrideWarnings(ctx context.Context, o policy.Override) (warn
 		c.SetKey(name, value)
 	}
 	t := h.tenant(ctx, c, nil, tenantlimit.CapacityStatus{})
-	if t.Recent.Calls == 0 {
-		warnings += " This node has had no call from that tenant in the last minute: check the id."
-	}
-	if t.Recent.RefusedForCapacity > 0 {
+	isCap := o.Target().Cap
+	if t.Recent.RefusedForCapacity > 0 && !isCap {
 		warnings += " Some of its calls found the server full, and a higher limit does not change that."
 	}
 	for _, b := range t.Budgets {
 		if b.Rule == o.Rule && b.Shadow {
 			warnings += " That rule is in shadow, so this override is not enforced."
 		}
-		if b.Wait() == "" || b.Rule == adminapi.MainRule && o.Rule == "" {
+		if isCap || b.Wait() == "" || b.Rule == adminapi.MainRule && o.Rule == "" {
 			continue
 		}
 		state := "is still refusing"
@@ -142,20 +242,55 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 	if failed != nil {
 		return nil, failed
 	}
-	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Scope: adminapi.ScopeOf(h.shared != nil)}
-	var err error
-	if h.shared != nil {
-		change.Changed, err = h.shared.ClearOverride(r.Context(), o.Tenant, r.who, o.Target())
-	} else {
-		change.Changed = h.limiter.Policies().ClearOverride(o.Tenant, r.who, o.Target())
+	keeper, scope := h.keeperOf(o)
+	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Scope: scope}
+	targets := targetsToClear(r, o)
+
+	// This node's own go first, so that they end even if the fleet's cannot.
+	for _, own := range targets {
+		own.ThisNode = true
+		if h.limiter.Policies().ClearOverride(o.Tenant, r.who, own) {
+			change.Changed = true
+		}
 	}
-	if err != nil {
-		return nil, unconfirmed(err)
+	if !o.ThisNode {
+		found, err := keeper.ClearOverride(r.Context(), o.Tenant, r.who, targets...)
+		if err != nil {
+			failed := unconfirmed(err)
+			if change.Changed {
+				failed.Message += ". The override set with --this-node is cleared, but any of the fleet's may remain"
+			}
+			return nil, failed
+		}
+		change.Changed = change.Changed || found
 	}
-	if slices.ContainsFunc(h.limiter.Policies().Overrides(), func(other policy.Override) bool { return other.Tenant == o.Tenant }) {
-		change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
+
+	for _, other := range h.limiter.Policies().Overrides() {
+		switch {
+		case other.Tenant != o.Tenant:
+		case o.ThisNode && slices.Contains(targets, other.Target()):
+			change.Warning = "The fleet's override applies here: clear it without --this-node, or set another over it with --this-node."
+			return change, nil
+		default:
+			change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
+		}
 	}
 	return change, nil
+}
+
+// targetsToClear returns the shared targets that a request to clear o means. That is
+// both the budget and the cap, unless it names a key, the main budget or the tenant's cap.
+func targetsToClear(r *request, o policy.Override) []policy.Target {
+	ofBudget := policy.Target{Rule: o.Rule, Key: o.Key}
+	ofCap := policy.Target{Rule: o.Rule, Cap: true}
+	switch rule := r.query.Get("rule"); {
+	case rule == capRule:
+		return []policy.Target{ofCap}
+	case rule == adminapi.MainRule || o.Key != "":
+		return []policy.Target{ofBudget}
+	default:
+		return []policy.Target{ofBudget, ofCap}
+	}
 }
 
 // unconfirmed reports a store's error, after which the change may or may not stand.

@@ -11,24 +11,55 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// compareOverrides puts each override after any that it lies on top of.
+// compareOverrides puts each override after any that it lies on top of, and this node's just before the shared one that it hides.
 func compareOverrides(a, b Override) int {
-	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
+	return cmp.Or(compareSubjects(a, b), falseFirst(!a.ThisNode, !b.ThisNode))
+}
+
+// compareSubjects returns 0 for overrides of the same budget or cap.
+func compareSubjects(a, b Override) int {
+	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Rule, b.Rule), falseFirst(a.isCap(), b.isCap()), cmp.Compare(a.Key, b.Key))
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	default:
+		return 1
+	}
 }
 
 // overlay returns base with one tenant's sorted overrides on top. One whose rule has gone does nothing.
 func overlay(base *compiled.Profile, sorted []Override) *compiled.Profile {
 	p := &compiled.Profile{Settings: base.Settings}
 	changed := map[string]*compiled.Rule{}
-	for _, o := range sorted {
-		if o.Rule == "" {
+	for i, o := range sorted {
+		hidden := i > 0 && compareSubjects(sorted[i-1], o) == 0
+		switch original := base.Rules.Find(o.Rule); {
+		case hidden:
+		case o.Rule == "" && o.isCap():
+			o.capTenant(p, base)
+		case o.Rule == "":
 			o.applyToMain(p)
-		} else if original := base.Rules.Find(o.Rule); original != nil {
-			changed[o.Rule] = o.applyToRule(p, original, changed[o.Rule])
+		case original != nil:
+			if changed[o.Rule] == nil {
+				changed[o.Rule] = copyRule(p, original)
+			}
+			o.applyToRule(changed[o.Rule], original)
 		}
 	}
 	p.Rules = compiled.NewRules(p.Rules, slices.Collect(maps.Values(changed)))
 	return p
+}
+
+// capTenant gives p the cap. It has the same name as the policy's, so it takes over that one's count of calls in flight.
+func (o Override) capTenant(p, base *compiled.Profile) {
+	p.Cap = newCap(compiled.Rule{Name: compiled.Concurrency}, o.Concurrency, compiled.FromOverride)
+	raises := base.Cap.Limited() && o.Concurrency >= base.Cap.Counter.Limit
+	p.CapCoversAll = !raises
 }
 
 func (o Override) applyToMain(p *compiled.Profile) {
@@ -51,11 +82,20 @@ func lift(r compiled.Rule) *compiled.Rule {
 	return &r
 }
 
-// applyToRule returns a copy of one of p's rules with o on top. It goes on with r, if that is such a copy already.
-func (o Override) applyToRule(p *compiled.Profile, original, r *compiled.Rule) *compiled.Rule {
-	if r == nil {
-		r = new(*cmp.Or(p.Rules.Find(o.Rule), lift(*original)))
-		r.Standalone, r.ByPart = r.Standalone && !p.Blocked(original), map[string]*compiled.Rule{}
+// copyRule returns a copy of a rule as it is in p, where an override of the main budget may have lifted or blocked it.
+func copyRule(p *compiled.Profile, original *compiled.Rule) *compiled.Rule {
+	r := new(*cmp.Or(p.Rules.Find(original.Name), lift(*original)))
+	r.Standalone = r.Standalone && !p.Blocked(original)
+	r.ByPart = map[string]*compiled.Rule{}
+	return r
+}
+
+// applyToRule puts o on top of r, which is a copy of original.
+func (o Override) applyToRule(r, original *compiled.Rule) {
+	if o.isCap() {
+		r.OwnCap = newRuleCap(original, o.Concurrency, compiled.FromOverride)
+		r.CapAdded = original.OwnCap == nil
+		return
 	}
 	name, value, _ := strings.Cut(o.Key, "=")
 	changed := r
@@ -72,7 +112,6 @@ func (o Override) applyToRule(p *compiled.Profile, original, r *compiled.Rule) *
 		changed.Counter.Untrusted = false
 	}
 	changed.Reserve = min(changed.Reserve, cmp.Or(changed.Counter.Limit, store.MaxLimit))
-	return r
 }
 
 // over returns base's budget with o on top. base may have changed since o was

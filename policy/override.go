@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"log/slog"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -12,7 +13,7 @@ import (
 
 const maxOverrides, maxNote = 10_000, 1000
 
-// An Override changes one of a tenant's budgets for a while. It sits above the
+// An Override changes one of a tenant's budgets or caps for a while. It sits above the
 // [Config], survives [Set.Replace] and leaves usage alone. It is enforced even if
 // the tenant is in shadow.
 type Override struct {
@@ -34,6 +35,19 @@ type Override struct {
 	// unit is still counted while it is lifted. A rule that is itself in shadow stays there.
 	Budget Budget
 
+	// Concurrency, in place of a Budget, caps the calls in flight on each node. A cap and a
+	// budget are separate overrides, so neither replaces the other, and [Unlimited] leaves this cap in force.
+	// With no Rule it covers every call that is not exempt, unless it only raises the tenant's cap:
+	// then standalone rules with caps of their own stay outside it. With a Rule it covers that rule's
+	// calls, and holds across the fleet if the rule's own cap does. It takes no Key.
+	//
+	// It ends no call. Calls already in flight count towards it only if they began under a cap.
+	Concurrency int64
+
+	// ThisNode keeps the override out of what a fleet shares. It takes precedence over a shared
+	// override of the same budget or cap, which applies again when this one ends.
+	ThisNode bool
+
 	// Reason is required, and holds up to 1,000 bytes.
 	Reason string
 	// By says who made the override, in up to 1,000 bytes.
@@ -42,12 +56,22 @@ type Override struct {
 	Until time.Time
 }
 
-// A Target says which of a tenant's overrides is meant, by its [Override.Rule] and
-// [Override.Key]. The zero Target is the main budget.
-type Target struct{ Rule, Key string }
+// A Target says which of a tenant's overrides is meant. The zero Target is the main budget.
+type Target struct {
+	// Rule and Key are those of the [Override].
+	Rule, Key string
+	// Cap means the override that sets a Concurrency, and not the one that sets a Budget.
+	Cap bool
+	// ThisNode means the override that has ThisNode set, and not the shared one.
+	ThisNode bool
+}
 
-// Target returns the budget that o changes.
-func (o Override) Target() Target { return Target{Rule: o.Rule, Key: o.Key} }
+// Target returns what o changes. An override replaces one with the same tenant and Target.
+func (o Override) Target() Target {
+	return Target{Rule: o.Rule, Key: o.Key, Cap: o.isCap(), ThisNode: o.ThisNode}
+}
+
+func (o Override) isCap() bool { return o.Concurrency != 0 }
 
 // Equal reports whether o and other say the same.
 func (o Override) Equal(other Override) bool {
@@ -61,11 +85,13 @@ func (o Override) Validate() error { return o.check().err() }
 
 func (o Override) check() (ps problems) {
 	switch b := o.Budget; {
+	case o.isCap():
+		o.checkCap(&ps)
 	case b.checkFields(&ps, top) != b:
 	case b.has(hasBurst|hasPeriod) || b.algorithm != "":
 		ps.add(top.to("limit"), "an override sets only a limit and a window, not a burst, a period or an algorithm")
 	case b == Budget{}:
-		ps.add(top.to("limit"), "is missing: give a limit, a window or unlimited")
+		ps.add(top.to("limit"), "is missing: give a limit, a window, unlimited or a concurrency")
 	}
 	for name, note := range map[string]string{"reason": o.Reason, "by": o.By} {
 		if len(note) > maxNote || !utf8.ValidString(note) {
@@ -84,6 +110,25 @@ func (o Override) check() (ps problems) {
 	return ps
 }
 
+func (o Override) checkCap(ps *problems) {
+	switch {
+	case o.Concurrency < 1 || o.Concurrency > maxConcurrency:
+		ps.add(top.to("concurrency"), "%d is out of range: a cap runs from 1 to 10^9", o.Concurrency)
+	case o.Budget != Budget{}:
+		ps.add(top.to("concurrency"), "cannot come with a budget: set each in an override of its own")
+	case o.Key != "":
+		ps.add(top.to("key"), "cannot come with a concurrency: a cap is for a tenant or a whole rule")
+	}
+}
+
+// describe says what o sets, for the log.
+func (o Override) describe() slog.Attr {
+	if o.isCap() {
+		return slog.Int64("concurrency", o.Concurrency)
+	}
+	return slog.String("budget", o.Budget.String())
+}
+
 // checkAgainst adds what depends on the time and on the policy beneath.
 func (o Override) checkAgainst(table *compiled.Table, now time.Time) error {
 	ps := o.check()
@@ -96,7 +141,7 @@ func (o Override) checkAgainst(table *compiled.Table, now time.Time) error {
 		ps.add(top.to("rule"), "%q is not one of the tenant's rules", o.Rule)
 	case o.Key != "" && o.keyName() != base.Key:
 		ps.add(top.to("key"), "rule %s has no key named %.80q", o.Rule, o.keyName())
-	case o.Budget.IsUnlimited(), o.Budget.blocks():
+	case o.isCap(), o.Budget.IsUnlimited(), o.Budget.blocks():
 	case o.Budget.has(hasWindow) && base.Counter.Period != 0:
 		ps.add(top.to("window"), "cannot be set, because the budget counts by the %s: give only a limit", compiled.Periods[base.Counter.Period])
 	case !o.Budget.has(hasLimit) && base.Counter.Limit == 0:

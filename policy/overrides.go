@@ -28,7 +28,7 @@ func (s *Set) checkOverrideLocked(o Override) error {
 }
 
 // SetOverride puts o in force from the next call, in this process, in place of
-// any other for the same tenant, rule and key. There can be 10,000. For a fleet,
+// any other for the same tenant and [Target]. There can be 10,000. For a fleet,
 // see package redisoverrides.
 func (s *Set) SetOverride(o Override) error {
 	s.mu.Lock()
@@ -41,11 +41,11 @@ func (s *Set) SetOverride(o Override) error {
 	return nil
 }
 
-// ClearOverride ends a tenant's overrides of these targets now, or that of its main
-// budget if there is no target. It reports whether the tenant had any of them.
+// ClearOverride ends a tenant's overrides of these targets now. With no target, it ends those that
+// name no rule, with or without ThisNode. It reports whether the tenant had any of them.
 func (s *Set) ClearOverride(tenant, by string, targets ...Target) (found bool) {
 	if len(targets) == 0 {
-		targets = []Target{{}}
+		targets = []Target{{}, {Cap: true}, {ThisNode: true}, {Cap: true, ThisNode: true}}
 	}
 	var attrs []slog.Attr
 	if by != "" {
@@ -63,8 +63,8 @@ func (s *Set) ClearOverride(tenant, by string, targets ...Target) (found bool) {
 	return found
 }
 
-// ReplaceOverrides makes these the only overrides. It is for code that keeps them
-// elsewhere. If one does not pass [Override.Validate], nothing changes.
+// ReplaceOverrides makes these the only overrides, apart from any that have [Override.ThisNode]. It is
+// for code that keeps them elsewhere. If one does not pass [Override.Validate], nothing changes.
 func (s *Set) ReplaceOverrides(overrides []Override) error {
 	wanted, err := indexOverrides(overrides)
 	if err != nil {
@@ -74,7 +74,7 @@ func (s *Set) ReplaceOverrides(overrides []Override) error {
 	defer s.mu.Unlock()
 	s.mergeLocked(wanted)
 	for _, active := range slices.Clone(s.byEnd) {
-		if _, kept := wanted[active.id()]; !kept {
+		if _, kept := wanted[active.id()]; !kept && !active.ThisNode {
 			s.removeLocked(active, "cleared")
 		}
 	}
@@ -133,7 +133,8 @@ func (s *Set) mergeLocked(overrides map[overrideID]Override) {
 	}
 }
 
-// Overrides returns those in force, by tenant, rule and key.
+// Overrides returns those in force, by tenant, rule and key. A rule's cap follows its budgets.
+// One with [Override.ThisNode] comes just before any that it takes precedence over.
 func (s *Set) Overrides() []Override {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,7 +171,7 @@ func (s *Set) putLocked(o Override) {
 
 	s.publishTenantLocked(o.Tenant)
 	compiled.OverridesChanged(s)
-	s.loggerFor(o).Info("tenantlimit: override set", "budget", o.Budget.String(), "until", o.Until, "by", o.By, "reason", o.Reason)
+	s.loggerFor(o).Info("tenantlimit: override set", o.describe(), "until", o.Until, "by", o.By, "reason", o.Reason)
 }
 
 func (s *Set) removeLocked(active *activeOverride, how string, attrs ...slog.Attr) {
@@ -185,6 +186,9 @@ func (s *Set) removeLocked(active *activeOverride, how string, attrs ...slog.Att
 	s.publishTenantLocked(o.Tenant)
 	compiled.OverridesChanged(s)
 	attrs = append(slices.Clip(attrs), slog.String("set_by", o.By))
+	if o.isCap() {
+		attrs = append(attrs, o.describe())
+	}
 	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
 }
 
@@ -192,6 +196,9 @@ func (s *Set) loggerFor(o Override) *slog.Logger {
 	logger := faultlog.OrDefault(s.logger).With("tenant", text.Label(o.Tenant))
 	if o.Rule != "" {
 		logger = logger.With("rule", o.Rule, "key", text.Label(o.keyName()))
+	}
+	if o.ThisNode {
+		logger = logger.With("this_node", true)
 	}
 	return logger
 }

@@ -154,15 +154,21 @@ func (r *rule) build() *compiled.Rule {
 	// A tenant's entry may lie on a plan that it was not checked against.
 	built.Reserve = min(max(r.Reserve, 1), r.mostReserve())
 	if r.concurrency > 0 {
-		split := compiled.Rule{Name: r.Name, Methods: r.Methods, Split: r.Split, Key: r.Key, Fleet: r.Fleet, Shadow: r.Shadow}
-		built.OwnCap = new(newCap(split, r.concurrency, r.Source))
-		if c := &built.OwnCap.Counter; r.Fleet {
-			c.Kind = store.InFlight
-			c.Window = store.LeaseTime
-			c.Untrusted = r.Split != compiled.Whole
-		}
-		// An override, a reload or another plan may give the rule a limit, whose counter has the rule's name.
-		built.OwnCap.Counter.Name += ":" + compiled.Concurrency
+		built.OwnCap = newRuleCap(&built, r.concurrency, r.Source)
 	}
 	return &built
+}
+
+// newRuleCap returns a cap on the calls that match r.
+func newRuleCap(r *compiled.Rule, limit int64, source compiled.Source) *compiled.Rule {
+	split := compiled.Rule{Name: r.Name, Methods: r.Methods, Split: r.Split, Key: r.Key, Fleet: r.Fleet, Shadow: r.Shadow}
+	ruleCap := newCap(split, limit, source)
+	if c := &ruleCap.Counter; r.Fleet {
+		c.Kind = store.InFlight
+		c.Window = store.LeaseTime
+		c.Untrusted = r.Split != compiled.Whole
+	}
+	// An override, a reload or another plan may give the rule a limit, whose counter has the rule's name.
+	ruleCap.Counter.Name += ":" + compiled.Concurrency
+	return &ruleCap
 }

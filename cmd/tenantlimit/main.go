@@ -34,9 +34,12 @@ On a running server:
   explain --url URL TENANT [METHOD]
                                 the budgets that apply there, with overrides and tenants set from code
   set TENANT --for 2h --reason TEXT
-                                override with --limit N, --window 1m, --block or --unlimited;
-                                for one rule or one of its keys [--rule NAME [--key user=ann]]
-  clear TENANT                  end an override now [--rule NAME [--key user=ann, or as listed]]
+                                override with --limit N, --window 1m, --block or --unlimited,
+                                or cap its calls in flight on each node with --concurrency N;
+                                for one rule or one of its keys [--rule NAME [--key user=ann]];
+                                --this-node changes only the node at the URL, and works without Redis
+  clear TENANT                  end an override now [--rule NAME [--key user=ann, or as listed]] [--this-node];
+                                it ends the cap too: for just one, give --rule main or --rule concurrency
   overrides                     list the overrides in force
   reset TENANT                  give back what is spent, and leave the bill as it is [--rule NAME]
                                 [--method M] [--address IP] [--plan NAME] [--key user=ann]
@@ -71,7 +74,7 @@ var commands = map[string]command{
 	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
 	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
 	"overrides": request(http.MethodGet, "overrides", (*invocation).printOverrides),
-	"clear":     request(http.MethodDelete, "override", printChange("override cleared"), "tenant", "rule", "key"),
+	"clear":     clearOverride,
 	"reset":     request(http.MethodPost, "reset", printChange("usage reset"), ruleParameters...),
 }
 

@@ -20,30 +20,6 @@ func health(in *invocation) error {
 	return err
 }
 
-func set(in *invocation) error {
-	var body adminapi.SetOverride
-	in.numberFlag("limit", func(limit int64) { body.Limit = &limit })
-	in.StringVar(&body.Window, "window", "", "")
-	in.BoolVar(&body.Unlimited, "unlimited", false, "")
-	in.StringVar(&body.For, "for", "", "")
-	in.StringVar(&body.Until, "until", "", "")
-	in.StringVar(&body.Reason, "reason", "", "")
-	block := in.Bool("block", false, "")
-	if err := in.parseRemote("tenant", "rule", "key"); err != nil {
-		return err
-	}
-	if *block && body.Limit != nil {
-		return usageError("--block is --limit 0: give one of them")
-	} else if *block {
-		body.Limit = new(int64(0))
-	}
-
-	// Marshaling cannot fail on this type.
-	in.body, _ = json.Marshal(body)
-	_, err := ask(in, http.MethodPut, "override", printChange("override set"))
-	return err
-}
-
 func grant(in *invocation) error {
 	var body adminapi.Grant
 	in.numberFlag("units", func(units int64) { body.Units = units })
@@ -65,6 +41,8 @@ func printChange(done string) func(*invocation, adminapi.Change) {
 			result += " on rule " + c.Rule
 		}
 		switch {
+		case c.Override != nil && c.Cap != nil:
+			result = fmt.Sprintf("%s and %s until %s", c.Override.Size(), c.Cap.Size(), c.Override.Ends())
 		case c.Override != nil:
 			result = fmt.Sprintf("%s until %s", c.Override.Size(), c.Override.Ends())
 		case !c.Changed:

@@ -144,15 +144,3 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 		in.printf("\nFor one key's usage, add --key %s=VALUE.\n", strings.Join(names, "=VALUE or --key "))
 	}
 }
-
-func (in *invocation) printOverrides(all adminapi.Overrides) {
-	if len(all.Overrides) > 0 {
-		rows := [][]string{{"TENANT", "OVERRIDE", "ENDS", "BY", "REASON"}}
-		for _, o := range all.Overrides {
-			rows = append(rows, []string{o.Name(), o.Size(), o.Ends(), o.By, o.Reason})
-		}
-		in.printTable(rows)
-		in.printf("\n")
-	}
-	in.printf("%d in force, for %s.\n", len(all.Overrides), scopePhrase(all.Scope))
-}

@@ -152,7 +152,7 @@ type Tenant struct {
 	StoreError string    `json:"store_error,omitempty"`
 	Override   *Override `json:"override,omitempty"`
 	Recent     *Recent   `json:"recent,omitempty"`
-	// RuleOverrides has the tenant's overrides other than Override, which is its main budget's.
+	// RuleOverrides has the tenant's overrides other than Override, which is its main budget's, or else its cap's.
 	RuleOverrides []Override `json:"rule_overrides,omitempty"`
 	// Places is nil if the policy sets no capacity.
 	Places *Places `json:"places,omitempty"`
@@ -167,9 +167,13 @@ type Override struct {
 	// Key has been through HideKey.
 	Key string `json:"key,omitempty"`
 	overridejson.Budget
-	Reason string    `json:"reason"`
-	By     string    `json:"by"`
-	Until  time.Time `json:"until"`
+	// Concurrency is set in place of a budget, for a cap on calls in flight.
+	Concurrency int64 `json:"concurrency,omitempty"`
+	// ThisNode says that the fleet does not share the override, and that it takes precedence here over the fleet's.
+	ThisNode bool      `json:"this_node,omitempty"`
+	Reason   string    `json:"reason"`
+	By       string    `json:"by"`
+	Until    time.Time `json:"until"`
 }
 
 // Overrides is the reply of the route overrides.
@@ -181,9 +185,10 @@ type Overrides struct {
 // SetOverride is the body of a request to set one.
 type SetOverride struct {
 	overridejson.Budget
-	Reason string `json:"reason"`
-	For    string `json:"for,omitempty"`
-	Until  string `json:"until,omitempty"`
+	Concurrency *int64 `json:"concurrency,omitempty"`
+	Reason      string `json:"reason"`
+	For         string `json:"for,omitempty"`
+	Until       string `json:"until,omitempty"`
 }
 
 // Grant is the body of a request to make one.
@@ -199,6 +204,8 @@ type Change struct {
 	Scope    Scope     `json:"scope"`
 	Warning  string    `json:"warning,omitempty"`
 	Override *Override `json:"override,omitempty"`
+	// Cap is set only if the request gave both a budget, which is in Override, and a concurrency.
+	Cap *Override `json:"cap,omitempty"`
 	// Rule and Keys name what a reset or a grant was confined to.
 	Rule string   `json:"rule,omitempty"`
 	Keys []string `json:"keys,omitempty"`

@@ -104,7 +104,8 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 func OverrideOf(o policy.Override) *Override {
 	return &Override{
 		Who: WhoIs(o.Tenant), Rule: o.Rule, Key: HideKey(o.Tenant, o.Key),
-		Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, Until: o.Until.UTC(),
+		Budget: overridejson.Encode(o.Budget), Concurrency: o.Concurrency, ThisNode: o.ThisNode,
+		Reason: o.Reason, By: o.By, Until: o.Until.UTC(),
 	}
 }
 
@@ -253,14 +254,22 @@ func (t Tenant) UnmeasuredKeys() []string {
 
 // Size is such as "limit 9000", or "blocked on rule each-user user:DIGEST".
 func (o Override) Size() string {
-	if o.Rule == "" {
-		return o.budget()
+	size := o.budget()
+	if o.Rule != "" {
+		size = strings.TrimSpace(fmt.Sprintf("%s on rule %s %s", size, o.Rule, o.Key))
 	}
-	return strings.TrimSpace(fmt.Sprintf("%s on rule %s %s", o.budget(), o.Rule, o.Key))
+	if o.ThisNode {
+		size += " (this node only)"
+	}
+	return size
 }
 
 func (o Override) budget() string {
 	switch {
+	case o.Concurrency > 0 && o.Rule == "":
+		return fmt.Sprint(o.Concurrency, " in flight per node")
+	case o.Concurrency > 0:
+		return fmt.Sprint(o.Concurrency, " in flight")
 	case o.Unlimited:
 		return "unlimited"
 	case o.Limit == nil:

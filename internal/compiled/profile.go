@@ -17,6 +17,8 @@ type Settings struct {
 	Rules               *Rules // It is nil if there are none.
 
 	RefuseMessages, Shadow bool
+	// CapCoversAll says that no standalone rule's cap stands in for Cap.
+	CapCoversAll bool
 }
 
 // A Profile is the Settings of a plan or a tenant.

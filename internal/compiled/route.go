@@ -114,10 +114,10 @@ func (p *Profile) StepsOf(rules []*Rule, anyMethod bool) (budgets, caps []Step) 
 	for _, r := range rules {
 		if r.OwnCap != nil {
 			caps = p.AppendSteps(caps, r.OwnCap)
-			replaced = replaced || r.Standalone && !r.Shadow
+			replaced = replaced || r.Standalone && !r.Shadow && !r.CapAdded
 		}
 	}
-	if p.Cap.Limited() && (anyMethod || !replaced) {
+	if p.Cap.Limited() && (anyMethod || p.CapCoversAll || !replaced) {
 		caps = p.AppendSteps(caps, &p.Cap)
 	}
 	return budgets, caps

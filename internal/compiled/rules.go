@@ -38,6 +38,8 @@ type Rule struct {
 	Cap, Fleet bool
 	// OwnCap is the cap on the calls that match this rule, or nil.
 	OwnCap *Rule
+	// CapAdded says that only an override gives the rule a cap, which therefore never stands in for the tenant's.
+	CapAdded bool
 	// ByPart holds the rule as it is for each key that has an override.
 	ByPart map[string]*Rule
 

@@ -30,9 +30,11 @@ type override struct {
 	Rule   string `json:"rule,omitempty"`
 	Key    []byte `json:"key,omitempty"`
 	overridejson.Budget
-	Reason string    `json:"reason"`
-	By     string    `json:"by,omitempty"`
-	Until  time.Time `json:"until"`
+	Concurrency int64     `json:"concurrency,omitempty"`
+	ThisNode    bool      `json:"this_node,omitempty"`
+	Reason      string    `json:"reason"`
+	By          string    `json:"by,omitempty"`
+	Until       time.Time `json:"until"`
 }
 
 // saving makes each change to a document one step, since limiters may share a store.
@@ -64,7 +66,8 @@ func Restore(s Store, policies *policy.Set, name string) (*Saver, error) {
 		}
 		overrides = append(overrides, policy.Override{
 			Tenant: string(o.Tenant), Rule: o.Rule, Key: string(o.Key),
-			Budget: budget, Reason: o.Reason, By: o.By, Until: o.Until,
+			Budget: budget, Concurrency: o.Concurrency, ThisNode: o.ThisNode,
+			Reason: o.Reason, By: o.By, Until: o.Until,
 		})
 	}
 	// Of two for the same budget the later wins, which is the one that this process has set.
@@ -108,7 +111,8 @@ func (s *Saver) Flush() {
 	for _, o := range s.policies.Overrides() {
 		doc[s.name] = append(doc[s.name], override{
 			Tenant: []byte(o.Tenant), Rule: o.Rule, Key: []byte(o.Key),
-			Budget: overridejson.Encode(o.Budget), Reason: o.Reason, By: o.By, Until: o.Until,
+			Budget: overridejson.Encode(o.Budget), Concurrency: o.Concurrency, ThisNode: o.ThisNode,
+			Reason: o.Reason, By: o.By, Until: o.Until,
 		})
 	}
 	data, _ := json.Marshal(doc) // It cannot fail on these types.

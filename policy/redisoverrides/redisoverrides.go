@@ -37,7 +37,8 @@ const (
 )
 
 // A Store keeps a Set's overrides the same as those in Redis. Change them only
-// through the Store: what is set on the Set directly may be undone at any time.
+// through the Store: what is set on the Set directly may be undone at any time,
+// unless it has [policy.Override.ThisNode].
 type Store struct {
 	options
 	client   redis.UniversalClient
@@ -47,8 +48,8 @@ type Store struct {
 	// old copy cannot undo a newer change. It is a channel so that a wait for it
 	// can end with its context.
 	lock chan struct{}
-	// main has the overrides of main budgets, and rules has the rest.
-	main, rules *remoteHash
+	// main has the overrides of main budgets, rules those of other budgets, and caps those of calls in flight.
+	main, rules, caps *remoteHash
 	// sweptAt is when every override was last checked, by Redis's clock.
 	sweptAt time.Time
 
@@ -100,6 +101,7 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 		options: o, client: client, policies: policies, lock: make(chan struct{}, 1), stop: stop,
 		main:  &remoteHash{key: key, replica: newReplica(mainTarget), revision: noRevision},
 		rules: &remoteHash{key: o.prefix + ":v1:rule-overrides:{" + key + "}", replica: newReplica(ruleTarget), revision: noRevision},
+		caps:  &remoteHash{key: o.prefix + ":v1:cap-overrides:{" + key + "}", replica: newReplica(capTarget), revision: noRevision},
 	}
 	s.err.Store(new(errors.New("redisoverrides: Redis has not answered yet")))
 	tried := make(chan struct{})
@@ -125,14 +127,19 @@ func (s *Store) Err() error { return *s.err.Load() }
 // SetOverride puts o in force on this node at once, and on the others within a
 // second. A mistake in o is a [policy.FieldError], and changes nothing. After any
 // other error, Redis may or may not have it.
+//
+// An override with ThisNode goes to the Set alone, and never waits for Redis.
 func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
+	if o.ThisNode {
+		return s.policies.SetOverride(o)
+	}
 	// Redis stores the end in milliseconds.
 	o.Until = o.Until.Truncate(time.Millisecond)
 	if err := s.policies.CheckOverride(o); err != nil {
 		return err
 	}
 	return s.withLock(ctx, func() error {
-		if _, err := s.changeLocked(ctx, o, entryFor(o)); err != nil {
+		if _, err := s.changeLocked(ctx, o.Tenant, o.Target(), entryFor(o)); err != nil {
 			return err
 		}
 		return s.policies.SetOverride(o)
@@ -140,14 +147,26 @@ func (s *Store) SetOverride(ctx context.Context, o policy.Override) error {
 }
 
 // ClearOverride is [policy.Set.ClearOverride] for the whole fleet. After an error, Redis
-// may or may not have cleared each of the targets.
+// may or may not have cleared each of the targets. Those with ThisNode are cleared first,
+// on this node alone, whether or not Redis answers.
 func (s *Store) ClearOverride(ctx context.Context, tenant, by string, targets ...policy.Target) (found bool, err error) {
 	if len(targets) == 0 {
-		targets = []policy.Target{{}}
+		targets = []policy.Target{{}, {Cap: true}, {ThisNode: true}, {Cap: true, ThisNode: true}}
+	}
+	var shared []policy.Target
+	for _, t := range targets {
+		if !t.ThisNode {
+			shared = append(shared, t)
+		} else if s.policies.ClearOverride(tenant, by, t) {
+			found = true
+		}
+	}
+	if len(shared) == 0 {
+		return found, nil
 	}
 	err = s.withLock(ctx, func() error {
-		for _, t := range targets {
-			inRedis, err := s.changeLocked(ctx, policy.Override{Tenant: tenant, Rule: t.Rule, Key: t.Key}, entry{})
+		for _, t := range shared {
+			inRedis, err := s.changeLocked(ctx, tenant, t, entry{})
 			if err != nil {
 				return err
 			}
@@ -159,10 +178,10 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string, targets ..
 	return found, err
 }
 
-// changeLocked makes e the latest change to target's tenant, rule and key, and reports whether
-// Redis had a record for them. The Set is then up to date, apart from this change.
-func (s *Store) changeLocked(ctx context.Context, target policy.Override, e entry) (found bool, err error) {
-	h, id := s.locate(target)
+// changeLocked makes e the latest change to a tenant's target, and reports whether
+// Redis had a record for it. The Set is then up to date, apart from this change.
+func (s *Store) changeLocked(ctx context.Context, tenant string, target policy.Target, e entry) (found bool, err error) {
+	h, id := s.locate(tenant, target)
 	for range maxAttempts {
 		if err := s.syncLocked(ctx); err != nil {
 			return false, err
@@ -203,7 +222,7 @@ func (s *Store) poll(ctx context.Context, tried func()) {
 	for {
 		err := s.withLock(ctx, func() error {
 			err := s.syncLocked(ctx)
-			return cmp.Or(err, s.main.replica.fault(), s.rules.replica.fault())
+			return cmp.Or(err, s.main.replica.fault(), s.rules.replica.fault(), s.caps.replica.fault())
 		})
 		if ctx.Err() != nil {
 			return

@@ -51,12 +51,18 @@ type remoteHash struct {
 	plan plan
 }
 
-// locate returns the hash that o belongs in, and its id there.
-func (s *Store) locate(o policy.Override) (h *remoteHash, id string) {
-	if o.Rule == "" && o.Key == "" {
-		return s.main, o.Tenant
+func (s *Store) hashes() []*remoteHash { return []*remoteHash{s.main, s.rules, s.caps} }
+
+// locate returns the hash that a tenant's shared override belongs in, and its id there.
+func (s *Store) locate(tenant string, t policy.Target) (h *remoteHash, id string) {
+	switch {
+	case t.Cap:
+		return s.caps, ruleID(tenant, t)
+	case t.Rule == "" && t.Key == "":
+		return s.main, tenant
+	default:
+		return s.rules, ruleID(tenant, t)
 	}
-	return s.rules, ruleID(o)
 }
 
 // syncLocked brings the Set up to date, and then Redis.
@@ -64,10 +70,10 @@ func (s *Store) syncLocked(ctx context.Context) error {
 	if err := s.refreshLocked(ctx); err != nil {
 		return err
 	}
-	if len(s.main.plan.updates)+len(s.rules.plan.updates) == 0 {
+	if !slices.ContainsFunc(s.hashes(), func(h *remoteHash) bool { return len(h.plan.updates) > 0 }) {
 		return nil
 	}
-	for _, h := range []*remoteHash{s.main, s.rules} {
+	for _, h := range s.hashes() {
 		// After a conflict, another node is at the same work. The next poll does what it leaves.
 		if err := s.repairLocked(ctx, h); err != nil && !errors.Is(err, errConflict) {
 			return err
@@ -103,21 +109,23 @@ func (s *Store) repairLocked(ctx context.Context, h *remoteHash) error {
 
 // refreshLocked reads what has changed, and gives the Set the result.
 func (s *Store) refreshLocked(ctx context.Context) error {
-	hashes := []*remoteHash{s.main, s.rules}
+	hashes := s.hashes()
 	for _, h := range hashes {
 		if err := s.readLocked(ctx, h); err != nil {
 			return err
 		}
 	}
 	sweep := s.main.now.Sub(s.sweptAt).Abs() >= sweepInterval
+	var overrides, absent []policy.Override
 	for _, h := range hashes {
 		if sweep {
 			h.replica.reviewAll()
 		}
 		h.plan = h.replica.plan(h.now)
+		overrides = append(overrides, h.plan.overrides...)
+		absent = append(absent, h.plan.absent...)
 	}
 
-	overrides := slices.Concat(s.main.plan.overrides, s.rules.plan.overrides)
 	if sweep {
 		s.sweptAt = s.main.now
 		return s.policies.ReplaceOverrides(overrides)
@@ -125,7 +133,7 @@ func (s *Store) refreshLocked(ctx context.Context) error {
 	if err := s.policies.MergeOverrides(overrides); err != nil {
 		return err
 	}
-	for _, o := range slices.Concat(s.main.plan.absent, s.rules.plan.absent) {
+	for _, o := range absent {
 		s.policies.ClearOverride(o.Tenant, "", o.Target())
 	}
 	return nil
@@ -161,8 +169,8 @@ func (s *Store) readLocked(ctx context.Context, h *remoteHash) error {
 	if len(fields) == 0 {
 		// The Set may hold overrides from before this Store, which Redis has lost.
 		for _, o := range s.policies.Overrides() {
-			home, id := s.locate(o)
-			if _, known := h.replica.known[id]; home == h && !known {
+			home, id := s.locate(o.Tenant, o.Target())
+			if _, known := h.replica.known[id]; home == h && !known && !o.ThisNode {
 				h.replica.remember(id, entryFor(o).after(stamp{}, h.now))
 			}
 		}
