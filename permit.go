@@ -32,7 +32,8 @@ func (p *Permit) Decision() Decision { return publicDecision(&p.permit.Decision)
 func (p *Permit) Release() { p.permit.Release() }
 
 // ReleasePlace gives back only the call's place in the capacity. It is for a call
-// that goes on without keeping the server busy, such as an upgraded connection.
+// that goes on without keeping the server busy, such as an upgraded connection. The rest of
+// the call does not count as its tenant's time in handlers.
 func (p *Permit) ReleasePlace() { p.permit.ReleasePlaces() }
 
 // Hold delays a refusal as the policy's Refusals says, and returns the Decision with what is then

@@ -22,6 +22,9 @@ type Admission struct {
 	// These are what the call was decided by, and when.
 	route *compiled.Route
 	now   int64
+
+	counts counts
+	flight flight
 }
 
 // Admit decides a call that has no handler to charge it. release is never nil.
@@ -30,6 +33,7 @@ func (e *Engine) Admit(ctx context.Context, a *Admission) (release func(), err e
 	if cs == nil {
 		return func() {}, err
 	}
+	cs.flight = a.flight
 	return cs.releaser(), err
 }
 
@@ -58,8 +62,11 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 	cs := e.newClaims(call.Tenant)
 	pastStore, err := cs.take(ctx, a)
 
-	// The call waits its turn for a place in its pool.
+	// The call waits its turn for a place in its pool. A cap would count it as in flight meanwhile, so its activity does too.
 	if d.Allowed && len(route.Method.Pools) > 0 {
+		if log := e.listeners.activity.Load(); log != nil {
+			a.flight.enter(e.track(log, &cs.record, a.now, call.Tenant, d))
+		}
 		if fault := cs.takePlaces(ctx, a); fault != nil {
 			err = fault
 		}
@@ -80,7 +87,15 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 
 	// Metrics, traces and observers hear of the decision.
 	if d.Made() {
-		e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
+		a.counts = e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
+		cs.countPeaks(&a.counts, d, a.canCharge)
+	}
+
+	// The handler's time begins.
+	if d.Allowed && a.hasEnd(cs) {
+		e.startHandler(a)
+	} else if a.flight.entered != nil {
+		a.flight.end(e)
 	}
 
 	if d.Allowed && (a.canCharge && route.HasUnits || cs.holdsAnything()) {

@@ -134,6 +134,9 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 		cs.recordUsage(c, n)
 		if hasAnswer := c.asked || c.step.Kind == compiled.Block; hasAnswer && err == nil && c.takesCharges() {
 			d.Merge(new(cs.reserveAnswer(c)))
+			if p.counts.usage != nil { // A call that was exempt is counted nowhere.
+				cs.countChargedPeak(&p.counts, c)
+			}
 		}
 	}
 	if d.Outcome == decision.Denied {
@@ -283,10 +286,7 @@ func (cs *claims) reserveAnswer(c *claim) decision.Answer {
 	}
 	a := decision.Answer{Rule: c.Spec.Name, Shadow: c.Spec.Shadow, ResetAfter: c.ResetAfter}
 	a.Limit = c.step.Limit + c.Granted
-	a.Remaining = c.Remaining + c.reserve.left
-	if c.lease != nil {
-		a.Remaining += c.lease.Left()
-	}
+	a.Remaining = c.Remaining + c.unusedReserve()
 	if c.reserve.retryAt == 0 {
 		return a
 	}
@@ -296,6 +296,14 @@ func (cs *claims) reserveAnswer(c *claim) decision.Answer {
 		a.RetryAfter = time.Duration(wait)
 	}
 	return a
+}
+
+// unusedReserve returns what c has taken in advance and not drawn on.
+func (c *claim) unusedReserve() int64 {
+	if c.lease != nil {
+		return c.reserve.left + c.lease.Left()
+	}
+	return c.reserve.left
 }
 
 // refundReserves gives back what is left of each window's reserve that has had a charge, even one of zero. One that has had

@@ -23,6 +23,8 @@ type claims struct {
 	// firstCap is where the claims on caps begin in the list.
 	firstCap int
 	places   []place
+	// flight is that of a call with no Permit, while its release function has the claims.
+	flight flight
 	// hasNewKeys says that some key is new to its rule or past its bound. holds says that there is a cap or a lease to leave.
 	hasNewKeys, holds bool
 	// toAsk points to the claims that the store is being asked about.
@@ -184,6 +186,7 @@ func (cs *claims) releaser() func() {
 	use := cs.releases.Load()
 	return func() {
 		if cs.releases.CompareAndSwap(use, use+1) {
+			cs.flight.end(cs.engine)
 			cs.release()
 			cs.recycle()
 		}

@@ -68,6 +68,8 @@ type Engine struct {
 	Events       Events
 	unknownUnits *xsync.Map[string, struct{}]
 	listeners    listeners
+	// metricsOffset is how far the metrics' clock is ahead of the engine's.
+	metricsOffset int64
 
 	close func() error
 }
@@ -103,6 +105,7 @@ func New(policies *policy.Set, config Config) (*Engine, error) {
 	if !e.inMemory {
 		e.records = memory.New(maxRecords, nil)
 	}
+	e.metricsOffset = config.Metrics.Now() - e.Now()
 	e.keyBound.set(config.MaxKeys, guarded.Status().MaxKeys)
 	e.Pools = pools.New(e.policy, e.reportQueueFault)
 	e.close = sync.OnceValue(func() error {

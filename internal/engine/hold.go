@@ -101,7 +101,7 @@ func (p *Permit) Repeater(ctx context.Context) func(context.Context) error {
 		return nil
 	}
 	// The copy keeps neither the call's context nor its request alive.
-	refused := &Permit{Admission: p.Admission, engine: p.engine}
+	refused := &Permit{Admission: Admission{Call: p.Call, Decision: p.Decision, route: p.route}, engine: p.engine}
 	decided := time.Now()
 	return func(ctx context.Context) error { return refused.repeat(ctx, time.Since(decided)) }
 }

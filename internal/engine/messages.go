@@ -120,7 +120,11 @@ func (s *Direction) take(ctx context.Context, d *decision.Decision) (err error) 
 	if len(cs.list) > 0 {
 		cs.now = cs.engine.Now()
 	}
-	return cs.decide(ctx, failopen.Take, d)
+	err = cs.decide(ctx, failopen.Take, d)
+	if to := &s.permit.counts; to.usage != nil { // A stream that was exempt is counted nowhere.
+		cs.countPeaks(to, d, false)
+	}
+	return err
 }
 
 func (s *Direction) mustWait(d *decision.Decision) bool {

@@ -51,6 +51,7 @@ func (p *Permit) Release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.released = true
+	p.flight.end(p.engine)
 	p.settleLocked()
 }
 
@@ -68,10 +69,11 @@ func (p *Permit) settleLocked() {
 	}
 }
 
-// ReleasePlaces gives back only the call's places in pools.
+// ReleasePlaces gives back only the call's places in pools. Its time in the handler ends there too.
 func (p *Permit) ReleasePlaces() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.flight.stopTiming(p.engine)
 	if p.claims != nil {
 		p.claims.releasePlaces()
 	}

@@ -32,29 +32,31 @@ type listeners struct {
 	watchers int
 }
 
-// reportCall tells everyone of the decision on a call.
-func (e *Engine) reportCall(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) {
-	e.report(ctx, record, now, call, profile, d)
+// reportCall tells everyone of the decision on a call. It returns where the rest of the call is counted.
+func (e *Engine) reportCall(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) (to counts) {
+	to.usage = e.report(ctx, record, now, call, profile, d)
 	if log := e.listeners.activity.Load(); log != nil {
-		log.Count(e.track(log, record, now, call.Tenant, d), call.Tenant, call.Plan, now, d)
+		to.log, to.tracked = log, e.track(log, record, now, call.Tenant, d)
+		log.Count(to.tracked, call.Tenant, call.Plan, now, d)
 	}
 	if observers := e.listeners.calls.Load(); observers != nil {
 		e.notify(*observers, call, d)
 	}
+	return to
 }
 
 // report tells the metrics, the call's span and the decision function. Only these hear of a stream's messages.
-func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) {
-	counts := e.config.Metrics
+func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) *metrics.Usage {
+	decisions := e.config.Metrics
 	t := e.tenantOf(record)
-	if t == nil && counts.WantsSlot(d.Outcome) {
+	if t == nil && decisions.WantsSlot(d.Outcome) {
 		t = e.attach(record, now+idleCheck)
 	}
 	var slot *metrics.Slot
 	if t != nil {
 		slot = &t.metrics
 	}
-	counts.Count(slot, call.Tenant, profile.Plan, d)
+	usage := decisions.Count(slot, call.Tenant, profile.Plan, d)
 
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		e.Guard(func() { span.SetAttributes(e.Attributes(call.Tenant, d)...) })
@@ -62,6 +64,7 @@ func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call
 	if f := e.config.OnDecision; f != nil {
 		e.Guard(func() { f(ctx, *call, *d) })
 	}
+	return usage
 }
 
 // reportQuota tells everyone of a decision of Take.

@@ -76,3 +76,6 @@ func (c *clock) quotaTime(now int64) quota.Now {
 
 // uptime returns the microseconds for which the store has run, by the system's monotonic clock.
 func (c *clock) uptime() int64 { return c.earlierUptime.Load() + time.Since(c.started).Microseconds() }
+
+// HasCustomClock reports whether Now may run apart from the process's own clock.
+func (c *clock) HasCustomClock() bool { return c.custom != nil }

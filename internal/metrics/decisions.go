@@ -4,6 +4,7 @@
 // Calls only add to atomics, which the SDK reads when it collects. A tenant's
 // counts are in its row (row.go), which it reaches through its Slot
 // (slot.go). Each collection chooses the rows to report (naming.go).
+// A row also has its peaks and its time in handlers (usage.go).
 package metrics
 
 import (
@@ -56,8 +57,9 @@ func (d *Decisions) WantsSlot(outcome decision.Outcome) bool {
 	return isRefusal(outcome) || d.registry.rowBar.Load() == 0
 }
 
-// Count records a decision for a tenant. s may be nil, at the cost of a look-up.
-func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) {
+// Count records a decision for a tenant, and returns where the rest of the call is counted.
+// s may be nil, at the cost of a look-up.
+func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) *Usage {
 	if dec.Outcome == decision.ShadowDenied {
 		d.countShadows(dec)
 	}
@@ -68,12 +70,13 @@ func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) 
 		}
 		if r = d.rowFor(s, tenant, dec.Outcome); r == nil {
 			d.overflow.count(dec)
-			return
+			return &d.overflow.usage
 		}
 	}
 	if *r.plan.Load() != plan {
 		r.plan.Store(new(plan))
 	}
+	return &r.usage
 }
 
 // CountKey records a decision for a direct key.

@@ -212,6 +212,8 @@ func (r *row) moveUnnamedLocked() {
 // closeLocked stops a candidate from counting, and moves its counts to their fallbacks.
 func (r *row) closeLocked() {
 	r.closed = true
+	r.usage.close()
+	r.owner.registry.draining = append(r.owner.registry.draining, &r.usage)
 	r.owner.byTenant.Delete(r.tenant)
 	for _, s := range r.series() {
 		r.fallback(s.outcome).count.Add(s.count.Swap(closedCount))

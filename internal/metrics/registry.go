@@ -35,6 +35,7 @@ type registry struct {
 	// provider is held so that its address is not reused while the registry lives.
 	provider metric.MeterProvider
 	shadows  *xsync.Map[shadowID, *atomic.Int64]
+	started  time.Time
 
 	// Calls read these without the mutex. They change only under it.
 	maxSeries atomic.Int64
@@ -45,7 +46,8 @@ type registry struct {
 	byName  map[string]*Decisions
 	members map[string]bool // These are the names on the gauges of the limiters that are open.
 
-	rows       []*row // These are the open rows of tenants, in the latest collection's order.
+	rows       []*row   // These are the open rows of tenants, in the latest collection's order.
+	draining   []*Usage // These belong to closed rows, and may have calls that are still running.
 	rankedAt   time.Time
 	candidates int64 // So many of the rows have no named series.
 	named      int64 // So many series have names.
@@ -73,6 +75,7 @@ func registryFor(provider metric.MeterProvider) (*registry, error) {
 	}
 	reg := &registry{
 		provider: provider,
+		started:  time.Now(),
 		shadows:  xsync.NewMap[shadowID, *atomic.Int64](),
 		byName:   map[string]*Decisions{},
 		members:  map[string]bool{},
@@ -99,6 +102,16 @@ func (reg *registry) register() error {
 	if err != nil {
 		return err
 	}
+	handlerTime, err := meter.Float64ObservableCounter("ratelimit.handler.time",
+		metric.WithUnit("s"), metric.WithDescription("Time that calls have spent in handlers, by tenant."))
+	if err != nil {
+		return err
+	}
+	peak, err := meter.Int64ObservableGauge("ratelimit.peak",
+		metric.WithUnit("{unit}"), metric.WithDescription("The most that a tenant has used of a budget in the last 5 to 10 minutes."))
+	if err != nil {
+		return err
+	}
 	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		for _, p := range reg.collect(time.Now()) {
 			o.ObserveInt64(counter, p.count, p.name)
@@ -106,10 +119,19 @@ func (reg *registry) register() error {
 		for id, count := range reg.shadows.All() {
 			o.ObserveInt64(shadows, count.Load(), id.name())
 		}
+		times, peaks := reg.collectUsage()
+		for _, p := range times {
+			o.ObserveFloat64(handlerTime, p.seconds, p.name)
+		}
+		for _, p := range peaks {
+			o.ObserveInt64(peak, p.count, p.name)
+		}
 		return nil
-	}, counter, shadows)
+	}, counter, shadows, handlerTime, peak)
 	return err
 }
+
+func (reg *registry) now() int64 { return int64(time.Since(reg.started)) }
 
 // A Member is one limiter's part in its provider's metrics.
 type Member struct {
@@ -160,6 +182,9 @@ func nameAttributes(name string) []attribute.KeyValue {
 	}
 	return []attribute.KeyValue{LimiterKey.String(name)}
 }
+
+// Now returns the time by the provider's monotonic clock, in nanoseconds.
+func (m *Member) Now() int64 { return m.registry.now() }
 
 // GaugeSeries returns how many series this limiter may give each gauge.
 func (m *Member) GaugeSeries() int {

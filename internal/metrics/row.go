@@ -27,6 +27,7 @@ type row struct {
 	allowed series
 	others  atomic.Pointer[[]*series] // It is replaced, never changed, under the registry's mutex.
 	plan    atomic.Pointer[string]    // This is the plan of the latest call.
+	usage   Usage
 
 	owner  *Decisions
 	tenant string
@@ -56,6 +57,14 @@ func (d *Decisions) newRow(tenant, kind string) *row {
 	r := &row{owner: d, tenant: tenant, kind: kind, allowed: series{outcome: decision.Allowed}}
 	r.others.Store(new([]*series))
 	r.plan.Store(new(""))
+	switch kind {
+	case kindOverflow:
+		r.usage.timers = make([]Timer, overflowTimers)
+	case kindNamed:
+		r.usage.timers, r.usage.overflow = make([]Timer, 1), &d.overflow.usage
+	default:
+		r.usage.timers = make([]Timer, 1)
+	}
 	return r
 }
 

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"github.com/tenantlimit/tenantlimit/internal/activity"
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
+	"github.com/tenantlimit/tenantlimit/internal/metrics"
+)
+
+// counts is where a call's tenant has its peaks and its time in handlers.
+type counts struct {
+	usage *metrics.Usage
+	// tracked is nil unless someone is watching, and log has room.
+	log     *activity.Log
+	tracked *activity.Tenant
+}
+
+// countPeaks records the usage that the store has told of in a decision. If the call's
+// handler will say what it really uses, its reserves are left out.
+func (cs *claims) countPeaks(to *counts, d *decision.Decision, canCharge bool) {
+	for i := range cs.list {
+		c := &cs.list[i]
+		if !c.hasUsage() {
+			continue
+		}
+		used := c.used()
+		if canCharge && c.step.Rule.Unit != "" && c.Allowed && d.Allowed {
+			used -= c.Cost
+		}
+		tooLarge := d.Reason == decision.CostTooLarge && d.Rule == c.Spec.Name
+		cs.countPeak(to, c, used, !c.Allowed || tooLarge)
+	}
+}
+
+// countChargedPeak records a budget's usage after a charge, less what the call has not used of its reserve.
+func (cs *claims) countChargedPeak(to *counts, c *claim) {
+	if c.hasUsage() {
+		cs.countPeak(to, c, c.used()-c.unusedReserve(), false)
+	}
+}
+
+func (cs *claims) countPeak(to *counts, c *claim, used int64, refused bool) {
+	used = max(used, 0)
+	to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, cs.engine.metricsTime(cs.now))
+	if to.tracked != nil {
+		to.log.CountUsage(to.tracked, c.step, used, refused)
+	}
+}
+
+// hasUsage reports whether c is on a budget, and the store has answered it. After a fault there is neither room nor a wait.
+func (c *claim) hasUsage() bool {
+	isBudget := c.step.Kind == compiled.Window || c.step.Kind == compiled.Quota
+	return c.asked && isBudget && (c.Allowed || c.RetryAfter > 0)
+}
+
+// used returns the usage of c's budget, by the store's latest answer.
+func (c *claim) used() int64 { return c.step.Limit + c.Granted - c.Remaining + c.Overdraft }

@@ -1,0 +1,244 @@
+package metrics
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tenantlimit/tenantlimit/internal/index"
+	"github.com/tenantlimit/tenantlimit/internal/text"
+)
+
+// This file is ratelimit.peak and ratelimit.handler.time. Every time in it is by [Member.Now].
+
+const (
+	// A peak is the highest usage in this span of time and the one before. No reader
+	// resets it, so each one that collects at least this often sees every peak.
+	peakSpan = int64(5 * time.Minute)
+	// usedBits is enough for the highest limit, 10^12.
+	usedBits = 40
+	maxUsed  = 1<<usedBits - 1
+
+	// inFlightRule is the rule of the peak of calls in flight. No rule of a policy has this name.
+	inFlightRule = "concurrency"
+	// overflowTimers spreads the calls of the many tenants that have no row over several mutexes.
+	overflowTimers = 16
+)
+
+// A Usage is a row's peaks and its time in handlers. It is safe for concurrent use.
+type Usage struct {
+	mu    sync.Mutex // It is held to add to peaks.
+	peaks index.Index[peak]
+
+	timers   []Timer
+	overflow *Usage // This takes the calls that start after the row has closed.
+
+	// seconds is the time that has been collected. The registry's mutex guards it.
+	seconds float64
+}
+
+// A peak is the highest usage under one rule. Each word has the number of a span above the
+// usage, so a later span's usage is always the higher, and nothing has to be cleared.
+type peak struct {
+	rule  string
+	spans [2]atomic.Uint64
+}
+
+func (p *peak) raise(used, now int64) {
+	span := uint64(now / peakSpan)
+	word, latest := &p.spans[span%2], span<<usedBits|uint64(min(used, maxUsed))
+	for old := word.Load(); latest > old && !word.CompareAndSwap(old, latest); {
+		old = word.Load()
+	}
+}
+
+func (p *peak) read(now int64) (used int64) {
+	for i := range p.spans {
+		if word := p.spans[i].Load(); int64(word>>usedBits) >= now/peakSpan-1 {
+			used = max(used, int64(word&maxUsed))
+		}
+	}
+	return used
+}
+
+// CountUsage records how much is used of the budget that has this hash and rule.
+func (u *Usage) CountUsage(hash uint64, rule string, used, now int64) {
+	p := u.peaks.Load(hash)
+	if p == nil {
+		if p = u.addPeak(hash, rule, now); p == nil {
+			return
+		}
+	}
+	p.raise(used, now)
+}
+
+// addPeak returns nil if the row has too many rules.
+func (u *Usage) addPeak(hash uint64, rule string, now int64) *peak {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if p := u.peaks.Load(hash); p != nil {
+		return p
+	}
+	if u.peaks.LenLocked() >= maxRowSeries {
+		for other, p := range u.peaks.All() {
+			if p.read(now) == 0 {
+				u.peaks.DeleteLocked(other)
+			}
+		}
+	}
+	if u.peaks.LenLocked() >= maxRowSeries {
+		return nil
+	}
+	p := &peak{rule: text.Label(rule)}
+	u.peaks.StoreLocked(hash, p)
+	return p
+}
+
+// A Timer counts calls in flight, and adds up the time of those that are timed.
+type Timer struct {
+	mu                sync.Mutex
+	inFlight, running int64
+	// balance is the calls' ends less their starts, less what has been collected. Adding the present
+	// time for each running call makes it their time so far. It may wrap round, since that sum does not.
+	balance      int64
+	mostInFlight peak
+	closed       bool
+}
+
+// Enter counts a call as in flight, until Leave. If it is timed, that lasts until Stop or Leave.
+func (u *Usage) Enter(timed bool, now int64) *Timer {
+	t := &u.timers[0]
+	if len(u.timers) > 1 {
+		t = &u.timers[rand.N(overflowTimers)]
+	}
+	t.mu.Lock()
+	if t.closed {
+		t.mu.Unlock()
+		return u.overflow.Enter(timed, now)
+	}
+	t.inFlight++
+	t.mostInFlight.raise(t.inFlight, now)
+	if timed {
+		t.running++
+		t.balance -= now
+	}
+	t.mu.Unlock()
+	return t
+}
+
+// Stop ends the timing of a call that stays in flight.
+func (t *Timer) Stop(now int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopLocked(now)
+}
+
+// Leave ends a call, which may still be timed.
+func (t *Timer) Leave(timed bool, now int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inFlight--
+	if timed {
+		t.stopLocked(now)
+	}
+}
+
+func (t *Timer) stopLocked(now int64) {
+	t.running--
+	t.balance += now
+}
+
+// collect returns the time since the last collection, and whether any call is running.
+func (u *Usage) collect(now int64) (seconds float64, running bool) {
+	for i := range u.timers {
+		t := &u.timers[i]
+		t.mu.Lock()
+		// A call may have read the clock just before the last collection did. What that collected too early is owed.
+		elapsed := max(t.balance+t.running*now, 0)
+		t.balance -= elapsed
+		t.mostInFlight.raise(t.inFlight, now) // Calls can outlast the span in which they began.
+		running = running || t.running > 0
+		t.mu.Unlock()
+		seconds += time.Duration(elapsed).Seconds()
+	}
+	return seconds, running
+}
+
+// close sends later calls to the overflow row.
+func (u *Usage) close() {
+	t := &u.timers[0]
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+}
+
+// A timePoint is the value of one series of ratelimit.handler.time.
+type timePoint struct {
+	seconds float64
+	name    metric.ObserveOption
+}
+
+// collectUsage returns the points to report. A row's time has a series only if its
+// decisions have one, so these series too are within the cap, and never end.
+func (reg *registry) collectUsage() (times []timePoint, peaks []point) {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	now := reg.now()
+
+	reg.draining = slices.DeleteFunc(reg.draining, func(u *Usage) bool {
+		seconds, running := u.collect(now)
+		u.overflow.seconds += seconds
+		return !running
+	})
+	var all []*row
+	for _, d := range reg.byName {
+		all = append(all, d.anonymous, d.overflow)
+	}
+	all = append(all, reg.rows...)
+	for _, r := range all {
+		seconds, _ := r.usage.collect(now)
+		if r.isCandidateLocked() {
+			r.usage.overflow.seconds += seconds
+		} else {
+			r.usage.seconds += seconds
+		}
+	}
+
+	room := int(reg.maxSeries.Load() - 1)
+	for _, r := range all {
+		if r.usage.seconds > 0 {
+			times = append(times, timePoint{r.usage.seconds, r.nameWith()})
+		}
+		if len(peaks) < room {
+			peaks = append(peaks, r.peaks(now)...)
+		}
+	}
+	return times, peaks[:min(len(peaks), room)]
+}
+
+// peaks returns a point for each rule that r has used lately.
+func (r *row) peaks(now int64) (points []point) {
+	byRule := map[string]int64{} // A reload can give one name to two counters.
+	for _, p := range r.usage.peaks.All() {
+		byRule[p.rule] = max(byRule[p.rule], p.read(now))
+	}
+	if r != r.owner.overflow { // Its calls in flight are those of many tenants together.
+		byRule[inFlightRule] = r.usage.timers[0].mostInFlight.read(now)
+	}
+	for rule, used := range byRule {
+		if used > 0 {
+			points = append(points, point{used, r.nameWith(RuleKey.String(rule))})
+		}
+	}
+	return points
+}
+
+// nameWith returns the attributes of r's tenant and limiter, and more.
+func (r *row) nameWith(more ...attribute.KeyValue) metric.ObserveOption {
+	return metric.WithAttributes(slices.Concat(r.who(), more, r.owner.attributes)...)
+}
