@@ -96,6 +96,9 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	if isTightest(w.Header(), &permit.Decision) {
 		wire.SetHeaders(w.Header(), &permit.Decision, permit.UnixNano(), m.engine.Headers())
 	}
+	if len(r.Header[wire.HTTPPaced]) > 0 {
+		w.Header().Set(wire.HTTPAdmitted, "1")
+	}
 	var inner *http.Request
 	if upload != nil {
 		inner = upload.copyRequest(permit.Context())
@@ -125,6 +128,9 @@ func (m *middleware) turnAway(w http.ResponseWriter, r *http.Request, permit *en
 	// A hold has shortened the waits, so they run from a later time.
 	stated := permit.UnixNano() + int64(permit.Decision.ResetAfter-d.ResetAfter)
 	wire.SetHeaders(w.Header(), &d, stated, m.engine.Headers())
+	if engine.PermitOf(ctx) != nil {
+		delete(w.Header(), wire.HTTPAdmitted) // A limiter further out admitted the request, but only to this one.
+	}
 	m.refuse(w, r, m.engine.Refusals.Refusal(&d))
 }
 

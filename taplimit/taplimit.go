@@ -8,8 +8,8 @@
 //
 // grpc-go calls its tap experimental, and lets it send a status but no trailers. An early refusal
 // has the usual code, message and details, but no retry-after or pushback. So a client's automatic
-// retries and grpc-gateway's calls are left to the interceptor. Before 1.79, grpc-go drops the
-// details too. Before 1.86, calls with deadlines over 30 s are left to the interceptor.
+// retries, and the calls of grpc-gateway and package pace, are left to the interceptor. Before 1.79, grpc-go
+// drops the details too. Before 1.86, calls with deadlines over 30 s are left to the interceptor.
 package taplimit
 
 import (
@@ -80,9 +80,9 @@ func (h *handle) hasCredential(conn *peer.Peer, info *tap.Info) bool {
 	return len(tls.State.PeerCertificates) > 0
 }
 
-// needsTrailer reports whether the caller is known to take its wait from the trailer: it is a retry policy, or a gateway.
+// needsTrailer reports whether the caller is known to take its wait from the trailer: it is a retry policy, a gateway or a pacer.
 func needsTrailer(info *tap.Info) bool {
-	return len(info.Header["grpc-previous-rpc-attempts"]) > 0 || len(info.Header["x-forwarded-host"]) > 0
+	return len(info.Header["grpc-previous-rpc-attempts"]) > 0 || len(info.Header["x-forwarded-host"]) > 0 || len(info.Header[wire.Paced]) > 0
 }
 
 // keepsContexts is set for the releases of grpc-go that keep a refused call's context until its deadline.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 )
 
@@ -13,6 +14,8 @@ import (
 const waitStep = 10 * time.Millisecond
 
 const cacheSlots = 256
+
+var messagesBurst = compiled.BurstName(compiled.Messages)
 
 var cacheSeed = maphash.MakeSeed()
 
@@ -30,9 +33,11 @@ func (c *Cache) Err(d *decision.Decision) error {
 	return c.Refusal(d)
 }
 
-// Refusal is [Cache.Err] for a decision that denies its call.
+// Refusal is [Cache.Err] for a decision that denies its call. Its status says that no handler ran, unless
+// it may be of a stream that was ended mid-way. So a handler's refusal must come from the package's [Err].
 func (c *Cache) Refusal(d *decision.Decision) *Refusal {
 	f := factsOf(d)
+	f.unhandled = !canEndStream(d)
 	f.resetAfter = roundUp(f.resetAfter)
 	if !f.waitOver { // Otherwise the status would ask for a wait, and Retry-After for none.
 		f.retryAfter = roundUp(f.retryAfter)
@@ -45,6 +50,11 @@ func (c *Cache) Refusal(d *decision.Decision) *Refusal {
 		slot.Store(r)
 	}
 	return r
+}
+
+// canEndStream reports whether d is of a kind that an open stream can meet.
+func canEndStream(d *decision.Decision) bool {
+	return d.Reason == decision.Blocked || d.Rule == compiled.Messages || d.Rule == messagesBurst
 }
 
 func (f *facts) hash() uint64 {

@@ -28,6 +28,8 @@ const (
 	remainingKey  = "remaining"
 	resetAfterKey = "resetAfterMs"
 	ruleKey       = "rule"
+	unhandledKey  = "unhandled"
+	windowKey     = "windowMs"
 )
 
 // A Refusal is the error for a refusal that was made in this process. Another
@@ -85,7 +87,7 @@ func (r *Refusal) Decision() decision.Decision {
 	return decision.Decision{
 		Outcome: decision.Denied, Reason: f.reason, Rule: f.rule, Pool: f.pool,
 		Limit: f.limit, Remaining: f.remaining,
-		RetryAfter: f.retryAfter, ResetAfter: f.resetAfter, WaitOver: f.waitOver,
+		RetryAfter: f.retryAfter, ResetAfter: f.resetAfter, Window: f.window, WaitOver: f.waitOver,
 	}
 }
 
@@ -93,15 +95,18 @@ func (r *Refusal) Decision() decision.Decision {
 type facts struct {
 	limit, remaining       int64
 	retryAfter, resetAfter time.Duration
+	window                 time.Duration
 	rule, pool             string
 	reason                 decision.Reason
 	waitOver               bool
+	// unhandled says that the call was refused before any handler ran, so it is safe to send again.
+	unhandled bool
 }
 
 func factsOf(d *decision.Decision) facts {
 	return facts{
 		limit: d.Limit, remaining: d.Remaining,
-		retryAfter: d.RetryAfter, resetAfter: d.ResetAfter,
+		retryAfter: d.RetryAfter, resetAfter: d.ResetAfter, window: d.Window,
 		rule: d.Rule, pool: d.Pool,
 		reason: d.Reason, waitOver: d.WaitOver,
 	}
@@ -131,7 +136,14 @@ func (f *facts) message() string {
 type infoEntry struct{ key, value string }
 
 // info returns the ErrorInfo's metadata, in the order of its keys.
-func (f *facts) info() [6]infoEntry {
+func (f *facts) info() [8]infoEntry {
+	var unhandled, window string
+	if f.unhandled {
+		unhandled = "true"
+	}
+	if f.window > 0 {
+		window = decimal(ceil(f.window, time.Millisecond))
+	}
 	return [...]infoEntry{
 		{limitKey, decimal(f.limit)},
 		{poolKey, text.Label(f.pool)},
@@ -139,6 +151,8 @@ func (f *facts) info() [6]infoEntry {
 		{remainingKey, decimal(f.remaining)},
 		{resetAfterKey, decimal(ceil(f.resetAfter, time.Millisecond))},
 		{ruleKey, text.Label(f.rule)},
+		{unhandledKey, unhandled},
+		{windowKey, window},
 	}
 }
 
@@ -179,6 +193,18 @@ func FromError(err error) (decision.Decision, bool) {
 	return d, true
 }
 
+// Unhandled is [FromError] for a refusal whose status says that it was made before any handler ran.
+// That is true of the server that made it, which need not be the one that returned it.
+func Unhandled(err error) (decision.Decision, bool) {
+	for _, detail := range status.Convert(err).Details() {
+		info, ok := detail.(*errdetails.ErrorInfo)
+		if ok && info.GetDomain() == errorDomain && info.GetMetadata()[unhandledKey] == "true" {
+			return FromError(err)
+		}
+	}
+	return decision.Decision{}, false
+}
+
 func readInfo(d *decision.Decision, info map[string]string) {
 	number := func(key string) int64 {
 		n, _ := strconv.ParseInt(info[key], 10, 64) // What is unreadable stays zero.
@@ -189,6 +215,7 @@ func readInfo(d *decision.Decision, info map[string]string) {
 	d.Limit = number(limitKey)
 	d.Remaining = number(remainingKey)
 	d.ResetAfter = time.Duration(number(resetAfterKey)) * time.Millisecond
+	d.Window = time.Duration(number(windowKey)) * time.Millisecond
 	if reason := decision.ReasonNamed(info[reasonKey]); reason != 0 {
 		d.Reason = reason
 	}

@@ -43,6 +43,7 @@ func someRefusal(random *rand.Rand) decision.Decision {
 		Remaining:  pick[int64](random, 0, 3, 599),
 		RetryAfter: someWait(random),
 		ResetAfter: someWait(random),
+		Window:     pick(random, 0, time.Second, time.Minute),
 	}
 	if random.IntN(4) == 0 {
 		return d.After(someWait(random))
@@ -65,6 +66,9 @@ func generatedStatus(t testing.TB, d *decision.Decision, message string) *status
 	}
 	if rule != "" {
 		info["rule"] = rule
+	}
+	if d.Window > 0 {
+		info["windowMs"] = fmt.Sprint(d.Window.Milliseconds())
 	}
 	if d.Pool != "" {
 		info["pool"] = text.Label(d.Pool)
@@ -107,7 +111,7 @@ func TestASharedRefusalIsTrueOfEachCall(t *testing.T) {
 				err := cache.Err(&d)
 				got, ok := wire.FromError(err)
 				assert.True(t, ok)
-				assert.Equal(t, []any{d.Reason, text.Label(d.Rule), text.Label(d.Pool), d.Limit, d.Remaining}, []any{got.Reason, got.Rule, got.Pool, got.Limit, got.Remaining})
+				assert.Equal(t, []any{d.Reason, text.Label(d.Rule), text.Label(d.Pool), d.Limit, d.Remaining, d.Window}, []any{got.Reason, got.Rule, got.Pool, got.Limit, got.Remaining, got.Window})
 				for _, added := range []time.Duration{got.RetryAfter - d.RetryAfter, got.ResetAfter - d.ResetAfter} {
 					assert.True(t, 0 <= added && added < 10*time.Millisecond, added)
 				}

@@ -25,6 +25,16 @@ const (
 	HTTPReset      = "X-Ratelimit-Reset"
 )
 
+// Paced is the metadata key by which package pace asks for every refusal to have its trailer.
+const Paced = "x-ratelimit-paced"
+
+// A request with the header HTTPPaced gets HTTPAdmitted in its response if it reaches a handler. That tells
+// the limiter's own 429 from one that a handler has copied, headers and all, from another server.
+const (
+	HTTPPaced    = "X-Ratelimit-Paced"
+	HTTPAdmitted = "X-Ratelimit-Admitted"
+)
+
 // Undecided returns the status for a call that the limiter made no decision on.
 // Either its caller has gone, or it asked for a reserve that is out of range.
 func Undecided(cause error) error {
