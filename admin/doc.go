@@ -13,7 +13,7 @@
 //	GET tenant?WHO         tenant, plan, plan_unknown, budgets, usage_scope, recent, override,
 //	                       rule_overrides, places, store_error, cost, exempt, keys (the names given)
 //	GET overrides          scope, overrides
-//	PUT override?WHO       changed, scope, override, warning
+//	PUT override?WHO       changed, scope, override, cap, warning
 //	DELETE override?WHO    changed, scope, warning
 //	POST reset?WHO         changed, scope, rule, keys
 //	POST grant?WHO         changed, scope, rule, keys, granted, budget (as it then is), warning
@@ -26,6 +26,11 @@
 // anonymous for calls with no tenant, and tenant_base64 for an id that is not UTF-8.
 // The body of a PUT is like {"limit": 9000, "window": "1m", "for": "2h", "reason": "launch"},
 // where unlimited can replace the limit and window, and until can replace for.
+//
+// Beside or in place of those, "concurrency": 4 caps the calls in flight on each node. A cap is an
+// override of its own: if the body has both, the reply has the budget in override, and the cap in cap.
+// A DELETE ends both, unless it has rule=main or rule=concurrency. With this_node=true, a PUT or a
+// DELETE changes only this node, and does not use Redis. A DELETE without it ends this node's own too.
 //
 // The route override also takes rule=NAME, and with it key=NAME=VALUE. Replies show such a key
 // as NAME:DIGEST, which that route takes too. The digest hides only a value that is hard to guess.
@@ -56,7 +61,7 @@
 //	places       in_use, waiting, weight (if the tenant holds or waits), pools (each with name, in_use
 //	             and waiting), last_refused_by (a named pool, if one refused it in the last minute)
 //	quotas       recent, refusing (each with name and refused), other_refused
-//	an override  tenant, rule, key, limit, window, unlimited, reason, by, until
+//	an override  tenant, rule, key, limit, window, unlimited, concurrency, this_node, reason, by, until
 //	an entry     tenant, rule, count, last
 //
 // The route health answers 200 even if a part is failing. Its policy, store and overrides

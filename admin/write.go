@@ -259,6 +259,8 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 			failed := unconfirmed(err)
 			if change.Changed {
 				failed.Message += ". The override set with --this-node is cleared, but any of the fleet's may remain"
+			} else {
+				failed.Message += ". To replace the fleet's override on one node, set another with --this-node (this_node=true)"
 			}
 			return nil, failed
 		}

@@ -60,9 +60,10 @@ func (n node) set(t *testing.T, o policy.Override) policy.Override {
 	return o
 }
 
+// clear makes one change, to the tenant's main budget.
 func (n node) clear(t *testing.T, tenant string) {
 	t.Helper()
-	_, err := n.ClearOverride(t.Context(), tenant, "ops")
+	_, err := n.ClearOverride(t.Context(), tenant, "ops", policy.Target{})
 	require.NoError(t, err)
 }
 
