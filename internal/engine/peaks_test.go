@@ -1,6 +1,8 @@
 package engine_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -14,6 +16,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // watched returns a limiter whose activity is kept, as it is for the admin routes.
@@ -169,4 +172,34 @@ func TestARefusalSaysItsWindow(t *testing.T) {
 		assert.False(t, refused.Decision.Allowed, yaml)
 		assert.Equal(t, want, refused.Decision.Window, yaml)
 	}
+}
+
+// A remoteStore is reached through its public methods, and can fail.
+type remoteStore struct {
+	store.Store
+	down bool
+}
+
+func (s *remoteStore) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) error {
+	if s.down {
+		return errors.New("down")
+	}
+	return s.Store.Take(ctx, group, counters, results)
+}
+
+func TestAPeakIsTheFleetsAndIgnoresFaults(t *testing.T) {
+	memory, err := store.NewMemory()
+	require.NoError(t, err)
+	defer memory.Close()
+	shared := &remoteStore{Store: memory}
+	opts := []tenantlimit.Option{tenantlimit.WithStore(shared), tenantlimit.WithStoreTimeout(time.Minute)}
+	first, _ := watched(t, `default: {limit: 100, window: 1h}`, opts...)
+	second, e := watched(t, `default: {limit: 100, window: 1h}`, opts...)
+	first.Offer(7, acme)
+	second.Offer(2, acme)
+
+	shared.down = true
+	d, _, _ := second.Admit(t.Context(), acme)
+	require.Equal(t, tenantlimit.OutcomeFailedOpen, d.Outcome)
+	assert.Equal(t, []activity.Peak{{Rule: "main", Window: time.Hour, Used: 9, Limit: 100}}, e.Activity("acme").Peaks())
 }
