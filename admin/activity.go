@@ -5,6 +5,7 @@ import (
 	"iter"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/activity"
@@ -18,30 +19,32 @@ const stride = 1024
 type ranked struct {
 	name   string
 	recent activity.Recent
+	time   time.Duration // This is a tenant's time in handlers.
 }
 
 // A ranking orders counts, with the highest first.
-type ranking func(a, b activity.Recent) int
+type ranking func(a, b ranked) int
 
-var rankings = map[string]ranking{"calls": byCalls, "refused": byRefused}
+var rankings = map[string]ranking{"calls": byCalls, "refused": byRefused, "time": byTime}
 
-func byCalls(a, b activity.Recent) int { return cmp.Compare(b.Calls, a.Calls) }
+func byCalls(a, b ranked) int { return cmp.Compare(b.recent.Calls, a.recent.Calls) }
 
-func byRefused(a, b activity.Recent) int {
-	return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(b.ShadowDenied, a.ShadowDenied), byCalls(a, b))
+func byRefused(a, b ranked) int {
+	return cmp.Or(cmp.Compare(b.recent.Refused, a.recent.Refused), cmp.Compare(b.recent.ShadowDenied, a.recent.ShadowDenied), byCalls(a, b))
 }
 
 // compare orders equal counts by name.
 func (by ranking) compare(a, b ranked) int {
-	return cmp.Or(by(a.recent, b.recent), cmp.Compare(a.name, b.name))
+	return cmp.Or(by(a, b), cmp.Compare(a.name, b.name))
 }
 
-// activeTenants yields the tenants that have made calls in about the last minute.
+// activeTenants yields the tenants that have made or run calls in about the last minute.
 func (h *Handler) activeTenants() iter.Seq[ranked] {
 	return func(yield func(ranked) bool) {
 		now, visited := h.engine.Now(), 0
 		for t := range h.engine.Activities() {
-			if recent := t.Recent(now); recent.Calls > 0 && !yield(ranked{t.ID(), recent}) {
+			r := ranked{t.ID(), t.Recent(now), t.Time(now)}
+			if active := r.recent.Calls > 0 || r.time > 0; active && !yield(r) {
 				return
 			}
 			visited++
@@ -67,11 +70,15 @@ func (h *Handler) firstTenants(n int, by ranking) (first []ranked, active int) {
 
 // firstHolders returns the n tenants that hold the most places.
 func (h *Handler) firstHolders(n int, capacity tenantlimit.CapacityStatus) (first []ranked) {
-	now := h.engine.Now()
 	for _, holder := range capacity.Holders[:min(n, len(capacity.Holders))] {
-		first = append(first, ranked{holder.Tenant, h.engine.Activity(holder.Tenant).Recent(now)})
+		first = append(first, h.rankedOf(holder.Tenant))
 	}
 	return first
+}
+
+func (h *Handler) rankedOf(tenant string) ranked {
+	seen, now := h.engine.Activity(tenant), h.engine.Now()
+	return ranked{tenant, seen.Recent(now), seen.Time(now)}
 }
 
 // recentCalls adds up the decisions of every tenant.
@@ -90,7 +97,7 @@ func (h *Handler) recentQuotas() adminapi.Quotas {
 	var refusing []ranked
 	for name, recent := range refusals {
 		total.Add(recent)
-		refusing = append(refusing, ranked{name, recent})
+		refusing = append(refusing, ranked{name: name, recent: recent})
 	}
 	slices.SortFunc(refusing, ranking(byRefused).compare)
 	for _, q := range refusing {

@@ -8,10 +8,12 @@
 // also take method, address, plan, and key=NAME=VALUE once for each name. These are the
 // fields of each reply. One that is false or empty may be left out.
 //
-//	GET health             node, healthy, recent, quotas, capacity, policy, store, overrides
-//	GET top?by=ORDER&n=20  node, by, active_tenants, capacity, tenants (up to 200, as in the next row)
+//	GET health             node, healthy, recent, quotas, capacity, policy, store, overrides, suspect
+//	GET top?by=ORDER&n=20  node, by, active_tenants, capacity, tenants (up to 200, as in the next row,
+//	                       without peaks), suspect (only by time, and then first in tenants)
 //	GET tenant?WHO         tenant, plan, plan_unknown, budgets, usage_scope, recent, override,
-//	                       rule_overrides, places, store_error, cost, exempt, keys (the names given)
+//	                       rule_overrides, places, store_error, cost, exempt, keys (the names given),
+//	                       handlers, peaks
 //	GET overrides          scope, overrides
 //	PUT override?WHO       changed, scope, override, cap, warning
 //	DELETE override?WHO    changed, scope, warning
@@ -22,7 +24,7 @@
 //	GET totals             totals, node, scope, rows, not_final_rows, incomplete_rows, complete,
 //	                       usage_lost, error
 //
-// ORDER is refused, calls or places. A scope is node or fleet. Beside tenant there is
+// ORDER is refused, calls, time or places. A scope is node or fleet. Beside tenant there is
 // anonymous for calls with no tenant, and tenant_base64 for an id that is not UTF-8.
 // The body of a PUT is like {"limit": 9000, "window": "1m", "for": "2h", "reason": "launch"},
 // where unlimited can replace the limit and window, and until can replace for.
@@ -53,6 +55,11 @@
 //	             reserved (always 0), unit, period, final, incomplete
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,
 //	             refused_for_capacity and shadow_denied_for_capacity
+//	handlers     time_ms (in about the last minute), in_flight, methods (the most time first)
+//	a method     method (empty for the rest), method_base64, calls, time_ms
+//	suspect      tenant, slowest (a method), others_per_call_ms, concurrency (a cap to try)
+//	peaks        since, in_flight, budgets (each with rule, used, limit, unit, window, period,
+//	             split, shadow and cut_off)
 //	capacity     places, in_use, waiting, auto, shadow, holders (the first ten), other_holders, and
 //	             pools (if the policy lists any, in which case the other fields are totals)
 //	a pool       name (empty for the default pool), the fields of capacity, and for the last minute,

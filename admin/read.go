@@ -31,6 +31,7 @@ func (h *Handler) getTenant(r *request) (*adminapi.Tenant, *failure) {
 	}
 	t := h.tenant(r.Context(), r.call, h.overrides().Overrides, h.limiter.CapacityStatus())
 	t.Keys = r.keys
+	t.Peaks = h.peaks(r.call.Tenant)
 	return &t, r.checkKeys(t)
 }
 
@@ -39,6 +40,7 @@ func (h *Handler) health() *adminapi.Health {
 	reloading := policies.Health()
 	health := &adminapi.Health{Node: h.node, Recent: h.recentCalls(), Quotas: h.recentQuotas()}
 	health.Capacity = h.capacity(h.limiter.CapacityStatus())
+	health.Suspect = h.suspect()
 
 	p, s, o := &health.Policy, &health.Store, &health.Overrides
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
@@ -72,7 +74,7 @@ func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 	n, err := strconv.Atoi(cmp.Or(r.query.Get("n"), strconv.Itoa(defaultTop)))
 	switch {
 	case rankings[by] == nil && by != byPlaces:
-		return nil, badField("by", "must be refused, calls or places")
+		return nil, badField("by", "must be refused, calls, time or places")
 	case err != nil || n < 1 || n > maxTop:
 		return nil, badField("n", fmt.Sprintf("must be a number from 1 to %d", maxTop))
 	}
@@ -91,6 +93,13 @@ func (h *Handler) getTop(r *request) (*adminapi.Top, *failure) {
 		first, active = h.firstTenants(n, rankings[by])
 	}
 	top := &adminapi.Top{Node: h.node, By: by, Active: active, Tenants: make([]adminapi.Tenant, len(first))}
+	if by == "time" {
+		top.Suspect = h.suspect()
+	}
+	if top.Suspect != nil {
+		// The calls that wait for it can add up to more time than its own.
+		first = h.putFirst(first, top.Suspect.ID())
+	}
 	top.Capacity = h.capacity(capacity)
 	// Asked in turn, a distant store would cost a round trip for each tenant.
 	var asking sync.WaitGroup
@@ -113,6 +122,7 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []ad
 	t := adminapi.TenantOf(c, usage)
 	t.Places = adminapi.PlacesOf(capacity, c.Tenant)
 	t.Recent = new(recentOf(seen.Recent(now)))
+	t.Handlers = handlersOf(seen, now)
 	t.StoreError = check(err).Error
 	t.UsageScope = adminapi.ScopeOf(h.limiter.StoreStatus().Shared && !usage.Degraded)
 	if t.Places != nil && t.Recent.RefusedForCapacity > 0 {

@@ -29,8 +29,9 @@ On a policy file:
 
 On a running server:
   health                        is it throttling, full or failing? Exits 1 if a part is failing
-  top                           the most refused tenants [--by calls|places] [-n 20]
-  get TENANT                    budgets and usage [--method M] [--address IP] [--plan NAME] [--key user=ann]
+  top                           the most refused tenants [--by calls|time|places] [-n 20]
+  get TENANT                    budgets, usage, time and peaks
+                                [--method M] [--address IP] [--plan NAME] [--key user=ann]
   explain --url URL TENANT [METHOD]
                                 the budgets that apply there, with overrides and tenants set from code
   set TENANT --for 2h --reason TEXT

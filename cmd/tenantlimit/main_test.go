@@ -90,7 +90,7 @@ func TestAnOperatorsNight(t *testing.T) {
 	assert.Contains(t, sh.run(0, "top"), "No tenant has called")
 	l.Offer(5, acme)
 	assert.Contains(t, sh.run(0, "health"), "Throttling: 2 of 5 calls")
-	assert.Regexp(t, `\nacme +5 +2 +0 +main +3 per 1h +default +3 +(1h|59m\d+s)\n`, sh.run(0, "top", "-n", "1"))
+	assert.Regexp(t, `\nacme +5 +2 +0 +main +3 per 1h +default +3 +(1h|59m\d+s) +[\d.]+m?s\n`, sh.run(0, "top", "-n", "1"))
 
 	assert.Regexp(t, `^acme: limit 10 until .* \[this node\]\n.*will not survive a restart`,
 		sh.run(0, "set", "acme", "--limit", "010", "--for", "2h", "--reason", "launch day"))

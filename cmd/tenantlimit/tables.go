@@ -17,7 +17,9 @@ func (in *invocation) printHealth(h adminapi.Health) {
 		}
 		return "FAILING"
 	}
-	in.printf("On node %s alone: %s\n\n", h.Node, h.Verdict())
+	in.printf("On node %s alone: %s\n", h.Node, h.Verdict())
+	in.printSuspect(h.Suspect)
+	in.printf("\n")
 	parts := [][]string{
 		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.FailedOpen())},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
@@ -65,8 +67,11 @@ func (in *invocation) printTop(top adminapi.Top) {
 	case len(top.Tenants) == 0:
 		in.printf("No tenant has called node %s in the last minute.\n", top.Node)
 		return
+	case top.By == "time":
+		in.printTopByTime(top)
+		return
 	}
-	rows := [][]string{{"TENANT", "CALLS", "REFUSED", "SHADOW", "TIGHTEST", "BUDGET", "FROM", "USED", "WAIT"}}
+	rows := [][]string{{"TENANT", "CALLS", "REFUSED", "SHADOW", "TIGHTEST", "BUDGET", "FROM", "USED", "WAIT", "TIME"}}
 	// The capacity's columns follow REFUSED, of which FULL is a part.
 	const afterRefused = 3
 	if top.Capacity != nil {
@@ -77,14 +82,14 @@ func (in *invocation) printTop(top adminapi.Top) {
 	}
 	for _, t := range top.Tenants {
 		b, r := t.Tightest(), cmp.Or(t.Recent, new(adminapi.Recent))
-		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait(), t.TopNotes()}
+		row := []string{t.Name(), fmt.Sprint(r.Calls), fmt.Sprint(r.Refused), fmt.Sprint(r.ShadowDenied), b.Rule, b.Size(), b.Source, used(b), b.Wait(), t.Handlers.Time.String(), t.TopNotes()}
 		if p := t.Places; p != nil {
 			row = slices.Insert(row, afterRefused, fmt.Sprint(r.RefusedForCapacity), fmt.Sprint(p.InUse), fmt.Sprint(p.Waiting))
 		}
 		rows = append(rows, row)
 	}
 	in.printTable(rows)
-	in.printf("\n%d of %d active tenants. Counts are for node %s in the last minute. Usage is for %s.\n",
+	in.printf("\n%d of %d active tenants. Counts and TIME in handlers are for node %s in the last minute. Usage is for %s.\n",
 		len(top.Tenants), max(top.Active, len(top.Tenants)), top.Node, scopePhrase(top.Tenants[0].UsageScope))
 	in.printTopCapacity(top.Capacity)
 }
@@ -113,6 +118,7 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 		fact(true, "Override", fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason))
 	}
 	fact(live, "Last minute", fmt.Sprintf("%d calls on this node: %d refused, %d shadow-denied, %d failed open", r.Calls, r.Refused, r.ShadowDenied, r.FailedOpen))
+	fact(live, "In handlers", fmt.Sprintf("%s in the last minute; %d in flight", t.Handlers.Time, t.Handlers.InFlight))
 	fact(r.RefusedForCapacity > 0, "Capacity", fmt.Sprintf("%d of the refusals were because the server was full; a higher limit would not have helped those", r.RefusedForCapacity))
 	if p := t.Places; p != nil {
 		fact(true, "Places", fmt.Sprintf("%d held, %d waiting, on this node", p.InUse, p.Waiting))
@@ -143,4 +149,6 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 	if names := t.UnmeasuredKeys(); live && len(names) > 0 {
 		in.printf("\nFor one key's usage, add --key %s=VALUE.\n", strings.Join(names, "=VALUE or --key "))
 	}
+	in.printMethods(t.Handlers.Methods)
+	in.printPeaks(t.Peaks)
 }

@@ -135,6 +135,8 @@ type Top struct {
 	Tenants []Tenant `json:"tenants"`
 	// Capacity is nil if the policy sets none.
 	Capacity *Capacity `json:"capacity,omitempty"`
+	// Suspect is set only in the order of time, and is then the first of Tenants.
+	Suspect *Suspect `json:"suspect,omitempty"`
 }
 
 // Tenant is the reply of the route tenant.
@@ -152,6 +154,9 @@ type Tenant struct {
 	StoreError string    `json:"store_error,omitempty"`
 	Override   *Override `json:"override,omitempty"`
 	Recent     *Recent   `json:"recent,omitempty"`
+	Handlers   Handlers  `json:"handlers,omitzero"`
+	// Peaks is set only by the route tenant, and only if this node has seen a call.
+	Peaks *Peaks `json:"peaks,omitempty"`
 	// RuleOverrides has the tenant's overrides other than Override, which is its main budget's, or else its cap's.
 	RuleOverrides []Override `json:"rule_overrides,omitempty"`
 	// Places is nil if the policy sets no capacity.
@@ -240,6 +245,8 @@ type Health struct {
 	} `json:"overrides"`
 	// Capacity is nil if the policy sets none.
 	Capacity *Capacity `json:"capacity,omitempty"`
+	// Suspect is nil unless a tenant may be slowing the server. It has no bearing on Healthy.
+	Suspect *Suspect `json:"suspect,omitempty"`
 }
 
 // A Check is the health of one part.

@@ -92,9 +92,7 @@ func TenantOf(c tenantlimit.Call, u tenantlimit.Usage) Tenant {
 			Algorithm: string(b.Algorithm), Methods: b.Methods, Per: string(b.Per), Standalone: b.Standalone, Shadow: b.Shadow,
 			Key: b.Key, Unit: b.Unit, Reserve: b.Reserve, Period: string(b.Period), Cap: b.Cap, Fleet: b.Fleet, Usage: usageOf(b),
 		}
-		if b.Window != 0 {
-			budget.Window = duration.Format(b.Window)
-		}
+		budget.Window = WindowOf(b.Window)
 		t.Budgets = append(t.Budgets, budget)
 	}
 	return t
