@@ -17,15 +17,16 @@ import (
 const (
 	// If other tenants' calls are quicker than this, nobody is kept waiting.
 	minWait adminapi.Millis = 50
-	// A method needs this many calls to stand for other tenants. A few long ones may be streams.
+	// A method needs this many calls to stand for other tenants. A few long ones may be the suspect's.
 	minCalls = 10
 	// A suspect's calls take this many times as long as the others'.
 	minSlowdown = 1.15
 	// A tenant that also makes more calls than all the others may just be the largest, so it must be slower still.
 	minSlowdownOfLargest = 3
-	// A suspect's excess is at least this, and at least that of minOverlap calls that run all the time.
+	// A suspect's excess is at least minExcess, and at least the time of minOverlap calls that never stop.
+	// One call at a time, which no cap would help, stays below that even when the last minute covers 70 seconds.
 	minExcess  adminapi.Millis = 2000
-	minOverlap                 = 1.5
+	minOverlap                 = 1.2
 	// No higher cap is suggested, since the size of what is shared is unknown.
 	maxSuggestedCap = 4
 )

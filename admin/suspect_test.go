@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,13 +32,14 @@ type client struct {
 	work, timeout   time.Duration
 	after           time.Duration
 	noPool, streams bool
+	// otherMethod, if set, is called in place of Echo, and takes no time.
+	otherMethod string
 }
 
 // A backend is a gRPC server whose handlers share a pool of connections.
 type backend struct {
 	*console
-	echo     testpb.EchoClient
-	timeouts atomic.Int64
+	echo testpb.EchoClient
 }
 
 func startBackend(t *testing.T, connections int, clients []client) *backend {
@@ -92,14 +92,13 @@ func (b *backend) drive(c client, random *rand.Rand, running *sync.WaitGroup) {
 		call := func() {
 			ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, 24*time.Hour))
 			defer cancel()
-			deadline, _ := ctx.Deadline()
-			if c.streams {
+			switch {
+			case c.otherMethod != "":
+				b.Decide(tenantlimit.Call{Tenant: c.tenant, Method: c.otherMethod})
+			case c.streams:
 				harness.Download(ctx, b.echo, note)
-			} else {
+			default:
 				harness.Unary(ctx, b.echo, note)
-			}
-			if !time.Now().Before(deadline) {
-				b.timeouts.Add(1)
 			}
 		}
 		if c.workers > 0 {
@@ -124,7 +123,7 @@ func TestTheTenantThatTakesASharedPoolComesFirst(t *testing.T) {
 		clients []client
 	}{
 		"a light victim":           {4, 30 * time.Second, []client{slow, {tenant: "victim", every: 200 * ms, work: 5 * ms, timeout: 500 * ms}}},
-		"a victim with more time":  {4, 20 * time.Second, []client{slow, victim}},
+		"a victim with more time":  {4, 10 * time.Second, []client{slow, victim}},
 		"a victim that never ends": {4, 20 * time.Second, []client{slow, {tenant: "victim", every: 20 * ms, work: 5 * ms}}},
 		"a short timeout":          {4, 3 * time.Second, []client{{tenant: "culprit", workers: 8, work: 300 * ms}, {tenant: "victim", every: 10 * ms, work: 2 * ms, timeout: 200 * ms}}},
 		"a long queue":             {4, 20 * time.Second, []client{{tenant: "culprit", workers: 16, work: 200 * ms}, victim}},
@@ -135,7 +134,7 @@ func TestTheTenantThatTakesASharedPoolComesFirst(t *testing.T) {
 		"bystanders": {4, 20 * time.Second, []client{slow, victim,
 			{tenant: "cached", every: 10 * ms, work: ms, noPool: true}, {tenant: "watcher", workers: 1, work: time.Hour, noPool: true, streams: true}}},
 		"a culprit with quick calls too": {4, 20 * time.Second, []client{victim,
-			{tenant: "culprit", workers: 8, work: 2 * time.Second, streams: true}, {tenant: "culprit", every: 10 * ms, work: ms, noPool: true}}},
+			slow, {tenant: "culprit", every: 10 * ms, otherMethod: "/a.Cache/Get"}}},
 		"ten seconds into it": {4, 80 * time.Second, []client{
 			{tenant: "culprit", workers: 8, work: 2 * time.Second, after: 70 * time.Second}, {tenant: "victim", every: 50 * ms, work: 5 * ms, timeout: time.Second}}},
 	} {
@@ -146,7 +145,6 @@ func TestTheTenantThatTakesASharedPoolComesFirst(t *testing.T) {
 
 				top := reply[adminapi.Top](b.console, 200, "GET /top?by=time&n=2", "")
 				require.Len(t, top.Tenants, 2)
-				t.Log(top.Tenants[0].Handlers, top.Tenants[1].Handlers, b.timeouts.Load())
 				assert.Equal(t, "culprit", top.Tenants[0].Tenant)
 				assert.Regexp(t, "^culprit ", b.top("?by=time&n=1")[0])
 				health := b.health()
