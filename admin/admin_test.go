@@ -122,10 +122,10 @@ func TestATenantsDetailSpendsNothing(t *testing.T) {
 
 		for range 2 {
 			assert.JSONEq(t, `{
-				"tenant": "acme", "plan": "pro",
-			"peaks": {"since": "2000-01-01T00:00:00Z", "in_flight": 0, "budgets": [
-				{"rule": "each", "used": 2, "limit": 2, "window": "1h", "split": true, "shadow": true, "cut_off": true},
-				{"rule": "main", "used": 6, "limit": 10, "window": "1m"}]}, "cost": 1, "usage_scope": "node",
+				"tenant": "acme", "plan": "pro", "cost": 1, "usage_scope": "node",
+				"peaks": {"since": "2000-01-01T00:00:00Z", "in_flight": 0, "budgets": [
+					{"rule": "each", "used": 2, "limit": 2, "window": "1h", "split": true, "shadow": true, "cut_off": true},
+					{"rule": "main", "used": 6, "limit": 10, "window": "1m"}]},
 				"recent": {"calls": 6, "refused": 0, "shadow_denied": 4, "failed_open": 0},
 				"override": {"tenant": "acme", "limit": 5, "reason": "launch", "by": "ops", "until": "2000-01-01T02:00:00Z"},
 				"budgets": [

@@ -35,7 +35,7 @@ const (
 type load struct {
 	adminapi.MethodTime
 	tenant   string
-	inFlight int64 // This is for all of the tenant's methods.
+	inFlight int64 // This is for all of the tenant's methods, and its open streams.
 }
 
 // findSuspect returns nil if no tenant stands out. The loads cover the given span of time.
@@ -56,9 +56,10 @@ func findSuspect(loads []load, span adminapi.Millis) *adminapi.Suspect {
 			continue
 		}
 		excess := l.Time - wait*adminapi.Millis(l.Calls)
-		// The second figure shows an incident that began only seconds ago.
+		// An incident that began seconds ago has little excess so far, so the calls in flight count
+		// too. They count by half, since they are only a sample.
 		ownShare := float64(excess / l.Time)
-		overlap := max(float64(excess/span), ownShare*float64(l.inFlight)/2)
+		overlap := max(float64(excess/span), ownShare*float64(min(l.inFlight, l.Calls))/2)
 		if excess <= most || overlap < minOverlap {
 			continue
 		}

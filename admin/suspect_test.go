@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	roomy = "default: {limit: 1000000, window: 1m}"
+	roomy = "default: {limit: 1000000, window: 1m, rules: [{name: cache, methods: /a.Cache/*, concurrency: 100}]}"
 	ms    = time.Millisecond
 )
 
@@ -184,7 +184,7 @@ func TestOrdinaryTrafficHasNoSuspect(t *testing.T) {
 
 func TestThePageShowsMethodsAndPeaksAsText(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := open(t, harness.New(t, limits))
+		c := open(t, harness.New(t, "default: {limit: 3, window: 1m, concurrency: 10}"))
 		_, release, err := c.Admit(t.Context(), tenantlimit.Call{Tenant: "acme", Method: "/<i>\x1b"})
 		require.NoError(t, err)
 		time.Sleep(2 * time.Second)

@@ -14,6 +14,7 @@ import (
 
 func TestTopAndGetShowMethodsAndPeaks(t *testing.T) {
 	sh, l := connect(t)
+	l.Replace("default: {limit: 3, window: 1h, concurrency: 10}")
 	for range 2 {
 		_, release, err := l.Admit(t.Context(), tenantlimit.Call{Tenant: "acme", Method: "/a.DB/Scan\x1b[2J"})
 		require.NoError(t, err)
