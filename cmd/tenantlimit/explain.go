@@ -43,6 +43,7 @@ func explain(in *invocation) error {
 		return err
 	}
 	e.UsageScope, e.StoreError, e.Recent, e.Places = "", "", nil, nil
+	e.Handlers, e.Peaks = adminapi.Handlers{}, nil
 	for i := range e.Budgets {
 		e.Budgets[i].Usage = nil
 	}

@@ -29,7 +29,7 @@ plans: {pro: {limit: 200}}`)
 
 	assert.Regexp(t, `(?s)main +70 per 1h +code +2\n.*each-user +2 per 1h +default +- +for each user \(key\)\n.*add --key user=VALUE`, sh.run(0, "get", "acme"))
 	assert.Regexp(t, `each-user +2 per 1h +default +2 `, sh.run(0, "get", "acme", "--key", "user=ann=\xff"))
-	assert.Regexp(t, `NOTES\nacme .* tokens +1000 tokens per 1h +default +200 +reserve 100; each-user: 2 per 1h for each user \(key\)\n`, sh.run(0, "top"))
+	assert.Regexp(t, `NOTES\nacme .* tokens +1000 tokens per 1h +default +200 +0s +reserve 100; each-user: 2 per 1h for each user \(key\)\n`, sh.run(0, "top"))
 
 	assert.Contains(t, sh.run(1, "reset", "acme", "--key", "user=ann=\xff", "--key", "team=red"), `no rule of this tenant has the key "team": use user`)
 	assert.Zero(t, l.Offer(1, ann))
