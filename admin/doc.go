@@ -21,6 +21,8 @@
 //	POST grant?WHO         changed, scope, rule, keys, granted, budget (as it then is), warning
 //	GET shadow?rule=NAME   node, since, complete, unlisted, max_entries, entries (rule is optional)
 //	DELETE shadow          the same, emptied
+//	GET peaks              node, since, watched_ms, complete, scope, tenants (each with tenant, plan,
+//	                       in_flight and peaks), and for the command suggest, policy and each entry
 //	GET totals             totals, node, scope, rows, not_final_rows, incomplete_rows, complete,
 //	                       usage_lost, error
 //
@@ -51,6 +53,8 @@
 //	usage        used (which may be above the limit), overdraft, remaining (10^12 if unlimited),
 //	             retry_after_ms, reset_after_ms, and the periods current and last
 //	a period     start, end, used, reserved (which is no part of used), granted (which is part of limit)
+//	a peak       rule, unit, window_ns or period, split (it is the busiest key's), used, limit, shadow,
+//	             cut_off (the limit was reached, so the true peak is higher)
 //	a total      tenant, rule, part (a method, address or key), part_base64, start, end, used,
 //	             reserved (always 0), unit, period, final, incomplete
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,

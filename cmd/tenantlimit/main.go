@@ -53,6 +53,8 @@ On a running server:
                                 for billing, use --month
   shadow                        every tenant that a shadow budget would have refused [--rule NAME];
                                 exits 1 if the list is incomplete; --clear starts it again
+  suggest > limits.yaml         write a policy from each tenant's peak usage [--headroom 1.5];
+                                give --url once for each node
 
 Write --anonymous in place of TENANT for calls with no tenant, and put -- before
 an id that starts with a dash. Give --key once for each key's name; with it,
@@ -71,6 +73,7 @@ var ruleParameters = append([]string{"rule"}, callParameters...)
 
 var commands = map[string]command{
 	"check": check, "explain": explain, "health": health, "shadow": shadow, "set": set, "grant": grant, "totals": totals,
+	"suggest": suggestPolicy,
 
 	"top":       request(http.MethodGet, "top", (*invocation).printTop, "by", "n"),
 	"get":       request(http.MethodGet, "tenant", func(in *invocation, t adminapi.Tenant) { in.printTenant(t) }, callParameters...),
