@@ -30,6 +30,7 @@ func ExampleHandle() {
 	server := grpc.NewServer(
 		grpc.InTapHandle(taplimit.Handle(limiter, "authorization")),
 		grpc.ChainUnaryInterceptor( /* your authentication, then */ limiter.UnaryServerInterceptor()),
+		grpc.ChainStreamInterceptor( /* your authentication, then */ limiter.StreamServerInterceptor()),
 	)
 	defer server.Stop()
 	fmt.Println("ready")
