@@ -53,8 +53,8 @@
 //	usage        used (which may be above the limit), overdraft, remaining (10^12 if unlimited),
 //	             retry_after_ms, reset_after_ms, and the periods current and last
 //	a period     start, end, used, reserved (which is no part of used), granted (which is part of limit)
-//	a peak       rule, unit, window_ns or period, split (it is the busiest key's), used, limit, shadow,
-//	             cut_off (the limit was reached, so the true peak is higher)
+//	a peak       in the route peaks: rule, unit, window_ns or period, split (it is the busiest key's),
+//	             used, limit, shadow, cut_off (the limit was reached, so the true peak is higher)
 //	a total      tenant, rule, part (a method, address or key), part_base64, start, end, used,
 //	             reserved (always 0), unit, period, final, incomplete
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,
