@@ -23,10 +23,11 @@ const (
 	minSlowdown = 1.15
 	// A tenant that also makes more calls than all the others may just be the largest, so it must be slower still.
 	minSlowdownOfLargest = 3
-	// A suspect's excess is at least minExcess, and at least the time of minOverlap calls that never stop.
-	// One call at a time, which no cap would help, stays below that even when the last minute covers 70 seconds.
-	minExcess  adminapi.Millis = 2000
-	minOverlap                 = 1.2
+	// A suspect's excess is at least this.
+	minExcess adminapi.Millis = 2000
+	// It is also at least the time of this many calls that never stop. One call at a time, which no
+	// cap would help, stays below that even when the last minute covers 70 seconds.
+	minOverlap = 1.2
 	// No higher cap is suggested, since the size of what is shared is unknown.
 	maxSuggestedCap = 4
 )

@@ -157,6 +157,36 @@ func TestTheTenantThatTakesASharedPoolComesFirst(t *testing.T) {
 	}
 }
 
+func TestTheSuggestedCapLetsTheVictimThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := startBackend(t, 4, []client{
+			{tenant: "culprit", workers: 8, every: 100 * ms, work: 2 * time.Second},
+			{tenant: "victim", every: 100 * ms, work: 5 * ms, timeout: 500 * ms}})
+		timeouts := func() (n int) {
+			for range 20 {
+				ctx, cancel := context.WithTimeout(harness.As(t, "victim"), 500*ms)
+				if harness.Unary(ctx, b.echo, "1,false").Err != nil {
+					n++
+				}
+				cancel()
+				time.Sleep(100 * ms)
+			}
+			return n
+		}
+		assert.Greater(t, timeouts(), 10)
+
+		suspect := b.health().Suspect
+		require.NotNil(t, suspect)
+		body := fmt.Sprintf(`{"concurrency": %d, "for": "1h", "reason": "slow calls"}`, suspect.Concurrency)
+		reply[adminapi.Change](b.console, 200, "PUT /override?tenant="+suspect.Tenant, body)
+		time.Sleep(10 * time.Second)
+		assert.Zero(t, timeouts())
+
+		time.Sleep(70 * time.Second)
+		assert.Nil(t, b.health().Suspect)
+	})
+}
+
 func TestOrdinaryTrafficHasNoSuspect(t *testing.T) {
 	small := client{tenant: "small", every: 200 * ms, work: 10 * ms}
 	steady := client{tenant: "small", every: 200 * ms, work: 200 * ms}
