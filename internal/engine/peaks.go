@@ -18,6 +18,7 @@ type counts struct {
 // countPeaks records the usage that the store has told of in a decision. If the call's
 // handler will say what it really uses, its reserves are left out.
 func (cs *claims) countPeaks(to *counts, d *decision.Decision, canCharge bool) {
+	span := metrics.SpanAt(cs.engine.metricsTime(cs.now))
 	for i := range cs.list {
 		c := &cs.list[i]
 		if !c.hasUsage() {
@@ -25,25 +26,25 @@ func (cs *claims) countPeaks(to *counts, d *decision.Decision, canCharge bool) {
 		}
 		used := c.used()
 		if canCharge && c.step.Rule.Unit != "" && c.Allowed && d.Allowed {
-			used -= c.Cost
+			used = max(used-c.Cost, 0)
 		}
-		tooLarge := d.Reason == decision.CostTooLarge && d.Rule == c.Spec.Name
-		cs.countPeak(to, c, used, !c.Allowed || tooLarge)
+		to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, span)
+		if to.tracked != nil {
+			tooLarge := d.Reason == decision.CostTooLarge && d.Rule == c.Spec.Name
+			to.log.CountUsage(to.tracked, c.step, used, !c.Allowed || tooLarge)
+		}
 	}
 }
 
 // countChargedPeak records a budget's usage after a charge, less what the call has not used of its reserve.
 func (cs *claims) countChargedPeak(to *counts, c *claim) {
-	if c.hasUsage() {
-		cs.countPeak(to, c, c.used()-c.unusedReserve(), false)
+	if !c.hasUsage() {
+		return
 	}
-}
-
-func (cs *claims) countPeak(to *counts, c *claim, used int64, refused bool) {
-	used = max(used, 0)
-	to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, cs.engine.metricsTime(cs.now))
+	used := max(c.used()-c.unusedReserve(), 0)
+	to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, metrics.SpanAt(cs.engine.metricsTime(cs.now)))
 	if to.tracked != nil {
-		to.log.CountUsage(to.tracked, c.step, used, refused)
+		to.log.CountUsage(to.tracked, c.step, used, false)
 	}
 }
 
@@ -54,4 +55,4 @@ func (c *claim) hasUsage() bool {
 }
 
 // used returns the usage of c's budget, by the store's latest answer.
-func (c *claim) used() int64 { return c.step.Limit + c.Granted - c.Remaining + c.Overdraft }
+func (c *claim) used() int64 { return max(c.step.Limit+c.Granted-c.Remaining+c.Overdraft, 0) }

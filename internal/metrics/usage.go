@@ -34,6 +34,8 @@ const (
 type Usage struct {
 	mu    sync.Mutex // It is held to add to peaks.
 	peaks index.Index[peak]
+	// first is the oldest of the peaks, which is never dropped. Most tenants have no other, and it saves them a look-up.
+	first atomic.Pointer[peak]
 
 	timers   []Timer
 	overflow *Usage // This takes the calls that start after the row has closed.
@@ -45,21 +47,27 @@ type Usage struct {
 // A peak is the highest usage under one rule. Each word has the number of a span above the
 // usage, so a later span's usage is always the higher, and nothing has to be cleared.
 type peak struct {
-	rule  string
+	hash  uint64
 	spans [2]atomic.Uint64
+	rule  string
 }
 
-func (p *peak) raise(used, now int64) {
-	span := uint64(now / peakSpan)
-	word, latest := &p.spans[span%2], span<<usedBits|uint64(min(used, maxUsed))
+// A Span numbers one of the spans of time that peaks are kept for.
+type Span uint64
+
+// SpanAt returns the span that a time is in.
+func SpanAt(now int64) Span { return Span(now) / Span(peakSpan) }
+
+func (p *peak) raise(used int64, span Span) {
+	word, latest := &p.spans[span%2], uint64(span)<<usedBits|uint64(min(used, maxUsed))
 	for old := word.Load(); latest > old && !word.CompareAndSwap(old, latest); {
 		old = word.Load()
 	}
 }
 
-func (p *peak) read(now int64) (used int64) {
+func (p *peak) read(span Span) (used int64) {
 	for i := range p.spans {
-		if word := p.spans[i].Load(); int64(word>>usedBits) >= now/peakSpan-1 {
+		if word := p.spans[i].Load(); Span(word>>usedBits)+1 >= span {
 			used = max(used, int64(word&maxUsed))
 		}
 	}
@@ -67,18 +75,21 @@ func (p *peak) read(now int64) (used int64) {
 }
 
 // CountUsage records how much is used of the budget that has this hash and rule.
-func (u *Usage) CountUsage(hash uint64, rule string, used, now int64) {
-	p := u.peaks.Load(hash)
+func (u *Usage) CountUsage(hash uint64, rule string, used int64, span Span) {
+	p := u.first.Load()
+	if p == nil || p.hash != hash {
+		p = u.peaks.Load(hash)
+	}
 	if p == nil {
-		if p = u.addPeak(hash, rule, now); p == nil {
+		if p = u.addPeak(hash, rule, span); p == nil {
 			return
 		}
 	}
-	p.raise(used, now)
+	p.raise(used, span)
 }
 
 // addPeak returns nil if the row has too many rules.
-func (u *Usage) addPeak(hash uint64, rule string, now int64) *peak {
+func (u *Usage) addPeak(hash uint64, rule string, span Span) *peak {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if p := u.peaks.Load(hash); p != nil {
@@ -86,7 +97,7 @@ func (u *Usage) addPeak(hash uint64, rule string, now int64) *peak {
 	}
 	if u.peaks.LenLocked() >= maxRowSeries {
 		for other, p := range u.peaks.All() {
-			if p.read(now) == 0 {
+			if p.read(span) == 0 && p != u.first.Load() {
 				u.peaks.DeleteLocked(other)
 			}
 		}
@@ -94,8 +105,9 @@ func (u *Usage) addPeak(hash uint64, rule string, now int64) *peak {
 	if u.peaks.LenLocked() >= maxRowSeries {
 		return nil
 	}
-	p := &peak{rule: text.Label(rule)}
+	p := &peak{hash: hash, rule: text.Label(rule)}
 	u.peaks.StoreLocked(hash, p)
+	u.first.CompareAndSwap(nil, p)
 	return p
 }
 
@@ -122,7 +134,7 @@ func (u *Usage) Enter(timed bool, now int64) *Timer {
 		return u.overflow.Enter(timed, now)
 	}
 	t.inFlight++
-	t.mostInFlight.raise(t.inFlight, now)
+	t.mostInFlight.raise(t.inFlight, SpanAt(now))
 	if timed {
 		t.running++
 		t.balance -= now
@@ -161,7 +173,7 @@ func (u *Usage) collect(now int64) (seconds float64, running bool) {
 		// A call may have read the clock just before the last collection did. What that collected too early is owed.
 		elapsed := max(t.balance+t.running*now, 0)
 		t.balance -= elapsed
-		t.mostInFlight.raise(t.inFlight, now) // Calls can outlast the span in which they began.
+		t.mostInFlight.raise(t.inFlight, SpanAt(now)) // Calls can outlast the span in which they began.
 		running = running || t.running > 0
 		t.mu.Unlock()
 		seconds += time.Duration(elapsed).Seconds()
@@ -225,10 +237,10 @@ func (reg *registry) collectUsage() (times []timePoint, peaks []point) {
 func (r *row) peaks(now int64) (points []point) {
 	byRule := map[string]int64{} // A reload can give one name to two counters.
 	for _, p := range r.usage.peaks.All() {
-		byRule[p.rule] = max(byRule[p.rule], p.read(now))
+		byRule[p.rule] = max(byRule[p.rule], p.read(SpanAt(now)))
 	}
 	if r != r.owner.overflow { // Its calls in flight are those of many tenants together.
-		byRule[inFlightRule] = r.usage.timers[0].mostInFlight.read(now)
+		byRule[inFlightRule] = r.usage.timers[0].mostInFlight.read(SpanAt(now))
 	}
 	for rule, used := range byRule {
 		if used > 0 {
