@@ -35,7 +35,8 @@ type gate struct {
 	kind  gateKind
 	queue queue
 	// isOpen says that the gate lets everything through, until the next refusal.
-	isOpen bool
+	isOpen   bool
+	closedAt time.Time
 
 	refusal   decision.Decision
 	refusedAt time.Time
@@ -44,26 +45,33 @@ type gate struct {
 	blockedUntil time.Time
 	lastNeeded   time.Time // This is when a call last had to wait.
 
-	tokens  []time.Time // Each is the time from which it can be used. The earliest is first.
-	probes  int
-	probeAt time.Time // This is when the next probe is due, if none has been earned.
+	tokens    []time.Time // Each is the time from which it can be used. The earliest is first.
+	probes    int
+	probeAt   time.Time // This is when the next probe is due, if none has been earned.
+	isProbing bool      // A probe has gone since the last refusal.
+	hasSpare  bool      // The last reply spoke of room that may have no token.
 }
 
 // A pass is how an attempt got through a gate.
 type pass struct {
 	probed   *gate  // It is nil unless the attempt is a probe.
 	refusals uint64 // The gate had seen this many by then.
+	earns    int    // This many probes follow if it is admitted.
 }
 
 // refused starts the count again. inFlight is how many other calls of the method are under way,
-// and admitted has the times at which the calls that a budget still counts were sent.
+// and admitted has the times at which the calls that a budget may still count were sent.
 func (g *gate) refused(d *decision.Decision, now time.Time, admitted []time.Time, inFlight int64) {
-	g.isOpen = false
+	if g.isOpen {
+		g.isOpen = false
+		g.closedAt = now
+	}
 	g.refusal = *d
 	g.refusedAt = now
 	g.refusals++
 	g.probes = 0
-	g.probeAt = now.Add(g.probeInterval())
+	g.isProbing = false
+	g.probeAt = g.nextProbe(now)
 	defer g.queue.wakeAll()
 
 	retryAt := now.Add(d.RetryAfter)
@@ -75,26 +83,36 @@ func (g *gate) refused(d *decision.Decision, now time.Time, admitted []time.Time
 		g.blockedUntil = retryAt
 		g.tokens = nil
 		for _, sent := range admitted {
-			g.tokens = append(g.tokens, earlier(g.freeAgain(sent), now.Add(d.ResetAfter)))
+			// A call that is a window old still counts only if it is what the server is waiting for.
+			if now.Sub(sent) < d.Window || !g.freeAgain(sent).Before(retryAt) {
+				g.tokens = append(g.tokens, earlier(g.freeAgain(sent), now.Add(d.ResetAfter)))
+			}
 		}
 		othersUseRoom = len(g.tokens) == 0 || g.tokens[0].After(retryAt.Add(marginOf(g.refusal.Window)))
 	}
 	// The room that the server expects is not from a call of ours, so no token stands for it.
+	g.hasSpare = othersUseRoom
 	if othersUseRoom {
 		g.probeAt = earlier(g.probeAt, retryAt)
 	}
 }
 
 // take lets one call through, if there is a token or a probe for it.
-func (g *gate) take(now time.Time) (pass, bool) {
+func (g *gate) take(now time.Time, mayProbe bool) (pass, bool) {
 	var taken pass
 	switch {
 	case len(g.tokens) > 0 && !now.Before(g.tokenTime(0)):
 		g.tokens = g.tokens[1:]
-	case g.probes > 0 || !now.Before(g.probeAt):
+	case mayProbe && (g.probes > 0 || !now.Before(g.probeAt)):
+		g.isProbing = true
 		g.probes = max(g.probes-1, 0)
-		g.probeAt = now.Add(g.probeInterval())
-		taken = pass{probed: g, refusals: g.refusals}
+		g.probeAt = g.nextProbe(now)
+		taken = pass{probed: g, refusals: g.refusals, earns: 2}
+		// Within a token's margin, the room that a probe finds may be that token's. It is then no sign of more.
+		if len(g.tokens) > 0 && g.tokens[0].Sub(now) <= marginOf(g.refusal.Window) {
+			g.tokens = g.tokens[1:]
+			taken.earns = 1
+		}
 	default:
 		return pass{}, false
 	}
@@ -110,11 +128,12 @@ func (g *gate) ended(taken pass, r reply, now time.Time) {
 		return
 	}
 	defer g.queue.wakeFirst()
+	g.hasSpare = r.remaining > 0
 
 	if isLatestProbe := taken.probed == g && taken.refusals == g.refusals; isLatestProbe {
 		g.blockedUntil = earlier(g.blockedUntil, now)
 		if r.refusal == nil {
-			g.probes += 2
+			g.probes += taken.earns
 		} else {
 			g.probes++ // Another limit refused it, so it showed nothing of this one.
 		}
@@ -125,7 +144,7 @@ func (g *gate) ended(taken pass, r reply, now time.Time) {
 	case r.remaining >= g.refusal.Limit:
 		g.open() // The limit has been raised.
 	case r.remaining == 0 && g.hasWholeBudget():
-		g.probeAt = now.Add(g.probeInterval()) // A probe would fail.
+		g.probeAt = g.nextProbe(now) // A probe would fail.
 	}
 }
 
@@ -150,21 +169,35 @@ func (g *gate) isForgotten(now time.Time) bool {
 }
 
 // nextChance is when the first call in the queue can go, if no reply comes before.
-func (g *gate) nextChance() time.Time {
-	if len(g.tokens) == 0 {
+func (g *gate) nextChance(mayProbe bool) time.Time {
+	switch {
+	case mayProbe && len(g.tokens) > 0:
+		return earlier(g.tokenTime(0), g.probeAt)
+	case mayProbe:
 		return g.probeAt
+	case g.hasSpare || len(g.tokens) == 0:
+		return g.blockedUntil // From then on, it may probe.
+	default:
+		return g.tokenTime(0)
 	}
-	return earlier(g.tokenTime(0), g.probeAt)
+}
+
+// isProbePromising reports whether a probe is worth the risk of losing its call.
+func (g *gate) isProbePromising(now time.Time) bool {
+	return !now.Before(g.blockedUntil) && (g.hasSpare || len(g.tokens) == 0)
 }
 
 // earliestTurn is the soonest that the call at this position in the queue can hope to go.
 func (g *gate) earliestTurn(position int, now time.Time) time.Time {
 	turn := later(now, g.blockedUntil)
-	// With fewer tokens than the limit, there may be room that the gate knows nothing of.
-	if !g.hasWholeBudget() {
-		return turn
+	switch {
+	case g.hasWholeBudget():
+		return later(turn, g.tokenTime(position))
+	case g.kind == placeGate, g.isProbing, len(g.tokens) == 0:
+		return turn // Any reply may bring room.
+	default:
+		return later(turn, earlier(g.tokenTime(position), g.probeAt))
 	}
-	return later(turn, g.tokenTime(position))
 }
 
 // hasWholeBudget reports whether the tokens stand for all the room that there is.
@@ -196,9 +229,10 @@ func (g *gate) freeAgain(sent time.Time) time.Time {
 // marginOf allows for a sliding window, which may count a call for a hundredth longer, and for uneven latency.
 func marginOf(window time.Duration) time.Duration { return window / 50 }
 
-func (g *gate) probeInterval() time.Duration {
-	longest := max(g.refusal.Window, g.refusal.RetryAfter)
-	return min(max(longest/4, minProbeInterval), maxProbeInterval)
+// nextProbe makes probes rarer the longer that the gate has been closed.
+func (g *gate) nextProbe(now time.Time) time.Time {
+	interval := now.Sub(g.closedAt) / 8
+	return now.Add(min(max(interval, minProbeInterval), maxProbeInterval))
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -46,6 +46,7 @@ type transport struct {
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	c := t.pacer.newCall(r.Context(), methodKey{server: strings.Clone(r.URL.Host), name: r.Method + " " + routeOf(r.URL.Path)})
 	hasBody := r.Body != nil && r.Body != http.NoBody
+	c.mayBeLost = hasBody && r.GetBody == nil
 	for body := r.Body; ; {
 		a, err := c.begin(r.Context())
 		if err != nil {

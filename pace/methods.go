@@ -45,7 +45,7 @@ func (p *Pacer) learnLocked(m *method, d *decision.Decision, now time.Time) *gat
 	g := p.gates[key]
 	if g == nil {
 		makeRoom(p.gates, maxGates, func(g *gate) bool { return len(g.queue) == 0 })
-		g = &gate{kind: placeGate}
+		g = &gate{kind: placeGate, isOpen: true}
 		if d.Reason == decision.Rate {
 			g.kind = budgetGate
 		}

@@ -51,6 +51,8 @@ type call struct {
 	number   uint64
 	deadline time.Time // It is zero if the call can wait for ever.
 	wake     chan struct{}
+	// mayBeLost says that the call may be impossible to send again.
+	mayBeLost bool
 }
 
 // An attempt is one sending of a call.

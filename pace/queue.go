@@ -52,19 +52,21 @@ func (c *call) queueLocked(ctx context.Context, g *gate) (pass, error) {
 		}
 		now := time.Now()
 		position := g.queue.position(c)
+		turn := g.earliestTurn(position, now)
+		hasNothingToLose := !c.mayBeLost || c.expiresBy(turn)
+		mayProbe := hasNothingToLose || g.isProbePromising(now)
 		if position == 0 && ctx.Err() == nil {
-			if taken, ok := g.take(now); ok {
+			if taken, ok := g.take(now, mayProbe); ok {
 				return taken, nil
 			}
 		}
 
 		g.lastNeeded = now
-		turn := g.earliestTurn(position, now)
 		if ctx.Err() != nil || c.expiresBy(turn) {
 			return pass{}, g.refusalAt(now, turn)
 		}
 		alarm := c.deadline
-		if next := g.nextChance(); position == 0 && !c.expiresBy(next) {
+		if next := g.nextChance(mayProbe); position == 0 && !c.expiresBy(next) {
 			alarm = next
 		}
 		c.sleepLocked(ctx, alarm)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -34,8 +33,11 @@ func (p *Pacer) StreamClientInterceptor() grpc.StreamClientInterceptor {
 			desc:       desc,
 			call:       p.newCall(ctx, rpcKey(cc, method)),
 			open:       func() (grpc.ClientStream, error) { return open(markPaced(ctx), desc, cc, method, opts...) },
+			reopening:  make(lock, 1),
+			mu:         make(lock, 1),
 			replayable: true,
 		}
+		s.call.mayBeLost = desc.ClientStreams
 		var err error
 		if s.current, err = s.openInTurn(); err != nil {
 			return nil, err
@@ -52,15 +54,21 @@ type stream struct {
 	open func() (grpc.ClientStream, error)
 
 	// reopening is held while an attempt's end is dealt with.
-	reopening sync.Mutex
+	reopening lock
 
-	mu         sync.Mutex
+	mu         lock
 	current    *streamAttempt
 	replayable bool
 	sent       []proto.Message
 	sentBytes  int
 	closed     bool
 }
+
+// A lock is a mutex that may be held during a wait. A sync.Mutex would stop the clock in a user's testing/synctest.
+type lock chan struct{}
+
+func (l lock) Lock()   { l <- struct{}{} }
+func (l lock) Unlock() { <-l }
 
 type streamAttempt struct {
 	grpc.ClientStream

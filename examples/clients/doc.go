@@ -1,3 +1,3 @@
-// Package clients holds a service config with which a stock gRPC client waits out
-// a refusal, and tests what such a client does with it.
+// Package clients shows two kinds of gRPC client. For a batch, use package pace, which loses no call. For calls that
+// are seldom refused, or outside Go, service_config.json has a stock client wait out a refusal.
 package clients
