@@ -14,15 +14,15 @@ import (
 
 const ms = time.Millisecond
 
-// check runs a batch in virtual time. It may take 1.15 times least.
-func check(t *testing.T, name string, over transport, b batch, least time.Duration, mostRefusals int64) {
+// check runs a batch in virtual time. It may take 1.15 times least, and meet 200 refusals.
+func check(t *testing.T, name string, over transport, b batch, least time.Duration) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			took, refused := b.run(t, over)
 			ratio := float64(took) / float64(least)
 			t.Logf("%.3f times the least time, %d refusals", ratio, refused)
 			assert.LessOrEqual(t, ratio, 1.15)
-			assert.LessOrEqual(t, refused, mostRefusals)
+			assert.LessOrEqual(t, refused, int64(200))
 		})
 	})
 }
@@ -41,7 +41,7 @@ func TestABatchIsQuickAndSeldomRefused(t *testing.T) {
 					continue
 				}
 				b := batch{policy: policy, calls: 2000, workers: 32, work: work, latency: ms}
-				check(t, fmt.Sprint(name, " ", policy, " ", work), over, b, least, 200)
+				check(t, fmt.Sprint(name, " ", policy, " ", work), over, b, least)
 			}
 		}
 	}
@@ -50,7 +50,7 @@ func TestABatchIsQuickAndSeldomRefused(t *testing.T) {
 func TestFourPacersShareABudget(t *testing.T) {
 	for policy, least := range budgets {
 		b := batch{policy: policy, calls: 2000, workers: 32, pacers: 4, work: 20 * ms, latency: ms}
-		check(t, policy, overGRPC, b, least, 200)
+		check(t, policy, overGRPC, b, least)
 	}
 }
 
@@ -76,9 +76,9 @@ func TestABatchMeetsEachFeature(t *testing.T) {
 		"lowered": {batch{policy: hundred, change: "default: {limit: 20, window: 1s}", changeAt: 4900 * ms}, 29 * time.Second},
 	} {
 		c.calls, c.workers, c.work, c.latency = 1000, 32, 50*ms, ms
-		check(t, name, overGRPC, c.batch, c.least, 200)
+		check(t, name, overGRPC, c.batch, c.least)
 		if !testing.Short() {
-			check(t, name+" over HTTP", overHTTP, c.batch, c.least, 200)
+			check(t, name+" over HTTP", overHTTP, c.batch, c.least)
 		}
 	}
 }
@@ -103,6 +103,6 @@ func TestBatchesDrawnAtRandom(t *testing.T) {
 		unlimited := func(n int) time.Duration { return time.Duration(n) * (b.work + 2*b.latency) / time.Duration(b.workers) }
 		windows := (b.calls - 1) / limit
 		least := max(time.Duration(windows)*window+unlimited(b.calls-windows*limit), unlimited(b.calls))
-		check(t, fmt.Sprint(b.policy, " ", b.workers, " ", b.work, " ", b.latency), overGRPC, b, least, 200)
+		check(t, fmt.Sprint(b.policy, " ", b.workers, " ", b.work, " ", b.latency), overGRPC, b, least)
 	}
 }

@@ -42,9 +42,8 @@ var transports = map[string]transport{"grpc": overGRPC, "gateway": overGateway, 
 
 func noDelay() {}
 
-func pacedClient(server *harness.Server, p *pace.Pacer, opts ...grpc.DialOption) testpb.EchoClient {
-	paced := []grpc.DialOption{grpc.WithChainUnaryInterceptor(p.UnaryClientInterceptor()), grpc.WithChainStreamInterceptor(p.StreamClientInterceptor())}
-	return server.Client(append(paced, opts...)...)
+func pacedClient(server *harness.Server, p *pace.Pacer) testpb.EchoClient {
+	return server.Client(grpc.WithChainUnaryInterceptor(p.UnaryClientInterceptor()), grpc.WithChainStreamInterceptor(p.StreamClientInterceptor()))
 }
 
 func overGRPC(t *testing.T, l *harness.Limiter, handle handler, delay func()) func(*pace.Pacer) sender {
