@@ -110,7 +110,7 @@ var routes = map[string]map[string]route{
 	"top":       {http.MethodGet: jsonRoute((*Handler).getTop, "by", "n")},
 	"tenant":    {http.MethodGet: jsonRoute((*Handler).getTenant, callParameters...)},
 	"overrides": {http.MethodGet: jsonRoute((*Handler).getOverrides)},
-	"peaks":     {http.MethodGet: (*Handler).getPeaks},
+	"peaks":     {http.MethodGet: jsonRoute((*Handler).getPeaks)},
 	"totals":    {http.MethodGet: (*Handler).totals},
 	"override": {
 		http.MethodPut:    jsonRoute((*Handler).setOverride, "tenant", "anonymous", "rule", keyParameter, thisNodeParameter),

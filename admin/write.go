@@ -11,16 +11,12 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 const nodeOnlyWarning = "This override is on this node only, and will not survive a restart unless the node uses filestore."
-
-// capRule is the name under which a tenant's own cap is listed among its budgets.
-const capRule = compiled.Concurrency
 
 // An overrideKeeper is where a request's change goes.
 type overrideKeeper interface {
@@ -52,7 +48,7 @@ func (h *Handler) target(r *request) (policy.Override, *failure) {
 	o := policy.Override{Tenant: r.call.Tenant, Rule: r.query.Get("rule"), Key: r.query.Get(keyParameter)}
 	// With no fleet, every override is this node's already.
 	o.ThisNode = h.shared != nil && r.query.Get(thisNodeParameter) == "true"
-	if o.Rule == adminapi.MainRule || o.Rule == capRule {
+	if o.Rule == adminapi.MainRule || o.Rule == adminapi.CapRule {
 		o.Rule = ""
 	}
 	switch {
@@ -125,7 +121,7 @@ func overridesIn(r *request, body adminapi.SetOverride, o policy.Override) ([]po
 
 	var overrides []policy.Override
 	if budget != (policy.Budget{}) || body.Concurrency == nil {
-		if r.query.Get("rule") == capRule {
+		if r.query.Get("rule") == adminapi.CapRule {
 			return nil, badField("rule", `"concurrency" is a cap, not a budget: give only a concurrency`)
 		}
 		ofBudget := o
@@ -286,7 +282,7 @@ func targetsToClear(r *request, o policy.Override) []policy.Target {
 	ofBudget := policy.Target{Rule: o.Rule, Key: o.Key}
 	ofCap := policy.Target{Rule: o.Rule, Cap: true}
 	switch rule := r.query.Get("rule"); {
-	case rule == capRule:
+	case rule == adminapi.CapRule:
 		return []policy.Target{ofCap}
 	case rule == adminapi.MainRule || o.Key != "":
 		return []policy.Target{ofBudget}

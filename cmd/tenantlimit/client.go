@@ -70,7 +70,7 @@ func request[T adminapi.Reply](method, route string, forPeople func(*invocation,
 	}
 }
 
-func fetch[T adminapi.Reply | adminapi.NodePeaks](in *invocation, method, route string) (reply T, err error) {
+func fetch[T adminapi.Reply](in *invocation, method, route string) (reply T, err error) {
 	target, err := url.Parse(in.base)
 	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
 		return reply, usageError("set TENANTLIMIT_URL or --url to where the admin handler is, such as http://127.0.0.1:8081/")

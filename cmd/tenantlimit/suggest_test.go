@@ -17,6 +17,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/admin"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/nodepeaks"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -159,7 +160,7 @@ refusals: {hold: 1s, shared: 5}`
 
 		file := suggested(t, nil, node)
 		before, after := tableOf(t, running), tableOf(t, file)
-		want, got := adminapi.PolicyOf(before), adminapi.PolicyOf(after)
+		want, got := nodepeaks.PolicyOf(before), nodepeaks.PolicyOf(after)
 		// The one call does inform the caps.
 		for _, p := range []adminapi.Policy{want, got} {
 			p.Default.Rules[0].Concurrency, p.Anonymous.Rules[0].Concurrency = 0, 0
@@ -170,7 +171,7 @@ refusals: {hold: 1s, shared: 5}`
 		assert.Equal(t, want, got, file)
 		for id, entry := range before.Tenants {
 			kept, _ := after.Profile(id, "")
-			want, got := adminapi.LayerOf(entry), adminapi.LayerOf(kept)
+			want, got := nodepeaks.LayerOf(entry), nodepeaks.LayerOf(kept)
 			want.Rules[0].Concurrency, got.Rules[0].Concurrency = 0, 0
 			assert.Equal(t, want, got, id)
 			assert.Equal(t, entry.Plan, kept.Plan, id)

@@ -264,5 +264,5 @@ type Failure struct {
 
 // A Reply is the body of any response.
 type Reply interface {
-	Top | Tenant | Shadow | Totals | Overrides | Change | Health | Failure
+	Top | Tenant | Shadow | Totals | NodePeaks | Overrides | Change | Health | Failure
 }

@@ -17,6 +17,9 @@ import (
 // MainRule is a name that tenantlimit.BudgetUsage.Rule documents.
 const MainRule = "main"
 
+// CapRule is the name under which a tenant's own cap is listed among its budgets.
+const CapRule = "concurrency"
+
 // Budget is one of a tenant's.
 type Budget struct {
 	Rule       string   `json:"rule"`

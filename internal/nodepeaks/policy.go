@@ -1,20 +1,21 @@
-package adminapi
+package nodepeaks
 
 import (
 	"cmp"
 	"slices"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 // PolicyOf describes a table.
-func PolicyOf(table *compiled.Table) Policy {
-	p := Policy{
+func PolicyOf(table *compiled.Table) adminapi.Policy {
+	p := adminapi.Policy{
 		Default:     LayerOf(table.Default),
 		Anonymous:   LayerOf(table.Anonymous),
-		Plans:       map[string]Layer{},
+		Plans:       map[string]adminapi.Layer{},
 		Costs:       map[string]int64{},
 		Hold:        table.Refusals.Hold,
 		SharedHolds: table.Refusals.Shared,
@@ -46,8 +47,8 @@ func widest(patterns []compiled.Pattern, holds func(*compiled.Method) bool) (lis
 	return list
 }
 
-func poolSettingsOf(pool *compiled.Pool, patterns []compiled.Pattern) PoolSettings {
-	settings := PoolSettings{Name: pool.Name, Methods: pool.Patterns, Auto: pool.Auto, Wait: pool.Wait, Shadow: pool.Shadow}
+func poolSettingsOf(pool *compiled.Pool, patterns []compiled.Pattern) adminapi.PoolSettings {
+	settings := adminapi.PoolSettings{Name: pool.Name, Methods: pool.Patterns, Auto: pool.Auto, Wait: pool.Wait, Shadow: pool.Shadow}
 	if pool.Auto {
 		settings.Max = pool.Max
 	} else {
@@ -59,17 +60,17 @@ func poolSettingsOf(pool *compiled.Pool, patterns []compiled.Pattern) PoolSettin
 }
 
 // LayerOf describes a profile that has no override.
-func LayerOf(p *compiled.Profile) Layer {
-	l := Layer{Weight: p.Weight, Shadow: p.Shadow, RefuseMessages: p.RefuseMessages}
+func LayerOf(p *compiled.Profile) adminapi.Layer {
+	l := adminapi.Layer{Weight: p.Weight, Shadow: p.Shadow, RefuseMessages: p.RefuseMessages}
 	if p.Calendar != nil && p.Calendar.Zone != nil {
 		l.Zone = p.Calendar.Zone.String()
 	}
 	if p.Calendar != nil && !p.Calendar.Anchor.IsZero() {
 		l.Anchor = p.Calendar.Anchor.Format(time.DateOnly)
 	}
-	l.Rules = []Rule{{Name: compiled.Main, Rate: rateOf(&p.Main.Budget), Concurrency: p.Cap.Counter.Limit}}
+	l.Rules = []adminapi.Rule{{Name: compiled.Main, Rate: rateOf(&p.Main.Budget), Concurrency: p.Cap.Counter.Limit}}
 	if p.Messages.Limited() || p.Messages.Recorded != 0 {
-		l.Rules = append(l.Rules, Rule{Name: compiled.Messages, Rate: rateOf(&p.Messages.Budget)})
+		l.Rules = append(l.Rules, adminapi.Rule{Name: compiled.Messages, Rate: rateOf(&p.Messages.Budget)})
 	}
 	for _, r := range p.Rules.All() {
 		// What an unlimited layer drops follows from the layer beneath it.
@@ -80,8 +81,8 @@ func LayerOf(p *compiled.Profile) Layer {
 	return l
 }
 
-func ruleOf(p *compiled.Profile, r *compiled.Rule) Rule {
-	rule := Rule{Name: r.Name, Methods: r.Methods, Key: r.Key, Unit: r.Unit, Rate: rateOf(&r.Budget), Standalone: r.Standalone, Shadow: r.Shadow}
+func ruleOf(p *compiled.Profile, r *compiled.Rule) adminapi.Rule {
+	rule := adminapi.Rule{Name: r.Name, Methods: r.Methods, Key: r.Key, Unit: r.Unit, Rate: rateOf(&r.Budget), Standalone: r.Standalone, Shadow: r.Shadow}
 	rule.Unblocked = r.Standalone && p.Main.Blocks() && !p.Blocked(r)
 	if r.Split != compiled.Whole {
 		rule.Per = r.Split.String()
@@ -96,11 +97,11 @@ func ruleOf(p *compiled.Profile, r *compiled.Rule) Rule {
 	return rule
 }
 
-func rateOf(b *compiled.Budget) Rate {
+func rateOf(b *compiled.Budget) adminapi.Rate {
 	if !b.Limited() {
-		return Rate{Unlimited: true, Period: compiled.Periods[b.Recorded]}
+		return adminapi.Rate{Unlimited: true, Period: compiled.Periods[b.Recorded]}
 	}
-	rate := Rate{Limit: b.Counter.Limit, Window: b.Counter.Window, Period: compiled.Periods[b.Counter.Period]}
+	rate := adminapi.Rate{Limit: b.Counter.Limit, Window: b.Counter.Window, Period: compiled.Periods[b.Counter.Period]}
 	if b.Burst != nil {
 		rate.Burst = b.Burst.Limit
 	}
