@@ -53,7 +53,7 @@
 //	usage        used (which may be above the limit), overdraft, remaining (10^12 if unlimited),
 //	             retry_after_ms, reset_after_ms, and the periods current and last
 //	a period     start, end, used, reserved (which is no part of used), granted (which is part of limit)
-//	a peak       in the route peaks: rule, unit, window_ns or period, split (it is the busiest key's),
+//	a peak       rule, unit, window or period, split (it is the busiest key's),
 //	             used, limit, shadow, cut_off (the limit was reached, so the true peak is higher)
 //	a total      tenant, rule, part (a method, address or key), part_base64, start, end, used,
 //	             reserved (always 0), unit, period, final, incomplete
@@ -62,8 +62,7 @@
 //	handlers     time_ms (in about the last minute), in_flight, methods (the most time first)
 //	a method     method (empty for the rest), method_base64, calls, time_ms
 //	suspect      tenant, slowest (a method), others_per_call_ms, concurrency (a cap to try)
-//	peaks        since, in_flight, budgets (each with rule, used, limit, unit, window, period,
-//	             split, shadow and cut_off)
+//	peaks        since, in_flight, budgets (each is a peak)
 //	capacity     places, in_use, waiting, auto, shadow, holders (the first ten), other_holders, and
 //	             pools (if the policy lists any, in which case the other fields are totals)
 //	a pool       name (empty for the default pool), the fields of capacity, and for the last minute,

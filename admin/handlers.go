@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/activity"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/nodepeaks"
 )
 
 func byTime(a, b ranked) int { return cmp.Or(cmp.Compare(b.time, a.time), byCalls(a, b)) }
@@ -43,14 +44,7 @@ func handlersOf(t *activity.Tenant, now int64) adminapi.Handlers {
 // peaks returns nil if this node has none for the tenant.
 func (h *Handler) peaks(tenant string) *adminapi.Peaks {
 	seen := h.engine.Activity(tenant)
-	peaks := &adminapi.Peaks{Since: h.activity.Since().UTC(), InFlight: seen.PeakInFlight()}
-	for _, p := range seen.Peaks() {
-		peaks.Budgets = append(peaks.Budgets, adminapi.BudgetPeak{
-			Rule: p.Rule, Used: p.Used, Limit: p.Limit, Unit: p.Unit,
-			Window: adminapi.WindowOf(p.Window), Period: p.Period,
-			Split: p.Split, Shadow: p.Shadow, CutOff: p.CutOff,
-		})
-	}
+	peaks := &adminapi.Peaks{Since: h.activity.Since().UTC(), InFlight: seen.PeakInFlight(), Budgets: nodepeaks.PeaksOf(seen)}
 	if peaks.InFlight == 0 && len(peaks.Budgets) == 0 {
 		return nil
 	}

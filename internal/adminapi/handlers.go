@@ -77,24 +77,9 @@ func (m MethodTime) PerCall() Millis { return m.Time / Millis(max(m.Calls, 1)) }
 
 // Peaks is the most that a tenant has used since this node began to watch.
 type Peaks struct {
-	Since    time.Time    `json:"since"`
-	InFlight int64        `json:"in_flight"`
-	Budgets  []BudgetPeak `json:"budgets,omitempty"`
-}
-
-// A BudgetPeak is the most that was used of one budget.
-type BudgetPeak struct {
-	Rule   string `json:"rule"`
-	Used   int64  `json:"used"`
-	Limit  int64  `json:"limit"`
-	Unit   string `json:"unit,omitempty"`
-	Window string `json:"window,omitempty"`
-	Period string `json:"period,omitempty"`
-	// Split says that the peak is that of the rule's busiest key.
-	Split  bool `json:"split,omitempty"`
-	Shadow bool `json:"shadow,omitempty"`
-	// CutOff says that the limit was reached, so the tenant wanted more.
-	CutOff bool `json:"cut_off,omitempty"`
+	Since    time.Time `json:"since"`
+	InFlight int64     `json:"in_flight"`
+	Budgets  []Peak    `json:"budgets,omitempty"`
 }
 
 // WindowOf puts a window into the form that is sent, which is empty if there is none.
@@ -106,19 +91,19 @@ func WindowOf(window time.Duration) string {
 }
 
 // Size is such as "412 per 1m" or "9000 tokens per month".
-func (p BudgetPeak) Size() string {
+func (p Peak) Size() string {
 	size := fmt.Sprint(p.Used)
 	if p.Unit != "" {
 		size += " " + p.Unit
 	}
-	if span := cmp.Or(p.Period, p.Window); span != "" {
+	if span := cmp.Or(p.Period, WindowOf(time.Duration(p.Window))); span != "" {
 		size += " per " + span
 	}
 	return size
 }
 
 // Notes lists what is unusual about p.
-func (p BudgetPeak) Notes() string {
+func (p Peak) Notes() string {
 	var notes []string
 	if p.Split {
 		notes = append(notes, "of the busiest key")

@@ -1,6 +1,10 @@
 package adminapi
 
-import "time"
+import (
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/duration"
+)
 
 // NodePeaks is the reply of the route peaks.
 type NodePeaks struct {
@@ -29,10 +33,10 @@ type TenantPeaks struct {
 
 // A Peak is the most that was used of one budget, burst or cap.
 type Peak struct {
-	Rule   string        `json:"rule"`
-	Unit   string        `json:"unit,omitempty"`
-	Window time.Duration `json:"window_ns,omitempty"`
-	Period string        `json:"period,omitempty"`
+	Rule   string `json:"rule"`
+	Unit   string `json:"unit,omitempty"`
+	Window Window `json:"window,omitempty"`
+	Period string `json:"period,omitempty"`
 	// Split says that the peak is that of the busiest method, address or key.
 	Split  bool  `json:"split,omitempty"`
 	Used   int64 `json:"used"`
@@ -40,6 +44,19 @@ type Peak struct {
 	Shadow bool  `json:"shadow,omitempty"`
 	// CutOff says that the limit was reached, so the true peak is higher.
 	CutOff bool `json:"cut_off,omitempty"`
+}
+
+// A Window is sent as a policy file writes it, such as "1m".
+type Window time.Duration
+
+// MarshalText implements [encoding.TextMarshaler].
+func (w Window) MarshalText() ([]byte, error) { return []byte(duration.Format(time.Duration(w))), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (w *Window) UnmarshalText(text []byte) error {
+	d, err := duration.Parse(string(text))
+	*w = Window(d)
+	return err
 }
 
 // An Entry is a tenant's own layer.

@@ -34,13 +34,7 @@ func Describe(inForce *compiled.Table, seen iter.Seq[*activity.Tenant]) (adminap
 
 func tenantPeaksOf(table *compiled.Table, id string, seen *activity.Tenant) adminapi.TenantPeaks {
 	profile, _ := table.Profile(id, seen.LastPlan())
-	t := adminapi.TenantPeaks{Who: adminapi.WhoIs(id), Plan: profile.Plan, InFlight: seen.PeakInFlight()}
-	for _, p := range seen.Peaks() {
-		t.Peaks = append(t.Peaks, adminapi.Peak{
-			Rule: p.Rule, Unit: p.Unit, Window: p.Window, Period: p.Period, Split: p.Split,
-			Used: p.Used, Limit: p.Limit, Shadow: p.Shadow, CutOff: p.CutOff,
-		})
-	}
+	t := adminapi.TenantPeaks{Who: adminapi.WhoIs(id), Plan: profile.Plan, InFlight: seen.PeakInFlight(), Peaks: PeaksOf(seen)}
 
 	inFile, fromCode := table.Tenants[id] != nil, false
 	if !inFile && table.Entries != nil {
@@ -50,4 +44,15 @@ func tenantPeaksOf(table *compiled.Table, id string, seen *activity.Tenant) admi
 		t.Entry = &adminapi.Entry{Layer: LayerOf(profile), NamesPlan: profile.Plan != "" && !table.TakesCallPlan(id), FromCode: fromCode}
 	}
 	return t
+}
+
+// PeaksOf returns a tenant's peak under each budget.
+func PeaksOf(seen *activity.Tenant) (peaks []adminapi.Peak) {
+	for _, p := range seen.Peaks() {
+		peaks = append(peaks, adminapi.Peak{
+			Rule: p.Rule, Unit: p.Unit, Window: adminapi.Window(p.Window), Period: p.Period, Split: p.Split,
+			Used: p.Used, Limit: p.Limit, Shadow: p.Shadow, CutOff: p.CutOff,
+		})
+	}
+	return peaks
 }

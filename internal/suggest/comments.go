@@ -149,7 +149,7 @@ func describePeak(p adminapi.Peak) string {
 		s += " " + p.Unit
 	}
 	if p.Window > 0 || p.Period != "" {
-		s += " per " + span(p.Window, p.Period)
+		s += " per " + span(time.Duration(p.Window), p.Period)
 	}
 	if p.Split {
 		s += " (busiest key)"
@@ -182,7 +182,7 @@ func (d *draft) layerComment(indent string, l *layer, plan string) string {
 	var peaks []string
 	for _, r := range l.running.Rules {
 		if peak := typical(members, func(t *tenant) int64 { return t.peak(&r) }); peak > 0 {
-			peaks = append(peaks, describePeak(adminapi.Peak{Rule: r.Name, Unit: r.Unit, Window: r.Window, Period: r.Period, Split: r.Per != "", Used: peak}))
+			peaks = append(peaks, describePeak(adminapi.Peak{Rule: r.Name, Unit: r.Unit, Window: adminapi.Window(r.Window), Period: r.Period, Split: r.Per != "", Used: peak}))
 		}
 	}
 	peaks = append(peaks, fmt.Sprintf("%d in flight", typical(members, (*tenant).inFlight)))

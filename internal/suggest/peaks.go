@@ -33,7 +33,7 @@ func alike(a, b *adminapi.Rule) bool {
 
 // isOver reports whether p was measured in r's unit, and over its window or period.
 func isOver(p adminapi.Peak, r *adminapi.Rule) bool {
-	return p.Unit == r.Unit && p.Period == r.Period && (p.Period != "" || p.Window == r.Window)
+	return p.Unit == r.Unit && p.Period == r.Period && (p.Period != "" || time.Duration(p.Window) == r.Window)
 }
 
 // isOpen reports whether the tenant has the rule, and is not blocked from it.
@@ -65,7 +65,7 @@ func (t *tenant) burstPeak(r *adminapi.Rule) int64 {
 	}
 	watched := burstWindow(find(t.running, r.Name).Rate)
 	for _, p := range t.Peaks {
-		if p.Rule == compiled.BurstName(r.Name) && p.Window == watched && watched >= burstWindow(r.Rate) {
+		if p.Rule == compiled.BurstName(r.Name) && time.Duration(p.Window) == watched && watched >= burstWindow(r.Rate) {
 			used = min(used, p.Used+t.reserved(r))
 		}
 	}
