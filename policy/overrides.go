@@ -159,7 +159,9 @@ func (s *Set) findLocked(tenant string, target Target) *activeOverride {
 func (s *Set) putLocked(o Override) {
 	// Other nodes know only the wall clock, so the monotonic reading is dropped.
 	o.Until = o.Until.Round(0)
+	attrs := o.logAttrs()
 	if replaced := s.findLocked(o.Tenant, o.Target()); replaced != nil {
+		attrs = append(attrs, slog.GroupAttrs("replaced", replaced.logAttrs()...))
 		heap.Remove(&s.byEnd, replaced.index)
 	}
 	if s.overrides[o.Tenant] == nil {
@@ -171,7 +173,11 @@ func (s *Set) putLocked(o Override) {
 
 	s.publishTenantLocked(o.Tenant)
 	compiled.OverridesChanged(s)
-	s.loggerFor(o).Info("tenantlimit: override set", o.describe(), "until", o.Until, "by", o.By, "reason", o.Reason)
+	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override set", attrs...)
+}
+
+func (o Override) logAttrs() []slog.Attr {
+	return []slog.Attr{o.describe(), slog.Time("until", o.Until), slog.String("by", o.By), slog.String("reason", o.Reason)}
 }
 
 func (s *Set) removeLocked(active *activeOverride, how string, attrs ...slog.Attr) {
@@ -185,10 +191,7 @@ func (s *Set) removeLocked(active *activeOverride, how string, attrs ...slog.Att
 
 	s.publishTenantLocked(o.Tenant)
 	compiled.OverridesChanged(s)
-	attrs = append(slices.Clip(attrs), slog.String("set_by", o.By))
-	if o.isCap() {
-		attrs = append(attrs, o.describe())
-	}
+	attrs = append(slices.Clip(attrs), slog.String("set_by", o.By), o.describe(), slog.Time("until", o.Until), slog.String("reason", o.Reason))
 	s.loggerFor(o).LogAttrs(context.Background(), slog.LevelInfo, "tenantlimit: override "+how, attrs...)
 }
 

@@ -19,6 +19,8 @@ type Current struct {
 	mu        sync.Mutex
 	needs     Needs
 	followers []*Follower
+	// defaultSharers counts the stores that share the overrides in Redis and were given no prefix.
+	defaultSharers int
 }
 
 // A Holder is a type that embeds a Current.
@@ -52,6 +54,8 @@ type Follower struct {
 	Serves func(Needs) error
 	// OverridesChanged is called as an override is set or ends.
 	OverridesChanged func()
+	// RedisPrefix is that of the limiter's store, or "" if the store is not in Redis.
+	RedisPrefix string
 }
 
 // Follow adds f to h's followers, unless it cannot serve the policy in force.
@@ -60,6 +64,9 @@ func Follow(h Holder, f *Follower) (stop func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := f.Serves(c.needs); err != nil {
+		return nil, err
+	}
+	if err := f.checkDefaultPrefix(); err != nil && c.defaultSharers > 0 {
 		return nil, err
 	}
 	c.followers = append(c.followers, f)

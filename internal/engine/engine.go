@@ -130,7 +130,11 @@ func (e *Engine) follow() (stop func(), err error) {
 			return nil, err
 		}
 	}
-	unfollow, err := compiled.Follow(e.Policies, &compiled.Follower{Serves: e.Store.Serves, OverridesChanged: saver.Changed})
+	follower := &compiled.Follower{Serves: e.Store.Serves, OverridesChanged: saver.Changed}
+	if inRedis, ok := e.config.Store.(interface{ RedisPrefix() string }); ok {
+		follower.RedisPrefix = inRedis.RedisPrefix()
+	}
+	unfollow, err := compiled.Follow(e.Policies, follower)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -57,19 +58,31 @@ type Store struct {
 	faults faultlog.Log
 	stop   context.CancelFunc
 	poller sync.WaitGroup
+	// leave tells the Set that this Store has stopped sharing its overrides.
+	leave func()
 }
 
 // An Option configures [New].
 type Option func(*options)
 
 type options struct {
-	prefix string
-	logger *slog.Logger
+	prefix       string
+	prefixChosen bool
+	logger       *slog.Logger
 }
 
 // WithPrefix sets how the keys start: up to 64 bytes, with no brace. The default
-// is "tenantlimit".
-func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = prefix } }
+// is "tenantlimit". Services that share a prefix share their overrides. Those that
+// are stored under one prefix are not copied to another.
+//
+// The option is required if a limiter of the same Set has a redisstore with a prefix of
+// its own. Without it, [New] or tenantlimit.New fails, whichever is called second.
+func WithPrefix(prefix string) Option {
+	return func(o *options) {
+		o.prefix = prefix
+		o.prefixChosen = true
+	}
+}
 
 // WithLogger sets where faults are logged. The default is [slog.Default].
 // Changes go to the Set's logger.
@@ -89,6 +102,13 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	if err := rediskey.CheckPrefix(o.prefix); err != nil {
 		return nil, fmt.Errorf("redisoverrides: %w", err)
 	}
+	leave := func() {}
+	if !o.prefixChosen {
+		var err error
+		if leave, err = compiled.ShareUnderDefaultPrefix(policies); err != nil {
+			return nil, fmt.Errorf("redisoverrides: %w", err)
+		}
+	}
 	// By default, a Client ignores a context's deadline. Before go-redis 9.24, this
 	// copy lacks the client's hooks.
 	if single, ok := client.(*redis.Client); ok {
@@ -98,7 +118,7 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	ctx, stop := context.WithCancel(context.Background())
 	key := o.prefix + ":v1:overrides"
 	s := &Store{
-		options: o, client: client, policies: policies, lock: make(chan struct{}, 1), stop: stop,
+		options: o, client: client, policies: policies, lock: make(chan struct{}, 1), stop: stop, leave: leave,
 		main:  &remoteHash{key: key, replica: newReplica(mainTarget), revision: noRevision},
 		rules: &remoteHash{key: o.prefix + ":v1:rule-overrides:{" + key + "}", replica: newReplica(ruleTarget), revision: noRevision},
 		caps:  &remoteHash{key: o.prefix + ":v1:cap-overrides:{" + key + "}", replica: newReplica(capTarget), revision: noRevision},
@@ -118,6 +138,7 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 func (s *Store) Close() error {
 	s.stop()
 	s.poller.Wait()
+	s.leave()
 	return nil
 }
 

@@ -85,6 +85,7 @@ type options struct {
 
 // WithPrefix sets how every key starts: up to 64 bytes, with no brace. The
 // default is "tenantlimit". Services that share a prefix share their budgets.
+// If you use package redisoverrides, give it a prefix too, or set-up fails.
 func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = prefix } }
 
 // WithTimeout sets the longest that a call waits for Redis's reply. The default is
@@ -168,6 +169,10 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	s.spawn(s.warmUp)
 	return s, nil
 }
+
+// RedisPrefix returns how every key starts. A limiter uses it to check that shared overrides
+// have a prefix too, so a store that wraps this one should pass the method on.
+func (s *Store) RedisPrefix() string { return s.prefix }
 
 // Close sends the rest of the record, gives back what was taken in advance, stops the
 // Store's goroutines and waits for them. It returns an error if some usage could not be sent.
