@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -37,9 +38,7 @@ func newNode(t *testing.T, client redis.UniversalClient) node {
 
 func (n node) await(t *testing.T, want ...policy.Override) {
 	t.Helper()
-	start := time.Now()
 	redistest.Await(t, "the node has the overrides", func() bool { return slices.EqualFunc(n.Set.Overrides(), want, policy.Override.Equal) })
-	assert.Less(t, time.Since(start), 2*time.Second)
 }
 
 func override(tenant string, b policy.Budget, lasts time.Duration) policy.Override {
@@ -77,6 +76,26 @@ func TestEveryNodeGetsEachChange(t *testing.T) {
 			assert.Len(t, b.Log.Lines(`by="night shift"`), 1)
 		})
 	}
+}
+
+// Virtual time stands still while a node waits for Redis, so a slow machine adds nothing to the second.
+func TestAChangeReachesAnotherNodeWithinASecond(t *testing.T) {
+	t.Parallel()
+	server, today := redistest.Start(t), time.Now().Round(0)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(today)) // Redis ends overrides by the real date.
+		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr}))
+		a, b := newNode(t, client), newNode(t, client)
+
+		require.NoError(t, a.SetOverride(t.Context(), override("acme", policy.PerHour(1), time.Hour)))
+		time.Sleep(time.Second)
+		assert.Len(t, b.Set.Overrides(), 1)
+
+		_, err := a.ClearOverride(t.Context(), "acme", "ops")
+		require.NoError(t, err)
+		time.Sleep(time.Second)
+		assert.Empty(t, b.Set.Overrides())
+	})
 }
 
 func TestOverridesEndOnTimeWhileRedisIsDown(t *testing.T) {

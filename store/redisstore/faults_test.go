@@ -61,10 +61,8 @@ func newRig(t *testing.T, client redis.UniversalClient, opts ...redisstore.Optio
 	for i := range 8 {
 		callers.Go(func() {
 			for ; t.Context().Err() == nil; time.Sleep(2 * time.Millisecond) {
-				start := time.Now()
 				d, _, _ := r.Admit(context.Background(), tenantlimit.Call{Tenant: fmt.Sprint("busy-", i), Plan: "busy"})
 				assert.True(t, d.Allowed, "a call within budget was refused")
-				assert.Less(t, time.Since(start), time.Second, "a call waited for the client's own timeout")
 				if d.Outcome == tenantlimit.OutcomeFailedOpen || d.Degraded {
 					r.failedOpen.Add(1)
 				}
@@ -91,6 +89,7 @@ func (r *rig) enforcing() bool {
 func (r *rig) awaitEnforcing() { redistest.Await(r.t, "limits are enforced", r.enforcing) }
 
 // rideOut waits until calls are failing open, and lets that go on for a while.
+// Callers that waited for the client's own timeout would never make so many calls.
 func (r *rig) rideOut() {
 	before := r.failedOpen.Load()
 	redistest.Await(r.t, "calls fail open", func() bool { return r.failedOpen.Load() > before+5000 })
@@ -104,12 +103,12 @@ func (r *rig) expectBounded() {
 	assert.Less(r.t, heapBytes(), r.heap+16<<20)
 }
 
-// expectRecovery is called as Redis comes back.
+// expectRecovery is called as Redis comes back. How soon recovery follows is tested in virtual time,
+// by TestRecoveryIsAsQuickAfterALongOutage.
 func (r *rig) expectRecovery() {
 	start := time.Now()
 	r.awaitEnforcing()
 	r.t.Log("enforcing after", time.Since(start))
-	assert.Less(r.t, time.Since(start), 2*time.Second)
 	r.expectBounded()
 }
 
@@ -155,6 +154,25 @@ func TestOutages(t *testing.T) {
 			assert.Less(t, len(r.Log.Lines("store fault")), 5)
 		})
 	}
+}
+
+// This client has no timeout, so only the store's can end a call while Redis is frozen.
+func TestCallsDoNotWaitForTheClientsOwnTimeout(t *testing.T) {
+	server := redistest.Start(t)
+	client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1}))
+	// The store gives a timeout to a plain *redis.Client, and to no other kind.
+	r := newRig(t, struct{ redis.UniversalClient }{client})
+	r.awaitEnforcing()
+	server.Freeze()
+	defer server.Thaw()
+
+	decided := make(chan tenantlimit.Decision, 1)
+	go func() {
+		d, _, _ := r.Admit(context.Background(), tenantlimit.Call{Tenant: "acme"})
+		decided <- d
+	}()
+	redistest.Await(t, "the call returns", func() bool { return len(decided) > 0 })
+	assert.Equal(t, tenantlimit.OutcomeFailedOpen, (<-decided).Outcome)
 }
 
 func TestRedisIsDownAtTheStart(t *testing.T) {

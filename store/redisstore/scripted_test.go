@@ -133,6 +133,35 @@ func TestASilentRedisCostsOneTimeoutAndIsProbedUntilItAnswers(t *testing.T) {
 	})
 }
 
+func TestRecoveryIsAsQuickAfterALongOutage(t *testing.T) {
+	for name, fault := range map[string]struct {
+		delay time.Duration
+		err   error
+	}{
+		"silent":      {delay: 5 * time.Second},
+		"unreachable": {err: errors.New("connection refused")},
+	} {
+		for _, outage := range []time.Duration{0, 1250 * time.Millisecond, time.Minute} {
+			t.Run(name+" for "+outage.String(), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					s, server := scripted(t, 10)
+					server.set(fault.delay, fault.err)
+					_, err := takeOne(t.Context(), s, 10)
+					require.Error(t, err)
+					time.Sleep(outage)
+					require.Error(t, s.Status().Err)
+
+					server.set(0, nil)
+					time.Sleep(time.Second)
+					_, err = takeOne(t.Context(), s, 10)
+					assert.NoError(t, err)
+					time.Sleep(fault.delay) // The last silent requests end.
+				})
+			})
+		}
+	}
+}
+
 func TestARefusalIsRepeatedLocallyUntilAReset(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, server := scripted(t, 0)
