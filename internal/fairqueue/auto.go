@@ -63,7 +63,8 @@ const (
 const (
 	// An overload is over once no call has waited for this many seconds, which is longer than a client's backoff.
 	overloadMemory = 5
-	// A slow dependency rarely multiplies the calls in flight by more than this. An overload has no bound.
+	// A slow dependency rarely multiplies the calls in flight by more than this, whereas an overload can multiply
+	// them without bound.
 	maxLag = 4
 	// The calls from before a cut are taken to have ended after this many times a call's time.
 	drainCalls = 4
@@ -71,9 +72,9 @@ const (
 
 // An estimator finds the server's capacity. Where it is unsure, it lets calls through.
 //
-// It has three sources. The evidence gives a verdict on the calls' times: slow, calm or neither.
-// The traffic says how many calls the server has carried without slowing. The collapse counts
-// calls that run into their deadlines.
+// It has three inputs. The evidence compares the calls' times with their usual times, and gives a verdict:
+// slow, calm or neither. The traffic records how many calls the server has carried without slowing. The
+// collapse counts the calls that run into their deadlines.
 //
 // Slow calls alone do not show a full server, since a dependency may be slow. So a slowdown
 // sets a firm limit only if it came with a surge of calls. Otherwise the limit is on trial, and
@@ -82,12 +83,12 @@ const (
 //
 // These words have one meaning in the estimator's files:
 //
-//   - A call's time is the duration of the calls that hold most places.
+//   - "A call's time" is [usage.callTime]: the duration of the calls that hold most places.
 //   - Calm means that calls are about as quick as their usual times.
 //   - A firm limit refuses the calls that wait too long. A limit on trial lets them in.
 //   - A cut lowers the limit. The drain is the time until the calls from before it have ended.
 //   - Proven traffic is traffic that the server has carried with no limit and without slowing.
-//   - A surge is a rise in calls that comes before a slowdown. A flood comes during one.
+//   - A surge is a rise in arrivals that comes before a slowdown. A flood is one that comes during a slowdown.
 //   - In a stall, no call ends for a while, as in a pause of the runtime or the disk.
 type estimator struct {
 	usage    *usage
@@ -100,7 +101,7 @@ type estimator struct {
 	onset     mark // Calls began to look slow here.
 	confirmed mark // A pile-up is measured from here: the first verdict of slow, unless onExcused moves it. It is zero with no slowdown.
 	changed   mark // The limit was last set or lifted here, or the state became excused.
-	explained mark // A slow dependency could last explain the calls in flight here.
+	explained mark // This is the last moment at which a slow dependency could explain the calls in flight.
 
 	lastWait  time.Duration // A call last waited for a place at this time. A cut counts as a wait.
 	nextTrial time.Duration // No limit is tried before this time.
@@ -115,7 +116,7 @@ type episode struct {
 	ceiling  float64       // Calls last became slow with this many in flight.
 	lowest   float64       // This is the lowest limit of the episode, or since the usual times were learned again.
 	lastCalm float64       // This is the limit at the latest verdict of calm, or zero.
-	lastStep time.Duration // The limit last moved at this time, if only by a creep.
+	lastStep time.Duration // The limit last changed at this time, counting the small steps of creepUp.
 	cuts     cutProgress
 	before   beforeLimit
 
@@ -124,9 +125,9 @@ type episode struct {
 	released    int     // This many waiting calls went in at once when a trial was abandoned.
 }
 
-// cutProgress says what has come of the latest cuts.
+// cutProgress tracks the effect of the latest cuts.
 type cutProgress struct {
-	draining  bool // Calls from before the latest cut still fill the server, so it cannot be judged.
+	draining  bool // Calls from before the latest cut still fill the server, so the cut cannot be judged yet.
 	sinceCalm int  // This many cuts have been made since the latest verdict of calm.
 }
 
@@ -162,11 +163,11 @@ func (e *estimator) refuses(inUse int) bool {
 	return e.state == full && !heldByCPUTrial
 }
 
-// review takes in the present state of the server, and makes at most one transition.
+// review looks at the present state of the server, and makes at most one transition.
 func (e *estimator) review(now time.Duration, inUse, waiting int) {
 	trend := e.observe(now, inUse, waiting)
 	if e.cuts.draining && (now-e.changed.at).Seconds() >= drainCalls*e.usage.callTime() {
-		e.onDrained() // If calls in flight are still over the limit by now, they are light calls, which may be.
+		e.onDrained() // Any calls still over the limit by now are light ones, which are allowed there.
 	}
 	switch {
 	case e.state == excused && trend != unsettled:
@@ -194,7 +195,7 @@ func (e *estimator) review(now time.Duration, inUse, waiting int) {
 func (e *estimator) observe(now time.Duration, inUse, waiting int) trend {
 	callTime := e.usage.callTime()
 	if e.state == full {
-		e.evidence.dropCredit() // Credit is for bursts, and a firm limit lets in none.
+		e.evidence.dropCredit() // Credit offsets the slow calls of a burst, and a firm limit lets in no burst.
 	}
 	e.evidence.fadeCredit(now-e.traffic.at, callTime)
 	e.evidence.review(now, e.standard)

@@ -9,13 +9,14 @@ const (
 	// A call that ends in time takes this much off the count of expiries.
 	// It is small, since the quickest calls end in time even on a server that has collapsed.
 	inTimeCredit = 0.125
-	// After a collapse, the limit is the calls in flight divided by a factor between these. Calls that last
-	// until their deadlines can swell that count by the larger, since a deadline is often that many times a call's time.
+	// After a collapse, the limit is the calls in flight divided by a factor between these two. A deadline is
+	// often maxCollapseCut times a call's usual time, so calls that last until their deadlines can multiply the
+	// calls in flight by that much.
 	minCollapseCut, maxCollapseCut = 4, 64
 )
 
-// A collapse counts the watched calls that run into their deadlines. When all calls
-// do that they take equally long, so their times cannot show the overload.
+// A collapse counts the watched calls that run into their deadlines. When every call does that, they all take
+// equally long, so comparing their times cannot show the overload.
 type collapse struct {
 	expiries    float64
 	firstExpiry time.Duration

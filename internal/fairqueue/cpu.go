@@ -23,39 +23,42 @@ const (
 )
 
 const (
-	// To leave cpuFree or cpuBound, the windows that speak for leaving must outnumber the others by this many.
-	// So one pause changes nothing.
+	// To leave cpuFree or cpuBound, the windows in favour of leaving must outnumber the others by this many, so
+	// that one pause changes nothing.
 	cpuWindows = 3
 	// A trial needs this many readings of the scheduler.
 	minTrialChecks = 3
-	// It takes this many goroutines to show a backlog, or that one has shrunk, since a few come and go by chance.
+	// A backlog, or a fall in one, counts only from this many goroutines, since a few come and go by chance.
 	clearBacklog = 4
 	// A trial is short, so it may fail by chance. The wait before the next one starts at this, and doubles with each failure.
 	minCPURest = time.Second
-	// That wait goes up to this, which is also the wait after a limit that refused calls and then failed.
+	// This is the longest wait before the next trial. It is also the wait after cpuBound ends while calls still
+	// queue.
 	maxCPURest = time.Minute
 )
 
 // A cpuWatch notices handlers that are bound by the CPU.
 //
-// Calls to those queue in the Go scheduler, before any interceptor sees them, and once a call
-// runs it is as quick as ever. The cure is no more places than CPUs, which moves that backlog
-// into the fair queue. A background job makes goroutines wait too, but no limit on calls
-// takes its goroutines out of the scheduler. So the limit is on trial until the backlog has moved.
+// Calls to such handlers queue in the Go scheduler, before any interceptor sees them. Once a call runs, it is
+// as quick as ever, so its time shows nothing. The remedy is to allow no more places than CPUs, which moves the
+// backlog from the scheduler into the fair queue.
+//
+// A background job also makes goroutines wait, but limiting calls does not take the job's goroutines out of the
+// scheduler. So the limit stays on trial until the backlog is seen to have moved.
 type cpuWatch struct {
 	read  func() runQueue
 	state cpuState
 
 	window  mark     // The present window began here,
 	reading runQueue // and this was read then.
-	votes   int      // This counts the windows that speak for leaving the state, less those against.
+	votes   int      // This is the windows in favour of leaving the state, less those against.
 
 	job    jobWatch
 	before cpuSymptoms
 	trial  cpuTrial
-	idle   int // In this window, this many more checks have found a CPU idle than busy.
+	idle   int // This is the checks in this window that found a CPU idle, less those that found none.
 
-	rest      time.Duration // This was the rest after the latest failure.
+	rest      time.Duration // This was the wait after the latest failed trial.
 	restUntil time.Duration
 }
 
@@ -96,7 +99,8 @@ func (w *cpuWatch) check(inUse int) {
 		return // This does not count as shrunk: the backlog may have been a background job that has ended.
 	}
 	w.idle--
-	// Calls in flight are not taken off here, or those that go in over the limit would seem to shrink the backlog.
+	// Calls in flight are not subtracted here. If they were, calls that go in over the limit would seem to shrink
+	// the backlog.
 	runnable := q.backlog(0)
 	if runnable <= min(w.before.backlog/2, w.before.backlog-clearBacklog) {
 		w.trial.shrunk++
@@ -148,7 +152,8 @@ func (w *cpuWatch) reviewFree(now mark, hadLongWaits bool, backlog int) {
 	}
 }
 
-// reviewTrial judges the trial after one window. It does so sooner if calls are going in over the limit, which undoes it.
+// reviewTrial judges the trial after one window. It does so sooner if many calls are going in over the limit,
+// since the limit is then not being tested.
 func (w *cpuWatch) reviewTrial(now mark) {
 	trial := w.trial
 	overflowing := float64(trial.overflow) > w.limit() && trial.checks >= minTrialChecks
@@ -177,8 +182,9 @@ func (w *cpuWatch) backlogMoved(now mark) bool {
 	trial := w.trial
 	leftScheduler := trial.checks >= minTrialChecks && 2*trial.shrunk > trial.checks
 
-	// A large backlog is mostly unread requests, which refill the scheduler's queue as it
-	// empties. Then the sign is that calls arrive far faster than they had been ending, and faster than usual.
+	// A large backlog is mostly requests that have not been read from the network. They refill the scheduler's
+	// queue as it empties, so that queue does not shrink. The sign that such a backlog has moved is that calls
+	// arrive far faster than they were ending before, and faster than usual.
 	arrived := float64(now.arrivals - trial.from.arrivals)
 	expected := w.before.rate * max(now.at-trial.from.at, rateWindow).Seconds()
 	leftNetwork := arrived > 2*expected+clearBacklog && w.job.surplusAt(w.window, now) > 0

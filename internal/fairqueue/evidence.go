@@ -13,22 +13,22 @@ const (
 	// This bounds the work of a review.
 	maxSamples = 512
 
-	// The verdict is slow once the balance for slow reaches this. That comes by chance
-	// about once in 100,000 calls, and a few stuck calls reach it.
+	// The verdict is slow once the balance for slow reaches this. A few stuck calls are enough to reach it, and
+	// chance alone does so about once in 100,000 calls.
 	slowBound = 24
 	// The verdict is calm once the balance for calm reaches this. It is lower, since a wrong verdict of calm costs less.
 	calmBound = 6
-	// The balance for slow stops here, so that it soon falls again after a stall.
+	// The balance for slow is capped at this, so that it soon falls again after a stall.
 	maxSlow = 4 * slowBound
 
 	// Until the shared history is needed, it learns from one call in this many.
 	sharedLearnsEvery = 4
 )
 
-// A standard says how slow is slow.
+// A standard says how much slower than usual calls must be to count as slow.
 type standard struct {
-	tolerance float64 // A call may take this many times as long as its peers. This decides when times vary little.
-	drift     float64 // Each call that ends takes this much more off the balance. This decides when they vary widely.
+	tolerance float64 // A call may take this many times as long as its peers. This matters most when times vary little.
+	drift     float64 // Each call that ends takes this much more off the balance. This matters most when times vary widely.
 }
 
 var (
@@ -47,16 +47,18 @@ type evidence struct {
 	samples []*sample
 	balance
 
-	// Tenants that call rarely have too short a history, so under a limit they share this one.
-	// They do not without a limit, where a crowd of newcomers with slower work would look like congestion.
+	// A tenant that calls rarely has too short a history of its own, so under a limit its calls are compared with
+	// this shared one. With no limit they only add to it, since a crowd of new tenants with slower work would look
+	// like congestion.
 	shared  history
 	offered int // This many calls have been offered for watching.
 
 	validFrom   time.Duration // Histories from before this time are void.
 	provenUntil time.Duration // The latest proven period ended at this time.
 
-	// A witness is a watched call of a light tenant that has enough peers. This is a moving average of their number.
-	// While there is one, only newcomers and clearly light tenants are watched, since a heavy tenant's own work may have become slower.
+	// This is a moving average of the number of witnesses. A witness is a watched call that belongs to a clearly
+	// light tenant and has enough peers. While there is a witness, only newcomers and clearly light tenants are
+	// watched, because a heavy tenant's calls may be slow only because its own work has changed.
 	witnesses float64
 }
 
@@ -66,7 +68,7 @@ type balance struct {
 	slow    float64       // Below zero, this is credit from calls that ended early.
 	calm    float64
 	pending float64 // Scores wait here until a review, when the calls in flight have been counted too.
-	calls   float64 // This many calls have ended, each weighted by how much it could say.
+	calls   float64 // This many calls have ended, each weighted by the variance of its score.
 }
 
 func (b *balance) leansSlow() bool    { return b.slow >= 1 }
@@ -74,15 +76,18 @@ func (b *balance) isSlow() bool       { return b.slow >= slowBound }
 func (b *balance) isCalm() bool       { return b.calm >= calmBound }
 func (b *balance) isSurelyCalm() bool { return b.calm >= slowBound }
 
-// isSlowBeyondChance raises the bound with the calls that were counted, each of which was a chance to reach it.
+// isSlowBeyondChance is like isSlow, but its bound rises with the number of calls counted, since each call was
+// another chance to reach the bound by luck.
 func (b *balance) isSlowBeyondChance() bool {
 	const boundPerLogCall = 5 // This gives slowBound at about a hundred calls.
 	return b.slow >= max(slowBound, boundPerLogCall*math.Log(1+b.calls))
 }
 
-// fadeCredit shrinks a negative balance for slow, with a time constant of a quarter of a call's time.
-// The quick calls of a burst end before the rest are overdue, so their credit must last that
-// long to offset them. If it lasted longer, it would hide a real slowdown.
+// fadeCredit shrinks the credit, which is a negative balance for slow. Its time constant is a quarter of a
+// call's time.
+//
+// In a burst, the quick calls end first and earn credit, and the slow ones become overdue later. The credit
+// must last long enough to offset those. If it lasted longer, it would hide a real slowdown.
 func (b *balance) fadeCredit(elapsed time.Duration, callTime float64) {
 	if b.slow < 0 {
 		b.slow *= math.Exp(-elapsed.Seconds() / (callTime / 4))
@@ -138,7 +143,7 @@ func (v *evidence) historyFor(t *tenant, now time.Duration, terms watchTerms) *h
 	case callsRarely && sharedWantsCall:
 		return &v.shared
 	case terms.favourNew && v.isNew(own) && own.watched < maxPeers:
-		return own // A newcomer has no older work to differ from, and a flood's own calls show it soonest.
+		return own // A flood shows soonest in its own calls, and a newcomer has no earlier, quicker work to mislead.
 	case own.watched >= maxTenantSamples:
 		return nil
 	case !clearlyLight(t) && v.hasWitness():
@@ -168,7 +173,7 @@ func (v *evidence) drop(s *sample) {
 	s.history.watched--
 }
 
-// count adds what s has said since it was last counted.
+// count adds the change in the score of s since it was last counted.
 func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) {
 	if s.began < v.from || s.teachesOnly {
 		return
@@ -177,7 +182,7 @@ func (v *evidence) count(s *sample, now time.Duration, by standard, ended bool) 
 	score, variance := s.score(age, ended)
 	drift := by.drift * variance
 	v.pending = v.pending + score - s.counted - drift
-	v.calm -= drift / 2 // Calm gets half of the drift, which leaves a band with no verdict, where the limit rests.
+	v.calm -= drift / 2 // Calm gets half of the drift. That leaves a band with neither verdict, in which the limit stays put.
 	v.calls += variance
 	s.counted = score
 }

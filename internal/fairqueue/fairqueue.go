@@ -3,11 +3,11 @@
 // With room, a call gets a place at once. Otherwise it waits in its tenant's own queue.
 // Two things then decide who gets a place:
 //
-//   - The order (level.go). A tenant's level is the number of places that it has held lately, for its
-//     weight, and the lowest level goes first. A tenant that asks for less than the typical level is
-//     light, and goes before all of the others, which are heavy.
-//   - The threshold (threshold.go). The more places a tenant holds, the more it must leave free, above
-//     all if its calls are not ending. So there are places for quiet tenants whatever the others' calls do.
+//   - The order (level.go). A tenant's level is the number of places that it has held recently, divided by its
+//     weight. The lowest level goes first. A tenant that asks for less than the typical level is light, and the
+//     others are heavy. Light tenants go before heavy ones.
+//   - The threshold (threshold.go). The more places a tenant holds, the more it must leave free, especially if
+//     its calls are not ending. So quiet tenants find free places even if other tenants' calls block.
 package fairqueue
 
 import (
@@ -31,8 +31,8 @@ type Queue struct {
 	tickDue   atomic.Bool
 }
 
-// New returns a Queue that follows the capacity that current returns, which must not change
-// once it has been seen. A panic in the Queue goes no further than onPanic, which makes it an error.
+// New returns a Queue that calls current for the latest capacity. A capacity that current has returned must
+// never be modified. A panic in the Queue is recovered and passed to onPanic, which turns it into an error.
 func New(current func() *compiled.Capacity, onPanic func(recovered any) error) *Queue {
 	s := scheduler{epoch: time.Now(), since: time.Since, runQueue: readRunQueue, wake: func(w *call) { close(w.answered) }}
 	s.byID = map[string]*tenant{}
@@ -80,8 +80,8 @@ func (q *Queue) Acquire(ctx context.Context, tenant, method string, weight int64
 	}
 	select {
 	case <-w.answered:
-		// A goroutine that another wakes runs next, on its waker's time slice. A chain of
-		// those would starve the goroutines that read and write every tenant's connection.
+		// Go runs a goroutine that has just been woken ahead of the others, on its waker's time slice. A chain of
+		// such wake-ups would starve the goroutines that read and write the tenants' connections, so this one yields.
 		runtime.Gosched()
 	case <-time.After(w.patience):
 		err = q.do(func(s *scheduler) { s.leave(w) })

@@ -12,8 +12,8 @@ const (
 	enoughPeers = 8
 	// A history needs this many calls to stand on its own.
 	enoughHistory = 2 * enoughPeers
-	// A history holds more calls than are used at once, or its own luck would be mistaken
-	// for the server's state. Positions in it are uint8s, which wrap at this size.
+	// A history holds more calls than any one comparison uses. Otherwise a history that happened to have quick
+	// calls would make the server look slow. Positions in it are uint8s, which wrap at this size.
 	historySize = 4 * maxPeers
 
 	noPosition = -1
@@ -21,8 +21,8 @@ const (
 
 // A history is some past calls, whose times are the usual times. Only their order is used, so they may have any distribution.
 //
-// It fills with calls as they begin, and is then renewed by a few at a time.
-// Taking calls as they end would favour the quickest.
+// Calls join it as they begin, because taking them as they end would favour the quickest. Once it is full, its
+// calls are replaced a few at a time.
 type history struct {
 	calls    []pastCall
 	began    time.Duration
@@ -46,7 +46,7 @@ type sample struct {
 	pastCall
 	began     time.Duration
 	deadline  time.Duration
-	validFrom time.Duration // This is the evidence's, as of when the call began.
+	validFrom time.Duration // This is what evidence.validFrom was when the call began.
 	index     int           // This is its position among the evidence's samples, or noPosition.
 	light     bool          // Its tenant was clearly light.
 
@@ -70,9 +70,9 @@ func (s *sample) expired(now time.Duration) bool {
 	return now >= s.deadline-early
 }
 
-// score is the log-rank test's measure of how overdue s is: the number of times that it should have
-// ended by this age, going by its peers, less one if it has. On a server that is no slower than
-// before, that averages zero at any moment. So it shows slow calls before they end.
+// score returns how overdue s is, by the measure of the log-rank test. That is the number of times that a call
+// like its peers would be expected to have ended by this age, less one if s has ended. On a server that is no
+// slower than before, scores average zero at any moment. So they show that calls are slow before the calls end.
 func (s *sample) score(age float32, ended bool) (score, variance float64) {
 	if !ended && age <= s.countedUntil {
 		return s.counted, 0
@@ -142,8 +142,9 @@ func (h *history) findPeers(s *sample, busiestPeer int) (sawMethod bool) {
 	return sawMethod
 }
 
-// end records the time of s. In a full history, it replaces only a call from a server that was at least
-// as busy, or the history would follow the congestion that it is there to show. A call that lacks peers replaces any.
+// end records the time that s took. In a full history, s replaces only a call that met at least as many calls
+// in flight. Otherwise the history would fill with congested times, and could not show congestion. If s lacks
+// peers, it may replace any call that has ended.
 func (h *history) end(s *sample, now time.Duration, learn bool) {
 	s.took = float32((now - s.began).Seconds())
 	if s.position != noPosition {

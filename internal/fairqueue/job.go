@@ -5,15 +5,15 @@ const maxJobDelay = 2
 
 // A jobWatch notices when a background job may be what makes calls slow.
 //
-// Behind a job that keeps the CPUs busy, calls reach the limiter in clumps, and each clump looks
-// like a surge. But a job only delays calls. Counted from before it began, no more arrive than usual.
+// While a job keeps the CPUs busy, calls reach the limiter in clumps, and each clump looks like a surge. But a
+// job only delays calls, and adds none. So the total since before the job began is no higher than usual.
 type jobWatch struct {
 	usualRate float64 // At most this many calls a second came in the last window with CPUs to spare.
 	crowded   bool    // Since then, runnable goroutines have clearly outnumbered the calls in flight.
 	surplus   float64 // Since then, this many more calls have arrived than usual. Calls that are delayed make it negative.
 }
 
-// endWindow takes in the window between two marks.
+// endWindow updates j with the window between two marks.
 func (j *jobWatch) endWindow(from, to mark, hadLongWaits bool, backlog int) {
 	crowded := backlog >= clearBacklog
 	if !hadLongWaits && !crowded {

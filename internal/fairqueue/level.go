@@ -5,25 +5,28 @@ import "math"
 // This file works out each tenant's level and demand, which set the order of those that wait.
 
 const (
-	// A tenant with fewer calls than this in memory is light, since the luck of so few says nothing.
+	// A tenant is light if its remembered use amounts to fewer calls than this, since so few may be chance.
 	lightCalls = 4
-	// Calls in flight count towards a level before they have ended, so that a tenant that was idle cannot take
-	// the server. This many do not. Of the others, long ones count almost in full, and quick ones for less.
+	// Calls count towards a level while they are still in flight, or a tenant that was idle could take the whole
+	// server. The first freeCalls do not count. Each further call counts as a share of a place, from
+	// quickCallShare for quick calls up to longestShare for long ones.
 	freeCalls                    = 2
 	quickCallShare, longestShare = 0.25, 0.75
-	// Calls that are this many times quicker than those that fill the server wait because of those, not through their own number.
+	// If a tenant's calls are over this many times quicker than those that fill the server, its queue is the fault
+	// of those slow calls. So its waiting calls add less to its demand.
 	muchQuicker = 8
 )
 
-// typical returns the level of the tenant that holds a typical place. That is the mean level at which the calls
-// in flight began, or what their tenants hold now if that is more, as it is after a burst of calls that block.
+// typical returns the level of the tenant that holds a typical place. It is the larger of two means over the
+// calls in flight: their tenants' levels when the calls began, and the levels implied by what those tenants
+// hold now. The second is larger after a burst of calls that block.
 func (u *usage) typical() float64 {
 	atStart := u.levels / float64(max(u.timed, 1))
 	atPresent := longestShare * u.crowding / float64(max(u.inUse, 1))
 	return max(atStart, atPresent)
 }
 
-// fade brings t's averages up to the present. It comes before any change to what t holds.
+// fade brings t's averages up to the present. Call it before changing what t holds.
 func (u *usage) fade(t *tenant) {
 	kept := math.Exp(-(u.now - t.faded).Seconds() / u.memory())
 	t.used = t.used*kept + float64(t.held)*(1-kept)
@@ -40,7 +43,7 @@ func (u *usage) expectedTime(t *tenant) float64 {
 	case t.held == 0:
 		return u.meanTime // Its first call is taken to be like most calls.
 	default:
-		return max(u.meanTime, u.callTime()) // Until that one ends, others are like those that fill the server.
+		return max(u.meanTime, u.callTime()) // Until a call of its own ends, its calls are taken to be like those that fill the server.
 	}
 }
 
@@ -54,7 +57,7 @@ func (u *usage) judge(t *tenant) {
 	held := float64(t.held + 1)
 	share := min(max(memoryCalls*oneCall, quickCallShare), longestShare)
 
-	// This is what it will have held lately, once that call has ended.
+	// This is what t.used will be once that call has ended.
 	forecast := t.used + (held-t.used)*oneCall
 	level := max(forecast, (held-freeCalls)*share)
 	level = min(level, 2*held) // A tenant that was busy is not shut out.

@@ -6,12 +6,12 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
-// This file is all that the scheduler asks of an automatic limit, and all that it tells it.
+// This file has every call from the scheduler to the estimator, which sets the automatic limit.
 
 const (
-	// Timing doubles the cost of a call. So in usual traffic, auto times only about this many calls in a tick,
-	// which is more than a verdict needs. For the rest of the tick it times one call in every
-	// timedPerTick, since only reading the clock can show that the next tick has begun.
+	// Timing a call doubles its cost. So in usual traffic, auto times only about this many calls in a tick, which
+	// is more than a verdict needs. After those it still times one call in every timedPerTick, because it has to
+	// read the clock to see that the next tick has begun.
 	timedPerTick = 64
 	// This many light calls may always be in flight, since a few arrive together by chance.
 	minLight = 8
@@ -48,7 +48,8 @@ func (s *scheduler) onTick() {
 // limit returns the places that heavy tenants may fill.
 func (s *scheduler) limit() float64 { return min(s.auto.places(), float64(s.config.Places)) }
 
-// estimate is the limit to show. While auto has none, it is twice what the server is known to carry.
+// estimate returns the limit that Status reports. While auto has set none, it is twice what the server is known
+// to carry.
 func (s *scheduler) estimate() int {
 	if s.config.Auto && math.IsInf(s.auto.places(), 1) {
 		return min(2*max(int(s.auto.traffic.proven.peak), s.inUse, minLight), s.config.Places)
@@ -65,10 +66,12 @@ func (s *scheduler) firm() bool {
 // farBelowCeiling reports whether an automatic limit is so low that light calls have room above it.
 func (s *scheduler) farBelowCeiling() bool { return s.auto.limit < s.auto.ceiling/2 }
 
-// autoAdmitsLight reports whether a light tenant may go over an automatic limit, which it usually
-// may, so that a wrong limit cannot hurt it. Any tenant can look light for a few calls, so light calls
-// in flight are bounded too. The bound is twice the limit for the very lightest tenant, and half of it for a barely
-// light one. The ceiling or minLight stands in for the limit if it is larger.
+// autoAdmitsLight reports whether a light tenant may go over an automatic limit. It usually may, so that a
+// limit that is too low cannot hurt it.
+//
+// Any tenant can look light for a few calls, so the number of light calls in flight is bounded too. The bound
+// runs from twice the limit, for a tenant with no demand, down to half of the limit, for one that is barely
+// light. If the estimator's ceiling or minLight is larger than the limit, the bound is based on that instead.
 func (s *scheduler) autoAdmitsLight(t *tenant) bool {
 	if !s.config.Auto {
 		return true

@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// The runtime lets a goroutine run for 10 ms. A wait of this many seconds, twice that, means a queue of busy ones.
+// A wait for a CPU is long from this many seconds. The runtime lets a goroutine run for 10 ms, so a wait of
+// twice that means that busy goroutines are queuing.
 const longWait = 0.02
 
 // A runQueue is the Go scheduler at one moment.
@@ -16,11 +17,12 @@ type runQueue struct {
 	longWaits uint64 // This is a running total of the times that a goroutine had a long wait for a CPU.
 }
 
-// backlog returns by how many the goroutines that wait for a CPU outnumber the calls in flight.
+// backlog returns the number of goroutines that wait for a CPU, less the number of calls in flight.
 func (q runQueue) backlog(inUse int) int { return int(q.active) - int(q.cpus) - inUse }
 
 func readRunQueue() runQueue {
-	// Only virtual time has no monotonic reading. Work takes none of it, so no call can be bound by the CPU.
+	// A time with no monotonic reading comes from a virtual clock, as in testing/synctest. Work takes no virtual
+	// time, so no call can be bound by the CPU.
 	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal ignores the monotonic reading.
 		return runQueue{}
 	}

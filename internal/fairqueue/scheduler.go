@@ -34,7 +34,7 @@ type call struct {
 
 	// The rest is set only if it waits.
 	arrived  time.Duration
-	patience time.Duration // It waits for at most so long.
+	patience time.Duration // This is the longest that it waits.
 	element  *list.Element // This is its entry in its tenant's queue, and nil once it has been answered.
 	place    Place         // This is the answer.
 	answered chan struct{}
@@ -49,15 +49,17 @@ type scheduler struct {
 
 	config    *compiled.Capacity
 	auto      *estimator // Unless config.Auto is set, it sees no calls and so sets no limit.
-	tickCalls int        // So many calls have arrived since auto's last review.
+	tickCalls int        // This many calls have arrived since auto's last review.
 	tenants
 }
 
-// enter returns a place, a waiter, or for a refusal neither.
+// enter returns a place if the call may run now, or the queued call if it must wait. It returns neither if the
+// call is refused.
 func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) (Place, *call) {
 	t := s.find(id, weight)
 	timed := s.countArrival()
-	// No tenant must leave more than half of the places free, so until then there is no need to read the clock.
+	// No tenant is ever required to leave more than half of the places free. So while under half are in use, every
+	// call fits, and there is no need to read the clock.
 	underHalf := float64(2*(s.inUse+1)) < s.limit()
 	if underHalf && !timed && s.waiting == 0 {
 		s.hold(t)
@@ -77,7 +79,7 @@ func (s *scheduler) enter(ctx context.Context, id, method string, weight int64) 
 	left := c.deadline - s.now
 	patience := s.config.Wait
 	if !s.firm() {
-		patience = min(patience, left/2) // The call may go in the end, so it needs time left to run.
+		patience = min(patience, left/2) // The call may be let in when its wait ends, so it needs time left to run.
 	}
 	mayWait := !s.config.Shadow && patience > 0 && !s.hopeless(t, min(patience, left))
 	if !mayWait || !s.makeRoom(t) {
@@ -93,7 +95,7 @@ func (s *scheduler) goesAtOnce(t *tenant) bool {
 			return true
 		}
 	}
-	// In shadow, a call that would have been near the front counts as served.
+	// In shadow mode no call waits, so one that would have been near the front of the order counts as served.
 	nearFront := t.held == 0 || t.light() && 2*t.held < s.inUse
 	return s.config.Shadow && nearFront
 }
@@ -110,7 +112,8 @@ func (s *scheduler) wait(c call, patience time.Duration) *call {
 // fits reports whether t may have a place now.
 func (s *scheduler) fits(t *tenant) bool { return s.underLimit(t) && s.underThreshold(t) }
 
-// underLimit reports whether there is a place for t's kind of tenant. Light ones may go over an automatic limit.
+// underLimit reports whether the limit has room for a call of t's. A light tenant may go over an automatic
+// limit.
 func (s *scheduler) underLimit(t *tenant) bool {
 	switch {
 	case s.inUse == 0:
@@ -125,15 +128,16 @@ func (s *scheduler) underLimit(t *tenant) bool {
 	}
 }
 
-// dwarfed reports whether t asks for far less than the tenants whose slow calls fill the server. Their first calls
-// went in as light, and if those are blocked, they use up for good what an automatic limit allows to light calls.
+// dwarfed reports whether t asks for far less than the tenants whose slow calls fill the server. Those tenants'
+// first calls counted as light. If they block, they use up the room that autoAdmitsLight allows for light
+// calls, and never give it back. So a dwarfed tenant is let in regardless of that room.
 func (s *scheduler) dwarfed(t *tenant) bool {
 	const farLess = 0.25
 	return s.callsAreSlow() && s.typical() >= minLight && t.demand < farLess
 }
 
-// hopeless reports whether t's queue is too long to be served in time, even with twice a fair
-// share. An automatic limit may rise at any moment, so there is hope under one.
+// hopeless reports whether t's queue is too long to be served in time, even if t got twice its fair share. It
+// is always false under an automatic limit, which may rise at any moment.
 func (s *scheduler) hopeless(t *tenant, patience time.Duration) bool {
 	if t.queue.Len() == 0 || t.callTime == 0 || s.config.Auto {
 		return false
@@ -144,8 +148,9 @@ func (s *scheduler) hopeless(t *tenant, patience time.Duration) bool {
 	return float64(t.queue.Len()) > servedInTime
 }
 
-// makeRoom reports whether t may have one more waiter. When too many calls
-// wait in all, the tenant with the most for its weight loses its newest one.
+// makeRoom reports whether one more of t's calls may wait. Once maxWaiters are waiting, it makes room by ending
+// the wait of the newest call of the tenant that has the most waiting for its weight, unless t would then be
+// that tenant.
 func (s *scheduler) makeRoom(t *tenant) bool {
 	if t.queue.Len() >= maxTenantWaiters {
 		return false
@@ -158,8 +163,8 @@ func (s *scheduler) makeRoom(t *tenant) bool {
 	return s.waiting < maxWaiters
 }
 
-// lastWord answers a call that can wait no longer. It is refused, unless
-// all that holds it back is an automatic limit that is not yet firm.
+// lastWord decides a call that cannot wait any longer. The call gets a place if the only obstacle is an
+// automatic limit that is not yet firm. Otherwise it is refused.
 func (s *scheduler) lastWord(c *call) Place {
 	s.countOverflow()
 	if !s.firm() && s.underThreshold(c.tenant) {
@@ -234,9 +239,10 @@ func (s *scheduler) next() *tenant { return s.nextFrom(0) }
 
 // nextFrom searches the part of the heap whose root is at index i.
 //
-// A tenant that is at its own threshold is passed over, since its places may never come back. The search
-// stops at one that is held back by what binds those behind it too: the limit, or for a heavy tenant the
-// reserve. So it passes over only tenants that hold places, however many others wait.
+// A tenant that has reached its own threshold is skipped, since its places may never come back. The search
+// stops at a tenant that is held back by the limit, or at a heavy one that is held back by the reserve, since
+// the same holds back every tenant behind it. So only tenants that hold places are skipped, and the search
+// stays short however many others wait.
 func (s *scheduler) nextFrom(i int) *tenant {
 	if i >= len(s.byTurn) {
 		return nil

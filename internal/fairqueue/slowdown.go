@@ -72,8 +72,8 @@ func (e *estimator) onSurge() {
 		e.cut(full, ceilingAbove(limit), limit)
 		return
 	}
-	// The server has never been seen calm. Calls had been piling up for a few
-	// calls' time by the onset, and for a few more by now, so both counts are far too high.
+	// The server has never been seen calm, so the limit is guessed from the calls in flight. They had been piling
+	// up for a few call times by the onset, and for longer by now, so both counts are far above the capacity.
 	const excessAtOnset, excessNow = 4, 16
 	limit := max(atOnset/excessAtOnset, inUse/excessNow)
 	e.limitAndRelearn(ceilingAbove(limit), limit)

@@ -3,7 +3,8 @@ package fairqueue
 // This file has the estimator's rules under a limit. They raise it, cut it or lift it.
 
 const (
-	// A step of the climb multiplies the limit by at most this. If that is too far, calls still take under twice their usual time.
+	// After a cut, the limit climbs in large steps, and then creeps in small ones. A step of the climb multiplies
+	// the limit by at most this, so that even after a step too far, calls take under twice their usual time.
 	climb = 1.5
 	// The climb ends at this share of the ceiling.
 	nearCeiling = 0.9
@@ -15,18 +16,20 @@ const (
 
 	// One cut may fall short by chance, so it takes this many to show that cuts do not help.
 	minVainCuts = 2
-	// A server rarely shrinks to less than this share of a limit that was calm. It is three cuts down.
+	// A server's capacity rarely falls below this share of a limit at which it was calm. It takes three cuts to
+	// get there.
 	vainCutShare = 0.6
 
 	// A limit that keeps less than this share of the earlier throughput does more harm than good.
 	keptRate = 0.8
 	// A dip follows each cut, so a limit's throughput is measured over several windows.
 	costWindow = 4 * rateWindow
-	// After a limit that did not help, none is tried for this long, which keeps their cost to a hundredth.
+	// After a limit that did not help, none is tried for this long, so that trials take up about a hundredth of
+	// the time.
 	trialRest = 100 * rateWindow
 
-	// If the usual times were learned on a full server, calls turn slow before the limit has
-	// grown by this factor. The more that times vary, the more growth that takes.
+	// If calls turn slow before the limit has grown by this factor, the usual times were probably learned on a
+	// full server. The factor leaves room for times that vary, which need more growth before they show as slow.
 	trustedGrowth = 1.75
 )
 
@@ -117,8 +120,8 @@ func (e *estimator) cutsCuredNothing() bool {
 	return carriedBefore || farBelowCalm || mostlyLightCalls
 }
 
-// checkCost reports whether the limit costs too much throughput. It measures at most once in a costWindow.
-// It does on a server that gets more done with more calls, such as one that works in batches.
+// checkCost reports whether the limit costs too much throughput. That happens on a server that gets more done
+// with more calls in flight, such as one that works in batches. It measures at most once in a costWindow.
 func (e *estimator) checkCost() (costly bool) {
 	since := e.costChecked
 	if e.traffic.at-since.at < costWindow {
@@ -138,8 +141,8 @@ func (e *estimator) checkCost() (costly bool) {
 	return noneOverflowed && e.usage.callTime() < quickCall && rate < e.before.rate/2
 }
 
-// learnedOnFullServer reports whether calls have slowed so little above the
-// limit where their usual times were learned that the server was full there too.
+// learnedOnFullServer reports whether the server was probably already full when the usual times were learned.
+// The sign is that calls have turned slow at a limit only a little above the one that they were learned under.
 func (e *estimator) learnedOnFullServer() bool {
 	canGoLower := e.lowest >= minLight/2
 	if e.baseline == fromCalm || !canGoLower {

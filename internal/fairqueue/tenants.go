@@ -10,30 +10,30 @@ import (
 )
 
 const (
-	// maxTenants is how many are kept before idle ones make way, at about a kilobyte each.
+	// Once this many tenants are kept, idle ones are evicted. Each takes about a kilobyte.
 	maxTenants = 16384
-	// So many tenants are looked at for each new one, once there are maxTenants.
+	// Eviction looks at this many tenants for each new one.
 	evictionSample = 8
 )
 
-// A tenant is what the queue knows about one.
+// A tenant is the queue's state for one tenant.
 type tenant struct {
 	id     string
 	weight float64
-	held   int       // It holds so many places.
+	held   int       // It holds this many places.
 	queue  list.List // This has each *call that waits, oldest first.
-	index  int       // This is its position in byTurn, which has it while it has waiters.
+	index  int       // This is its position in byTurn. It is valid only while it has waiters.
 
 	callTime float64 // This is the usual time of its calls in seconds, or zero until a timed one has ended.
 	turnover turnover
 	history  history
 
-	// These are averages over the memory, as of faded.
-	used   float64 // It has held so many places.
-	missed float64 // Its refused calls would have held so many more.
+	// These are moving averages over [usage.memory]. They were last updated at the time in faded.
+	used   float64 // It has held this many places.
+	missed float64 // Its refused calls would have held this many more.
 	faded  time.Duration
 
-	// These are as of its last ranking.
+	// These were computed when it was last ranked.
 	level  float64 // This is its use of the server, in places for each unit of weight.
 	demand float64 // This is what it asks for, as a share of the typical level.
 }
@@ -46,7 +46,7 @@ func (t *tenant) light() bool { return t.demand < 1 }
 // backlog returns t's waiters for each unit of weight.
 func (t *tenant) backlog() float64 { return float64(t.queue.Len()) / t.weight }
 
-// before reports whether t has the better claim to a place.
+// before reports whether t gets a place before other.
 func (t *tenant) before(other *tenant) bool {
 	if t.light() != other.light() {
 		return t.light()
@@ -54,17 +54,17 @@ func (t *tenant) before(other *tenant) bool {
 	return t.level < other.level
 }
 
-// tenants keeps each tenant's state, and those that wait in order.
+// tenants keeps each tenant's state, and the order of the tenants that wait.
 type tenants struct {
 	usage
 	byID    map[string]*tenant
 	byTurn  byTurn
-	waiting int           // So many calls wait in all.
-	longest *tenant       // Of those that have called lately, it has the largest backlog.
-	ranked  time.Duration // This is when rankAll last renewed the order.
+	waiting int           // This many calls are waiting, across all tenants.
+	longest *tenant       // This has the largest backlog among the tenants that were ranked recently.
+	ranked  time.Duration // This is when rankAll last sorted the tenants.
 }
 
-// find returns the tenant that has the id, which it makes if need be.
+// find returns the tenant with the given id, and creates it if there is none.
 func (ts *tenants) find(id string, weight int64) *tenant {
 	id = text.Keep(id)
 	t := ts.byID[id]
@@ -79,7 +79,8 @@ func (ts *tenants) find(id string, weight int64) *tenant {
 	return t
 }
 
-// evict makes room, if need be, by dropping the idle among a few tenants picked at random.
+// evict does nothing below maxTenants. Otherwise it looks at a few tenants at random, and drops those that are
+// idle.
 func (ts *tenants) evict() {
 	looked := 0
 	for id, t := range ts.byID {
@@ -93,7 +94,7 @@ func (ts *tenants) evict() {
 	}
 }
 
-// rank renews t's level, and its turn if it waits.
+// rank recomputes t's level and, if t has waiters, its position in the order.
 func (ts *tenants) rank(t *tenant) {
 	ts.judge(t)
 	if t.queue.Len() > 0 {
@@ -104,7 +105,8 @@ func (ts *tenants) rank(t *tenant) {
 	}
 }
 
-// rankAll renews the order of those that wait, once their levels have faded by an eighth.
+// rankAll ranks every waiting tenant again. It does so at most once in an eighth of the memory, since levels
+// fade slowly.
 func (ts *tenants) rankAll() {
 	if (ts.now - ts.ranked).Seconds() <= ts.memory()/8 {
 		return

@@ -7,30 +7,38 @@ import (
 
 // This file holds the one rule that says whether a tenant may take a free place.
 //
-// A place that is given may never come back, since the call may block. So the rule is a dynamic
-// threshold, like that of a switch's shared buffer: the more a tenant holds, the more it must leave free.
+// A call may block and never give its place back. So the rule is a dynamic threshold, like that of a network
+// switch's shared buffer: the more places a tenant holds, the more it must leave free. There are two amounts,
+// and the larger applies:
 //
-//   - Places that are coming back, at the tenant's own usual pace, cost little. It must leave as many free as
-//     it holds, or fewer if its calls are quick, up to the reserve. A busy tenant leaves the whole reserve.
-//   - Places that are not coming back are overdue: the calls are blocked, or are a burst that has proved
-//     nothing yet. For each, it must leave two free, up to the overdue reserve, which is larger.
+//   - For calls that end at the tenant's usual pace, it must leave as many places free as it holds, or fewer if
+//     its calls are quick. This is capped at the reserve. A busy tenant must leave the whole reserve.
+//   - A place is overdue if the tenant's recently ended calls give no reason to expect it back. Its call is
+//     blocked, or is part of a burst of which none has ended yet. For each overdue place, the tenant must leave
+//     two free. This is capped at the overdue reserve, which is usually the larger reserve.
 //
-// The rule looks only at what is held now and at what was given back lately. It does not ask whether
-// there are other tenants, since the one that needs a place may never have called before. Its shares
-// are of the stated capacity or the max. An automatic limit needs no threshold, since light tenants may go over it.
+// The rule looks only at the places that are held now and those that were given back recently. It does not ask
+// whether there are other tenants, since the next one to need a place may never have called before. The
+// reserves are shares of the stated concurrency, or of max under auto. They are not shares of an automatic
+// limit, since light tenants may go over that anyway.
 
 const (
-	// A call that has ended vouches for one that is in flight, for about so many of the tenant's usual call times.
-	// Steady traffic then vouches for three times what it holds on average, which covers its chance peaks.
+	// Each call that ends is a reason to expect one more place back, for about this many of the tenant's usual
+	// call times. With steady traffic, three times the tenant's average holding is then expected back, which
+	// covers its chance peaks.
 	turnoverCalls = 3
-	// A long call vouches for more than a short one, but for no more than this, or one timeout would excuse many blocked calls.
+	// A long call counts for more than a short one, but for at most this many calls. Otherwise one timeout would
+	// make many blocked calls look as if they were about to end.
 	maxVouched = 2
-	// For each place that is not coming back, a tenant leaves so many free. It thus takes a third of what others have left.
+	// For each overdue place, a tenant leaves this many free. Once few places are left, a blocked tenant thus
+	// takes a third of them.
 	overdueCost = 2
-	// Quiet tenants' calls bunch by chance, so a small capacity needs larger shares left free than a big one.
-	// These are the fewest places in the reserve while calls are slow, and in the overdue reserve.
+	// Quiet tenants' calls sometimes arrive together, so a small capacity needs a larger share left free than a
+	// big one. These are the minimum sizes of the reserve while calls are slow, and of the overdue reserve. Both
+	// are lower for a capacity of under 16.
 	minSlowReserve, minOverdueReserve = 4, 8
-	// With fewer places than this, whoever uses one looks heavy, so only what a tenant holds counts against it.
+	// With fewer places than this, any tenant that uses one looks heavy. So being heavy does not keep a tenant
+	// from the reserve.
 	minPlacesForHeavy = 6
 	// While calls are slow, heavy tenants leave this share of an automatic limit free too.
 	autoReserve = 1.0 / 6
@@ -52,7 +60,7 @@ func (t *tenant) returning(now time.Duration) float64 {
 	return t.turnover.calls * math.Exp(-since/(turnoverCalls*t.callTime))
 }
 
-// finish learns from a call of t's that took so many seconds.
+// finish updates t's call time and turnover after a call that took the given number of seconds.
 func (t *tenant) finish(now time.Duration, took float64) {
 	earlier := t.returning(now)
 	t.callTime = average(t.callTime, took)
@@ -75,8 +83,9 @@ func (s *scheduler) reserve() int {
 	return max(places/5, min(minSlowReserve, places/4), 1)
 }
 
-// overdueReserve returns the most places that any tenant must leave free. It is a quarter of
-// them, and never more than half, which enter relies on.
+// overdueReserve returns the most places that any tenant must leave free. It is a quarter of them, or
+// minOverdueReserve if that is more and there are at least twice as many. It is never more than half of two or
+// more places, which enter relies on.
 func (s *scheduler) overdueReserve() int {
 	places := s.config.Places
 	if places < 2*minOverdueReserve {
@@ -85,8 +94,9 @@ func (s *scheduler) overdueReserve() int {
 	return max(places/4, minOverdueReserve)
 }
 
-// quietMost returns the places that a tenant may hold before it counts as busy. Quiet tenants use up to a tenth
-// of them, so it is a little more than that: an eighth and two for chance, but no more than a quarter.
+// quietMost returns how many places a tenant may hold before it counts as busy. Quiet tenants are expected to
+// use up to a tenth of the places, so this is a little more: an eighth, plus two for chance peaks. It is at
+// most a quarter.
 func (s *scheduler) quietMost() int {
 	places := s.config.Places
 	return min(places/8+2, (places+3)/4)

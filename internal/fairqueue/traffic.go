@@ -120,7 +120,7 @@ func (t *traffic) acceptPlateau() {
 	t.proven.end = t.last.end
 }
 
-// extraArrivals returns the calls since a mark that neither the usual rate nor chance explains.
+// extraArrivals returns how many more calls have arrived since a mark than the usual rate and chance explain.
 func (t *traffic) extraArrivals(since mark) float64 {
 	arrived := float64(t.arrivals - since.arrivals)
 	chance := 2 * math.Sqrt(arrived)
@@ -138,8 +138,8 @@ func (t *traffic) surged(onset mark, newcomers bool) bool {
 	if stalled || float64(t.inUse) <= t.proven.peak {
 		return false
 	}
-	// The slowdown took about a call's time to show. The usual arrivals of that time
-	// add the proven mean to the calls in flight, and are no surge, so they are taken off.
+	// The slowdown took about a call's time to show. In that time, the usual arrivals alone add the proven mean to
+	// the calls in flight. They are not part of a surge, so the proven mean is subtracted.
 	atOnset := float64(onset.inUse) - t.proven.mean
 	const strayCalls = 2 // On a nearly idle server, the margin is less than one call.
 	return atOnset+extraArrivals > margin*t.proven.peak+strayCalls

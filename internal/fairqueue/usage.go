@@ -2,8 +2,8 @@ package fairqueue
 
 import "time"
 
-// Use of the server is remembered for so many calls' time, which evens out the luck
-// of single calls, and for between a second and ten minutes.
+// A tenant's use of the server is remembered for memoryCalls times as long as a call takes, so that no single
+// call decides its level. That time is kept between minMemory and maxMemory, which are in seconds.
 const memoryCalls, minMemory, maxMemory = 16, 1.0, 600.0
 
 // A timing is what is noted about a timed call when it gets its place.
@@ -17,13 +17,13 @@ type timing struct {
 // usage describes the calls in flight, of all tenants together.
 type usage struct {
 	now      time.Duration // This is the latest reading of the clock.
-	inUse    int           // So many places are held.
-	crowding float64       // This grows as the places gather in few tenants' hands. See [usage.typical].
+	inUse    int           // This many places are held.
+	crowding float64       // This is larger the fewer tenants hold the places. See [usage.typical].
 
 	// These are sums over the timed calls in flight.
 	timed  int
 	heavy  int
-	starts time.Duration // This sum may wrap, which leaves the sum of the ages right.
+	starts time.Duration // This may overflow. The sum of the ages that is computed from it is still right.
 	levels float64
 
 	// These are moving averages. The times are in seconds.
@@ -41,7 +41,8 @@ func average(mean, value float64) float64 {
 	return mean + (value-mean)/8
 }
 
-// callTime returns the time of the calls that hold most places. Those in flight are half done, on average.
+// callTime returns the duration in seconds of the calls that hold most places. On average a call in flight is
+// half done, so that is twice their mean age.
 func (u *usage) callTime() float64 { return max(2*u.age, 1e-9) }
 
 // memory returns the seconds for which use of the server is remembered.
@@ -59,14 +60,14 @@ func (u *usage) advance(now time.Duration, inUse int) {
 	u.now = now
 }
 
-// crowding returns what a tenant of weight 1 that holds so many places adds to the crowding: each
-// of its places, times the calls in flight that count towards its level.
+// crowding returns what a tenant of weight 1 adds to usage.crowding: the places that it holds, multiplied by
+// how many of those count towards its level.
 func crowding(held int) int { return held * (held - freeCalls) }
 
 // hold counts one more place as t's.
 func (u *usage) hold(t *tenant) { u.addHeld(t, 1) }
 
-// giveBack counts one fewer.
+// giveBack counts one place fewer as t's.
 func (u *usage) giveBack(t *tenant) { u.addHeld(t, -1) }
 
 func (u *usage) addHeld(t *tenant, n int) {
@@ -81,7 +82,7 @@ func (u *usage) reweigh(t *tenant, weight float64) {
 	t.weight = weight
 }
 
-// count adds a timed call to the sums, or with an n of -1 takes it away.
+// count adds a timed call to the sums if n is 1, and removes it if n is -1.
 func (u *usage) count(p *timing, n int) {
 	u.timed += n
 	u.starts += time.Duration(n) * p.since
@@ -91,7 +92,7 @@ func (u *usage) count(p *timing, n int) {
 	}
 }
 
-// end takes away a timed call, and returns the seconds that it took.
+// end removes a timed call from the sums, and returns the seconds that it took.
 func (u *usage) end(p *timing) float64 {
 	u.count(p, -1)
 	took := max(u.now-p.since, 1).Seconds()

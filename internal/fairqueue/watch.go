@@ -7,7 +7,8 @@ import (
 
 // This file has what the estimator does at the start and the end of each timed call.
 
-// watch takes in a timed call that has got a place, and returns its sample if it is to be watched.
+// watch is told of a timed call that has got a place. It returns the call's sample, or nil if the call is not
+// to be watched.
 func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration, inUse int) *sample {
 	// A heavy call within the limit shows that the calls from before the cut have drained.
 	heavyCallFits := !t.light() && float64(inUse) <= e.limit+1
@@ -36,7 +37,7 @@ func (e *estimator) watch(t *tenant, method string, now, deadline time.Duration,
 	return s
 }
 
-// finish takes in the end of a timed call, whose sample may be nil.
+// finish is told that a timed call has ended. Its sample is nil if it was not watched.
 func (e *estimator) finish(s *sample, now time.Duration) {
 	if s == nil || e.evidence.hasForgotten(s) {
 		return
