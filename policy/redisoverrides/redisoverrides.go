@@ -134,10 +134,12 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 }
 
 // Close stops copying and waits for that. The overrides in force run to their
-// ends. It may be called more than once, and returns nil.
+// ends, and [Store.Err] says that copying has stopped. It may be called more than once,
+// and returns nil.
 func (s *Store) Close() error {
 	s.stop()
 	s.poller.Wait()
+	s.err.Store(new(errors.New("redisoverrides: the store is closed, so copying has stopped")))
 	s.leave()
 	return nil
 }

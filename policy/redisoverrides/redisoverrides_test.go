@@ -176,3 +176,11 @@ func TestNodesPutBackWhatRedisLoses(t *testing.T) {
 	require.NoError(t, err)
 	b.await(t)
 }
+
+func TestAClosedStoreSaysThatCopyingHasStopped(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, redistest.Start(t).Client())
+	redistest.Await(t, "the first copy is made", func() bool { return n.Err() == nil })
+	require.NoError(t, n.Store.Close())
+	assert.ErrorContains(t, n.Err(), "copying has stopped")
+}
