@@ -56,7 +56,7 @@ type Health struct {
 	Reloads, Failures int64
 	// LastSuccess is when the policy in force was loaded.
 	LastSuccess time.Time
-	// Err is why the latest reload failed, or nil if it did not.
+	// Err is why the latest reload failed, or why reloading has stopped. It is nil if all is well.
 	Err error
 
 	// Fallbacks is how many entries from [Set.SetTenant] do not fit the policy in force.

@@ -19,6 +19,8 @@ type Current struct {
 	mu        sync.Mutex
 	needs     Needs
 	followers []*Follower
+	// wasFollowed stays set after the last follower has left.
+	wasFollowed bool
 	// defaultSharers counts the stores that share the overrides in Redis and were given no prefix.
 	defaultSharers int
 }
@@ -70,11 +72,20 @@ func Follow(h Holder, f *Follower) (stop func(), err error) {
 		return nil, err
 	}
 	c.followers = append(c.followers, f)
+	c.wasFollowed = true
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.followers = slices.DeleteFunc(c.followers, func(other *Follower) bool { return other == f })
 	}, nil
+}
+
+// Retired reports whether h has had followers, and all of them have left.
+func Retired(h Holder) bool {
+	c := h.current()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.wasFollowed && len(c.followers) == 0
 }
 
 // NeedsOf returns what h's policy needs.

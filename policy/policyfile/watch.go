@@ -3,18 +3,30 @@ package policyfile
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
+	"fmt"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
 const pollInterval = 250 * time.Millisecond
 
+// shutdownGrace is how long a server may take to drain after its context is canceled.
+// It is twice what Kubernetes allows by default.
+const shutdownGrace = time.Minute
+
 // Watch loads a policy file, and reloads it until ctx ends. The first load must
 // succeed. After that, a file that is wrong, empty or missing leaves the last
 // good policy in force, and is logged and shown in [policy.Set.Health]. Each load
 // logs the warnings that [Check] would return.
+//
+// Give Watch a context that lasts as long as the server, and not one for start-up.
+// When ctx ends, Watch logs that reloading has stopped. If its deadline passed, that
+// is at once an error in [policy.Set.Health] too. A canceled context may be a shutdown,
+// so it becomes an error after a minute, unless the Set's limiters have been closed by then.
 //
 // Watch sees a change however the file was saved, within half a second plus the
 // time to load it. Outside Linux and macOS, it takes up to a minute if a file
@@ -46,6 +58,7 @@ func (w *watcher) poll(ctx context.Context, set *policy.Set, handled digest) {
 	for previous := handled; ; {
 		select {
 		case <-ctx.Done():
+			w.reportStop(ctx, set)
 			return
 		case <-ticker.C:
 		}
@@ -67,6 +80,23 @@ func (w *watcher) poll(ctx context.Context, set *policy.Set, handled digest) {
 		}
 		previous = current
 	}
+}
+
+// reportStop makes it known that ctx has ended, and raises no alarm for an orderly shutdown.
+func (w *watcher) reportStop(ctx context.Context, set *policy.Set) {
+	stopped := fmt.Errorf("reloading has stopped, so edits to %s are ignored: "+
+		"give policyfile.Watch a context that lasts as long as the server: %w", w.path, context.Cause(ctx))
+	report := func() {
+		if !compiled.Retired(set) {
+			set.ReportFailure(stopped)
+		}
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		report()
+		return
+	}
+	faultlog.OrDefault(w.logger).Info("tenantlimit: policy reloading has stopped, because its context was canceled", "path", w.path)
+	time.AfterFunc(shutdownGrace, report)
 }
 
 // A digest tells readings of the file apart without keeping their contents.

@@ -144,3 +144,53 @@ func TestTheFirstLoadMustSucceed(t *testing.T) {
 	_, err = policyfile.Watch(t.Context(), path)
 	require.ErrorContains(t, err, "empty")
 }
+
+func TestAWatchThatEndsUnderARunningServerIsUnhealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "limits.yaml")
+		write(t, path, limitOf(100))
+		w := watch(t, path)
+
+		w.stop()
+		synctest.Wait()
+		assert.Len(t, w.log.Lines("reloading has stopped"), 1)
+
+		w.limitAfter(time.Minute)
+		require.ErrorContains(t, w.set.Health().Err, "reloading has stopped")
+		assert.Len(t, w.log.Lines("a context that lasts as long as the server"), 1)
+	})
+}
+
+func TestAWatchWhoseDeadlinePassesIsUnhealthyAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "limits.yaml")
+		write(t, path, limitOf(100))
+		startUp, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		var log harness.Log
+		set, err := policyfile.Watch(startUp, path, policyfile.WithLogger(log.Logger()))
+		require.NoError(t, err)
+
+		<-startUp.Done()
+		synctest.Wait()
+		require.ErrorIs(t, set.Health().Err, context.DeadlineExceeded)
+		assert.Len(t, log.Lines("reloading has stopped"), 1)
+	})
+}
+
+func TestAnOrderlyShutdownRaisesNoAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "limits.yaml")
+		write(t, path, limitOf(100))
+		w := watch(t, path)
+
+		w.stop()
+		w.limitAfter(30 * time.Second)
+		require.NoError(t, w.set.Health().Err, "while the server drains")
+
+		require.NoError(t, w.limiter.Close())
+		time.Sleep(time.Hour)
+		require.NoError(t, w.set.Health().Err, "once the limiter is closed")
+		assert.Empty(t, w.log.Lines("not reloaded"))
+	})
+}
