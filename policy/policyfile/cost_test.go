@@ -115,3 +115,20 @@ func TestJSONTakesNoMoreMemoryThanYAML(t *testing.T) {
 		assert.Contains(t, mistakes(t, start+"{\n\"limt\": 5}")[0], fmt.Sprintf("f:%d: limt", strings.Count(start, "\n")+2))
 	}
 }
+
+func TestNestedMergesCostInProportion(t *testing.T) {
+	cost := func(depth int) int {
+		var yaml strings.Builder
+		yaml.WriteString(base + "tenants: ")
+		for i := range depth {
+			fmt.Fprintf(&yaml, "{t%d: {}, <<: ", i)
+		}
+		yaml.WriteString("{t0: {limit: 1}}" + strings.Repeat("}", depth))
+		return allocated(func() {
+			c := harness.Parse(t, yaml.String())
+			assert.Len(t, c.Tenants, depth)
+			assert.Zero(t, c.Tenants["t0"], "the outermost entry wins")
+		})
+	}
+	assert.Less(t, cost(9000), 20*cost(900))
+}

@@ -34,12 +34,20 @@ func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 // mapping returns f's entries. As YAML has it, those merged in with << yield to
 // the mapping's own, and to earlier merges.
 func (d *decoder) mapping(f field) []field {
+	size := len(f.value.Content) / 2
+	return d.appendEntries(make([]field, 0, size), f, make(map[string]bool, size))
+}
+
+// appendEntries appends the entries of f whose names are not taken, and then those of
+// the mappings that f merges in. All share one list, so an entry is handled once
+// however deeply the merges are nested.
+func (d *decoder) appendEntries(entries []field, f field, taken map[string]bool) []field {
 	if !d.expect(f, yaml.MappingNode, "must be a mapping of keys to values") {
-		return nil
+		return entries
 	}
 	content := f.value.Content
-	entries, lines := make([]field, 0, len(content)/2), make(map[string]int, len(content)/2)
-	var merged []field
+	lines := make(map[string]int, len(content)/2)
+	var sources []field
 	for i := 0; i+1 < len(content) && !d.mistakes.full(); i += 2 {
 		key := follow(content[i])
 		entry := field{key.Value, content[i].Line, follow(content[i+1])}
@@ -50,19 +58,19 @@ func (d *decoder) mapping(f field) []field {
 		case key.Kind != yaml.ScalarNode:
 			d.add(entry.line, "a key must be text: quote it if it starts with a bracket")
 		case key.ShortTag() == "!!merge":
-			for _, source := range d.oneOrList(entry) {
-				merged = append(merged, d.mapping(source)...)
-			}
+			sources = append(sources, d.oneOrList(entry)...)
 		case repeated:
 			d.reject(entry, fmt.Sprintf("is repeated: it is also on line %d", first))
 		default:
-			entries, lines[entry.name] = append(entries, entry), entry.line
+			lines[entry.name] = entry.line
+			if !taken[entry.name] {
+				taken[entry.name] = true
+				entries = append(entries, entry)
+			}
 		}
 	}
-	for _, entry := range merged {
-		if _, taken := lines[entry.name]; !taken {
-			entries, lines[entry.name] = append(entries, entry), entry.line
-		}
+	for _, source := range sources {
+		entries = d.appendEntries(entries, source, taken)
 	}
 	return entries
 }
