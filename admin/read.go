@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/review"
 )
 
 const (
@@ -120,6 +121,7 @@ func (h *Handler) tenant(ctx context.Context, c tenantlimit.Call, overrides []ad
 	usage, err := h.limiter.Usage(ctx, c)
 
 	t := adminapi.TenantOf(c, usage)
+	t.Zone, t.Anchor = review.CalendarOf(h.limiter.Policies(), c.Tenant, c.Plan)
 	t.Places = adminapi.PlacesOf(capacity, c.Tenant)
 	t.Recent = new(recentOf(seen.Recent(now)))
 	t.Handlers = handlersOf(seen, now)

@@ -59,6 +59,7 @@ type Policy struct {
 	Weight int64
 
 	// Zone is the time zone in which periods begin, such as "America/New_York". The default is UTC.
+	// A process reads each zone's rules once, so an update of the zone database needs a restart.
 	Zone string
 	// Anchor is a date, such as "2025-01-31", whose weekday begins each week, whose day each
 	// month, and whose anniversary each year. The default is a Monday, the first of January.

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 )
@@ -48,12 +51,24 @@ func explain(in *invocation) error {
 		e.Budgets[i].Usage = nil
 	}
 	show(in, e, func() {
-		in.printTenant(e.Tenant, e.Capacity.facts()...)
+		in.printTenant(e.Tenant, append(calendarFacts(e.Tenant), e.Capacity.facts()...)...)
 		if e.unlisted {
 			in.printf("\nThe file does not list this tenant.\n")
 		}
 	})
 	return nil
+}
+
+// calendarFacts returns rows for a tenant's heading, and none if it has no period, zone or anchor.
+func calendarFacts(t adminapi.Tenant) [][]string {
+	hasPeriod := slices.ContainsFunc(t.Budgets, func(b adminapi.Budget) bool { return b.Period != "" })
+	if !hasPeriod && t.Zone == "" && t.Anchor == "" {
+		return nil
+	}
+	return [][]string{
+		{"Zone", cmp.Or(t.Zone, "UTC")},
+		{"Anchor", cmp.Or(t.Anchor, "none: periods begin on Monday, the 1st and January 1")},
+	}
 }
 
 // explainServer shows no capacity, because a server tells a tenant's weight only
@@ -92,6 +107,7 @@ func explainFile(ctx context.Context, path string, call tenantlimit.Call) (e exp
 	}
 	_, listed := c.Tenants[call.Tenant]
 	e = explanation{Tenant: adminapi.TenantOf(call, usage), unlisted: !listed && call.Tenant != ""}
+	e.Zone, e.Anchor = review.CalendarOf(policies, call.Tenant, call.Plan)
 	e.Capacity, err = shareOf(ctx, limiter, call)
 	return e, err
 }

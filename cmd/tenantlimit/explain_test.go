@@ -76,3 +76,21 @@ main  70 per 1h  code
 	assert.Contains(t, sh.run(2, "explain", "--url", url), "TENANT is missing")
 	assert.Contains(t, sh.run(0, "explain", example, "new"), "The file does not list", "TENANTLIMIT_URL alone asks no server")
 }
+
+func TestExplainShowsTheZoneAndTheAnchor(t *testing.T) {
+	const yaml = `
+default: {limit: 30, period: month}
+plans: {pro: {zone: Etc/GMT+2}}
+tenants: {acme: {plan: pro, anchor: 2025-01-31T00:00:00.000Z}}`
+	sh, l := connect(t)
+	l.Replace(yaml)
+	path := filepath.Join(t.TempDir(), "limits.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(yaml), 0o600))
+
+	for _, source := range []string{path, "--url=" + sh.env["TENANTLIMIT_URL"]} {
+		assert.Regexp(t, `Zone +Etc/GMT\+2\nAnchor +2025-01-31\n`, sh.run(0, "explain", source, "acme"))
+		assert.Regexp(t, `Zone +Etc/GMT\+2\nAnchor +none`, sh.run(0, "explain", source, "new", "--plan", "pro"))
+		assert.Regexp(t, `Zone +UTC\nAnchor +none`, sh.run(0, "explain", source, "new"))
+		assert.Regexp(t, `"zone": "Etc/GMT\+2",\s+"anchor": "2025-01-31"`, sh.run(0, "explain", source, "acme", "--json"))
+	}
+}

@@ -147,6 +147,9 @@ type Tenant struct {
 	// not heard of. Budgets are then those of a call that names none.
 	PlanUnknown bool `json:"plan_unknown,omitempty"`
 	Exempt      bool `json:"exempt,omitempty"`
+	// Zone and Anchor say where periods begin. Each is empty if the policy gives none.
+	Zone   string `json:"zone,omitempty"`
+	Anchor string `json:"anchor,omitempty"`
 	// Cost is set only when a method is named.
 	Cost       int64     `json:"cost,omitempty"`
 	Budgets    []Budget  `json:"budgets"`

@@ -3,10 +3,10 @@ package nodepeaks
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/review"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -62,12 +62,7 @@ func poolSettingsOf(pool *compiled.Pool, patterns []compiled.Pattern) adminapi.P
 // LayerOf describes a profile that has no override.
 func LayerOf(p *compiled.Profile) adminapi.Layer {
 	l := adminapi.Layer{Weight: p.Weight, Shadow: p.Shadow, RefuseMessages: p.RefuseMessages}
-	if p.Calendar != nil && p.Calendar.Zone != nil {
-		l.Zone = p.Calendar.Zone.String()
-	}
-	if p.Calendar != nil && !p.Calendar.Anchor.IsZero() {
-		l.Anchor = p.Calendar.Anchor.Format(time.DateOnly)
-	}
+	l.Zone, l.Anchor = review.Calendar(p)
 	l.Rules = []adminapi.Rule{{Name: compiled.Main, Rate: rateOf(&p.Main.Budget), Concurrency: p.Cap.Counter.Limit}}
 	if p.Messages.Limited() || p.Messages.Recorded != 0 {
 		l.Rules = append(l.Rules, adminapi.Rule{Name: compiled.Messages, Rate: rateOf(&p.Messages.Budget)})

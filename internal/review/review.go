@@ -1,7 +1,11 @@
 // Package review lets the command ask what a policy says, without making the question public.
 package review
 
-import "github.com/tenantlimit/tenantlimit/internal/compiled"
+import (
+	"time"
+
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
+)
 
 // A Pool is one of a policy's pools, with all that it inherits filled in.
 type Pool struct {
@@ -53,4 +57,24 @@ func ShareOf(policies compiled.Holder, tenant, plan, method string) Share {
 		share.Weight = profile.Weight
 	}
 	return share
+}
+
+// CalendarOf returns the zone and the anchor of a tenant's periods. Each is "" if the policy gives none.
+func CalendarOf(policies compiled.Holder, tenant, plan string) (zone, anchor string) {
+	profile, _ := compiled.Of(policies).Load().Profile(tenant, plan)
+	return Calendar(profile)
+}
+
+// Calendar is [CalendarOf] for a profile.
+func Calendar(p *compiled.Profile) (zone, anchor string) {
+	if p.Calendar == nil {
+		return "", ""
+	}
+	if p.Calendar.Zone != nil {
+		zone = p.Calendar.Zone.String()
+	}
+	if !p.Calendar.Anchor.IsZero() {
+		anchor = p.Calendar.Anchor.Format(time.DateOnly)
+	}
+	return zone, anchor
 }

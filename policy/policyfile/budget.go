@@ -1,8 +1,12 @@
 package policyfile
 
 import (
+	"cmp"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -25,7 +29,7 @@ func (b *budget) set(f field) {
 	case "limit":
 		b.value = b.value.WithLimit(b.limit(f))
 	case "window":
-		b.value = b.value.WithWindow(b.duration(f))
+		b.value = b.value.WithWindow(b.window(f))
 	case "period":
 		b.value = b.value.WithPeriod(policy.Period(b.word(f)))
 	case "burst":
@@ -39,6 +43,22 @@ func (b *budget) set(f field) {
 			b.value = policy.Unlimited()
 		}
 	}
+}
+
+// calendarWord matches a period's name as people write it: month, Monthly, 1 month, 1mo.
+var calendarWord = regexp.MustCompile(`^(?:1 ?)?(hour|day|daily|week|month|mo|year)(?:s|ly)?$`)
+
+// window reads a duration, and points to period if the value is a unit of the calendar.
+func (b *budget) window(f field) time.Duration {
+	match := calendarWord.FindStringSubmatch(strings.ToLower(f.value.Value))
+	if match == nil {
+		return b.duration(f)
+	}
+	period := cmp.Or(map[string]string{"daily": "day", "mo": "month"}[match[1]], match[1])
+	rolling := map[string]string{"hour": "1h", "day": "1d", "week": "7d", "month": "30d", "year": "365d"}[period]
+	b.reject(f, fmt.Sprintf(`%q is not a duration: write "period: %s" to follow the calendar, or "window: %s" for a rolling window`,
+		f.value.Value, period, rolling))
+	return invalid
 }
 
 // waiver reads a switch with which the mapping would need no limit. If the switch

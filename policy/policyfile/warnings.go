@@ -76,6 +76,9 @@ func (d *decoder) reviewLayer(table *compiled.Table, p policy.Policy, path ...st
 	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && parent.Shadow {
 		d.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
 	}
+	if doubt := doubtAboutZone(p.Zone); doubt != "" {
+		d.warn(fmt.Sprintf("%.80q %s", p.Zone, doubt), append(path, "zone")...)
+	}
 	for i, rule := range p.Rules {
 		if rule.Name == "capacity" {
 			at := slices.Concat(path, []string{"rules", strconv.Itoa(i), "name"})
@@ -125,6 +128,32 @@ func doubtAboutTenant(id string) string {
 		return "governs only a tenant with this id: the section of that name goes at the top level"
 	case strings.HasPrefix(id, "/") && strings.Count(id, "/") == 2 && strings.Contains(id, "."):
 		return "looks like a method, but is read as a tenant id: limit methods with rules"
+	}
+	return ""
+}
+
+// doubtAboutZone says how a zone that exists differs from what its name suggests, or returns "".
+func doubtAboutZone(zone string) string {
+	// Some file systems find a zone in any case, and some databases have a copy of each under posix/.
+	name := strings.TrimPrefix(strings.ToLower(zone), "posix/")
+	switch name {
+	case "localtime", "posixrules":
+		return "is whatever each machine is set to, so nodes may disagree: name a place, such as America/New_York"
+	case "factory":
+		return "is a placeholder that means UTC: write UTC, or name a place"
+	case "est", "mst", "hst":
+		return "has no daylight saving time: name a place, such as America/New_York, America/Denver or Pacific/Honolulu"
+	case "cet", "met", "eet", "wet":
+		return "is not a fixed offset, but moves an hour in summer: name a place, such as Europe/Paris"
+	}
+	if hours, ok := strings.CutPrefix(name, "etc/gmt+"); ok && hours != "0" {
+		return fmt.Sprintf("is UTC-%s, since these names reverse the sign: name a place to leave no doubt", hours)
+	}
+	if hours, ok := strings.CutPrefix(name, "etc/gmt-"); ok && hours != "0" {
+		return fmt.Sprintf("is UTC+%s, since these names reverse the sign: name a place to leave no doubt", hours)
+	}
+	if strings.HasPrefix(name, "right/") {
+		return `is for clocks that count leap seconds, so its changes of offset come late: leave out "right/"`
 	}
 	return ""
 }
