@@ -14,26 +14,24 @@ import (
 const (
 	// maxHolders bounds memory. Past it, further kinds of call get no advance.
 	maxHolders = 100_000
-	// allowance stands for the hundredth of each limit that a node may hold. A
-	// group's calls can have counters in common, so their advances divide it.
+	// A node may hold a hundredth of each limit in advance. allowance is that hundredth, as a fixed-point number.
+	// A group's different kinds of call can have counters in common, so their advances divide it among them.
 	allowance = 1 << 30
 	// returnAdvancesEvery is how often lapsed advances are given back.
 	returnAdvancesEvery = 100 * time.Millisecond
 )
 
-// An advance is calls that Redis has charged in advance.
+// An advance is a number of calls that Redis has charged before they arrive.
 //
-// A call that was paid in advance is spent no later than the stamp that Redis
-// counts it from, or is given back unspent, at most once. So Redis never counts less
-// than the fleet has admitted.
+// Redis gives the charge the timestamp of the last moment at which it may be spent. Each call in it is either
+// spent by then, or given back at most once. So Redis never counts less than the fleet has admitted.
 //
-// An advance's time is measured from when its request was sent, since
-// Redis may have answered at once.
+// An advance's lifetime is measured from when its request was sent, since Redis may have answered at once.
 type advance struct {
 	reply
 	left atomic.Int64 // It goes below zero once the advance has run out.
 
-	calls      int64 // The request itself was for so many.
+	calls      int64 // The request that fetched it also decided this many real calls.
 	generation uint32
 	until      time.Duration
 }
@@ -48,11 +46,11 @@ type advanceHolder struct {
 	costs   []int64
 	advance atomic.Pointer[advance]
 
-	// busy is set to change the advance, and for good once the holder is dropped. It
-	// guards the fields below.
+	// busy is a lock that guards the fields below. It is held while the advance is replaced, and is never released
+	// once the holder has been dropped.
 	busy  atomic.Bool
 	share int64 // This is its part of the group's allowance.
-	calls int64 // The request that renews the advance is for so many.
+	calls int64 // The request that is renewing the advance also decides this many real calls.
 }
 
 // advances holds a node's advances.
@@ -107,9 +105,9 @@ func maxAdvance(counters []store.Counter, costs []int64) int64 {
 	return most
 }
 
-// renew has r give back the advance for calls like its last, and ask for the next.
-// It returns the holder to install the reply in, or nil if there is to be no
-// advance, or another request is renewing it or just has.
+// renew adds two things to r: a refund of what is left of the advance for calls like r's last, and a request
+// for the next advance. It returns the holder in which to install the reply. It returns nil if such calls get
+// no advance, if another request is renewing it, or if the present one can still be spent.
 func (as *advances) renew(r *request, generation uint32, now time.Duration) *advanceHolder {
 	width := len(r.key.counters)
 	costs := r.costs[len(r.costs)-width:]
@@ -133,7 +131,7 @@ func (as *advances) renew(r *request, generation uint32, now time.Duration) *adv
 		}
 	}
 	if last == nil {
-		return h // The first call reserves nothing.
+		return h // The first request takes nothing in advance, since the rate of calls is not known yet.
 	}
 	var unused int64
 	r.refunds, unused = last.end(costs)
@@ -159,7 +157,8 @@ func (as *advances) holder(key *requestKey, costs []int64) *advanceHolder {
 	return h
 }
 
-// reshare trades h's share of the allowance for as much of wanted as is free.
+// reshare gives up h's share of the allowance, and takes as much of wanted as is free. It returns the new
+// share.
 func (as *advances) reshare(h *advanceHolder, wanted int64) int64 {
 	as.shares.Compute(h.key.id.group, func(held int64, _ bool) (int64, xsync.ComputeOp) {
 		others := held - h.share
@@ -172,8 +171,8 @@ func (as *advances) reshare(h *advanceHolder, wanted int64) int64 {
 	return h.share
 }
 
-// install takes up the advance in r, whose counts are as the request's own calls
-// left them. Even an empty advance is a record of the rate of calls.
+// install makes the advance in r the current one. The counts in r must already include the request's own calls.
+// An empty advance is installed too, since renew measures the rate of calls from it.
 func (h *advanceHolder) install(r *reply, generation uint32) {
 	a := &advance{reply: *r, calls: h.calls, generation: generation, until: r.sentAt + h.key.hold}
 	for i, c := range r.counts {

@@ -2,33 +2,33 @@ package redisstore
 
 import "time"
 
-// keepAlive is how often a shard's connections are reviewed. None that it relies
-// on has been idle for twice as long, which is under any timeout that Redis can have.
+// keepAlive is how often a shard's connections are reviewed. So a connection that the shard relies on has been
+// idle for less than twice this. That is under a second, the shortest idle timeout that Redis allows.
 const keepAlive = 400 * time.Millisecond
 
 // connections is what a shard knows of the client's pool.
 //
-// A call should never be the first to use a connection. A new one takes several
-// round trips to set up. An idle one may have been closed by the server, and the
-// charge could not be sent again. The pool hands out the connection that was used
-// last, so if n pipelines were lately in flight at once, the first n are sound.
-// The shard keeps to that many, and tries further ones with harmless pings.
+// A call should only use a connection that is known to work. A new one takes several round trips to set up. An
+// idle one may have been closed by the server, and a charge that fails on it cannot safely be sent again.
+//
+// The pool hands out the connection that was used last. So if n pipelines were recently in flight at once, the
+// first n connections work. The shard uses no more than that many, and tests further ones with harmless pings.
 //
 // This is only an estimate, since pings may share a connection or take one that
 // a pipeline was about to use. The pool notices by itself that a plain connection
 // has been closed. Under TLS, only its ConnMaxIdleTime makes that certain.
 type connections struct {
 	limit int
-	ready int // So many are known to work.
-	peak  int // So many have been in use at once since the last review.
+	ready int // This many are known to work.
+	peak  int // This many have been in use at once since the last review.
 
-	// So many pings are in flight. They were sent at openedAt.
+	// This many pings are in flight. They were sent at openedAt.
 	opening  int
 	openedAt time.Time
 }
 
-// openConnectionsLocked is called when every ready connection is in use or about
-// to be, so that its pings get others.
+// openConnectionsLocked sends pings to make more connections ready. Call it only when every ready connection is
+// in use or about to be, so that the pings get other connections.
 func (sh *shard) openConnectionsLocked() {
 	c := &sh.connections
 	wanted := min(max(c.ready, 3), c.limit-c.ready)
@@ -53,9 +53,9 @@ func (sh *shard) openConnectionsLocked() {
 	}
 }
 
-// keepConnectionsAlive pings each server that goes unused, until the Store is
-// closed. It forgets one that has lost its keys, as after a failover, or else
-// shards would pile up with every address that the client has ever had.
+// keepConnectionsAlive pings each idle server, until the Store is closed. It drops the shard of a server that
+// has lost its keys, as after a failover. Otherwise there would be a shard for every address that the client
+// has ever had.
 func (s *Store) keepConnectionsAlive() {
 	for s.pause(keepAlive) {
 		for addr, sh := range s.shards.All() {
@@ -71,8 +71,8 @@ func (s *Store) keepConnectionsAlive() {
 	}
 }
 
-// reviewConnections stops relying on those that have gone unused. If all have,
-// it reports that, with a key to ping.
+// reviewConnections stops relying on connections that have not been used since the last review. If none was
+// used, it reports that the shard is idle, and returns a key to ping.
 func (sh *shard) reviewConnections() (key string, idle bool) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()

@@ -2,8 +2,9 @@
 -- call. protocol.go has the layout of ARGV[1] and of the reply. Quotas are left
 -- to the functions of quota.lua, which comes first if the calls have any.
 --
--- A window is one string: a header, then its closed slots, oldest first. Times
--- are microseconds on this server's clock.
+-- A window is stored as one string. Its hits are grouped into slots, each with a number of units and a
+-- timestamp (a stamp). New hits join the open slot, and the older slots are closed. The string is a header,
+-- then the closed slots, oldest first. Times are microseconds on this server's clock.
 --
 --   size     the length of the whole value
 --   born     when the value was made, which tells it from its predecessors
@@ -16,18 +17,18 @@
 --
 -- A closed slot is two varints: its stamp less the one before it, and its units.
 --
--- Why it is right. Redis runs a script alone, so reading, deciding and writing
--- are one step. A slot's stamp is never earlier than any hit in it, and its units
--- count until one window after that stamp. So usage is never less than the true
--- usage, and since a call is charged only where it fits, no window holds more
--- than the limit. A slot takes no further hit once it holds a hundredth of the
--- limit. So the oldest slot, which alone can hold hits that have truly expired,
--- overcounts by less than that. Totals do not grow over a key's life, and debt is
--- capped for each slot, so every number is exact in a double.
+-- Why it is right. Redis runs a script alone, so reading, deciding and writing are one step. A slot's stamp is
+-- never earlier than any hit in it, and its units count until one window after that stamp. So usage is never
+-- less than the true usage. A call is charged only where it fits, so no window holds more than the limit.
 --
--- The time that this takes does not depend on a call's cost. Finding how long a
--- refused call must wait does, so the node is sent the slots and does that itself.
--- A counter's refunds share one pass over its slots.
+-- Only the oldest slot can hold hits that have truly expired. A slot takes no further hit once it holds a
+-- hundredth of the limit, so usage is too high by less than that.
+--
+-- Every number is exact in a double, because no total grows over a key's life, and each slot's debt is capped.
+--
+-- The script's running time does not depend on a call's cost. Working out how long a refused call must wait
+-- does, so the script sends the slots and the node works it out. All of a counter's refunds share one pass over
+-- its slots.
 --
 -- Redis runs all of this for every request, and pays for each function, table and
 -- library call. That is why the style is flat.
@@ -86,8 +87,8 @@ for i = 1, width do
     sound = size == #value and base <= last and last <= stamp and stamp <= clock + 1e6 and clock < 2 ^ 53
   end
   if sound then
-    -- If the clock has gone back, the slots go back with it, as if no time had
-    -- passed since the last write. Earlier receipts no longer name them.
+    -- If the clock has gone back, the slots go back with it, as if no time had passed since the last write.
+    -- That voids earlier receipts.
     if clock > now then
       local step = clock - now
       born, base, last, stamp, closes, dirty = now, base - step, last - step, stamp - step, closes - step, true
@@ -137,7 +138,8 @@ for i = 1, width do
         end
       end
     end
-    -- A slot keeps to one window, so that closes also tells when it opened.
+    -- When the window changes, the open slot takes no more hits. Otherwise closes would not tell when a slot
+    -- opened.
     if window ~= old_window then closes = 0 end
 
     -- A peek writes only to save the next call from passing many expired slots.
@@ -164,7 +166,8 @@ for i = 1, width do
     end
   end
 
-  -- Refunded units are in the first slot stamped then or later, or in a twin with the same stamp.
+  -- A refund's units are in the first slot whose stamp is no earlier than the charge's, or in a later slot with
+  -- the same stamp.
   if charge_stamps then
     -- The pass starts a slot ahead of the first refund, and looks for that from the nearer end.
     -- The slot at `at` follows the stamp `ends`. A varint ends in a byte under 128.
@@ -229,7 +232,8 @@ for i = 1, width do
 
   if quota then usage, closed = quota.span.used + quota.held - quota.span.granted, quota end
 
-  -- The first field is what is free, and the second is the cost in the current run. A quota takes the place of closed.
+  -- The first field is the free units, and the second is the cost in the current run of calls. For a quota,
+  -- closed holds the quota's table.
   counters[i] = {
     limit - usage, 0, shadow, limit, window, algorithm, dirty, born, usage, base, last, stamp, units, closes, closed, window_ttl,
   }

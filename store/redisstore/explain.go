@@ -13,8 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
-// explain wraps an error from the client, with the mistake in set-up that is likely to be behind it.
-// If the error's type or code does not tell, otherwise is used. It may be empty.
+// explain wraps an error from the client with the mistake in set-up that probably caused it. If the error's
+// type and code do not show the cause, it gives otherwise as the cause, which may be empty.
 func (s *Store) explain(err error, otherwise string) error {
 	cause := otherwise
 	switch {
@@ -78,7 +78,7 @@ func (s *Store) diagnose(ctx context.Context, key string) string {
 	}
 }
 
-// affectsServer tells a fault that other keys would meet too from one of a key's own.
+// affectsServer reports whether other keys on the server would meet err too, as opposed to a fault of one key.
 func (s *Store) affectsServer(err error) bool {
 	if redis.HasErrorPrefix(err, "MOVED ") {
 		// Only a Cluster's client will learn where the key has gone.

@@ -16,8 +16,8 @@ const (
 
 	// probeRest is the pause after a probe that failed.
 	probeRest = 100 * time.Millisecond
-	// probeStuck is when a probe that has not come back gets company. It may be
-	// on a dead connection, and Redis may be back.
+	// probeStuck is how long to wait for a probe before starting another beside it. The first may be on a dead
+	// connection although Redis is back.
 	probeStuck = 500 * time.Millisecond
 	maxProbes  = 32
 )
@@ -30,7 +30,7 @@ func (sh *shard) fault() error {
 	return nil
 }
 
-// watch times pipelines out, for as long as there are any.
+// watch is the watchdog. It times out pipelines, and runs for as long as any are in flight.
 //
 // A plain timer would blame Redis for this node's own delays: under a flood, a
 // reply can lie in its socket for longer than the timeout while its flusher waits
@@ -83,8 +83,7 @@ func (sh *shard) expire(lost time.Duration) (pause time.Duration) {
 	return pause
 }
 
-// goDownLocked fails the calls that wait, and has later ones fail at once, until
-// a probe beside key succeeds.
+// goDownLocked fails the calls that wait. Later calls fail at once, until a probe in key's hash slot succeeds.
 func (sh *shard) goDownLocked(key string, err error) {
 	sh.calls.fail(err)
 	sh.refunds.fail(err)
@@ -106,7 +105,8 @@ func (s *Store) warmUp() {
 	}
 }
 
-// probeUntilUp also ends if key moves to another server, since probes would follow it there.
+// probeUntilUp probes the server until it answers in time, and then lets calls through again. It also ends if
+// key moves to another server, since the probes would follow it there.
 func (sh *shard) probeUntilUp(key string) {
 	defer sh.down.Store(nil)
 	s := sh.store
@@ -129,7 +129,7 @@ func (sh *shard) probeUntilUp(key string) {
 			if err == nil {
 				return
 			}
-			// A probe has time to learn the cause, which a call that timed out had not.
+			// A probe waits long enough to get the real error, whereas a call may only have timed out.
 			sh.down.Store(&err)
 			running--
 			next.Reset(probeRest)

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// retryEndsEvery is how often ends that failed are sent again.
+	// retryEndsEvery is how often a request to end a lease is sent again after it has failed.
 	retryEndsEvery = 100 * time.Millisecond
-	// These bound the ends that wait for Redis. A lease that does not fit is left to lapse.
+	// These bound pendingEnds. A lease that does not fit there is left to expire.
 	maxPendingEnds           = 100_000
 	maxPendingEndsPerCounter = 10_000
 )
@@ -44,9 +44,9 @@ func validateLease(l *store.Lease) error {
 	return c.Validate()
 }
 
-// Renew implements [store.Ledger]. The leases are sent even if ctx ends. An end that
-// fails is tried again until Redis has it, and goes ahead of this node's next take.
-// The room of a lease that lapses may come free up to a second late.
+// Renew implements [store.Ledger]. The leases are sent even if ctx ends. If ending a lease fails, that is tried
+// again until Redis has it, and reaches Redis before this node's next take from the counter. The units of an
+// expired lease may become free up to a second late.
 func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) error {
 	for i := range leases {
 		if err := validateLease(&leases[i]); err != nil {
@@ -71,7 +71,7 @@ func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) e
 		if err != nil && l.Ended {
 			s.ends.add(jobs[i].key, leaseUpdate{id: l.Counter.Lease, spent: l.Spent, ended: true})
 		}
-		// The fallback hears of every end, since the lease may date from an outage.
+		// The fallback is told of every lease that ends, since the lease may have been taken during an outage.
 		if s.fallback != nil && (err != nil || l.Ended) {
 			forFallback = append(forFallback, l)
 		}
@@ -90,7 +90,7 @@ func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) e
 	return fmt.Errorf("%w: %w", store.ErrDegraded, fault)
 }
 
-// endLeasesOf is for a take that Redis may carry out, although its call does not go ahead.
+// endLeasesOf ends the leases of a call that will not run. Its take was sent, so Redis may have granted them.
 func (s *Store) endLeasesOf(c *call) {
 	for i, counter := range c.counters {
 		if id := c.leaseOf(i); id != 0 {
@@ -100,8 +100,9 @@ func (s *Store) endLeasesOf(c *call) {
 	}
 }
 
-// pendingEnds holds the ends of leases that Redis is not known to have. An end is safe to repeat,
-// so every request for its counter carries it, and no take from this node can overtake it.
+// pendingEnds holds the leases that have ended on this node, until Redis confirms that it has ended them too.
+// Ending a lease is safe to repeat, so every request for a counter carries that counter's pending ends. That
+// way no take from this node is refused because of a lease that it has already ended.
 type pendingEnds struct {
 	size     atomic.Int64 // It changes only under mu.
 	retrying chore
@@ -133,7 +134,8 @@ func (p *pendingEnds) add(key *requestKey, end leaseUpdate) {
 	}
 }
 
-// attach adds its counters' ends to a request that is about to be sent, up to a job's worth for each.
+// attach adds the pending ends of r's counters to r, just before it is sent. It adds at most maxLeases for each
+// counter.
 func (p *pendingEnds) attach(r *request) {
 	if p.size.Load() == 0 || !r.key.hasQuota || r.updates != nil {
 		return
@@ -179,7 +181,7 @@ func (p *pendingEnds) confirm(r *request) {
 	}
 }
 
-// requests returns the requests that send the ends of the counters whose keys are ready.
+// requests returns requests that send the pending ends. It leaves out the counters for which ready is false.
 func (p *pendingEnds) requests(ready func(*requestKey) bool) (requests []*request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

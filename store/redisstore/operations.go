@@ -30,8 +30,8 @@ func (c *call) validate() error {
 	return nil
 }
 
-// Take implements [store.Store]. When this node refuses a call by itself, it
-// reports as empty those of the call's counters that it knows nothing of.
+// Take implements [store.Store]. When this node refuses a call without asking Redis, it may know only some of
+// the call's counters. It reports the others as unused.
 func (s *Store) Take(ctx context.Context, group string, counters []store.Counter, results []store.Result) (err error) {
 	c := newCall(opTake, group, counters, results[:len(counters)])
 	if !s.advancing || !s.advances.spend(&c, s.generation(c.id).Load(), s.now()) {
@@ -136,7 +136,8 @@ func (s *Store) ask(ctx context.Context, c call) error {
 	return err
 }
 
-// answerAlone does what this node can for a call after a fault.
+// answerAlone answers a call without Redis after a fault: from the snapshots if they can, and otherwise from
+// any fallback.
 func (s *Store) answerAlone(ctx context.Context, c *call, fault error) error {
 	if s.refusals.answer(s.now(), true, c) {
 		return nil
@@ -169,7 +170,7 @@ func (s *Store) fallBack(ctx context.Context, c *call, fault error) (err error) 
 	if err != nil {
 		return errors.Join(fault, err)
 	}
-	// A negative generation tells the fallback's receipts from Redis's.
+	// The fallback's receipts get a negative generation, so that they cannot be mistaken for Redis's.
 	for i := range c.results {
 		c.results[i].Receipt.Generation = -c.results[i].Receipt.Generation
 	}

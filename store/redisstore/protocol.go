@@ -45,7 +45,8 @@ const (
 	opGrant
 	// opRenew only updates leases.
 	opRenew
-	// opRetryEnds is the same to the script. It has no caller, so it waits with the refunds.
+	// opRetryEnds sends pendingEnds again. The script treats it as opRenew. No caller waits for it, so it is
+	// queued with the refunds.
 	opRetryEnds
 	// opReset deletes windows.
 	opReset
@@ -64,7 +65,7 @@ type request struct {
 	leases []uint64
 	// updates is nil, or has for each counter the changes to its leases. They come before the calls.
 	updates [][]leaseUpdate
-	// refunds has a row for each charge to take back, in the same way.
+	// refunds has a row for each charge to take back, with an entry for each counter.
 	refunds []refund
 	// extra is how many further calls like the last to charge in advance, if there is room.
 	extra int64
@@ -100,13 +101,13 @@ type count struct {
 
 	// The rest is only for a quota.
 	quota *quotaState
-	held  int64 // Leases hold so much, before the request's calls. It is not free.
-	// repeats has a byte for each call with a lease, which is 1 if that had been taken before.
+	held  int64 // This is what leases held before the request's calls. It is not part of free.
+	// repeats has a byte for each call with a lease. The byte is 1 if that lease had already been taken.
 	repeats []byte
 }
 
-// A script is Lua, and the digest by which Redis caches it.
-// They are strings, kept in the form that the client takes.
+// A script is Lua source, and the digest by which Redis caches it. Both are strings. They are stored as the
+// interface values that the client takes, so that no call has to convert them.
 type script struct{ source, digest any }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
@@ -124,7 +125,8 @@ func (s script) args(cached bool, keys []any, argument []byte) []any {
 	return append(args, argument)
 }
 
-// scripts has one for calls with only windows, which would otherwise pay to define the functions of quotas.
+// scripts holds two versions. Calls that have only windows run a shorter one, so that Redis need not define the
+// quota functions for them.
 type scripts struct{ windows, quotas script }
 
 func newScripts(quotaSource, counterSource string) scripts {
@@ -138,12 +140,13 @@ func (s *scripts) forKey(key *requestKey) script {
 	return s.windows
 }
 
-// A command is not sent again after a lost reply, which would charge twice, unless it is a ping.
+// A command stops the client from sending it again after a lost reply, which would charge twice. Only a ping
+// may be retried.
 type command struct{ *redis.Cmd }
 
 func (c command) NoRetry() bool { return c.Name() != "get" }
 
-// command sends the whole script if Redis does not have it cached.
+// command returns the command for r. It includes the script's source unless cached is set.
 func (r *request) command(ctx context.Context, s script, cached bool, now func() time.Time) command {
 	switch r.op {
 	case opPing:
@@ -221,8 +224,8 @@ func (r *request) encode() []byte {
 	return r.appendCalls(b)
 }
 
-// appendTTL writes the milliseconds for which the script keeps a window that has just been
-// charged, as text that ends in a zero byte. They include the script's margin of two.
+// appendTTL writes the expiry of a window's key just after a charge, in milliseconds, as text that ends in a
+// zero byte. It includes the margin of 2 ms that the script adds to other expiries.
 func appendTTL(b []byte, window time.Duration) []byte {
 	b = strconv.AppendInt(b, micros(window)/1000+2, 10)
 	return append(b, 0)
@@ -341,8 +344,8 @@ func decodeWindow(b []byte, limit int64) (c count, rest []byte, err error) {
 	return c, b[size+len(packed):], nil
 }
 
-// decodeSlots reads what is free, when the base expires, the open slot's units,
-// and then the closed slots. It returns nil if they do not add up.
+// decodeSlots reads, in order: the free units, the time until the base timestamp expires, the open slot's
+// units, and the closed slots. counter.lua defines those. It returns nil if they do not add up.
 func decodeSlots(b []byte, limit int64, resetAfter time.Duration) *slots {
 	const headerSize = 24
 	if len(b) < headerSize {

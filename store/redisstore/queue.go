@@ -23,9 +23,9 @@ type job struct {
 	request
 	group *groupQueue
 
-	calls    int // So many have joined. Each has a row of costs.
-	left     int // So many of their callers have stopped waiting.
-	leased   int // So many leases are taken or updated.
+	calls    int // This many calls have joined. Each has a row of costs.
+	left     int // This many of their callers have stopped waiting.
+	leased   int // This many leases are taken or updated.
 	sent     bool
 	work     int // It is set when the job is sent.
 	finished bool
@@ -127,8 +127,8 @@ type queue struct {
 	groups   map[uint64]*groupQueue // These have jobs waiting or in flight.
 	turns    []*groupQueue          // These have a job that may be sent.
 	inFlight int                    // This is the work of all groups.
-	limit    int                    // No job is sent while so much is in flight.
-	joinable map[uint64]*job        // These are by joinKey.
+	limit    int                    // No job is sent while this much work is in flight.
+	joinable map[uint64]*job        // These jobs can take more calls. The key is their joinKey.
 }
 
 type groupQueue struct {
@@ -169,7 +169,8 @@ func (q *queue) push(j *job) {
 // ready reports whether a job may be sent.
 func (q *queue) ready() bool { return len(q.turns) > 0 && q.inFlight < q.limit }
 
-// pop returns jobs, one from each group in turn, until they come to so much work. Call done for each.
+// pop returns jobs, one from each group in turn, until their work adds up to the given amount. Call done for
+// each.
 func (q *queue) pop(work int) []*job {
 	jobs := make([]*job, 0, min(work, len(q.turns)))
 	for q.ready() && work > 0 {

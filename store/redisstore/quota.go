@@ -34,8 +34,8 @@ func quotaSuffix(c *store.Counter) string {
 	}
 }
 
-// appendQuota writes what open_quota reads ahead of the refunds. format1Index is
-// the place among the script's keys, from 1, of the counter's key in the first format.
+// appendQuota writes the arguments that open_quota reads before the refunds. format1Index is the position in
+// KEYS, counting from 1, of the key that the counter had in the first format.
 func appendQuota(b []byte, c *store.Counter, format1Index int, now time.Time, updates []leaseUpdate) []byte {
 	b = append(b, byte(c.Period))
 	b = wire.AppendUint32(b, uint32(format1Index))
@@ -58,7 +58,7 @@ func appendQuota(b []byte, c *store.Counter, format1Index int, now time.Time, up
 // those on either side, and the months of that period and the next.
 func appendCalendar(b []byte, c *store.Counter, now time.Time) []byte {
 	if c.Kind == store.InFlight {
-		// The time stands still, in the span from 0 to 1.
+		// An InFlight counter has one span, from 0 to 1, and its time is always 0.
 		return appendDoubles(b, 0, -1, 0, 1, 2, 0, 0)
 	}
 	current := c.Calendar.Span(c.Period, now, nil)
@@ -104,7 +104,7 @@ func decodeQuota(b []byte, counter *store.Counter, now time.Time) (c count, rest
 		quota:   q, repeats: repeats,
 	}
 	if forSnapshot := b[112] != 0; forSnapshot {
-		// To a snapshot, a span is one slot. Leases are left out, since they may end at any time.
+		// A snapshot treats a span as one slot. Leases are left out, since they may end at any time.
 		current := &q.periods.Current
 		c.slots = &slots{free: counter.Limit + current.Granted - current.Used, queue: []slot{{c.resetAfter, current.Used}}}
 	}
@@ -144,7 +144,8 @@ func (q *quotaState) describe(r *store.Result, op op) {
 	}
 }
 
-// amend completes a result that was made from a snapshot, in which so much was free but for leases.
+// amend completes a result that was made from a snapshot. free is what the snapshot had free, not counting
+// leases.
 func (q *quotaState) amend(r *store.Result, free int64, now time.Time) {
 	q.describe(r, opSnapshot)
 	free -= q.periods.Current.Reserved

@@ -8,13 +8,12 @@
 --   l ID     a lease
 --   q N      an entry in the queue from which old leases are deleted
 --
--- Spans are on the calling node's clock. Leases are on the quota's age, which follows
--- Redis's clock but never goes back. All times are microseconds.
+-- A span is one period, such as one day. Spans follow the calling node's clock. Leases follow the quota's age,
+-- which advances with Redis's clock but never goes back. All times are microseconds.
 --
--- No call reads all of the leases. Those of a span that were written in the same second
--- share a bucket, which has the sum of what they hold, and lapses with the last of them.
--- A lease that has ended stays for a while as a marker, so that a take or a renewal that
--- arrives late cannot open it again.
+-- No call has to read all of the leases. A span's leases that were written in the same second share a bucket.
+-- The bucket has the sum of what they hold, and expires with the last of them. A lease that has ended stays for
+-- a while as a marker, so that a take or a renewal that arrives late cannot open it again.
 
 local STATE, STATE_SIZE = '<ddddddBB', 50
 local SPAN, SPAN_SIZE = '<ddddddd', 56
@@ -34,7 +33,8 @@ local function find(list, field, value)
   end
 end
 
--- Serials only grow, and a quota that was lost does not repeat those of the one before.
+-- Serials only grow. They are never below the clock, so a quota that is lost and made again does not repeat old
+-- ones.
 local function next_serial(q)
   q.serial = math.max(q.serial + 1, q.clock)
   return q.serial
@@ -47,7 +47,8 @@ local function new_span(q, start, stop, month)
   return { start = start, stop = stop, month = month, used = 0, granted = 0, generation = next_serial(q), touched = 0 }
 end
 
--- This marks a span as changed. One that is new takes the place of the least recently used.
+-- This marks a span as changed, and stores it if it is new. With MAX_SPANS stored, it replaces the least
+-- recently used.
 local function keep_span(q, span)
   span.touched, q.dirty = next_serial(q), true
   if find(q.spans, 'generation', span.generation) then return end
@@ -141,8 +142,8 @@ local function write_lease(q, id, old, generation, held, spent)
   q.dirty, q.sweep = true, q.sweep + 2
 end
 
--- This returns the span in which to open a lease that was taken between start and stop, which
--- are equal if that is not known. It returns nil if that span is over and forgotten.
+-- This returns the span in which to reopen a lease. start and stop are those of the span in which it was taken,
+-- and are equal if that is not known. It returns nil if that span has ended and is not stored.
 local function span_to_reopen(q, start, stop)
   if start == stop then return q.span end
   return find(q.spans, 'start', start) or start <= q.date and q.date < stop and q.span or nil
@@ -170,7 +171,8 @@ local function update_lease(q, args, at)
   return at
 end
 
--- This deletes some leases that no bucket counts any more. It keeps ahead of those that are added.
+-- This deletes some of the leases that no bucket counts any more. It looks at more than were added, so they
+-- cannot pile up.
 local function sweep_leases(q)
   for _ = 1, math.min(q.sweep, q.tail - q.head) do
     local field = 'q' .. q.head
@@ -200,7 +202,8 @@ local function decode_state(q, value)
   if not (age >= 0 and head <= tail and serial < 2 ^ 53 and expires < 2 ^ 53) then return false end
 
   q.age, q.serial, q.expires, q.head, q.tail = age + math.max(q.clock - clock, 0), serial, expires, head, tail
-  -- The age goes on from a clock that has gone back only once that is saved.
+  -- If the clock has gone back, the new reading must be saved, or the age would stand still until the clock
+  -- caught up.
   q.dirty = q.clock < clock
   for i = 1, spans do
     local s = {}
@@ -271,7 +274,7 @@ end
 
 local function save_quota(q)
   sweep_leases(q)
-  -- The expiry never comes forward, so that a wrong clock cannot cut a quota short.
+  -- The expiry never moves earlier, so that a wrong clock cannot cut a quota short.
   local needed_until = q.clock + math.max(q.lifetime, LEASE_TIME + BUCKET_TIME)
   local extended = needed_until > q.expires
   if extended then q.expires = needed_until + LEASE_TIME end
@@ -304,7 +307,7 @@ local function open_quota(key, clock, refunds, reset, args, at)
   return q, at
 end
 
--- This returns what the next calls cost, which is nothing for a lease that was taken before.
+-- This returns what the next calls cost. A lease that was already taken costs nothing.
 local function price_calls(q, cost, args, at)
   q.id, at = struct.unpack('c8', args, at)
   if q.id == NO_LEASE then return cost, at end
@@ -329,7 +332,8 @@ end
 -- This saves a quota if it has changed, and returns its part of the reply.
 local function close_quota(q, was_free, for_snapshot, is_take)
   local span = q.span
-  -- A span that only refuses calls is in use too, and must not make way for those of a wrong clock.
+  -- A span that only refuses calls counts as recently used too. Otherwise spans from a node with a wrong clock
+  -- could evict it.
   if is_take and span.touched > 0 then
     for _, other in ipairs(q.spans) do
       if other.touched > span.touched then keep_span(q, span) end

@@ -1,20 +1,20 @@
 // Package redisstore counts usage in Redis or Valkey, so that a fleet of servers
 // shares each budget. It works with a single server, Sentinel, Cluster and Ring.
 //
-// One script decides all of a call's counters. Windows and leases are on Redis's
-// clock, and the node's own chooses the period under way. Calls that wait
-// at the same time share a round trip, and tenants take turns. A node refuses by
-// itself the calls that it knows cannot fit, so a flood does not reach Redis.
+// One script decides all of a call's counters. Rolling windows and leases follow Redis's clock. The node's own
+// clock chooses the current period. Calls that wait at the same time share a round trip, and tenants take
+// turns. A node refuses the calls that it knows cannot fit without asking Redis, so a flood does not reach
+// Redis.
 //
-// No call waits on Redis longer than the timeout, whatever the client's own
-// settings. While Redis is away, calls fail at once, which a limiter turns into
-// letting them through. After a restart, failover or eviction in Redis, budgets forget usage. The
-// record of what was served is mended by the nodes, or else its lists end in [store.ErrIncomplete].
+// No call waits on Redis longer than the timeout, whatever the client's own settings. [WithTimeout] says what
+// counts towards it. While Redis is away, calls fail at once, and a limiter then lets them through. If Redis
+// loses data in a restart, a failover or an eviction, budgets forget that usage. The nodes repair the record of
+// what was served. Where they cannot, a list of it ends in [store.ErrIncomplete].
 //
-// If Redis's clock goes back, windows go back with it. If it jumps forward, usage and leases
-// expire sooner. A corrupt value counts as one fault and is replaced. Calls may fail open while
-// their Cluster slot moves, and at first if four round trips take longer than the timeout.
-// The copies of spent budgets from which a node refuses take up to 64 MB.
+// If Redis's clock goes back, windows go back with it. If it jumps forward, usage and leases expire sooner. A
+// corrupt value counts as one fault and is replaced. Calls may fail open while their Cluster slot moves. They
+// may also fail open on a new connection, if the four round trips that set it up take longer than the timeout.
+// To refuse calls without asking Redis, a node keeps copies of spent budgets, which take up to 64 MB.
 package redisstore
 
 import (
@@ -46,9 +46,9 @@ type Store struct {
 	epoch    time.Time
 
 	main    *shard                     // It takes the calls whose server is not known.
-	shards  *xsync.Map[string, *shard] // They are by the server's address, which for main is empty.
-	cluster *redis.ClusterClient       // This is the client, if it is one.
-	ring    *redis.Ring                // So is this.
+	shards  *xsync.Map[string, *shard] // The key is the server's address, which is empty for main.
+	cluster *redis.ClusterClient       // This is the client, if it is a ClusterClient.
+	ring    *redis.Ring                // This is the client, if it is a Ring.
 	mapped  atomic.Bool                // The cluster's layout is known.
 
 	keys     keyCache
@@ -56,8 +56,8 @@ type Store struct {
 	advances advances
 	ends     pendingEnds
 	record   *record.Record
-	// generations count the resets of groups, some of which share one. An advance
-	// from an earlier generation says nothing about later calls.
+	// generations counts each group's resets and overdrafts. Several groups may share an entry. An advance from an
+	// earlier generation may not be spent.
 	generations [1024]atomic.Uint32
 	abandoned   failopen.Refunds // These are for callers who left while their take was in flight.
 
@@ -93,11 +93,12 @@ func WithPrefix(prefix string) Option { return func(o *options) { o.prefix = pre
 // for this node's CPU, is not Redis's and does not count.
 func WithTimeout(d time.Duration) Option { return func(o *options) { o.timeout = d } }
 
-// WithLeases lets a node take up to 1% of a busy budget in advance, and spend it
-// with no round trip. The limit is still never exceeded. In return, calls may be refused
-// up to 1% a node early, usage counts for up to 1% longer than the window, and
-// Remaining is approximate. Nothing is taken in advance from exact budgets, periods,
-// caps on calls in flight or limits below 200. The option has no bearing on a [store.Lease].
+// WithLeases lets a node take up to 1% of a busy budget in advance, and spend it with no round trip. The limit
+// is still never exceeded. In return, a call may be refused while each node still holds up to 1% of the budget,
+// usage counts for up to 1% longer than the window, and Remaining is approximate.
+//
+// Nothing is taken in advance for a call if any of its limits is exact, has a period, is a cap on calls in
+// flight, or is less than 200 times the call's cost. The option has nothing to do with a [store.Lease].
 func WithLeases() Option { return func(o *options) { o.advancing = true } }
 
 // WithFallback counts in this node's memory while Redis is away, so that each
@@ -105,10 +106,11 @@ func WithLeases() Option { return func(o *options) { o.advancing = true } }
 // By default, every call fails open.
 func WithFallback() Option { return func(o *options) { o.degrade = true } }
 
-// New returns a Store that uses client. It does not wait for Redis, which need
-// not be up. Add any hooks to the client first, and close the Store before it.
-// Before go-redis 9.24, the hooks of a server's or a Sentinel's client see the Store's
-// commands only if its ReadTimeout is from 1 to 5 s, as the default is.
+// New returns a Store that uses client. It does not wait for Redis, which need not be up. Add any hooks to the
+// client before calling New, and close the Store before closing the client.
+//
+// Before go-redis 9.24, the hooks of a single server's or a Sentinel's client see the Store's commands only if
+// the client's ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, scripts: newScripts(quotaLua, counterLua), since: time.Since, wallClock: time.Now}
 	for _, opt := range opts {
@@ -129,9 +131,9 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	switch client := client.(type) {
 	case *redis.Client:
 		connections = client.Options().PoolSize
-		// A client that gives up early would fail calls on a busy node, and one that
-		// gives up late would sit on dead connections. Only those are replaced by a
-		// copy, because before go-redis 9.24 a copy lacks the client's hooks.
+		// A short ReadTimeout would fail calls on a busy node, and a long one would keep dead connections in use.
+		// Such a client is replaced by a copy with a better timeout. Other clients are kept, because before go-redis
+		// 9.24 a copy lacks the client's hooks.
 		if wait := client.Options().ReadTimeout; wait < time.Second || wait > 5*time.Second {
 			s.client = client.WithTimeout(s.ioTimeout())
 		}
@@ -216,7 +218,8 @@ func (s *Store) spawn(f func()) {
 	}()
 }
 
-// waitUntilIdle waits for the Store's goroutines. It gives up if calls go on, since there may then always be some.
+// waitUntilIdle waits for the Store's goroutines to end. It gives up if calls arrive after Close, since those
+// keep starting new ones.
 func (s *Store) waitUntilIdle() {
 	s.mu.Lock()
 	idle := s.idle

@@ -15,14 +15,14 @@ const (
 	// trustFor is how long a snapshot may refuse calls without Redis being asked.
 	// It bounds the time that a reset on another node takes to reach this one.
 	trustFor = time.Second
-	// maxLookups is how many of a group's refusals in each second are left to Redis only because
-	// another of their counters has no snapshot. That counter may have the longer wait.
+	// A call that one snapshot refuses is still sent to Redis if another of its counters has no snapshot, since
+	// that counter may have the longer wait. maxLookups is how many such calls a group may send in a second.
 	maxLookups = 10
 	// sweepEvery is how often old snapshots are dropped, and the count of lookups starts again.
 	sweepEvery = time.Second
 
-	// maxSnapshotBytes bounds the snapshots' memory. Past half of it, those that
-	// have gone unused for keepUnused make way.
+	// maxSnapshotBytes bounds the snapshots' memory. Above half of it, those that have not been used for
+	// keepUnused are dropped.
 	maxSnapshotBytes = 64 << 20
 	keepUnused       = 10 * time.Second
 )
@@ -59,14 +59,13 @@ func (s *slots) resetAfter() time.Duration { return s.queue[len(s.queue)-1].expi
 
 // A snapshot is a counter's slots as Redis last reported them.
 //
-// Other calls can only have added to that usage, unless there has been a refund,
-// a grant or a reset. So a call that does not fit the snapshot would not fit in Redis,
-// whatever its cost and its other counters, and this node can refuse it alone. Leases are
-// no part of the usage, so a snapshot refuses nothing on their account.
+// Since then, other calls can only have added to that usage, unless there has been a refund, a grant or a
+// reset. So a call that does not fit the snapshot would not fit in Redis either, and this node can refuse it
+// without asking. A snapshot leaves out leases, so it never refuses a call because of them.
 //
-// Redis took the snapshot between sentAt and repliedAt. Refusals end by the
-// first, so that none is wrong, and waits are stated from the second, so that
-// none is too short.
+// Redis took the snapshot at some time between sentAt and repliedAt. Whether to refuse a call is worked out
+// from sentAt, so that no call is refused after its room has come free. The wait that the call is told is
+// worked out from repliedAt, so that it is never too short.
 type snapshot struct {
 	*slots
 	quota             *quotaState // It is nil for a window.
@@ -88,7 +87,8 @@ func (s *snapshot) bytes() int64 {
 	return size
 }
 
-// describes reports whether s is of c's budget, and of the span that the node's date is in.
+// describes reports whether s still applies to c: the limit and the window are the same, and any period has not
+// ended.
 func (s *snapshot) describes(c *store.Counter, date func() time.Time) bool {
 	return s.limit == c.Limit && s.window == c.Window && (c.Kind != store.Periodic || s.quota.span.Contains(date()))
 }
@@ -103,18 +103,18 @@ func (s *snapshot) needsRedis(now time.Duration) bool {
 	return refreshes || now-s.sentAt >= trustFor
 }
 
-// refusals holds the snapshots of the counters that were lately out of room, or estimated.
+// refusals holds the snapshots of the counters that recently ran out of room, or that Estimate was asked about.
 type refusals struct {
 	byCounter *xsync.Map[uint64, *snapshot]
 	wallClock func() time.Time
 	bytes     atomic.Int64
-	groups    [1024]groupState // Some groups share one.
+	groups    [1024]groupState // Several groups may share an entry.
 	sweeping  chore
 }
 
 type groupState struct {
-	// version counts refunds, grants and resets. A request that was in flight during
-	// one may have been answered before it, so its slots are not kept.
+	// version counts refunds, grants and resets. If it changes while a request is in flight, the reply may be from
+	// before the change, so no snapshot is made from it.
 	version atomic.Uint32
 	lookups atomic.Int64 // This counts toward maxLookups.
 }
@@ -125,9 +125,9 @@ func (rs *refusals) group(id requestID) *groupState {
 
 func (rs *refusals) isEmpty() bool { return rs.bytes.Load() == 0 }
 
-// answer fills in a call's results from the snapshots, and reports whether that settles it. They
-// can only refuse a take, and report a counter with none as empty. Unless Redis is away, a
-// call is left to Redis when a refresh is due.
+// answer fills in a call's results from the snapshots, and reports whether the call needs nothing more from
+// Redis. Snapshots can refuse a take, but never admit one. In a refusal, a counter that has no snapshot is
+// reported as unused. If a snapshot is due for a refresh, the call is left to Redis, unless Redis is away.
 func (rs *refusals) answer(now time.Duration, away bool, call *call) (answered bool) {
 	if call.op != opTake && call.op != opSnapshot {
 		return false
@@ -196,8 +196,8 @@ func (rs *refusals) forget(key *requestKey) {
 	}
 }
 
-// replace puts fresh, which may be nil, in place of any snapshot that was asked
-// for no later than sentAt.
+// replace stores fresh, or deletes the snapshot if fresh is nil. It does nothing if the present snapshot was
+// requested after sentAt.
 func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) {
 	if fresh == nil && rs.isEmpty() {
 		return
@@ -217,7 +217,7 @@ func (rs *refusals) replace(hash uint64, fresh *snapshot, sentAt time.Duration) 
 	}
 }
 
-// sweepSnapshots sweeps them, and reports whether any are left.
+// sweepSnapshots drops old snapshots, and reports whether any are left.
 func (s *Store) sweepSnapshots() bool {
 	s.refusals.sweep(s.now())
 	return !s.refusals.isEmpty()

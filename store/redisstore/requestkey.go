@@ -36,8 +36,8 @@ type requestKey struct {
 // A requestID is the hashes of a call's group and of its whole requestKey.
 type requestID struct{ group, key uint64 }
 
-// The hashes have a random seed, so a tenant cannot choose names that collide.
-// At 64 bits they stand for what was hashed, which need not be kept or compared.
+// The hashes have a random seed, so a tenant cannot choose names that collide. With 64 bits, equal hashes are
+// taken to mean equal inputs, so the inputs need not be kept or compared.
 var seed = maphash.MakeSeed()
 
 func mix(hash, n uint64) uint64 { return maphash.Comparable(seed, [2]uint64{hash, n}) }
@@ -82,8 +82,8 @@ func newRequestKey(prefix string, id requestID, group string, counters []store.C
 	return k
 }
 
-// A keyCache holds the requestKeys of recent calls, which never change once they are made.
-// Each has one place, chosen by its hash, and takes it from whichever key was there.
+// A keyCache holds the requestKeys of recent calls, which never change once they are made. A key's hash chooses
+// its entry, and it replaces whichever key was there.
 type keyCache [4096]atomic.Pointer[requestKey]
 
 func (s *Store) keyOf(c *call) *requestKey {
@@ -119,8 +119,8 @@ func groupKey(prefix, group string) string { return prefix + ":v1:{@" + segment(
 
 const maxSegment = 100
 
-// segment has no colon or brace in it. Escaping leaves no #, so a digest cannot
-// be mistaken for text.
+// segment returns s in a form that has no colon or brace: either escaped or as a digest. Only a digest contains
+// a #, so the two forms cannot collide.
 func segment(s string) string {
 	if len(s) <= maxSegment {
 		if escaped := url.QueryEscape(s); len(escaped) <= maxSegment {

@@ -17,7 +17,7 @@ func (s *Store) shardFor(group string) *shard {
 
 func (s *Store) shardForKey(key string) *shard {
 	var server *redis.Client
-	// After an error the server is nil, and the main shard meets the same error.
+	// After an error, server is nil. The call then goes to the main shard, where it meets the same error.
 	switch {
 	case s.ring != nil:
 		server, _ = s.ring.GetShardClientForKey(key)

@@ -13,8 +13,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 )
 
-// runFlusher sends pipelines, one at a time, until the shard is idle. It waits for the next
-// one, because a new goroutine would have to grow its stack for the client all over again.
+// runFlusher sends pipelines, one at a time, until the shard is idle. Between pipelines it waits instead of
+// ending, because a new goroutine would have to grow its stack again for the client's calls.
 func (sh *shard) runFlusher() {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
@@ -101,7 +101,7 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	}
 	switch {
 	case j.op == opRenew || j.op == opRetryEnds:
-		// Usage can only have grown, so the snapshots stand.
+		// Usage can only have grown, so the snapshots are still valid.
 	case j.op == opRefund || j.op == opGrant:
 		s.refusals.forget(j.key)
 	case s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil:

@@ -14,23 +14,23 @@ import (
 const (
 	// maxBatch bounds the work that one pipeline takes from a queue.
 	maxBatch = 256
-	// minSplit is how many groups must be waiting for a second pipeline to repay its system calls.
+	// minSplit is how many groups must be waiting before a second pipeline is worth its extra system calls.
 	minSplit = 24
 	// maxPipelines bounds the pipelines in flight to one server, each of which
 	// takes a connection from the client's pool. It is the default size of the pool
 	// that go-redis keeps for pipelines from 9.23.
 	maxPipelines = 10
 
-	// jobTime is roughly what a plain job costs Redis, and maxBatchDelay is the longest
-	// that a job is held back on that account.
+	// jobTime is roughly how long Redis takes over a plain job. A pipeline is held back while Redis is probably
+	// busy with earlier ones, for at most maxBatchDelay.
 	jobTime       = 20 * time.Microsecond
 	maxBatchDelay = 2 * time.Millisecond
 )
 
 // A shard sends calls to one Redis server.
 //
-// Each job is a script call of its own, whose keys are all of one group. What looks
-// like one server may be a proxy that sends a script wherever its first key belongs.
+// Each job is a separate script call, whose keys all belong to one group. Groups are not combined, because what
+// looks like one server may be a proxy that routes a script by its first key.
 //
 // Callers never do I/O themselves, because a default client ignores a context's
 // deadline in the middle of a command. They join the queue, and each pipeline is
@@ -38,17 +38,17 @@ const (
 type shard struct {
 	store   *Store
 	down    atomic.Pointer[error] // It is set while calls fail at once.
-	callers atomic.Int64          // So many are waiting for a reply, or for a CPU after it.
+	callers atomic.Int64          // This many are waiting for a reply, or for a CPU after it.
 
 	mu             sync.Mutex
-	calls, refunds queue // They are apart, so that a backlog of refunds delays no other tenant's call.
+	calls, refunds queue // They are separate, so that a backlog of refunds delays no other tenant's call.
 	connections    connections
 	inFlight       []*pipeline
 	pacer          *time.Timer
 
 	pipelineDue   bool // A flusher is on its way to the queue.
 	gathering     bool // A flusher is about to take the jobs that wait.
-	spareFlushers int  // So many have no pipeline.
+	spareFlushers int  // This many flushers have no pipeline.
 	wakeFlusher   sync.Cond
 
 	lastStart, lastReply time.Time
@@ -209,11 +209,10 @@ func (sh *shard) dispatchLocked() {
 
 // delayLocked returns how long the next pipeline should be held back.
 //
-// While Redis is still busy with what it was sent, a third pipeline would only
-// make batches smaller. Once the wait is for the network, each call should go at
-// once. If that would use up the connections, the pipelines are spread evenly
-// over a round trip: otherwise they leave in a bunch, and later calls wait for
-// the whole bunch to come back.
+// While Redis is still busy with two pipelines, a third would only make batches smaller. Once Redis has
+// probably finished them, the remaining wait is for the network, so new calls should go at once. If that would
+// use up the connections, pipelines are spread evenly over a round trip. Otherwise they would leave together,
+// and later calls would wait for all of them to come back.
 func (sh *shard) delayLocked() time.Duration {
 	if len(sh.inFlight) < 2 {
 		return 0
@@ -258,7 +257,7 @@ func (sh *shard) startLocked() *pipeline {
 	return p
 }
 
-// retireLocked stops counting p as in flight. It reports false if that is already so.
+// retireLocked stops counting p as in flight. It reports false if p was already retired.
 func (sh *shard) retireLocked(p *pipeline) bool {
 	i := slices.Index(sh.inFlight, p)
 	if i < 0 {

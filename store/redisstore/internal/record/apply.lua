@@ -1,5 +1,6 @@
--- Applies a node's batch if it is the next. rows.lua comes before this.
--- It returns the node's report and the lane's latest time and birth as they were, and the nodes expected.
+-- Applies a node's batch if its number is the next. rows.lua comes before this. It returns the node's report,
+-- the lane's latest time and the lane's birth, all from before the batch, and then the number of nodes
+-- expected.
 
 local node, follows, report, time, births = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 -- These two are what the node last heard from this lane. They are 0 if it has never had a reply.
@@ -16,7 +17,8 @@ end
 
 if string.match(old[1] or '0', '^%d+') ~= follows then return reply() end
 
--- A page that has more rows than were counted has outlived the state, and may have this batch already.
+-- If a page has more rows than were counted, it survived while the counts were lost. It may already include
+-- this batch.
 local function outlived_state(page)
   return count(page.index, 'all') > count(state, 'book:' .. page.book)
     or redis.call('HLEN', page.key) > count(page.index, page.number)
@@ -40,7 +42,8 @@ if not old[1] then
   if known_expected == 0 then expected, fresh = expected + 1, fresh + 1 end
 end
 if known_born ~= 0 and (not old[3] or known_born < tonumber(born)) then
-  -- The lane was lost whole. This node knows who had written to it, and they are not those who have come since.
+  -- The whole lane was lost. This node knows how many nodes had written to it, and the fresh ones since then
+  -- are additional.
   born, known_expected = ARGV[6], known_expected + fresh
 end
 expected = math.max(expected, known_expected)

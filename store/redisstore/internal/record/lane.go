@@ -20,9 +20,11 @@ const (
 	batchRows = 200
 	// maxKeptBytes bounds the batches that a lane keeps after Redis has acknowledged them.
 	maxKeptBytes = 4 << 20
-	// shortestOutage is the wait for Redis beyond which a node that is killed loses more than it usually would.
+	// A wait for Redis counts as an outage from shortestOutage. Beyond it, a node that is killed loses more usage
+	// than it usually would.
 	shortestOutage = time.Second
-	// Outages that end within one troubleStep share a field, however many nodes saw them. So do rollbacks.
+	// Outages that end within the same troubleStep share one field of the state, however many nodes saw them. So
+	// do rollbacks.
 	troubleStep = 10 * time.Second
 )
 
@@ -37,7 +39,7 @@ var (
 
 // A batch is one numbered write.
 type batch struct {
-	report  report // the node's, once this is applied
+	report  report // the node's report once this batch is applied
 	changes []*change
 	served  map[book]interval
 	notes   map[string]interval // fields of the state to widen
@@ -47,10 +49,11 @@ type batch struct {
 	acknowledged time.Time
 }
 
-// A lane is this node's side of one lane.
+// A lane is what this node knows of one lane of the record, and has yet to send to it.
 //
-// Its batches are numbered from 1 with no gap. Those up to forgotten have been let go, and the rest are in log.
-// Redis is believed to have those up to confirmed. Every reply says what it really has.
+// Its batches are numbered from 1 with no gap. Those up to the number in forgotten have been discarded, and the
+// rest are in log. Redis is believed to have those up to the number in confirmed. Every reply says what it
+// really has.
 type lane struct {
 	record  *Record
 	number  int
@@ -77,7 +80,7 @@ type lane struct {
 	waitingFrom  int64     // This is the same moment by the record's clock.
 }
 
-// written says when a book's changes were served, and the last batch that had any.
+// written holds when a book's changes were served, and the number of the last batch that had any.
 type written struct {
 	served interval
 	number int64
@@ -98,7 +101,8 @@ func (l *lane) lastFault() error {
 	return nil
 }
 
-// keepSending runs until the Record is closed. The lanes are spread over the second, so they need few connections.
+// keepSending sends the lane's usage until the Record is closed. The lanes send at different moments of each
+// second, so that they need few connections.
 func (l *lane) keepSending() {
 	open := l.record.open
 	timer := time.NewTimer(sendEvery * time.Duration(l.number+1) / laneCount)
@@ -135,7 +139,8 @@ func (l *lane) send(ctx context.Context, check bool) error {
 	}
 	defer l.turn.release()
 
-	// New usage stays pending until the old batches are through, so an outage takes memory for each row, and not each second.
+	// New usage stays pending until Redis has the old batches. So in an outage, memory grows with the number of
+	// rows, and not with the length of the outage.
 	err := l.sendLog(ctx)
 	if err == nil {
 		l.seal(check)
@@ -208,7 +213,8 @@ func (l *lane) sendLog(ctx context.Context) error {
 	return nil
 }
 
-// next returns the batch that follows confirmed. If that is forgotten, it returns one that stands for all such, and stores their loss.
+// next returns the batch that follows confirmed. If that batch has been discarded, it returns one that replaces
+// all the discarded ones, and records that their usage was lost.
 func (l *lane) next() *batch {
 	if l.confirmed.number >= l.forgotten.number {
 		return l.log[l.confirmed.number-l.forgotten.number]
@@ -310,7 +316,7 @@ func (l *lane) noteTrouble(kind string, from int64) {
 	widen(l.notes, kind+strconv.FormatInt(now/troubleStep.Milliseconds(), 10), interval{min(from, now), now})
 }
 
-// trimLog lets old batches go. Redis has just confirmed them all.
+// trimLog discards old batches. Call it when Redis has just confirmed every batch.
 func (l *lane) trimLog() {
 	for len(l.log) > 0 {
 		b := l.log[0]

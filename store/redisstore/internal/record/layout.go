@@ -20,9 +20,9 @@ import (
 //	PREFIX:record1:{r3}:BOOK          the book's index: how many rows were ever made in each page, and in "all"
 //	PREFIX:record1:{r3}:BOOK:PAGE     a page: the units of each row, by its id
 //
-// A book is the rows of one month and kind of period, such as 2027-01.4. Those of split rules are a book of
-// their own, 2027-01.4.split, since they are kept for less long. The state counts each book's rows too, so
-// a key that was evicted or cut short disagrees with the others from then on.
+// A book is the rows of one month and kind of period, such as 2027-01.4. The rows of split rules are a separate
+// book, such as 2027-01.4.split, since they expire sooner. Both the state and the index count a book's rows, so
+// if a key is evicted or loses rows, the counts disagree from then on.
 //
 // Stored rows depend on laneCount, pages, locate and appendRowID. None of them can change without a migration.
 const laneCount = 16
@@ -71,7 +71,7 @@ func (b book) pages() int {
 	}
 }
 
-// expired reports whether b's time is up at now, in every zone.
+// expired reports whether b is past its retention at now, in every time zone.
 func (b book) expired(now time.Time) bool {
 	months := 13
 	if b.split || b.period == store.Hour {

@@ -23,7 +23,7 @@ const (
 	readRows, readPageLimit = 500, 100
 	// mostPreallocated keeps a count that is corrupt from taking all memory.
 	mostPreallocated = 1 << 20
-	// attempts is how often a list tries a step that a reshard or a rollback got in the way of.
+	// attempts is how many times a list tries a step that fails because of resharding or a rollback.
 	attempts = 20
 )
 
@@ -77,7 +77,8 @@ func (l *list) run(ctx context.Context, yield func(store.Row) bool) (err error) 
 	for i, ln := range l.record.lanes {
 		var rows []store.Row
 		err := retry(ctx, func() (err error) {
-			// A lane that was empty may have been read just before another learned of its birth.
+			// A lane that seemed empty may have been first written just after it was read. Another lane would then know
+			// of it.
 			if states[i] == nil || states[i].born == 0 && l.births[i] != 0 {
 				if states[i], err = l.prepare(ctx, ln); err != nil {
 					return err
@@ -102,7 +103,7 @@ func (l *list) run(ctx context.Context, yield func(store.Row) bool) (err error) 
 	return nil
 }
 
-// retry repeats a step while it fails for a reason that soon passes.
+// retry repeats a step while it fails with a temporary error.
 func retry(ctx context.Context, step func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := step()
@@ -319,7 +320,7 @@ func (r *bookReader) readPages(ctx context.Context, numbers []int) error {
 func (r *bookReader) addPage(words []any, made any) {
 	first := len(r.rows)
 	damaged := r.unindexed || made != strconv.Itoa(len(words)/2)
-	// An imported row has no unit, and is one with any other row that has its names and none.
+	// An imported row has no unit. It is merged with any other row that has the same names and no unit.
 	unitless := map[store.Row]int{}
 	for i := 0; i < len(words); i += 2 {
 		id, _ := words[i].(string)

@@ -53,7 +53,7 @@ type changeKey struct {
 // pending is a lane's usage that is in no batch yet.
 type pending struct {
 	lose func(units int64)
-	// filling asks for a send ahead of time.
+	// filling signals that the pending usage is growing large, and should be sent early.
 	filling chan struct{}
 	// added is the sum of all the units that were ever kept. It may wrap.
 	added atomic.Uint64

@@ -1,12 +1,13 @@
 // Package record keeps the record of usage in Redis: what was served, as rows that only grow.
 //
-// A node adds up what it serves, and sends it every second in numbered batches. Redis keeps each node's
-// last number and applies only the next, so a batch counts once however often it is sent. A number that
-// has gone back shows that Redis lost data. The node then sends its recent batches again, and stores a
-// loss for any that it has let go.
+// A node adds up what it serves, and sends it every second in numbered batches. Redis keeps each node's last
+// number and applies only the next, so a batch counts once however often it is sent. If Redis's number has gone
+// back, Redis has lost data, which is called a rollback. The node then sends its recent batches again. For any
+// that it has already discarded, it records that usage was lost.
 //
-// The rows are spread over lanes. A lane's keys share a hash tag, so one script changes its rows and its
-// numbers together, and they are lost or kept together. layout.go has the keys and their formats.
+// The rows are spread over 16 partitions, called lanes. A lane's keys share a hash tag, so one script changes
+// its rows and its batch numbers together, and they are lost or kept together. layout.go has the keys and their
+// formats.
 package record
 
 import (
@@ -125,7 +126,7 @@ func (r *Record) shutDown() error {
 			closing.Go(l.sendLast)
 		}
 		closing.Wait()
-		// A node that has only just begun could not yet tell each lane of the others.
+		// A node that has only just started may not yet have told each lane when the others were first written.
 		for _, l := range r.lanes {
 			if !l.toldBirths.Load() {
 				_ = l.send(r.open, true)
@@ -183,7 +184,8 @@ type ring interface {
 	ForEachShard(ctx context.Context, f func(context.Context, *redis.Client) error) error
 }
 
-// run runs a script. A Ring gives the keys of a shard that is down to the others, which lack their data, so it must be whole.
+// run runs a script. On a Ring, every shard must be up, because a Ring sends the keys of a shard that is down
+// to the others, which lack their data.
 func (r *Record) run(ctx context.Context, script *redis.Script, keys []string, args ...any) ([]string, error) {
 	if err := r.checkRing(); err != nil {
 		return nil, err

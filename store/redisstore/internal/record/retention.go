@@ -18,7 +18,8 @@ const (
 	grace = 24 * time.Hour
 )
 
-// keepHouse runs until the Record is closed. A step that fails is tried again in its turn.
+// keepHouse imports and prunes until the Record is closed. A step that fails is tried again when it is next
+// due.
 func (r *Record) keepHouse() {
 	var pruned time.Time
 	for wait := sendEvery; pause(r.open, wait); wait = importEvery {
@@ -31,8 +32,8 @@ func (r *Record) keepHouse() {
 
 var readTime = redis.NewScript(`return redis.call('TIME')`)
 
-// prune removes what is too old. So that a wrong clock removes nothing, this
-// node's and Redis's must both say so, and must have said so a day before.
+// prune removes what is too old. So that a wrong clock removes nothing, this node's clock and Redis's must both
+// show it as too old, and must also have done so a day before.
 func (r *Record) prune(ctx context.Context) error {
 	for _, l := range r.lanes {
 		words, err := r.run(ctx, readTime, []string{l.key})
@@ -85,7 +86,8 @@ func (l *lane) prune(ctx context.Context, now time.Time) error {
 	return l.record.client.HDel(ctx, l.key, fields...).Err()
 }
 
-// pruneBook takes the next step with a book that was first seen to be too old at since, or never if that is 0.
+// pruneBook takes the next step towards removing a book. since is when the book was first seen to be too old,
+// or 0 if it has not been.
 func (l *lane) pruneBook(ctx context.Context, b book, since int64, now time.Time) error {
 	client, name := l.record.client, b.String()
 	switch expired := b.expired(now); {

@@ -32,7 +32,8 @@ local function read_pages(at)
   return pages
 end
 
--- A script is not undone if it fails, so a key or a value that is corrupt marks its book and stops nothing.
+-- Redis does not undo a script that fails. So a corrupt key or value only marks its book as incomplete, and the
+-- script goes on.
 local function write_page(page, write_row)
   local made, failed = 0, false
   for at = page.first, page.last, 2 do

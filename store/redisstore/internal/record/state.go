@@ -146,7 +146,8 @@ func (s *state) settled(now time.Time) int64 {
 	return until
 }
 
-// gaps returns the intervals in which nodes that have not been heard from since an outage or a rollback may have served.
+// gaps returns the intervals whose usage may be missing. They belong to nodes that have not reported since an
+// outage or a rollback, and so may have died with usage unsent.
 func (s *state) gaps() (gaps []interval) {
 	for _, trouble := range s.troubles {
 		for _, node := range s.nodes {

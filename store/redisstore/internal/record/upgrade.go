@@ -18,8 +18,9 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// The first format kept a period's total in its quota's key. Nodes of that format may still be writing, so
-// each import raises rows of its own to the totals that it finds, and can be repeated.
+// The first format kept a period's total in its quota's key. Nodes that use that format may still be writing.
+// So an import does not add: it raises separate, imported rows to the totals that it finds, which is safe to
+// repeat.
 //
 // PREFIX:record1:{upgrade} is a hash of Unix times by Redis's clock: "quiet" since when imports have changed
 // nothing, "found" when one last saw an old key, "next" for the next one in the background, and "done".
@@ -30,7 +31,7 @@ const (
 	// pinFor is how long an imported total keeps its span. See pinSpans.
 	pinFor = 60 * 24 * time.Hour
 
-	// An import that took longer than slowImport serves the lists that start within importReuse times as long.
+	// If an import took longer than slowImport, lists reuse it for importReuse times as long as it took.
 	slowImport  = 500 * time.Millisecond
 	importReuse = 10
 )
@@ -53,7 +54,8 @@ if every > 0 then
 end
 return { 'go', found or '' }`)
 
-	// endImport takes whether old keys were found, whether rows changed, and how long a quiet ends the imports.
+	// endImport's arguments are whether old keys were found, whether rows changed, and how long imports must
+	// change nothing before they stop.
 	endImport = redis.NewScript(`
 local now, quiet = tonumber(redis.call('TIME')[1]), tonumber(redis.call('HGET', KEYS[1], 'quiet'))
 if ARGV[1] == '1' then redis.call('HSET', KEYS[1], 'found', now) end
@@ -69,7 +71,7 @@ return {}`)
 type upgrade struct {
 	turn      turn // It guards the rest.
 	done      bool
-	began     int64 // when the last whole import did, by the record's clock
+	began     int64 // when the last complete import began, by the record's clock
 	goodUntil time.Time
 }
 
@@ -178,8 +180,9 @@ func (j *importJob) readKeys(ctx context.Context, keys []string) (totals []oldTo
 	return totals, nil
 }
 
-// pinSpans gives each total the kind of period and the end that it had when it was first imported, which are kept
-// in KEY:START. An old node changes both when a plan changes, and keeps the usage, which would then be in two rows.
+// pinSpans gives each total the kind of period and the end that it had when it was first imported. Those are
+// kept in KEY:START. When a plan changes, an old node changes both but keeps the usage, which would otherwise
+// be imported into a second row.
 func (j *importJob) pinSpans(ctx context.Context, totals []oldTotal) error {
 	pipe, pins := j.record.client.Pipeline(), make([]*redis.StatusCmd, len(totals))
 	for i, t := range totals {
