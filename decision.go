@@ -28,7 +28,8 @@ type extras = engine.HiddenExtras
 
 // SetKey gives the call a key, such as its user, for the rules that have "per: key"
 // and this name. The value is any bytes, and never reaches metrics or logs. Calls
-// that lack the key, or whose value is empty, share one budget.
+// that lack the key, or whose value is empty, share one budget. If a call lacks a
+// rule's key and has one whose name is in no rule, both names are logged.
 func (c *Call) SetKey(name, value string) { engine.Reveal(&c.extras).SetKey(name, value) }
 
 // Key returns the value that [Call.SetKey] gave a name, or "".

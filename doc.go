@@ -7,6 +7,7 @@
 // turns that into a 429 with Retry-After, and package httplimit does the same
 // for net/http. With a [policy.Capacity], tenants also share the server fairly
 // when it is full. Work whose cost is known only afterwards uses [Charge].
+// [Limiter.CheckMethods] finds patterns in the policy that match no method.
 //
 // A call's tenant is the first of these that is there:
 //

@@ -7,11 +7,14 @@ import (
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/hold"
+	"github.com/tenantlimit/tenantlimit/internal/patterncheck"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -19,6 +22,7 @@ import (
 // interceptors send headers only with a success, and trailers otherwise.
 
 // UnaryServerInterceptor limits unary calls. Chain it after authentication.
+// If it is chained twice, a call is still charged once.
 func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		outermost, seen := l.chainOf(ctx, info)
@@ -45,6 +49,24 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 		}
 		return resp, err
 	}
+}
+
+// CheckMethods finds slips in the policy's patterns. Call it at start-up, once the services are
+// registered. The error has a line for each pattern that matches no method of any of the servers,
+// with the nearest method. It covers rules, costs, exempt, capacity and pools, as they are at that moment.
+//
+// HTTP paths are left out. A pattern is taken to be for gRPC if it starts with a name
+// like package.Service, or with one that is close to a registered service's.
+func (l *Limiter) CheckMethods(servers ...*grpc.Server) error {
+	var methods []string
+	for _, server := range servers {
+		for service, info := range server.GetServiceInfo() {
+			for _, method := range info.Methods {
+				methods = append(methods, "/"+service+"/"+method.Name)
+			}
+		}
+	}
+	return patterncheck.Check(l.engine.Policy().Methods.Patterns(), methods)
 }
 
 // chainOf looks at the interceptors further out on the same RPC, which share its info. It returns the Permit
@@ -110,12 +132,23 @@ func (l *Limiter) refuseCall(ctx context.Context, p *engine.Permit, req any, cau
 func (l *Limiter) trailerFor(p *engine.Permit, err error, md metadata.MD, nested, replayable bool) metadata.MD {
 	refusal, ok := errors.AsType[*wire.Refusal](err)
 	switch {
+	case !ok && !nested && isPassedOn(err):
+		return metadata.Join(md, metadata.Pairs(wire.Admitted, "1"))
 	case !ok:
 		return md
 	case refusal.Announced, nested:
 		return nil
 	}
 	return l.lateTrailer(p, new(refusal.Decision()), replayable)
+}
+
+// isPassedOn reports whether a handler's error is another server's refusal, which says that no handler ran.
+func isPassedOn(err error) bool {
+	if status.Code(err) != codes.ResourceExhausted {
+		return false
+	}
+	_, unhandled := wire.Unhandled(err)
+	return unhandled
 }
 
 // lateTrailer logs a refusal that came after its call was admitted, and returns its trailer.

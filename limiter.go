@@ -138,6 +138,9 @@ func (l *Limiter) ObserveQuotas(f func(Decision)) (stop func()) {
 // A Quota is a budget for a key of your own, outside the policy. Usage belongs
 // to the key and the name, so a new Budget meets what is already counted. A period
 // follows the default calendar, in UTC.
+//
+// Quotas with no name are told apart by their window or period. So a new limit meets
+// what is counted, but a new window starts empty. Each also costs one more read of the store.
 type Quota struct {
 	_ struct{}
 

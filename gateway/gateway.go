@@ -52,7 +52,7 @@ func (r *response) finish() {
 	r.header = nil
 }
 
-var headerKeys = []string{wire.RetryAfter, wire.Limit, wire.Remaining, wire.Reset}
+var headerKeys = []string{wire.RetryAfter, wire.Limit, wire.Remaining, wire.Reset, wire.Admitted}
 
 func (r *response) set(md metadata.MD) {
 	r.mu.Lock()

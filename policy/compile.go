@@ -21,6 +21,7 @@ type compiler struct {
 	inAPlan map[string]bool
 	methods *methodIndex
 	units   *xsync.Map[string, bool]
+	keys    *xsync.Map[string, bool]
 
 	// checkOnly is set if the table is not wanted, so tenants need not be built.
 	checkOnly bool
@@ -30,11 +31,11 @@ func compile(config Config, checkOnly bool) (*compiler, *compiled.Table, error) 
 	ps := new(problems)
 	c := &compiler{
 		plans: map[string]*layer{}, inAPlan: map[string]bool{},
-		methods: indexMethods(ps, &config), units: xsync.NewMap[string, bool](), checkOnly: checkOnly,
+		methods: indexMethods(ps, &config), units: xsync.NewMap[string, bool](), keys: xsync.NewMap[string, bool](), checkOnly: checkOnly,
 	}
 	t := &compiled.Table{
 		Plans: map[string]*compiled.Profile{}, Tenants: map[string]*compiled.Profile{},
-		Methods: c.methods.Methods, Units: c.units,
+		Methods: c.methods.Methods, Units: c.units, Keys: c.keys,
 	}
 
 	c.defaults = c.layer(ps, config.Default, new(layer), compiled.FromDefault, top.to("default"))

@@ -120,12 +120,15 @@ func indexMethods(ps *problems, c *Config) *methodIndex {
 	return x
 }
 
-// indexRules makes the patterns and units of rules known to calls. It must come
+// indexRules makes the patterns, units and keys of rules known to calls. It must come
 // before a call can meet the rules.
 func (c *compiler) indexRules(rules []Rule) {
 	for _, r := range rules {
 		if r.Unit != "" {
 			c.units.Store(r.Unit, true)
+		}
+		if r.Key != "" {
+			c.keys.Store(r.Key, true)
 		}
 		for _, pattern := range r.Methods {
 			c.methods.add(pattern, compiled.Method{Patterns: []compiled.PatternID{unique.Make(pattern)}})

@@ -100,6 +100,9 @@ func run() (err error) {
 		grpc.WaitForHandlers(true), // so that no handler outlives the limiter
 	)
 	registerServices(server)
+	if err := limiter.CheckMethods(server); err != nil {
+		log.Print(err) // not fatal, since the policy may name a method that is yet to be deployed
+	}
 	return serve(ctx, server, routes)
 }
 

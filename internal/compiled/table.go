@@ -16,9 +16,10 @@ type Table struct {
 	Default, Anonymous *Profile
 	Plans, Tenants     map[string]*Profile
 	// Entries are the tenants that were set from code, or nil. Unlike the rest of a
-	// Table, they, Units, Methods and Overrides change while it is in force.
+	// Table, they, Units, Keys, Methods and Overrides change while it is in force.
 	Entries   *xsync.Map[string, *Profile]
 	Units     *xsync.Map[string, bool] // These are the units that any rule has.
+	Keys      *xsync.Map[string, bool] // These are the names of the keys that any rule has.
 	Methods   *Methods
 	Pools     *Pools
 	Overrides *xsync.Map[string, *Layer] // They are by tenant, and nil if there are none.
@@ -90,6 +91,12 @@ func (t *Table) FindRule(tenant, name string) *Rule {
 // HasUnit reports whether any rule has this unit.
 func (t *Table) HasUnit(unit string) bool {
 	_, found := t.Units.Load(unit)
+	return found
+}
+
+// HasKey reports whether any rule has a key of this name.
+func (t *Table) HasKey(name string) bool {
+	_, found := t.Keys.Load(name)
 	return found
 }
 

@@ -119,6 +119,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (pastStore bool, err e
 		cs.bind(&a.Call, route.Profile, route.Caps, 1)
 	}
 	if route.HasKeys {
+		cs.checkKeyNames(&a.Call)
 		cs.boundKeys()
 	}
 	if route.HasLeases {

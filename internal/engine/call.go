@@ -65,6 +65,24 @@ func (x *Extras) Key(name string) string {
 // HasKey reports whether the call was given any key.
 func (x *Extras) HasKey() bool { return x.keyName != "" || x.find(keyExtra, "") != nil }
 
+// unknownKey returns the name of one of the call's keys that no rule of the policy has.
+func (x *Extras) unknownKey(table *compiled.Table) (name string, found bool) {
+	if x.keyName != "" && !table.HasKey(x.keyName) {
+		return x.keyName, true
+	}
+	for at := x.more; at != nil; at = at.next {
+		if at.kind == keyExtra && !table.HasKey(at.name) {
+			return at.name, true
+		}
+	}
+	return "", false
+}
+
+// lacksKey reports whether SetKey was never called with this name, not even with an empty value.
+func (x *Extras) lacksKey(name string) bool {
+	return name != x.keyName && x.find(keyExtra, name) == nil
+}
+
 // SetReserve replaces the reserve of the rules with this unit.
 func (x *Extras) SetReserve(unit string, n int64) {
 	x.more = &extra{next: x.more, kind: reserveExtra, name: unit, reserve: n}

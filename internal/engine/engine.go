@@ -76,8 +76,8 @@ type Engine struct {
 
 // Events counts what metrics report, apart from decisions.
 type Events struct {
-	Panics, QueueFaults, UnknownPlans, SharedKeys faultlog.Log
-	Paced, Overdrawn, Repeated                    atomic.Int64
+	Panics, QueueFaults, UnknownPlans, UnknownKeys, SharedKeys faultlog.Log
+	Paced, Overdrawn, Repeated                                 atomic.Int64
 }
 
 // New returns an Engine that follows policies.

@@ -73,9 +73,10 @@ type compiledQuota struct {
 	steps  []quotaStep
 }
 
-// A quotaStep is a step with the hash of its counter, which is the same in the record of every key.
+// A quotaStep is a step with the part and the hash of its counter, which are the same in the record of every key.
 type quotaStep struct {
 	compiled.Step
+	part        string
 	counterHash uint64
 }
 
@@ -96,8 +97,9 @@ func (cache *quotaCache) steps(name string, budget *policy.Budget) ([]quotaStep,
 		counter := store.Counter{Name: name, Limit: limit, Untrusted: true}
 		counter = compiled.WithSpan(counter, budget.Window(), string(budget.Algorithm()), string(budget.Period()))
 		rule := compiled.NewBudget(counter, budget.Burst(), compiled.FromCode).Named(name)
+		part := quotaPart(name, budget)
 		for _, step := range plainProfile.AppendSteps(nil, &rule) {
-			fresh.steps = append(fresh.steps, quotaStep{step, memory.CounterHash(&step.Counter, []byte(keyPart))})
+			fresh.steps = append(fresh.steps, quotaStep{step, part, memory.CounterHash(&step.Counter, []byte(part))})
 		}
 	}
 	slot.Store(fresh)
@@ -118,12 +120,12 @@ func (cs *claims) addQuota(step *quotaStep, cost int64) error {
 		return cs.engine.Store.Serves(compiled.Needs{Ledger: "tenantlimit: a quota's period"})
 	}
 	for i := range cs.list {
-		if cs.list[i].Spec.Name == step.Counter.Name {
-			return fmt.Errorf("tenantlimit: two quotas are named %.80q", step.Counter.Name)
+		if other := &cs.list[i]; other.Spec.Name == step.Counter.Name && string(other.Part) == step.part {
+			return fmt.Errorf("tenantlimit: two quotas are named %.80q: give each a Name of its own", step.Counter.Name)
 		}
 	}
 	c := cs.add(&step.Step, cost)
-	c.Part, c.Hash = append(c.Part, keyPart...), step.counterHash
+	c.Part, c.Hash = append(c.Part, step.part...), step.counterHash
 	return nil
 }
 
@@ -137,7 +139,7 @@ func (r *KeyRequest) Decide(ctx context.Context, d *decision.Decision) error {
 	case r.quotas == 0:
 		return errors.New("tenantlimit: no quota was given")
 	case r.op == failopen.Reset:
-		return cs.reset(ctx, func(*claim) bool { return true })
+		return cs.resetQuotas(ctx)
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}
@@ -155,12 +157,23 @@ func (cs *claims) decideKey(ctx context.Context, r *KeyRequest, d *decision.Deci
 	e := cs.engine
 	defer cs.failOpenOnPanic(d, &err)
 	cs.now = e.Now()
+	var refusal decision.Decision
+	cs.deductFirstFormat(ctx, &refusal)
+	if refusal.Made() && r.op != failopen.Overdraw {
+		*d = refusal
+		return nil
+	}
+
 	tenant := e.records.Open(r.tenant)
 	if cs.boundQuotaKeys(r, &tenant) {
-		return cs.decideApart(ctx, r, &tenant, d)
+		err = cs.decideApart(ctx, r, &tenant, d)
+	} else {
+		err = cs.decide(ctx, r.op, d)
+		cs.addQuotaKeys(r, &tenant, d)
 	}
-	err = cs.decide(ctx, r.op, d)
-	cs.addQuotaKeys(r, &tenant, d)
+	if refusal.Made() {
+		d.Join(&refusal)
+	}
 	return err
 }
 
@@ -182,7 +195,11 @@ func (cs *claims) boundQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared b
 			continue
 		}
 		c.key.hash, c.key.set = mix(c.Hash, keyHash), c.Hash
-		cs.boundKey(i, tenant, bound, sharedKeyPart)
+		shared := sharedKeyPart
+		if c.isUnnamed() {
+			shared = sharedPart + string(c.Part)
+		}
+		cs.boundKey(i, tenant, bound, shared)
 		anyShared = anyShared || cs.list[i].key.isShared
 	}
 	return anyShared || len(cs.list) > own

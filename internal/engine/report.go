@@ -202,3 +202,26 @@ func (e *Engine) reportUnknownPlan(plan string) {
 		return []slog.Attr{slog.String("plan", text.Label(plan))}
 	})
 }
+
+// checkKeyNames logs a call that lacks a rule's key and has one that no rule has, since that is likely a slip.
+// Either alone is usual: some callers have no user, and code may set a key before the policy uses it.
+func (cs *claims) checkKeyNames(call *Call) {
+	e := cs.engine
+	for i := range cs.list {
+		rule := cs.list[i].step.Rule
+		if rule.Split != compiled.ByKey || !call.Extras.lacksKey(rule.Key) {
+			continue
+		}
+		if given, found := call.Extras.unknownKey(e.Policy()); found {
+			e.reportUnknownKey(given, rule)
+		}
+		return
+	}
+}
+
+func (e *Engine) reportUnknownKey(given string, rule *compiled.Rule) {
+	const message = "tenantlimit: a call set an unknown key and not the one that its rule wants; such calls share one budget"
+	e.Events.UnknownKeys.Warn(e.config.Logger, message, func() []slog.Attr {
+		return []slog.Attr{slog.String("key", text.Label(given)), slog.String("rule", text.Label(rule.Name)), slog.String("wants", text.Label(rule.Key))}
+	})
+}

@@ -28,6 +28,10 @@ const (
 // Paced is the metadata key by which package pace asks for every refusal to have its trailer.
 const Paced = "x-ratelimit-paced"
 
+// Admitted is the trailer of a call whose handler passed on another server's refusal. That status says
+// that no handler ran, which is untrue of this call, so package pace must not send it again.
+const Admitted = "x-ratelimit-admitted"
+
 // A request with the header HTTPPaced gets HTTPAdmitted in its response if it reaches a handler. That tells
 // the limiter's own 429 from one that a handler has copied, headers and all, from another server.
 const (
