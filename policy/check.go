@@ -59,7 +59,7 @@ func (b Budget) checkWhole(ps *problems, at *path) (ok bool) {
 	case !b.has(hasLimit):
 		ps.add(at, "has no limit, and inherits none")
 	case !b.has(hasSpan) && !b.blocks():
-		ps.add(at, "has no window, and inherits none")
+		ps.add(at, "has no window or period, and inherits none")
 	case b.burst > b.limit:
 		ps.add(at.to("burst"), "%d is above the limit of %d, which no window may exceed%s", b.burst, b.limit, b.equivalent())
 	case b.burst > 0 && compiled.BurstWindow(b.limit, b.counter(store.Counter{}).Window, b.burst) < time.Microsecond:

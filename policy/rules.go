@@ -26,7 +26,7 @@ func checkRules(ps *problems, rules []Rule, of *path) {
 		case r.Name == "":
 			ps.add(at.to("name"), "is missing: every rule needs one")
 		case !ruleName.MatchString(r.Name):
-			ps.add(at.to("name"), "%.80q is not a rule name: use up to 63 letters, digits, dots, dashes and underscores", r.Name)
+			ps.add(at.to("name"), "%.80q is not a rule name: use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit", r.Name)
 		case slices.Contains(reservedNames, r.Name):
 			ps.add(at.to("name"), "%q is reserved, as are all of %s", r.Name, strings.Join(reservedNames, ", "))
 		case seen[r.Name]:
@@ -46,7 +46,7 @@ func checkRules(ps *problems, rules []Rule, of *path) {
 
 func checkName(ps *problems, of *path, field, name string) {
 	if name != "" && !ruleName.MatchString(name) {
-		ps.add(of.to(field), "%.80q is not a %s name: use up to 63 letters, digits, dots, dashes and underscores", name, field)
+		ps.add(of.to(field), "%.80q is not a %s name: use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit", name, field)
 	}
 }
 

@@ -1,6 +1,10 @@
 package policyfile
 
-import "go.yaml.in/yaml/v4"
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v4"
+)
 
 // Aliases may expand a file to aliasFloor nodes, or to aliasRatio times its own
 // size, but never past aliasCeiling.
@@ -13,8 +17,10 @@ const (
 // checkAliases measures what root expands to, without expanding it.
 func (d *decoder) checkAliases(root *yaml.Node) bool {
 	m := measure{anchors: map[*yaml.Node]int{}}
-	if m.size(root) > min(max(aliasFloor, aliasRatio*m.written), max(aliasCeiling, m.written)) {
-		d.add(m.largest.Line, "aliases expand the file too far, or refer to themselves")
+	size := m.size(root)
+	limit := min(max(aliasFloor, aliasRatio*m.written), max(aliasCeiling, m.written))
+	if size > limit {
+		d.add(m.largest.Line, fmt.Sprintf("aliases expand the file past its limit of %d keys and values, or refer to themselves", limit))
 		return false
 	}
 	return true

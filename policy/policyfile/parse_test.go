@@ -115,7 +115,7 @@ func TestExplosiveAliasesAreRefused(t *testing.T) {
 	}
 	long := base + "exempt: [&s " + strings.Repeat("x", 1<<20) + strings.Repeat(", *s", 10_000) + "]"
 	for _, yaml := range []string{bomb, long, base + "tenants: &loop {a: {<<: *loop}}"} {
-		assert.Regexp(t, `^f:\d+: aliases expand`, mistakes(t, yaml)[0])
+		assert.Regexp(t, `^f:\d+: aliases expand the file past its limit of \d+ `, mistakes(t, yaml)[0])
 	}
 }
 
