@@ -2,7 +2,6 @@ package httplimit
 
 import (
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/engine"
@@ -16,19 +15,13 @@ import (
 // and with a copy whose path is clean. The request meets the rules of both names.
 func WithMethodFunc(f func(*http.Request) string) Option { return func(m *middleware) { m.method = f } }
 
-// WithVerbs puts a request's verb before its method, as in "/GET/v1/export". HEAD counts
-// as GET, since it runs the same handler. Every pattern for HTTP then starts with a verb, so
-// gRPC health is exempt here only if the policy lists it, as in "/POST/grpc.health.v1.Health/Check".
-func WithVerbs() Option { return func(m *middleware) { m.verbs = true } }
-
 func (m *middleware) callOf(r *http.Request) engine.Call {
-	literal := m.nameOf(r)
-	name := literal
-	if clean := spelling.Clean(r.URL.Path); clean != r.URL.Path {
-		cleaned := withPath(r, clean)
-		name = m.nameOf(cleaned)
-		// The user's function may have read the body, and put a new one in its place.
-		r.Body = cleaned.Body
+	name, literal := m.namesOf(r)
+	var readings []string
+	if m.verbs {
+		name, readings = m.addVerbs(r, name, literal)
+	} else if literal != name {
+		readings = []string{literal}
 	}
 	// The limiter may keep a method's name, and a path shares its memory with the
 	// whole request line, which the caller can make very long.
@@ -37,23 +30,24 @@ func (m *middleware) callOf(r *http.Request) engine.Call {
 		Tenant: c.Tenant, Method: c.Method, Plan: c.Plan, Cost: c.Cost,
 		Address: c.Address, Stream: c.Stream, Extras: engine.ExtrasOf(&c),
 	}
-	if literal != name {
-		call.Extras.AddReading(literal)
+	for _, reading := range readings {
+		call.Extras.AddReading(reading)
 	}
 	return call
 }
 
-func (m *middleware) nameOf(r *http.Request) string {
-	name := m.method(r)
-	if m.verbs {
-		verb := r.Method
-		if verb == http.MethodHead {
-			verb = http.MethodGet
-		}
-		// Over HTTP/2, a verb may have a slash in it.
-		name = "/" + url.PathEscape(verb) + "/" + strings.TrimPrefix(name, "/")
+// namesOf returns r's method by its clean path, and by its path as it came. Neither has a verb.
+func (m *middleware) namesOf(r *http.Request) (name, literal string) {
+	literal = spelling.TrimSlash(m.method(r))
+	clean := spelling.Clean(r.URL.Path)
+	if clean == r.URL.Path {
+		return literal, literal
 	}
-	return spelling.TrimSlash(name)
+	cleaned := withPath(r, clean)
+	name = spelling.TrimSlash(m.method(cleaned))
+	// The user's function may have read the body, and put a new one in its place.
+	r.Body = cleaned.Body
+	return name, literal
 }
 
 func withPath(r *http.Request, path string) *http.Request {

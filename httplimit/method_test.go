@@ -107,3 +107,12 @@ func TestAPathThatEveryRouterReadsAlikeKeepsItsExemption(t *testing.T) {
 		"GET /%73tatic/a", "GET /a%40b", "GET /static/a%2Fb", "GET /static/%2e%2e/static/a", "GET /static//(1)",
 		`GET /static/..\admin`, "GET /static/..%5Cadmin", "GET /static/..;/admin")
 }
+
+func TestAnExemptionWithNoVerbCoversEveryVerb(t *testing.T) {
+	l := harness.New(t, "default: {limit: 0}\nexempt: [/healthz, /static/*, /GET/public/*]")
+	handler := httplimit.Middleware(l.Limiter, httplimit.WithVerbs())(ok)
+	expectStatus(t, handler, http.StatusOK,
+		"GET /healthz", "HEAD /healthz", "POST /healthz", "GET /static/docs/", "GET /public/a", "POST /grpc.health.v1.Health/Check")
+	expectStatus(t, handler, http.StatusTooManyRequests,
+		"GET /healthz/more", "GET /x/../healthz", "GET /static/../admin", "GET /static/a%2Fb", "POST /public/a", "POST /GET/public/a")
+}
