@@ -37,6 +37,8 @@ func (l *Limiter) instrument() *metrics.Meter {
 	m.Counter("ratelimit.callback.panics", "{panic}", "Panics in functions given to the limiter.", e.Events.Panics.Total)
 	m.Counter("ratelimit.messages.paced", "{message}", "Stream messages that were made to wait.", e.Events.Paced.Load)
 	m.Counter("ratelimit.policy.unknown_plans", "{call}", "Calls that named a plan that the policy lacks.", e.Events.UnknownPlans.Total)
+	m.CounterByPool("ratelimit.capacity.calls", "{call}", "Calls that asked for a place in the capacity.", e.Pools.Calls)
+	m.CounterByPool("ratelimit.capacity.refused_light", "{call}", "Calls that got no place, though their tenant asked for less than its share.", e.Pools.LightRefusals)
 	m.CounterByPool("ratelimit.capacity.refused", "{call}", "Calls that got no place in the capacity, in shadow too.", e.Pools.Refusals)
 	m.Counter("ratelimit.capacity.faults", "{fault}", "Panics in the fair queue, whose calls were let through.", e.Events.QueueFaults.Total)
 	m.Counter("ratelimit.charges.overdrawn", "{charge}", "Charges for work already done that left a budget past its limit.", e.Events.Overdrawn.Load)
@@ -50,9 +52,9 @@ func (l *Limiter) instrument() *metrics.Meter {
 		m.Counter("ratelimit.policy.reloads", "{reload}", "Policy reloads, by result.", read, attribute.String("ratelimit.result", result))
 	}
 	e.Store.RecordLatency = m.Histogram("ratelimit.store.duration", "Time that calls spend in a store other than the memory store.",
-		.00001, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25)
+		append([]float64{.00001, .0001, .00025, .0005}, metrics.TimeoutBounds(time.Second)...)...)
 	e.RecordQueued = m.HistogramByPool("ratelimit.capacity.wait", "Time that calls waited for a place, if they had to.",
-		.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
+		metrics.TimeoutBounds(time.Minute)...)
 
 	var (
 		limit        = m.Gauge("ratelimit.limit", "{unit}", "The limit of a tenant's budget.")
@@ -124,7 +126,12 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 			if u.Unlimited {
 				continue
 			}
-			attrs := metric.WithAttributes(append(slices.Concat(tenants[i].Attributes, l.metrics.GaugeAttributes), metrics.RuleKey.String(u.Rule))...)
+			labels := slices.Concat(tenants[i].Attributes, l.metrics.GaugeAttributes)
+			labels = append(labels, metrics.RuleKey.String(u.Rule))
+			if u.Shadow {
+				labels = append(labels, metrics.ShadowKey.Bool(true))
+			}
+			attrs := metric.WithAttributes(labels...)
 			o.ObserveInt64(limit, u.Limit, attrs)
 			if u.Measured {
 				o.ObserveInt64(remaining, u.Remaining, attrs)

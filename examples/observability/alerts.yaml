@@ -79,21 +79,53 @@ groups:
           summary: "{{ $labels.job }} on {{ $labels.instance }} cannot reload its policy, and keeps the last good one."
           runbook: docs/runbook.md#the-policy-file-is-broken
 
-      # The count of calls that got no place includes those in shadow, so some must also have been denied.
-      # Each pool has its own alert. Its share is of all the calls, since those that are allowed are not counted by pool.
-      - alert: RateLimitServerFull
+      # Each tenant's denials for capacity. Those of a policy's own rule named capacity have a reason, and are left out.
+      - record: tenant:ratelimit_capacity_denials:increase5m
         expr: |
-          (sum by (job, ratelimit_limiter, ratelimit_pool) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
-            / on (job, ratelimit_limiter) group_left ()
-              sum by (job, ratelimit_limiter) (tenant:ratelimit_decisions:increase5m{tenant_kind!="key"}) > 0.01
-          and sum by (job, ratelimit_limiter, ratelimit_pool) (
+          sum by (job, ratelimit_limiter, ratelimit_pool, tenant_kind, tenant_id) (
             sum_over_time(tenant:ratelimit_decisions:increase1m{tenant_kind!="key", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_reason=""}[4m30s])
           ) > 0
+
+      # The share of a pool's own calls that got no place, for each pool that is full.
+      # That count includes calls in shadow, so some must also have been denied.
+      - record: pool:ratelimit_capacity_full:ratio5m
+        expr: |
+          (sum by (job, ratelimit_limiter, ratelimit_pool) (increase(ratelimit_capacity_refused_total[5m])) >= 10)
+            / sum by (job, ratelimit_limiter, ratelimit_pool) (increase(ratelimit_capacity_calls_total[5m])) > 0.01
+          and on (job, ratelimit_limiter, ratelimit_pool) tenant:ratelimit_capacity_denials:increase5m
+
+      # A pool's culprit is its most refused tenant, if fewer than 10 refusals fell on the others, and fewer than 10
+      # on tenants that asked for less than their share. Overflow stands for many tenants, so it is never the culprit.
+      - record: culprit:ratelimit_capacity_denials:increase5m
+        expr: |
+          sum by (job, ratelimit_limiter, ratelimit_pool, tenant_kind, tenant_id) (
+            topk by (job, ratelimit_limiter, ratelimit_pool) (1, tenant:ratelimit_capacity_denials:increase5m{tenant_kind!="overflow"})
+          )
+            > on (job, ratelimit_limiter, ratelimit_pool) group_left ()
+              (sum by (job, ratelimit_limiter, ratelimit_pool) (tenant:ratelimit_capacity_denials:increase5m) - 10)
+          unless on (job, ratelimit_limiter, ratelimit_pool)
+            sum by (job, ratelimit_limiter, ratelimit_pool) (increase(ratelimit_capacity_refused_light_total[5m])) >= 10
+
+      - alert: RateLimitServerFull
+        expr: |
+          pool:ratelimit_capacity_full:ratio5m
+          unless on (job, ratelimit_limiter, ratelimit_pool) culprit:ratelimit_capacity_denials:increase5m
         for: 2m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.job }} is full{{ with $labels.ratelimit_pool }} in pool {{ . }}{{ end }}, and refuses {{ $value | humanizePercentage }} of calls for capacity."
+          runbook: docs/runbook.md#the-server-is-full
+
+      - alert: RateLimitTenantOverShare
+        expr: |
+          culprit:ratelimit_capacity_denials:increase5m
+          and on (job, ratelimit_limiter, ratelimit_pool) pool:ratelimit_capacity_full:ratio5m
+        for: 2m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.job }} is full{{ with $labels.ratelimit_pool }} in pool {{ . }}{{ end }}, but refuses only {{ or $labels.tenant_id $labels.tenant_kind }}, which asks for more than its share."
           runbook: docs/runbook.md#the-server-is-full
 
       # Refusals for capacity are left out. Those of a policy's own rule named capacity have a reason, and count.

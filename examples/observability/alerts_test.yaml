@@ -328,6 +328,10 @@ tests:
         values: 0+100x15 1500x15
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
         values: 0+100x15 1500x15
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x15 6300+300x14
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a"}
+        values: 0+100x15 1500x15
     alert_rule_test:
       - alertname: RateLimitServerFull
         eval_time: 15m
@@ -351,13 +355,17 @@ tests:
         values: 0+120x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
         values: 0+120x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+320x20
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a"}
+        values: 0+120x20
     alert_rule_test:
       - alertname: RateLimitServerFull
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, job: shop}
             exp_annotations:
-              summary: shop is full, and refuses 30% of calls for capacity.
+              summary: shop is full, and refuses 37.5% of calls for capacity.
               runbook: docs/runbook.md#the-server-is-full
       - alertname: RateLimitTenantThrottled
         eval_time: 15m
@@ -378,6 +386,8 @@ tests:
         values: 0+100x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
         values: 0+50x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+300x20
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
       - alertname: RateLimitTenantThrottled
@@ -397,6 +407,8 @@ tests:
         values: 0+100x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
         values: 0+100x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x20
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
 
@@ -414,6 +426,12 @@ tests:
       - series: ratelimit_capacity_refused_total{job="shop", instance="a", ratelimit_pool="db"}
         values: 0+100x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a", ratelimit_pool="partner"}
+        values: 0+100x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a", ratelimit_pool="db"}
+        values: 0+400x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a", ratelimit_pool="partner"}
+        values: 0+400x20
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a", ratelimit_pool="db"}
         values: 0+100x20
     alert_rule_test:
       - alertname: RateLimitServerFull
@@ -434,8 +452,120 @@ tests:
         values: 0+20x20
       - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
         values: 0+20x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+5020x20
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a"}
+        values: 0+20x20
     alert_rule_test:
       - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+
+  - name: a culprit that is refused alone is named, and is no warning
+    interval: 1m
+    input_series:
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+99x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="globex", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+1x20
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a"}
+        values: 0+1x20
+    alert_rule_test:
+      - {alertname: RateLimitServerFull, eval_time: 15m, exp_alerts: []}
+      - alertname: RateLimitTenantOverShare
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, job: shop, tenant_kind: named, tenant_id: acme}
+            exp_annotations:
+              summary: shop is full, but refuses only acme, which asks for more than its share.
+              runbook: docs/runbook.md#the-server-is-full
+
+  - name: a light tenant that is refused alone is no culprit
+    interval: 1m
+    input_series:
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+100x20
+      - series: ratelimit_capacity_refused_light_total{job="shop", instance="a"}
+        values: 0+100x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop is full, and refuses 25% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - {alertname: RateLimitTenantOverShare, eval_time: 15m, exp_alerts: []}
+
+  - name: refusals of several heavy tenants are a warning
+    interval: 1m
+    input_series:
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+90x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="globex", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+10x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop is full, and refuses 25% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - {alertname: RateLimitTenantOverShare, eval_time: 15m, exp_alerts: []}
+
+  - name: overflow is no culprit
+    interval: 1m
+    input_series:
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+400x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a"}
+        values: 0+100x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="overflow", ratelimit_outcome="denied", ratelimit_rule="capacity"}
+        values: 0+100x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: shop is full, and refuses 25% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
+      - {alertname: RateLimitTenantOverShare, eval_time: 15m, exp_alerts: []}
+
+  - name: a small pool that is full fires on a busy server
+    interval: 1m
+    input_series:
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="allowed"}
+        values: 0+100000x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a"}
+        values: 0+100000x20
+      - series: ratelimit_capacity_calls_total{job="shop", instance="a", ratelimit_pool="db"}
+        values: 0+40x20
+      - series: ratelimit_capacity_refused_total{job="shop", instance="a", ratelimit_pool="db"}
+        values: 0+20x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="acme", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_pool="db"}
+        values: 0+10x20
+      - series: ratelimit_decisions_total{job="shop", instance="a", tenant_kind="named", tenant_id="globex", ratelimit_outcome="denied", ratelimit_rule="capacity", ratelimit_pool="db"}
+        values: 0+10x20
+    alert_rule_test:
+      - alertname: RateLimitServerFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, ratelimit_pool: db}
+            exp_annotations:
+              summary: shop is full in pool db, and refuses 50% of calls for capacity.
+              runbook: docs/runbook.md#the-server-is-full
 
   - name: one lost unit fires at once, and for an hour
     interval: 1m

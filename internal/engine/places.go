@@ -49,6 +49,7 @@ func (cs *claims) visitPools(ctx context.Context, a *Admission, route *compiled.
 // takePlace waits for a place in one pool, and reports whether the pool was removed during the wait.
 func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool, weight int64) (removed bool, err error) {
 	e, d := cs.engine, &a.Decision
+	pool.Asked.Add(1)
 	given, queued, err := pool.Queue.Acquire(ctx, a.Call.Tenant, a.Call.Method, weight, a.OnWait)
 	if given.Held() {
 		cs.places = append(cs.places, place{pool.Queue, given})
@@ -71,6 +72,9 @@ func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool,
 		return false, ctx.Err()
 	case !removed:
 		pool.Refused.Add(1)
+		if pool.Queue.IsLight(a.Call.Tenant) {
+			pool.RefusedLight.Add(1)
+		}
 		d.Merge(new(poolIsFull(pool)))
 	}
 	if d.Reason != decision.Capacity {

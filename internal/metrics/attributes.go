@@ -16,6 +16,7 @@ const (
 	ReasonKey  = attribute.Key("ratelimit.reason")
 	QueuedKey  = attribute.Key("ratelimit.queued")
 	PoolKey    = attribute.Key("ratelimit.pool")
+	ShadowKey  = attribute.Key("ratelimit.shadow")
 	RuleKey    = attribute.Key("ratelimit.rule")
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
-// maxCounts bounds the names whose refusals are remembered after their pools have gone.
+// maxCounts bounds the names whose counts are remembered after their pools have gone.
 const maxCounts = 1000
 
 // boundless is what a queue follows once its pool has gone.
@@ -30,8 +30,15 @@ type Pool struct {
 	*compiled.Pool
 
 	Queue *fairqueue.Queue
-	// Refused counts the calls that got no place in any pool of this name.
-	Refused *atomic.Int64
+	*Counts
+}
+
+// Counts are the totals of every pool that has had one name.
+type Counts struct {
+	// Asked counts the calls that asked for a place, and Refused those that got none.
+	Asked, Refused atomic.Int64
+	// RefusedLight counts the refused calls whose tenants were asking for less than their share.
+	RefusedLight atomic.Int64
 }
 
 // A version has the Pools for one version of the policy. It never changes.
@@ -49,8 +56,8 @@ type Set struct {
 	latest  atomic.Pointer[version]
 
 	// Queues take mu while they hold their own locks, so nothing may call a queue under it.
-	mu      sync.Mutex
-	refused map[string]*atomic.Int64
+	mu     sync.Mutex
+	counts map[string]*Counts
 	// removed finds the queue of a pool that has gone, for as long as calls keep it alive.
 	// If the pool comes back, those calls still count against it.
 	removed map[string]weak.Pointer[fairqueue.Queue]
@@ -62,7 +69,7 @@ func New(table *atomic.Pointer[compiled.Table], onPanic func(recovered any) erro
 		table:   table,
 		onPanic: onPanic,
 		// The default pool's count is reported from the start, whether or not there is such a pool.
-		refused: map[string]*atomic.Int64{"": new(atomic.Int64)},
+		counts:  map[string]*Counts{"": new(Counts)},
 		removed: map[string]weak.Pointer[fairqueue.Queue]{},
 	}
 	s.latest.Store(new(version))
@@ -80,12 +87,26 @@ func (s *Set) Owner(queue *fairqueue.Queue) *Pool { return s.current().byQueue[q
 
 // Refusals counts the calls that got no place, by the name of the pool. It includes pools that have gone.
 func (s *Set) Refusals() map[string]int64 {
+	return s.read(func(c *Counts) int64 { return c.Refused.Load() })
+}
+
+// LightRefusals is like Refusals, for [Counts.RefusedLight].
+func (s *Set) LightRefusals() map[string]int64 {
+	return s.read(func(c *Counts) int64 { return c.RefusedLight.Load() })
+}
+
+// Calls is like Refusals, for [Counts.Asked].
+func (s *Set) Calls() map[string]int64 {
+	return s.read(func(c *Counts) int64 { return c.Asked.Load() })
+}
+
+func (s *Set) read(field func(*Counts) int64) map[string]int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.updateLocked()
-	counts := make(map[string]int64, len(s.refused))
-	for name, count := range s.refused {
-		counts[name] = count.Load()
+	counts := make(map[string]int64, len(s.counts))
+	for name, count := range s.counts {
+		counts[name] = field(count)
 	}
 	return counts
 }
@@ -107,10 +128,10 @@ func (s *Set) updateLocked() *version {
 	}
 	next := &version{source: source, byName: map[string]*Pool{}, byQueue: map[*fairqueue.Queue]*Pool{}}
 	for _, config := range source.All {
-		if s.refused[config.Name] == nil {
-			s.refused[config.Name] = new(atomic.Int64)
+		if s.counts[config.Name] == nil {
+			s.counts[config.Name] = new(Counts)
 		}
-		pool := &Pool{Pool: config, Refused: s.refused[config.Name]}
+		pool := &Pool{Pool: config, Counts: s.counts[config.Name]}
 		next.all = append(next.all, pool)
 		next.byName[pool.Name] = pool
 	}
@@ -162,7 +183,7 @@ func (s *Set) newQueue() *fairqueue.Queue {
 // pruneLocked bounds what is kept of pools that are not in v.
 func (s *Set) pruneLocked(v *version) {
 	maps.DeleteFunc(s.removed, func(_ string, queue weak.Pointer[fairqueue.Queue]) bool { return queue.Value() == nil })
-	if len(s.refused) > maxCounts {
-		maps.DeleteFunc(s.refused, func(name string, _ *atomic.Int64) bool { return name != "" && v.byName[name] == nil })
+	if len(s.counts) > maxCounts {
+		maps.DeleteFunc(s.counts, func(name string, _ *Counts) bool { return name != "" && v.byName[name] == nil })
 	}
 }

@@ -1,0 +1,9 @@
+package fairqueue
+
+// IsLight reports whether a tenant was asking for less than its share when it was last ranked.
+func (q *Queue) IsLight(id string) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := q.scheduler.byID[id]
+	return t != nil && t.light()
+}
