@@ -17,6 +17,7 @@ type Option func(*inProcess)
 
 // WithMethodFunc names the RPC that a request is for, as in
 // "/shop.v1.Search/Query"; [runtime.HTTPPattern] gives the route that matched.
+// Go by that route rather than by the request's verb, since the mux may give a form-encoded POST to a GET route.
 // By default a request has no method, so it meets no rule, cost or exemption
 // that names one.
 func WithMethodFunc(f func(*http.Request) string) Option {

@@ -11,7 +11,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
-// A cause is as much of a decision.Cause as the metrics show. Each one is a series.
+// A cause holds the fields of a decision.Cause that become attributes. Each distinct cause has its own series.
 type cause struct {
 	rule string
 	// reason is set only for a policy's rule that is named "capacity", to tell it from a full server.
@@ -65,8 +65,8 @@ func (d *Decisions) countShadows(dec *decision.Decision) {
 	}
 }
 
-// shadowCount finds or makes a cause's count. Once the causes come to half of
-// the cap, new ones are counted together, with no rule.
+// shadowCount finds or makes a cause's count. Once there are half as many causes as
+// the cap on series, any new ones share one count, which has no rule.
 func (d *Decisions) shadowCount(c cause) *atomic.Int64 {
 	shadows := d.registry.shadows
 	c = c.bounded()

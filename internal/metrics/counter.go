@@ -18,7 +18,7 @@ type counter struct {
 	closed  totals               // This is what closed limiters had counted.
 }
 
-// A source is one limiter's part in a counter.
+// A source reads one limiter's counts for a counter.
 type source struct {
 	counter    *counter
 	attributes []attribute.KeyValue
@@ -86,7 +86,8 @@ func (s *source) open() {
 	s.counter.sources[s] = struct{}{}
 }
 
-// close replaces s with its last counts. No collection sees both, or neither.
+// close adds s's final counts to the closed totals, and removes s. It does both under
+// one lock, so that a collection sees those counts exactly once.
 func (s *source) close() {
 	s.counter.mu.Lock()
 	defer s.counter.mu.Unlock()

@@ -1,10 +1,15 @@
 // Package metrics reports limiters to OpenTelemetry. It counts decisions in a
 // bounded number of series, and chooses which tenants get series of their own.
 //
-// Calls only add to atomics, which the SDK reads when it collects. A tenant's
-// counts are in its row (row.go), which it reaches through its Slot
-// (slot.go). Each collection chooses the rows to report (naming.go).
-// A row also has its peaks and its time in handlers (usage.go).
+// Calls only add to atomics, which the SDK reads when it collects. These words are used throughout:
+//
+//   - A row holds one tenant's counts (row.go), peaks and time in handlers (usage.go).
+//   - A Slot caches the pointer to a tenant's row, to save a look-up on each call (slot.go).
+//   - The fixed rows are for anonymous calls, for direct keys, and for overflow, which
+//     takes the counts of all the tenants that are not reported under their own ids.
+//   - A series is named once it has attributes of its own and is reported (naming.go).
+//   - A candidate is a row with no named series yet. A collection may close it.
+//   - A score is a row's count of refusals, in which older ones weigh less.
 package metrics
 
 import (
@@ -23,8 +28,8 @@ const maxID = 2048
 // Decisions counts the decisions of the limiters that have one name. It is safe
 // for concurrent use, and takes a lock only to make a row or a series.
 //
-// Each decision adds one to exactly one series, and a count only ever moves by
-// an atomic swap into a fallback series with the same outcome. So totals are exact.
+// Totals are exact. Each decision adds one to exactly one series. A count leaves its series
+// only by an atomic swap, and is then added to a fallback series with the same outcome.
 type Decisions struct {
 	registry   *registry
 	attributes []attribute.KeyValue
@@ -52,12 +57,13 @@ func newDecisionsLocked(reg *registry, attributes []attribute.KeyValue) *Decisio
 
 func (d *Decisions) fixedRows() []*row { return []*row{d.anonymous, d.keys, d.overflow} }
 
-// WantsSlot reports whether a tenant that has no Slot is worth one, after a call with this outcome.
+// WantsSlot reports whether a call with this outcome could earn its tenant a row.
+// If not, there is no point in allocating a Slot for the tenant.
 func (d *Decisions) WantsSlot(outcome decision.Outcome) bool {
 	return isRefusal(outcome) || d.registry.rowBar.Load() == 0
 }
 
-// Count records a decision for a tenant, and returns where the rest of the call is counted.
+// Count records a decision for a tenant, and returns the Usage for the call's peaks and time.
 // s may be nil, at the cost of a look-up.
 func (d *Decisions) Count(s *Slot, tenant, plan string, dec *decision.Decision) *Usage {
 	if dec.Outcome == decision.ShadowDenied {
@@ -106,7 +112,7 @@ func (d *Decisions) rowFor(s *Slot, tenant string, outcome decision.Outcome) *ro
 	return r
 }
 
-// addRow makes a row for a tenant that has had so many refusals without one.
+// addRow makes a tenant's row. Its score starts at the refusals that the tenant had before it had a row.
 func (d *Decisions) addRow(tenant string, refusals uint32) *row {
 	reg := d.registry
 	reg.mu.Lock()
@@ -123,7 +129,7 @@ func (d *Decisions) addRow(tenant string, refusals uint32) *row {
 	return r
 }
 
-// A Tenant is one whose budgets are worth a gauge.
+// A Tenant is a tenant whose budgets may be reported as gauges.
 type Tenant struct {
 	ID, Plan   string
 	Attributes []attribute.KeyValue

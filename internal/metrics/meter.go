@@ -100,7 +100,7 @@ func WithPool(attributes []attribute.KeyValue, pool string) metric.MeasurementOp
 func (m *Meter) Err() error { return m.err }
 
 // Close ends the gauges, and leaves the provider with no reference to the limiter. The counters
-// keep their last values, so the export at shutdown is whole whether it comes before Close or after.
+// keep their last values, so the export at shutdown has every count, even if it comes after Close.
 func (m *Meter) Close() (err error) {
 	for _, s := range m.sources {
 		s.close()

@@ -18,14 +18,15 @@ import (
 // would then see it twice. A callback can see neither Views nor readers, so the
 // only counts that are right for all of them are ones that stay and never fall.
 //
-// So names cannot be had back, and two bars ration them:
+// So a name is never taken back, and the cap on series must last for the life of the process.
+// Two thresholds, called bars, ration it:
 //
 //   - The row bar is how many refusals a tenant needs, between two collections, to get
 //     a row. It rises as rows are made, so a flood of tenants soon stops making them.
-//   - The name bar is the score that a row needs for a name. It is zero for the first
-//     half of the cap and then rises, so the last names go to the worst offenders.
-//     In that second half a row must also stand out from the crowd, or one spell in
-//     which every tenant is refused would use up the names.
+//   - The name bar is the score that a row needs for a name. It is zero until half of the
+//     cap is used, and then rises, so the last names go to the most refused tenants.
+//     In that second half, a row also needs twice the crowd's score (see crowdScoreLocked).
+//     Otherwise one incident in which every tenant is refused would use up the names.
 //
 // Gauges can end, so they follow the rows with the highest scores, named or not.
 
@@ -42,9 +43,11 @@ type point struct {
 	name  metric.ObserveOption
 }
 
-// setRowBarLocked sets the row bar. It is zero while names are free and the rows are few.
-// It is then one, and doubles with each eighth of the cap by which the candidates exceed
-// the cap. It is soon beyond any Slot's count, which bounds the candidates.
+// setRowBarLocked sets how many refusals a tenant needs to get a row.
+//
+// It needs none while the name bar is zero and the rows are fewer than half of the cap. After that it needs one.
+// If there are more candidates than the cap, the bar doubles for each extra eighth of the cap.
+// No tenant can reach it for long, so the number of candidates is bounded.
 func (reg *registry) setRowBarLocked() {
 	maxSeries := reg.maxSeries.Load()
 	if int64(len(reg.rows)) < maxSeries/2 && reg.nameBarLocked() == 0 {
@@ -76,8 +79,9 @@ func (reg *registry) nameBarLocked() float64 {
 	}
 }
 
-// crowdScoreLocked returns the highest score that would be left out if all the rationed names
-// were given now, or zero if there are enough for every row. The rows must be in order.
+// crowdScoreLocked returns the crowd's score. If the rationed names that remain went to the highest
+// rows, this is the score of the first row to miss out. It is zero if none would.
+// The rows must be sorted by score.
 func (reg *registry) crowdScoreLocked() float64 {
 	room, left := reg.roomLocked()
 	rationed := max(min(left, room/2), 0)
@@ -112,7 +116,7 @@ func (reg *registry) collect(now time.Time) (points []point) {
 	reg.setRowBarLocked()
 	reg.round.Add(1)
 
-	// Every move comes before any reading, so that the fallbacks are whole.
+	// Move all unnamed counts before reading any series, so that the fallback series include them.
 	all := slices.Concat(fixed, reg.rows)
 	for _, r := range all {
 		r.moveUnnamedLocked()
@@ -164,7 +168,8 @@ func (reg *registry) nameFixedLocked(r *row) {
 // nameTenantLocked names those of a row's series that have counts.
 func (reg *registry) nameTenantLocked(r *row) {
 	for _, s := range r.series() {
-		// Refusals are read as a share of all calls, so the allowed ones are named with them, even before there are any.
+		// Alerts divide a tenant's refusals by all of its calls. So once any of its series is named,
+		// that of its allowed calls is named too, even if its count is zero.
 		wanted := s.count.Load() > 0 || s == &r.allowed && !r.isCandidateLocked()
 		if _, left := reg.roomLocked(); wanted && s.name == nil && left > 0 {
 			reg.nameLocked(r, s)
@@ -179,7 +184,7 @@ func (reg *registry) nameLocked(r *row, s *series) {
 }
 
 // closeCandidatesLocked keeps the candidates with the highest scores, up to half of
-// the cap, and closes the rest. The rows must be in order.
+// the cap, and closes the rest. The rows must be sorted by score.
 func (reg *registry) closeCandidatesLocked() {
 	reg.candidates = 0
 	for _, r := range reg.rows {

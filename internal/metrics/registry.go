@@ -21,16 +21,16 @@ const (
 	// MinSeries is the lowest cap that leaves room for tenants.
 	MinSeries = 32
 
-	// seriesPerName is each outcome of the three rows that always exist.
+	// seriesPerName is how many series each limiter name takes: three fixed rows, with four outcomes each.
 	seriesPerName = 3 * 4
-	// minTenantSeries is the least that the limiters' names must leave of the cap.
+	// minTenantSeries is how many series must be left for tenants, after the limiter names have taken theirs.
 	minTenantSeries = 8
 )
 
 // A registry holds the counters of one MeterProvider. The SDK caps an
 // instrument's series whichever limiter they come from, so all the limiters on a
-// provider share one. It outlives them, so the export at shutdown is whole, but it
-// refers to none that is closed, so they can be freed.
+// provider share one. It outlives them, so that the export at shutdown has every count.
+// It keeps no reference to a closed limiter, which can therefore be freed.
 type registry struct {
 	// provider is held so that its address is not reused while the registry lives.
 	provider metric.MeterProvider
@@ -40,7 +40,7 @@ type registry struct {
 	// Calls read these without the mutex. They change only under it.
 	maxSeries atomic.Int64
 	rowBar    atomic.Int64  // See naming.go.
-	round     atomic.Uint32 // It starts at one, which no new Slot has, and each collection adds one.
+	round     atomic.Uint32 // Each collection adds one. It starts at one, to differ from a new Slot's zero.
 
 	mu      sync.Mutex
 	byName  map[string]*Decisions
@@ -49,9 +49,9 @@ type registry struct {
 	rows       []*row   // These are the open rows of tenants, in the latest collection's order.
 	draining   []*Usage // These belong to closed rows, and may have calls that are still running.
 	rankedAt   time.Time
-	candidates int64 // So many of the rows have no named series.
-	named      int64 // So many series have names.
-	namedFixed int64 // So many of those belong to fixed rows and have a rule.
+	candidates int64 // This counts the rows that have no named series.
+	named      int64 // This counts the named series.
+	namedFixed int64 // This counts the named series that belong to fixed rows and have a rule.
 
 	// countersMu is held while calling the SDK, which must never be done under mu:
 	// a collection takes mu while it holds the SDK's lock.
@@ -59,7 +59,7 @@ type registry struct {
 	counters   map[string]*counter // These are by the instrument's name.
 }
 
-// registries is by the provider's address. It is weak, since only a provider's
+// registries is keyed by the provider's address. Its pointers are weak, since only a provider's
 // callbacks and its limiters should keep a registry alive.
 var (
 	registriesMu sync.Mutex
@@ -133,7 +133,7 @@ func (reg *registry) register() error {
 
 func (reg *registry) now() int64 { return int64(time.Since(reg.started)) }
 
-// A Member is one limiter's part in its provider's metrics.
+// A Member is one limiter's handle on the metrics that it shares with the provider's other limiters.
 type Member struct {
 	*Decisions
 	// Attributes go on the limiter's counters and histograms. Those of limiters

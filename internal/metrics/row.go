@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// maxRowSeries bounds the rules that one row tells apart.
+	// maxRowSeries is the most series, and the most peaks, that one row may have.
 	maxRowSeries = 256
 	// closedCount is the count of each series of a closed row. Adding to it leaves it
 	// negative, which tells the caller to count somewhere else.
@@ -34,7 +34,7 @@ type row struct {
 	kind   string
 
 	// The registry's mutex guards the rest.
-	score  float64 // This is its refusals, each of which fades with age.
+	score  float64 // This counts its refusals. Each one's weight halves every halfLife.
 	closed bool
 }
 
@@ -47,7 +47,7 @@ type series struct {
 
 	// The registry's mutex guards the rest.
 	name   metric.ObserveOption // It is nil until the series is named.
-	scored int64                // So much of count is in the row's score.
+	scored int64                // This is the part of count that has been added to the row's score.
 }
 
 // isRefusal reports whether a limit refused the call, or would have.
@@ -83,7 +83,7 @@ func (r *row) seriesFor(dec *decision.Decision) *series {
 	if isRefusal(dec.Outcome) && r != r.owner.overflow {
 		c = causeOf(dec.Cause())
 	}
-	// Nearly every rule is its own label, so the work of bounding it waits for a miss.
+	// Nearly every rule's name is already short and valid, so look it up as it is before paying to bound it.
 	if s := r.find(dec.Outcome, c); s != nil {
 		return s
 	}
@@ -124,8 +124,8 @@ func (r *row) find(outcome decision.Outcome, c cause) *series {
 	return nil
 }
 
-// fallback returns where r's decisions are counted when their series has no name.
-// That series always has one.
+// fallback returns the series that takes the counts of r's unnamed series with this outcome.
+// It belongs to a fixed row, and is always named.
 func (r *row) fallback(outcome decision.Outcome) *series {
 	if r.kind == kindNamed {
 		r = r.owner.overflow

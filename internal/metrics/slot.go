@@ -2,7 +2,7 @@ package metrics
 
 import "sync/atomic"
 
-// A Slot is a tenant's way to its row. It belongs in the caller's state for that
+// A Slot caches a tenant's row. It belongs in the caller's state for that
 // tenant, and may be dropped at any time. The zero value is ready.
 // A nil Slot acts as one that is new for each call.
 type Slot struct {

@@ -17,8 +17,8 @@ import (
 // This file is ratelimit.peak and ratelimit.handler.time. Every time in it is by [Member.Now].
 
 const (
-	// A peak is the highest usage in this span of time and the one before. No reader
-	// resets it, so each one that collects at least this often sees every peak.
+	// Time is cut into spans of this length. A peak is the highest usage in the present span and the one before.
+	// Reading does not reset it, so any reader that collects at least once a span sees every peak.
 	peakSpan = int64(5 * time.Minute)
 	// usedBits is enough for the highest limit, 10^12.
 	usedBits = 40
@@ -44,8 +44,9 @@ type Usage struct {
 	seconds float64
 }
 
-// A peak is the highest usage under one rule. Each word has the number of a span above the
-// usage, so a later span's usage is always the higher, and nothing has to be cleared.
+// A peak is the highest usage under one rule. It has one word for even spans and one for odd.
+// A word holds the span's number in its high bits, and the usage in its low usedBits. So any value from
+// a later span compares higher and replaces the old one, and nothing has to be cleared.
 type peak struct {
 	hash  uint64
 	spans [2]atomic.Uint64
@@ -115,8 +116,8 @@ func (u *Usage) addPeak(hash uint64, rule string, span Span) *peak {
 type Timer struct {
 	mu                sync.Mutex
 	inFlight, running int64
-	// balance is the calls' ends less their starts, less what has been collected. Adding the present
-	// time for each running call makes it their time so far. It may wrap round, since that sum does not.
+	// balance is the sum of the calls' end times, minus their start times, minus the time already collected.
+	// So balance + running*now is the time not yet collected. balance may overflow, and that sum is still right.
 	balance      int64
 	mostInFlight peak
 	closed       bool
@@ -170,7 +171,8 @@ func (u *Usage) collect(now int64) (seconds float64, running bool) {
 	for i := range u.timers {
 		t := &u.timers[i]
 		t.mu.Lock()
-		// A call may have read the clock just before the last collection did. What that collected too early is owed.
+		// A call may have read its end time just before the last collection, which then counted too much.
+		// The excess stays in the balance, and comes off later time, so that the counter never falls.
 		elapsed := max(t.balance+t.running*now, 0)
 		t.balance -= elapsed
 		t.mostInFlight.raise(t.inFlight, SpanAt(now)) // Calls can outlast the span in which they began.
