@@ -3,11 +3,13 @@ package redisstore_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -138,28 +140,54 @@ func TestTheConcurrencyCapHoldsOverANetwork(t *testing.T) {
 	redistest.Await(t, "the refused calls are refunded", func() bool { return used(t, s, "acme", per(100_000, time.Hour)) == served.Load() })
 }
 
-// slower stretches the default timeout and the network alike, so that a stall of
-// the machine is small beside them.
-const slower = 6
+// A distantConn adds a round trip to each request.
+type distantConn struct {
+	net.Conn
+	roundTrip time.Duration
+}
 
-var slowerTimeout = redisstore.WithTimeout(slower * 50 * time.Millisecond)
+func (c distantConn) Write(p []byte) (int, error) {
+	time.Sleep(c.roundTrip)
+	return c.Conn.Write(p)
+}
+
+// inVirtualTime runs test with a client of a real Redis. Virtual time stands still while a
+// reply is awaited, so each takes exactly one round trip, however slow the machine is.
+func inVirtualTime(t *testing.T, roundTrip time.Duration, seen *recorder, test func(*testing.T, *redis.Client)) {
+	server := redistest.Start(t)
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return distantConn{conn, roundTrip}, nil
+	}
+	synctest.Test(t, func(t *testing.T) {
+		// The pool never runs out, since a wait for it uses timers that go-redis shares with tests on the real clock.
+		client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Dialer: dial, PoolSize: 100}))
+		client.AddHook(seen)
+		test(t, client)
+	})
+}
 
 func TestNoCallFailsOpenOverALongRoundTrip(t *testing.T) {
 	for _, roundTrip := range []time.Duration{20 * time.Millisecond, 30 * time.Millisecond} {
 		t.Run(roundTrip.String(), func(t *testing.T) {
-			t.Parallel()
 			seen := new(recorder)
-			s := distant(t, slower*roundTrip, seen, slowerTimeout)
-			var faults atomic.Int64
-			atOnce(1000, func(i int) {
-				time.Sleep(time.Duration(i) * slower * time.Second / 2000)
-				if _, err := try(s, fmt.Sprint(i%100), per(1000, time.Hour)); err != nil {
-					faults.Add(1)
-				}
+			inVirtualTime(t, roundTrip, seen, func(t *testing.T, client *redis.Client) {
+				s := newStore(t, client)
+				awaitUp(t, s)
+				var faults atomic.Int64
+				atOnce(1000, func(i int) {
+					time.Sleep(time.Duration(i) * time.Second / 2000)
+					if _, err := try(s, fmt.Sprint(i%100), per(1000, time.Hour)); err != nil {
+						faults.Add(1)
+					}
+				})
+				assert.Zero(t, faults.Load())
+				assert.GreaterOrEqual(t, seen.mostInFlight(), 8)
+				assert.LessOrEqual(t, seen.mostInFlight(), 10)
 			})
-			assert.Zero(t, faults.Load())
-			assert.GreaterOrEqual(t, seen.mostInFlight(), 8)
-			assert.LessOrEqual(t, seen.mostInFlight(), 10)
 		})
 	}
 }
@@ -167,7 +195,7 @@ func TestNoCallFailsOpenOverALongRoundTrip(t *testing.T) {
 // The second call has the store open more connections. One of its pings takes
 // the only one there is, and leaves the first call to set up another.
 func TestACallThatLosesItsConnectionToAPingIsStillDecided(t *testing.T) {
-	const roundTrip = slower * 25 * time.Millisecond
+	const roundTrip = 25 * time.Millisecond
 	var sending atomic.Bool
 	seen := &recorder{before: func(key string) {
 		if strings.HasSuffix(key, "{@first}:main:") {
@@ -175,20 +203,24 @@ func TestACallThatLosesItsConnectionToAPingIsStillDecided(t *testing.T) {
 			time.Sleep(roundTrip / 5)
 		}
 	}}
-	network, client := redistest.Start(t).Proxy()
-	network.SetRoundTrip(roundTrip)
-	client.AddHook(seen)
-	require.NoError(t, client.Ping(t.Context()).Err())
-	s := newStore(t, client, slowerTimeout)
-	time.Sleep(4 * roundTrip) // The warm-up ends, so that no second connection is opened.
-	awaitUp(t, s)
+	inVirtualTime(t, roundTrip, seen, func(t *testing.T, client *redis.Client) {
+		require.NoError(t, client.Ping(t.Context()).Err())
+		s := newStore(t, client)
+		time.Sleep(4 * roundTrip) // The warm-up ends, so that no second connection is opened.
+		awaitUp(t, s)
 
-	waiting := &backlog{Context: t.Context()}
-	waiting.add(t, s, "first", per(1, time.Hour))
-	redistest.Await(t, "the first call is being sent", sending.Load)
-	waiting.add(t, s, "second", per(1, time.Hour))
-	waiting.Wait()
-	require.NoError(t, s.Status().Err)
+		var calls sync.WaitGroup
+		decide := func(group string) {
+			_, err := try(s, group, per(1, time.Hour))
+			assert.NoError(t, err, group)
+		}
+		calls.Go(func() { decide("first") })
+		synctest.Wait()
+		require.True(t, sending.Load())
+		calls.Go(func() { decide("second") })
+		calls.Wait()
+		require.NoError(t, s.Status().Err)
+	})
 }
 
 func TestACollectionOfMetricsIsCompleteOverANetwork(t *testing.T) {

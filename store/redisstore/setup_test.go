@@ -90,6 +90,9 @@ func tenantsByServer(t *testing.T, serverFor func(key string) (*redis.Client, er
 	return tenants
 }
 
+// slowerTimeout outlasts a stall of the machine, yet ends a call to a server that is frozen.
+var slowerTimeout = redisstore.WithTimeout(time.Second)
+
 // expectOnlyOneServerAway checks that the other servers' tenants are decided
 // even as the store keeps failing for the one that is away.
 func expectOnlyOneServerAway(t *testing.T, s *redisstore.Store, tenants map[string]string, away string) {
