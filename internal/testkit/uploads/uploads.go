@@ -48,6 +48,9 @@ func Serve(t *testing.T, handler http.Handler, useTLS bool, config *http.HTTP2Co
 		server.Start()
 		server.Client().Transport = &http.Transport{Protocols: h2c}
 	}
+	// A client goes on counting a stream for a moment after its response has arrived. With many
+	// callers the count can reach the server's limit, and by default the client then dials again.
+	server.Client().Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{StrictMaxConcurrentRequests: true}
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
