@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/activity"
@@ -29,6 +30,8 @@ type Handler struct {
 	activity     *activity.Log
 	stopWatching func()
 	node         string
+	// nodeChanges orders the changes of overrides that are not shared, so that each knows what it ended.
+	nodeChanges sync.Mutex
 }
 
 // An Option configures [New].

@@ -15,8 +15,8 @@
 //	                       rule_overrides, places, store_error, cost, exempt, keys (the names given),
 //	                       handlers, peaks
 //	GET overrides          scope, overrides
-//	PUT override?WHO       changed, scope, override, cap, warning
-//	DELETE override?WHO    changed, scope, warning
+//	PUT override?WHO       changed, scope, override, cap, replaced (a list of overrides), warning
+//	DELETE override?WHO    changed, scope, cleared (a list of overrides), warning
 //	POST reset?WHO         changed, scope, rule, keys
 //	POST grant?WHO         changed, scope, rule, keys, granted, budget (as it then is), warning
 //	GET shadow?rule=NAME   node, since, complete, unlisted, max_entries, entries (rule is optional)
@@ -75,11 +75,11 @@
 //	an entry     tenant, rule, count, last
 //
 // The route health answers 200 even if a part is failing. Its policy, store and overrides
-// each have healthy and any error, and policy has any fallbacks.
+// each have healthy and any error, and policy has any fallbacks. In overrides, count leaves out
+// those that were set for this node only, and this_node counts them.
 //
 // A failure has error, and field if one is at fault. The status is 400 for bad input, an unknown
-// parameter or a month that is too old,
-// 401 without credentials, 403 without access or for a write from another
-// origin, and 413 for a body over 16 KB. After
-// a 503, Redis may or may not have the change.
+// parameter, a rule, plan or key that the policy lacks, or a month that is too old. It is 401 without
+// credentials, 403 without access or for a write from another origin, and 413 for a body over 16 KB.
+// After a 503, Redis may or may not have the change.
 package admin

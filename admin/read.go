@@ -30,6 +30,9 @@ func (h *Handler) getTenant(r *request) (*adminapi.Tenant, *failure) {
 	if failed := r.readKeys(); failed != nil {
 		return nil, failed
 	}
+	if failed := h.checkPlan(r.call.Plan); failed != nil {
+		return nil, failed
+	}
 	t := h.tenant(r.Context(), r.call, h.overrides().Overrides, h.limiter.CapacityStatus())
 	t.Keys = r.keys
 	t.Peaks = h.peaks(r.call.Tenant)
@@ -47,7 +50,8 @@ func (h *Handler) health() *adminapi.Health {
 	p.Check, p.Reloads, p.Failures, p.LastSuccess = check(reloading.Err), reloading.Reloads, reloading.Failures, reloading.LastSuccess.UTC()
 	p.Fallbacks = reloading.Fallbacks
 	s.Check, s.Scope, s.Keys = check(status.Err), adminapi.ScopeOf(status.Shared), status.Keys
-	o.Check, o.Scope, o.Count = check(nil), adminapi.ScopeOf(h.shared != nil), len(policies.Overrides())
+	o.Check, o.Scope = check(nil), adminapi.ScopeOf(h.shared != nil)
+	o.Count, o.ThisNode = h.overrides().Counts()
 	if h.shared != nil {
 		o.Check = check(h.shared.Err())
 	}

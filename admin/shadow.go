@@ -12,7 +12,13 @@ import (
 )
 
 func (h *Handler) getShadow(r *request) (*adminapi.Shadow, *failure) {
-	return h.shadow(h.activity.Shadow(), r.query.Get("rule")), nil
+	list, rule := h.activity.Shadow(), r.query.Get("rule")
+	if r.query.Has("rule") {
+		if failed := h.checkShadowRule(rule, list.Entries()); failed != nil {
+			return nil, failed
+		}
+	}
+	return h.shadow(list, rule), nil
 }
 
 func (h *Handler) clearShadow(r *request) (*adminapi.Shadow, *failure) {
@@ -30,7 +36,7 @@ func (h *Handler) shadow(list *activity.ShadowList, rule string) *adminapi.Shado
 		Entries:    []adminapi.ShadowEntry{},
 	}
 	for _, e := range list.Entries() {
-		if rule == "" || rule == e.Rule {
+		if rule == "" || isPartOf(e.Rule, rule) {
 			entry := adminapi.ShadowEntry{Who: adminapi.WhoIs(e.Tenant), Rule: e.Rule, Count: e.Calls, Last: e.Last.UTC()}
 			report.Entries = append(report.Entries, entry)
 		}

@@ -90,18 +90,31 @@ func (h *Handler) setOverride(r *request) (*adminapi.Change, *failure) {
 		}
 	}
 	keeper, scope := h.keeperOf(target)
+	var targets []policy.Target
 	for _, o := range overrides {
-		if err := keeper.SetOverride(r.Context(), o); err != nil {
-			return nil, notSet(err, body)
+		targets = append(targets, o.Target())
+	}
+	replaced, err := h.endedBy(r.Context(), target.Tenant, targets, func(ctx context.Context) error {
+		for _, o := range overrides {
+			if err := keeper.SetOverride(ctx, o); err != nil {
+				return err
+			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, notSet(err, body)
 	}
 
-	change := &adminapi.Change{Who: adminapi.WhoIs(target.Tenant), Changed: true, Scope: scope, Override: adminapi.OverrideOf(overrides[0])}
+	change := &adminapi.Change{Who: adminapi.WhoIs(target.Tenant), Changed: true, Scope: scope, Override: adminapi.OverrideOf(overrides[0]), Replaced: replaced}
 	if len(overrides) > 1 {
 		change.Cap = adminapi.OverrideOf(overrides[1])
 	}
 	if scope == adminapi.Node {
 		change.Warning = nodeOnlyWarning
+	}
+	if slices.ContainsFunc(replaced, func(o adminapi.Override) bool { return o.Until.After(overrides[0].Until) }) {
+		change.Warning += " The override that was replaced would have lasted longer, and does not come back when this one ends."
 	}
 	change.Warning = strings.TrimSpace(change.Warning + h.warnings(r.Context(), overrides))
 	return change, nil
@@ -240,27 +253,40 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 	}
 	keeper, scope := h.keeperOf(o)
 	change := &adminapi.Change{Who: adminapi.WhoIs(o.Tenant), Scope: scope}
+	end := func(from overrideKeeper, targets []policy.Target) error {
+		cleared, err := h.endedBy(r.Context(), o.Tenant, targets, func(ctx context.Context) error {
+			found, err := from.ClearOverride(ctx, o.Tenant, r.who, targets...)
+			change.Changed = change.Changed || found && err == nil
+			return err
+		})
+		change.Cleared = append(change.Cleared, cleared...)
+		return err
+	}
 	targets := targetsToClear(r, o)
+	own := slices.Clone(targets)
+	for i := range own {
+		own[i].ThisNode = true
+	}
 
 	// This node's own go first, so that they end even if the fleet's cannot.
-	for _, own := range targets {
-		own.ThisNode = true
-		if h.limiter.Policies().ClearOverride(o.Tenant, r.who, own) {
-			change.Changed = true
-		}
+	err := end(nodeOverrides{h.limiter.Policies()}, own)
+	if err == nil && !o.ThisNode {
+		err = end(keeper, targets)
 	}
-	if !o.ThisNode {
-		found, err := keeper.ClearOverride(r.Context(), o.Tenant, r.who, targets...)
-		if err != nil {
-			failed := unconfirmed(err)
-			if change.Changed {
-				failed.Message += ". The override set with --this-node is cleared, but any of the fleet's may remain"
-			} else {
-				failed.Message += ". To replace the fleet's override on one node, set another with --this-node (this_node=true)"
-			}
+	if err != nil {
+		failed := unconfirmed(err)
+		if change.Changed {
+			failed.Message += ". The override set with --this-node is cleared, but any of the fleet's may remain"
+		} else {
+			failed.Message += ". To replace the fleet's override on one node, set another with --this-node (this_node=true)"
+		}
+		return nil, failed
+	}
+	// The names are checked last, because an override can outlive its rule, and must still be cleared.
+	if !change.Changed {
+		if failed := h.checkRuleAndKey(o); failed != nil {
 			return nil, failed
 		}
-		change.Changed = change.Changed || found
 	}
 
 	for _, other := range h.limiter.Policies().Overrides() {

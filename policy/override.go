@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -138,9 +139,9 @@ func (o Override) checkAgainst(table *compiled.Table, now time.Time) error {
 	switch base := o.beneath(table); {
 	case len(ps) > 0:
 	case base == nil:
-		ps.add(top.to("rule"), "%q is not one of the tenant's rules", o.Rule)
+		ps.add(top.to("rule"), "%q is not one of the tenant's rules%s", o.Rule, offer(table.RuleNamesOf(o.Tenant)...))
 	case o.Key != "" && o.keyName() != base.Key:
-		ps.add(top.to("key"), "rule %s has no key named %.80q", o.Rule, o.keyName())
+		ps.add(top.to("key"), "rule %s has no key named %.80q%s", o.Rule, o.keyName(), offer(base.Key))
 	case o.isCap(), o.Budget.IsUnlimited(), o.Budget.blocks():
 	case o.Budget.has(hasWindow) && base.Counter.Period != 0:
 		ps.add(top.to("window"), "cannot be set, because the budget counts by the %s: give only a limit", compiled.Periods[base.Counter.Period])
@@ -150,6 +151,14 @@ func (o Override) checkAgainst(table *compiled.Table, now time.Time) error {
 		ps.add(top.to("window"), "is missing, and the tenant has none to keep")
 	}
 	return ps.err()
+}
+
+// offer ends the message about an unknown name with those that are known, if any are.
+func offer(names ...string) string {
+	if len(names) == 0 || names[0] == "" {
+		return ""
+	}
+	return ": it has " + text.Choices(names)
 }
 
 func (o Override) keyName() string {

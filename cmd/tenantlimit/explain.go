@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/review"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/policy/policyfile"
 )
@@ -88,7 +90,8 @@ func explainFile(ctx context.Context, path string, call tenantlimit.Call) (e exp
 		return e, err
 	}
 	if _, known := c.Plans[call.Plan]; call.Plan != "" && !known {
-		return e, fmt.Errorf("%s has no plan %q", path, call.Plan)
+		plans := text.Choices(slices.Sorted(maps.Keys(c.Plans)))
+		return e, fmt.Errorf("%s has no plan %q: it has %s", path, call.Plan, cmp.Or(plans, "none"))
 	}
 
 	// A real limiter answers, so that this cannot differ from what a server does.

@@ -59,13 +59,8 @@ func (in *invocation) printOverrides(all adminapi.Overrides) {
 		in.printTable(rows)
 		in.printf("\n")
 	}
-	own := 0
-	for _, o := range all.Overrides {
-		if o.ThisNode {
-			own++
-		}
-	}
-	in.printf("%d in force, for %s.\n", len(all.Overrides)-own, scopePhrase(all.Scope))
+	inScope, own := all.Counts()
+	in.printf("%d in force, for %s.\n", inScope, scopePhrase(all.Scope))
 	if own > 0 {
 		in.printf("%d for this node only, in place of any that the fleet has for the same budget or cap.\n", own)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
 func health(in *invocation) error {
@@ -51,6 +52,12 @@ func printChange(done string) func(*invocation, adminapi.Change) {
 			result += " for that " + strings.Join(c.Keys, " and ") + " only"
 		}
 		in.printf("%s: %s [%s]\n", c.Name(), result, c.Scope.Label())
+		for _, o := range c.Replaced {
+			in.printf("Replaced: %s\n", text.Printable(o.Summary()))
+		}
+		for _, o := range c.Cleared {
+			in.printf("Cleared: %s\n", text.Printable(o.Summary()))
+		}
 		if b := c.Budget; b != nil {
 			in.printTable([][]string{{"RULE", "BUDGET", "USED", "NOTES"}, {b.Rule, b.Size(), used(*b), b.Notes()}})
 		}

@@ -17,7 +17,7 @@ func TestShadow(t *testing.T) {
 	l.Offer(1, tenantlimit.Call{Tenant: "quiet"})
 
 	assert.Regexp(t, `^TENANT +RULE +COUNT +LAST\nacme +main +3 +20.* UTC\n"two\\nlines" +main +1 .*\n\nTenants that would .*: 2\.\n$`, sh.run(0, "shadow"))
-	assert.Regexp(t, `^Tenants that would .*: 0\.\n$`, sh.run(0, "shadow", "--rule", "other"))
+	assert.Regexp(t, `^Tenants that would .*: 0\.\n$`, sh.run(0, "shadow", "--rule", "concurrency"))
 
 	l.Offer(2, tenantlimit.Call{Tenant: strings.Repeat("x", 513)})
 	assert.Regexp(t, `(?s)acme.*incomplete: 1 shadow-denied calls`, sh.run(1, "shadow"))

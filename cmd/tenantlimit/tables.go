@@ -20,10 +20,14 @@ func (in *invocation) printHealth(h adminapi.Health) {
 	in.printf("On node %s alone: %s\n", h.Node, h.Verdict())
 	in.printSuspect(h.Suspect)
 	in.printf("\n")
+	overrides := fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))
+	if h.Overrides.ThisNode > 0 {
+		overrides += fmt.Sprintf("; %d for this node only", h.Overrides.ThisNode)
+	}
 	parts := [][]string{
 		{"store", state(h.Store.Check), fmt.Sprintf("holds usage for %s; %d calls failed open in the last minute", scopePhrase(h.Store.Scope), h.FailedOpen())},
 		{"policy", state(h.Policy.Check), "in force since " + adminapi.Timestamp(h.Policy.LastSuccess)},
-		{"overrides", state(h.Overrides.Check), fmt.Sprintf("%d in force, for %s", h.Overrides.Count, scopePhrase(h.Overrides.Scope))},
+		{"overrides", state(h.Overrides.Check), overrides},
 	}
 	in.printTable(append(parts, capacityRows(h)...))
 	if n := h.Policy.Fallbacks; n > 0 {
@@ -115,7 +119,7 @@ func (in *invocation) printTenant(t adminapi.Tenant, further ...[]string) {
 		overrides = slices.Insert(overrides, 0, *t.Override)
 	}
 	for _, o := range overrides {
-		fact(true, "Override", fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason))
+		fact(true, "Override", o.Summary())
 	}
 	fact(live, "Last minute", fmt.Sprintf("%d calls on this node: %d refused, %d shadow-denied, %d failed open", r.Calls, r.Refused, r.ShadowDenied, r.FailedOpen))
 	fact(live, "In handlers", fmt.Sprintf("%s in the last minute; %d in flight", t.Handlers.Time, t.Handlers.InFlight))

@@ -190,6 +190,16 @@ type Overrides struct {
 	Overrides []Override `json:"overrides"`
 }
 
+// Counts returns how many of the overrides cover the list's Scope, and how many were set for this node only.
+func (all Overrides) Counts() (inScope, thisNode int) {
+	for _, o := range all.Overrides {
+		if o.ThisNode {
+			thisNode++
+		}
+	}
+	return len(all.Overrides) - thisNode, thisNode
+}
+
 // SetOverride is the body of a request to set one.
 type SetOverride struct {
 	overridejson.Budget
@@ -214,6 +224,9 @@ type Change struct {
 	Override *Override `json:"override,omitempty"`
 	// Cap is set only if the request gave both a budget, which is in Override, and a concurrency.
 	Cap *Override `json:"cap,omitempty"`
+	// Replaced has the overrides that a set ended, and Cleared those that a clear did.
+	Replaced []Override `json:"replaced,omitempty"`
+	Cleared  []Override `json:"cleared,omitempty"`
 	// Rule and Keys name what a reset or a grant was confined to.
 	Rule string   `json:"rule,omitempty"`
 	Keys []string `json:"keys,omitempty"`
@@ -244,7 +257,9 @@ type Health struct {
 	Overrides struct {
 		Check
 		Scope Scope `json:"scope"`
-		Count int   `json:"count"`
+		// Count leaves out the overrides that were set for this node only, which ThisNode counts.
+		Count    int `json:"count"`
+		ThisNode int `json:"this_node,omitempty"`
 	} `json:"overrides"`
 	// Capacity is nil if the policy sets none.
 	Capacity *Capacity `json:"capacity,omitempty"`

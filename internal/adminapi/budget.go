@@ -288,5 +288,10 @@ func (o Override) Ends() string {
 	return fmt.Sprintf("%s (in %s)", Timestamp(o.Until), duration.Format(max(time.Until(o.Until), 0).Round(time.Second)))
 }
 
+// Summary says what o sets, until when, who set it and why.
+func (o Override) Summary() string {
+	return fmt.Sprintf("%s until %s, by %s: %s", o.Size(), o.Ends(), o.By, o.Reason)
+}
+
 // Timestamp is for people.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

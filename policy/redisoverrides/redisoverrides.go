@@ -25,6 +25,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/overridetrace"
 	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -205,12 +206,17 @@ func (s *Store) ClearOverride(ctx context.Context, tenant, by string, targets ..
 // Redis had a record for it. The Set is then up to date, apart from this change.
 func (s *Store) changeLocked(ctx context.Context, tenant string, target policy.Target, e entry) (found bool, err error) {
 	h, id := s.locate(tenant, target)
+	var previous *policy.Override
 	for range maxAttempts {
 		if err := s.syncLocked(ctx); err != nil {
 			return false, err
 		}
 		// An attempt whose reply was lost may have removed the record already.
 		found = found || h.replica.stored[id].record != ""
+		// Or it may have written e, which is then not what was replaced.
+		if latest := h.replica.latest(id); latest.record != "" && latest.record != e.record && latest.override.Until.After(time.Now()) {
+			previous = &latest.override
+		}
 		change := h.replica.change(id, e, h.now)
 		err := s.writeLocked(ctx, h, []update{change})
 		if errors.Is(err, errConflict) {
@@ -220,6 +226,7 @@ func (s *Store) changeLocked(ctx context.Context, tenant string, target policy.T
 			return false, err
 		}
 		h.replica.remember(id, change.to)
+		overridetrace.Report(ctx, target, previous)
 		return found, nil
 	}
 	return false, errConflict

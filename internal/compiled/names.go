@@ -1,0 +1,46 @@
+package compiled
+
+import (
+	"maps"
+	"slices"
+)
+
+// RuleNames returns the names of the rules that any tenant or plan has, sorted.
+func (t *Table) RuleNames() []string {
+	profiles := []*Profile{t.Default, t.Anonymous}
+	profiles = slices.AppendSeq(profiles, maps.Values(t.Plans))
+	profiles = slices.AppendSeq(profiles, maps.Values(t.Tenants))
+	if t.Entries != nil {
+		for _, p := range t.Entries.All() {
+			profiles = append(profiles, p)
+		}
+	}
+	return ruleNames(profiles)
+}
+
+// RuleNamesOf returns the names of the rules that a tenant has, on any plan that its calls can name, sorted.
+func (t *Table) RuleNamesOf(tenant string) []string {
+	own, _ := t.Profile(tenant, "")
+	profiles := []*Profile{own}
+	for plan := range t.Plans {
+		p, _ := t.Profile(tenant, plan)
+		profiles = append(profiles, p)
+	}
+	return ruleNames(profiles)
+}
+
+func ruleNames(profiles []*Profile) []string {
+	names := map[string]bool{}
+	// Most tenants share the rules of their plan.
+	seen := map[*Rules]bool{}
+	for _, p := range profiles {
+		if seen[p.Rules] {
+			continue
+		}
+		seen[p.Rules] = true
+		for _, r := range p.Rules.All() {
+			names[r.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
