@@ -83,7 +83,7 @@ func TestCallsGoOnWhileTheDiskStalls(t *testing.T) {
 		take(t, s, "acme", daily, yearly)
 		time.Sleep(time.Millisecond)
 	}
-	otherEnd, err := os.Open(path)
+	otherEnd, err := os.OpenFile(path, os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer otherEnd.Close()
 	require.NoError(t, s.Close())

@@ -7,19 +7,20 @@
 // No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
 // the file keeps what it had. The store then tries every five seconds to write a whole new one.
 //
-// The store owns PATH, PATH.lock and PATH.new, which must be on a local disk. The file is replaced once
-// it is 16 MB over twice the size of its contents, so leave room for three times. To back up
-// an open store, read the file from start to end, as cat does. Later releases open this one's files.
+// The store owns PATH, PATH.lock and PATH.new, which must be on a local disk. If PATH is a link, they lie
+// where it leads, even if no file is there yet. The file is rewritten once it is over 16 MB and twice
+// the size of its contents, so leave room for three times. Later releases open this one's files.
+//
+// To back up an open store, read the file from start to end, as cat does. To restore a backup, close the store first:
+// an open store whose file is deleted, cut short or replaced writes it again from memory, at its next save or as it closes.
 package filestore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +40,7 @@ const (
 
 // Tests lower these.
 var (
-	slackBytes   int64 = 16 << 20 // A small file may grow by so much more before it is replaced.
+	slackBytes   int64 = 16 << 20 // A file may grow to this length, however little it holds.
 	rewriteBatch       = 2 << 20  // A rewrite stops to save the latest changes after so many bytes.
 )
 
@@ -54,7 +55,7 @@ type Store struct {
 
 	// These belong to the goroutine that saves.
 	file     *file
-	wholeLen int64 // It is the file's length when it was last written whole, or zero.
+	wholeLen int64 // It is the length of the file's contents when they were last measured, or zero.
 	retryAt  time.Time
 }
 
@@ -71,11 +72,11 @@ func Open(path string) (*Store, error) { return open(path, store.WithMaxKeys(max
 
 func open(path string, opts ...store.Option) (_ *Store, err error) {
 	// Every name of the file must lead to one lock, and a link must outlast a rewrite.
-	target, _ := filepath.EvalSymlinks(path)
-	path, err = filepath.Abs(cmp.Or(target, path))
+	target, err := resolve(path)
 	if err != nil {
-		return nil, fmt.Errorf("filestore: %w", err)
+		return nil, fmt.Errorf("filestore: %s: %w", path, err)
 	}
+	path = target
 	lock := flock.New(path + ".lock")
 	switch locked, err := lock.TryLock(); {
 	case err != nil:
@@ -99,6 +100,7 @@ func open(path string, opts ...store.Option) (_ *Store, err error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("filestore: %w", err), m.Close(), lock.Close())
 	}
+	s.compact()
 
 	ctx, stop := context.WithCancel(context.Background())
 	var saving sync.WaitGroup
@@ -110,6 +112,22 @@ func open(path string, opts ...store.Option) (_ *Store, err error) {
 	})
 	return s, nil
 }
+
+// compact rewrites a file that has just been read, if it has grown too long. Runs that
+// end before their first save would otherwise never do so.
+func (s *Store) compact() {
+	if !s.isTooLong() {
+		return
+	}
+	for record := range s.journal.All() {
+		s.wholeLen += int64(len(record))
+	}
+	if s.isTooLong() {
+		_ = s.rewrite() // The file is still sound. The next save tries again, and reports a failure.
+	}
+}
+
+func (s *Store) isTooLong() bool { return s.file.Length > max(2*s.wholeLen, slackBytes) }
 
 // Close saves the usage and lets go of the file, and fails if any usage is unsaved. Call it after the
 // last call has ended. Later calls are decided, but not saved. Close may be called more than once.
@@ -139,7 +157,12 @@ func (s *Store) saveUntil(ctx context.Context) {
 			closing, s.retryAt = true, time.Time{}
 		}
 		s.saveChanges()
-		due := s.failure.Load() != nil || !closing && s.file.Length > 2*s.wholeLen+slackBytes
+		if closing {
+			if err := s.file.check(true); err != nil {
+				s.failure.Store(&err)
+			}
+		}
+		due := s.failure.Load() != nil || !closing && s.isTooLong()
 		if !due || time.Now().Before(s.retryAt) {
 			continue
 		}
@@ -172,7 +195,11 @@ func (s *Store) saveChanges() []byte {
 	if len(changes) == 0 {
 		return nil
 	}
-	if err := s.file.append(changes); err != nil {
+	err := s.file.check(false)
+	if err == nil {
+		err = s.file.append(changes)
+	}
+	if err != nil {
 		s.failure.Store(&err)
 	}
 	return changes
