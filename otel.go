@@ -110,7 +110,7 @@ func (l *Limiter) observeBudgets(ctx context.Context, o metric.Observer, limit, 
 	for _, tenant := range tenants {
 		survey := l.engine.Survey(&engine.Call{Tenant: tenant.ID, Plan: tenant.Plan})
 		for _, b := range survey.Budgets {
-			if b.Step.Kind != compiled.NoLimit {
+			if b.Step.Kind != compiled.NoLimit && !b.Step.IsBeneath {
 				room--
 			}
 		}

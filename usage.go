@@ -92,6 +92,9 @@ func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
 func describeAll(budgets []engine.Budget) (usages []BudgetUsage) {
 	var rules []*compiled.Rule
 	for i := range budgets {
+		if budgets[i].Step.IsBeneath {
+			continue
+		}
 		rule, u := budgets[i].Step.Rule, describe(&budgets[i])
 		// A cap goes by its rule's name, unless the rule's limit has that.
 		if u.Cap && !slices.ContainsFunc(rules, func(other *compiled.Rule) bool { return !other.Cap && other.Name == rule.Name }) {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
@@ -32,8 +32,10 @@ func falseFirst(a, b bool) int {
 	}
 }
 
-// overlay returns base with one tenant's sorted overrides on top. One whose rule has gone does nothing.
-func overlay(base *compiled.Profile, sorted []Override) *compiled.Profile {
+// overlay returns base with one tenant's overrides on top. One whose rule has gone does nothing.
+// Overrides of keys are looked up as calls need them, so their number adds nothing to the work.
+func overlay(base *compiled.Profile, own *tenantOverrides) *compiled.Profile {
+	sorted, rulesWithKeys := own.snapshot()
 	p := &compiled.Profile{Settings: base.Settings}
 	changed := map[string]*compiled.Rule{}
 	for i, o := range sorted {
@@ -50,6 +52,16 @@ func overlay(base *compiled.Profile, sorted []Override) *compiled.Profile {
 			}
 			o.applyToRule(changed[o.Rule], original)
 		}
+	}
+	for _, name := range rulesWithKeys {
+		original := base.Rules.Find(name)
+		if original == nil {
+			continue
+		}
+		if changed[name] == nil {
+			changed[name] = copyRule(p, original)
+		}
+		changed[name].ForPart = keyRules(own, *changed[name], original)
 	}
 	p.Rules = compiled.NewRules(p.Rules, slices.Collect(maps.Values(changed)))
 	return p
@@ -86,8 +98,31 @@ func lift(r compiled.Rule) *compiled.Rule {
 func copyRule(p *compiled.Profile, original *compiled.Rule) *compiled.Rule {
 	r := new(*cmp.Or(p.Rules.Find(original.Name), lift(*original)))
 	r.Standalone = r.Standalone && !p.Blocked(original)
-	r.ByPart = map[string]*compiled.Rule{}
 	return r
+}
+
+// keyRules returns the ForPart of whole, which is original with the overrides that name no key.
+func keyRules(own *tenantOverrides, whole compiled.Rule, original *compiled.Rule) func([]byte) *compiled.Rule {
+	var made sync.Map // It holds the rule for each override that a call has met.
+	return func(part []byte) *compiled.Rule {
+		active := own.ofKey(whole.Name, part)
+		if active == nil {
+			return nil
+		}
+		if r, found := made.Load(active); found {
+			return r.(*compiled.Rule)
+		}
+		r := new(whole)
+		active.applyToRule(r, original)
+		// An operator chose this key, so it has its own counter however many others there are.
+		r.Counter.Untrusted = false
+		if r.Beneath != nil {
+			r.Beneath = new(*r.Beneath)
+			r.Beneath.Untrusted = false
+		}
+		made.Store(active, r)
+		return r
+	}
 }
 
 // applyToRule puts o on top of r, which is a copy of original.
@@ -97,21 +132,11 @@ func (o Override) applyToRule(r, original *compiled.Rule) {
 		r.CapAdded = original.OwnCap == nil
 		return
 	}
-	name, value, _ := strings.Cut(o.Key, "=")
-	changed := r
-	if o.Key != "" {
-		changed = new(*r)
-		r.ByPart[compiled.KeyPart(name, value)] = changed
+	if !r.Limited() || r.Lifted {
+		r.Budget = original.Budget
 	}
-	if !changed.Limited() || changed.Lifted {
-		changed.Budget = original.Budget
-	}
-	changed.Budget = o.over(changed)
-	if o.Key != "" {
-		// An operator chose this key, so it has its own counter however many others there are.
-		changed.Counter.Untrusted = false
-	}
-	changed.Reserve = min(changed.Reserve, cmp.Or(changed.Counter.Limit, store.MaxLimit))
+	r.Budget = o.over(r)
+	r.Reserve = min(r.Reserve, cmp.Or(r.Counter.Limit, store.MaxLimit))
 }
 
 // over returns base's budget with o on top. base may have changed since o was
@@ -140,6 +165,9 @@ func (o Override) over(base *compiled.Rule) compiled.Budget {
 	if c.Period != 0 && built.Counter.Period == 0 {
 		built.Counter.Name, c.Limit = compiled.BurstName(base.Name), cmp.Or(c.Limit, store.MaxLimit)
 		built.Counter, built.Burst = c, new(built.Counter)
+	}
+	if own := base.PolicyCounter(); own.Period == 0 && !built.Blocks() && built.Counter.Window < own.Window {
+		built.Beneath = new(compiled.WithoutLimit(own))
 	}
 	return built
 }

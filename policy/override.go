@@ -34,6 +34,9 @@ type Override struct {
 	// or a call's plan gives it one, both apply. With no Rule, a limit of 0 blocks every call
 	// that is not exempt, and [Unlimited] lifts every budget. One that has a period or a
 	// unit is still counted while it is lifted. A rule that is itself in shadow stays there.
+	//
+	// A window that is shorter than the policy's starts from nothing. The policy's
+	// window keeps its usage and goes on counting, and applies again when the override ends.
 	Budget Budget
 
 	// Concurrency, in place of a Budget, caps the calls in flight on each node. A cap and a

@@ -165,7 +165,7 @@ func (s *Set) putLocked(o Override) {
 		heap.Remove(&s.byEnd, replaced.index)
 	}
 	if s.overrides[o.Tenant] == nil {
-		s.overrides[o.Tenant] = &tenantOverrides{byTarget: map[Target]*activeOverride{}}
+		s.overrides[o.Tenant] = newTenantOverrides()
 	}
 	active := &activeOverride{Override: o}
 	heap.Push(&s.byEnd, active)

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -9,36 +8,6 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
-
-// tenantOverrides holds one tenant's overrides. A change holds both the Set's lock and
-// this one, so either is enough for reading. Calls take only this one, which is never held for long.
-type tenantOverrides struct {
-	mu       sync.RWMutex
-	byTarget map[Target]*activeOverride
-}
-
-func (t *tenantOverrides) put(active *activeOverride) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.byTarget[active.Target()] = active
-}
-
-func (t *tenantOverrides) remove(target Target) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byTarget, target)
-}
-
-func (t *tenantOverrides) sorted() []Override {
-	t.mu.RLock()
-	overrides := make([]Override, 0, len(t.byTarget))
-	for _, active := range t.byTarget {
-		overrides = append(overrides, active.Override)
-	}
-	t.mu.RUnlock()
-	slices.SortFunc(overrides, compareOverrides)
-	return overrides
-}
 
 // publishLocked gives calls a new table, which has the policy with the overrides on top.
 func (s *Set) publishLocked() {
@@ -76,7 +45,7 @@ func (s *Set) newLayer(tenant string, own *tenantOverrides) *compiled.Layer {
 		firstUse.Do(func() {
 			time.AfterFunc(clockCheckInterval, func() { s.checkClock(tenant, layer) })
 		})
-		return overlay(base, own.sorted())
+		return overlay(base, own)
 	}
 	return layer
 }

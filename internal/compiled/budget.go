@@ -40,7 +40,11 @@ type Budget struct {
 	// Counter is zero if the budget is unlimited. A limit of zero blocks.
 	Counter store.Counter
 	// Burst is a second counter with a shorter window, or nil.
-	Burst  *store.Counter
+	Burst *store.Counter
+	// Beneath is the policy's own counter, without its limit, while an override has a shorter window. Otherwise it is nil.
+	// A store forgets what is older than a counter's window, so such an override counts apart, and both are charged.
+	Beneath *store.Counter
+
 	Source Source
 	// Lifted is set if an override has made the budget unlimited. Its counter is still charged.
 	Lifted bool
@@ -71,15 +75,29 @@ func BurstName(budget string) string {
 
 // Lift returns r's budget without its limit. It goes on counting if it has a unit or a period.
 func (r *Rule) Lift() Budget {
-	c := r.Counter
+	c := r.PolicyCounter()
 	if !r.Limited() || r.Unit == "" && c.Period == 0 {
 		return Budget{Source: FromOverride, Recorded: r.Recorded}
 	}
-	c.Limit, c.Window = store.MaxLimit, cmp.Or(c.Window, time.Minute)
+	return Budget{Counter: WithoutLimit(c), Source: FromOverride, Lifted: true, Recorded: r.Recorded}
+}
+
+// PolicyCounter returns the counter that holds b's usage once any override has ended.
+func (b *Budget) PolicyCounter() store.Counter {
+	if b.Beneath != nil {
+		return *b.Beneath
+	}
+	return b.Counter
+}
+
+// WithoutLimit returns c with room for any usage, so that it only counts.
+func WithoutLimit(c store.Counter) store.Counter {
+	c.Limit = store.MaxLimit
+	c.Window = cmp.Or(c.Window, time.Minute)
 	if c.Algorithm == store.Exact {
 		c.Algorithm = store.Sliding
 	}
-	return Budget{Counter: c, Source: FromOverride, Lifted: true, Recorded: r.Recorded}
+	return c
 }
 
 // Limited reports whether b has a limit.

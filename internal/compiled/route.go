@@ -55,12 +55,19 @@ type Step struct {
 	InStore, Announced bool
 	// IsBurst is set for the shorter window that comes before a rule's own step.
 	IsBurst bool
+	// IsBeneath is set for the step of a [Budget.Beneath]. It only counts, and users are not told of it.
+	IsBeneath bool
+	// NameHash stands for the step's name in peaks. It is the counter's hash, unless an override counts apart.
+	NameHash uint64
 	// Recorded is the period by which the step's usage is recorded, or zero.
 	Recorded store.Period
 }
 
 // IsCap reports whether s limits calls in flight.
 func (s *Step) IsCap() bool { return s.Kind == Cap || s.Kind == FleetCap }
+
+// IsOwn reports whether s is its rule's own limit, and no step that comes with it.
+func (s *Step) IsOwn() bool { return !s.IsBurst && !s.IsBeneath }
 
 // AppendSteps appends the steps of one of p's rules, or of its cap.
 func (p *Profile) AppendSteps(steps []Step, r *Rule) []Step {
@@ -71,6 +78,16 @@ func (p *Profile) AppendSteps(steps []Step, r *Rule) []Step {
 	}
 	own := p.step(r, r.Counter)
 	own.Recorded = r.Recorded
+	if r.Beneath != nil {
+		own.Counter.StoredAs = r.Name + ":override"
+		own.Counter.Seal()
+
+		beneath := p.step(r, *r.Beneath)
+		beneath.IsBeneath = true
+		beneath.Counter.Shadow = true
+		beneath.Announced = false
+		steps = append(steps, beneath)
+	}
 	return append(steps, own)
 }
 
@@ -99,6 +116,7 @@ func (p *Profile) step(r *Rule, c store.Counter) Step {
 		s.Counter.Calendar = p.Calendar
 	}
 	s.Counter.Seal()
+	s.NameHash = s.Counter.Hash
 	s.InStore = s.Kind == Window || s.Kind == Quota || s.Kind == FleetCap
 	s.Announced = s.InStore && !s.IsCap() && !s.Counter.Shadow && r.Unit == ""
 	return s
@@ -143,7 +161,7 @@ func (p *Profile) compileRoute(m *Method) *Route {
 
 // withoutIdle returns the steps that do something, in no more memory than they need.
 func withoutIdle(steps []Step) []Step {
-	steps = slices.DeleteFunc(steps, func(s Step) bool { return s.Kind == NoLimit && s.Recorded == 0 && len(s.Rule.ByPart) == 0 })
+	steps = slices.DeleteFunc(steps, func(s Step) bool { return s.Kind == NoLimit && s.Recorded == 0 && s.Rule.ForPart == nil })
 	return append([]Step(nil), steps...)
 }
 

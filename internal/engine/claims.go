@@ -136,16 +136,16 @@ func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.S
 func (cs *claims) bindPart(call *Call, profile *compiled.Profile, c *claim, callCost int64) {
 	step := c.step
 	c.setPart(call.appendPart(c.Part, step.Rule))
-	if len(step.Rule.ByPart) == 0 {
+	if step.Rule.ForPart == nil {
 		return
 	}
-	overridden := step.Rule.ByPart[string(c.Part)]
-	if overridden == nil || overridden == step.Rule {
+	overridden := step.Rule.ForPart(c.Part)
+	if overridden == nil {
 		return
 	}
 	// The key has an override, whose steps take the place of the rule's.
 	cs.list = cs.list[:len(cs.list)-1]
-	if !step.IsBurst {
+	if step.IsOwn() {
 		cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
 	}
 }

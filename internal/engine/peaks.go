@@ -28,7 +28,7 @@ func (cs *claims) countPeaks(to *counts, d *decision.Decision, canCharge bool) {
 		if canCharge && c.step.Rule.Unit != "" && c.Allowed && d.Allowed {
 			used = max(used-c.Cost, 0)
 		}
-		to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, span)
+		to.usage.CountUsage(c.step.NameHash, c.Spec.Name, used, span)
 		if to.tracked != nil {
 			tooLarge := d.Reason == decision.CostTooLarge && d.Rule == c.Spec.Name
 			to.log.CountUsage(to.tracked, c.step, used, !c.Allowed || tooLarge)
@@ -42,7 +42,7 @@ func (cs *claims) countChargedPeak(to *counts, c *claim) {
 		return
 	}
 	used := max(c.used()-c.unusedReserve(), 0)
-	to.usage.CountUsage(c.Spec.Hash, c.Spec.Name, used, metrics.SpanAt(cs.engine.metricsTime(cs.now)))
+	to.usage.CountUsage(c.step.NameHash, c.Spec.Name, used, metrics.SpanAt(cs.engine.metricsTime(cs.now)))
 	if to.tracked != nil {
 		to.log.CountUsage(to.tracked, c.step, used, false)
 	}
@@ -51,7 +51,7 @@ func (cs *claims) countChargedPeak(to *counts, c *claim) {
 // hasUsage reports whether c is on a budget, and the store has answered it. After a fault there is neither room nor a wait.
 func (c *claim) hasUsage() bool {
 	isBudget := c.step.Kind == compiled.Window || c.step.Kind == compiled.Quota
-	return c.asked && isBudget && (c.Allowed || c.RetryAfter > 0)
+	return c.asked && isBudget && !c.step.IsBeneath && (c.Allowed || c.RetryAfter > 0)
 }
 
 // used returns the usage of c's budget, by the store's latest answer.

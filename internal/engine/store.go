@@ -77,7 +77,7 @@ func (cs *claims) isNextToAsk(c *claim) bool {
 func (c *claim) counter() *store.Counter {
 	spec := c.Spec
 	return &store.Counter{
-		Name: spec.Name, Part: string(c.Part), Kind: store.Kind(spec.Kind),
+		Name: spec.StoredName(), Part: string(c.Part), Kind: store.Kind(spec.Kind),
 		Limit: spec.Limit, Window: time.Duration(spec.Window), Algorithm: store.Algorithm(spec.Algorithm),
 		Period: spec.Period, Calendar: spec.Calendar, Shadow: spec.Shadow, Untrusted: spec.Untrusted,
 		Cost: c.Cost, Lease: c.Lease, Refundable: true,

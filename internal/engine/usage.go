@@ -76,7 +76,7 @@ func surveyedSteps(call *Call, route *compiled.Route) []compiled.Step {
 	}
 	steps := slices.Concat(profile.StepsOf(rules, route.Method.Ambiguous || call.Method == ""))
 	return slices.DeleteFunc(steps, func(s compiled.Step) bool {
-		onlyCaps := s.Kind == compiled.NoLimit && s.Rule.OwnCap != nil && len(s.Rule.ByPart) == 0
+		onlyCaps := s.Kind == compiled.NoLimit && s.Rule.OwnCap != nil && s.Rule.ForPart == nil
 		return s.Rule.Dropped || onlyCaps
 	})
 }
@@ -211,7 +211,7 @@ func (s *Survey) find(name string) (*claim, error) {
 	var names []string
 	for i := range s.claims.list {
 		c := &s.claims.list[i]
-		if c.step.Kind == compiled.NoLimit || c.step.IsCap() || c.step.IsBurst {
+		if c.step.Kind == compiled.NoLimit || c.step.IsCap() || !c.step.IsOwn() {
 			continue
 		}
 		if c.step.Rule.Name == name {

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"hash/maphash"
 	"time"
 
@@ -29,9 +30,15 @@ type Spec struct {
 	Calendar          *calendar.Calendar
 	Shadow, Untrusted bool
 
+	// StoredAs, if set, names the counter in a store. Name is then only what users are told.
+	StoredAs string
+
 	// Hash is set by Seal.
 	Hash uint64
 }
+
+// StoredName returns the counter's name in a store.
+func (s *Spec) StoredName() string { return cmp.Or(s.StoredAs, s.Name) }
 
 // Names and parts have different seeds, so that swapping the two gives another hash.
 var nameSeed, partSeed = maphash.MakeSeed(), maphash.MakeSeed()
@@ -40,7 +47,7 @@ var nameSeed, partSeed = maphash.MakeSeed(), maphash.MakeSeed()
 const hashMark = 1 << 63
 
 // Seal sets s.Hash from the name, the kind and the period.
-func (s *Spec) Seal() { s.Hash = nameHash(text.Bound(s.Name), s.Kind, s.Period) }
+func (s *Spec) Seal() { s.Hash = nameHash(text.Bound(s.StoredName()), s.Kind, s.Period) }
 
 func nameHash(boundedName string, kind Kind, period calendar.Period) uint64 {
 	return (maphash.String(nameSeed, boundedName) + uint64(kind)<<3 + uint64(period)) | hashMark
@@ -105,5 +112,5 @@ func newReceipt(generation uint32, stamp int64) Receipt {
 }
 
 func (c *Claim) label() label {
-	return label{name: text.Bound(c.Spec.Name), kind: c.Spec.Kind, period: c.Spec.Period, untrusted: c.Spec.Untrusted}
+	return label{name: text.Bound(c.Spec.StoredName()), kind: c.Spec.Kind, period: c.Spec.Period, untrusted: c.Spec.Untrusted}
 }

@@ -236,7 +236,7 @@ func (t *Table) Counters(r *Ref, s *Spec) iter.Seq2[uint64, int64] {
 		if r.record == nil {
 			return
 		}
-		name := text.Bound(s.Name)
+		name := text.Bound(s.StoredName())
 		for hash, k := range r.record.counters() {
 			l := k.label.Value()
 			if k.part() == "" || l.name != name || l.kind != s.Kind || l.period != s.Period {
