@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -89,4 +90,18 @@ func TestMistakesInARulesOverride(t *testing.T) {
 	} {
 		assert.ErrorContains(t, l.Set.SetOverride(o), want)
 	}
+}
+
+func TestChangingOneKeyCostsTheSameAmongManyOverrides(t *testing.T) {
+	allocations := func(others int) float64 {
+		l := harness.New(t, withRules)
+		for i := range others {
+			require.NoError(t, l.Set.SetOverride(ruleOverride("each-user", "user="+strconv.Itoa(i), onlyLimit(5))))
+		}
+		return testing.AllocsPerRun(20, func() {
+			require.NoError(t, l.Set.SetOverride(ruleOverride("each-user", "user=ann", onlyLimit(0))))
+			require.False(t, l.Decide(callBy("ann", "")).Allowed)
+		})
+	}
+	assert.Less(t, allocations(3000), 1.5*allocations(300))
 }

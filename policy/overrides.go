@@ -147,6 +147,25 @@ func (s *Set) Overrides() []Override {
 	return overrides
 }
 
+// FindOverride returns the tenant's override of a target, if one is in force. Its cost does not grow with their number.
+func (s *Set) FindOverride(tenant string, target Target) (o Override, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.expireLocked()
+	if active := s.findLocked(tenant, target); active != nil {
+		return active.Override, true
+	}
+	return Override{}, false
+}
+
+// HasOverrides reports whether the tenant has any in force.
+func (s *Set) HasOverrides(tenant string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.expireLocked()
+	return s.overrides[tenant] != nil
+}
+
 // findLocked returns the tenant's override of a target, or nil.
 func (s *Set) findLocked(tenant string, target Target) *activeOverride {
 	if own := s.overrides[tenant]; own != nil {

@@ -86,9 +86,9 @@ func (l *Log) CountUsage(t *Tenant, step *compiled.Step, used int64, refused boo
 
 var unitSeed = maphash.MakeSeed()
 
-// budgetHash tells apart budgets whose usage cannot be compared. The counter's hash has the name and the period.
+// budgetHash tells apart budgets whose usage cannot be compared. The step's hash has the name and the period.
 func budgetHash(step *compiled.Step) uint64 {
-	hash := step.Counter.Hash + uint64(step.Counter.Window)
+	hash := step.NameHash + uint64(step.Counter.Window)
 	if step.Rule.Unit != "" {
 		hash += maphash.String(unitSeed, step.Rule.Unit)
 	}

@@ -107,6 +107,7 @@ func New(policies *policy.Set, config Config) (*Engine, error) {
 	}
 	e.metricsOffset = config.Metrics.Now() - e.Now()
 	e.keyBound.set(config.MaxKeys, guarded.Status().MaxKeys)
+	e.restoreQuotaKeys()
 	e.Pools = pools.New(e.policy, e.reportQueueFault)
 	e.close = sync.OnceValue(func() error {
 		e.Holds.Close()

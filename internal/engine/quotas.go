@@ -195,6 +195,7 @@ func (cs *claims) boundQuotaKeys(r *KeyRequest, tenant *memory.Ref) (anyShared b
 			continue
 		}
 		c.key.hash, c.key.set = mix(c.Hash, keyHash), c.Hash
+		cs.nameTenant(c, r.tenant)
 		shared := sharedKeyPart
 		if c.isUnnamed() {
 			shared = sharedPart + string(c.Part)

@@ -32,6 +32,8 @@ type Spec struct {
 
 	// StoredAs, if set, names the counter in a store. Name is then only what users are told.
 	StoredAs string
+	// Tenant says whose bound on keys a new counter falls under, if that is not its group's. It is only saved.
+	Tenant string
 
 	// Hash is set by Seal.
 	Hash uint64
@@ -112,5 +114,6 @@ func newReceipt(generation uint32, stamp int64) Receipt {
 }
 
 func (c *Claim) label() label {
-	return label{name: text.Bound(c.Spec.StoredName()), kind: c.Spec.Kind, period: c.Spec.Period, untrusted: c.Spec.Untrusted}
+	s := c.Spec
+	return label{name: text.Bound(s.StoredName()), tenant: text.Bound(s.Tenant), kind: s.Kind, period: s.Period, untrusted: s.Untrusted}
 }

@@ -27,6 +27,8 @@ const (
 	overridesRecord = 19
 	// The microseconds for which the file has been open, in all.
 	uptimeRecord = 20
+	// No numbers. The Spec.Tenant of the counter in the next record is in place of the group.
+	tenantRecord = 21
 )
 
 // firstIdleInterval is how soon the uptime is saved when nothing else is. The interval doubles while the store
@@ -52,6 +54,7 @@ type Journal struct {
 	record         saved.Record
 	now, unixEpoch int64
 	savedUptime    int64
+	nextTenant     string // Restore holds a tenantRecord here.
 	idleInterval   time.Duration
 }
 
@@ -235,6 +238,15 @@ func (j *Journal) appendCounter(log []byte, ref *Ref, k *counter) []byte {
 	return log
 }
 
+func (j *Journal) appendTenant(log []byte, k *counter) []byte {
+	tenant := k.label.Value().tenant
+	if tenant == "" {
+		return log
+	}
+	j.begin(savedID{group: tenant}, false, tenantRecord)
+	return j.record.Append(log)
+}
+
 func (j *Journal) appendWindow(log []byte, id savedID, k *counter) []byte {
 	p := k.page.Load()
 	if p == nil || !j.keeps(p.Window()) {
@@ -246,6 +258,7 @@ func (j *Journal) appendWindow(log []byte, id savedID, k *counter) []byte {
 	}
 	var v window.View
 	v.Read(p, j.now, p.Window())
+	log = j.appendTenant(log, k)
 	j.begin(id, k.label.Value().untrusted, windowRecord, p.Window())
 	j.record.Numbers = v.Export(j.record.Numbers, j.unixEpoch)
 	return j.record.Append(log)
@@ -254,6 +267,7 @@ func (j *Journal) appendWindow(log []byte, id savedID, k *counter) []byte {
 func (j *Journal) appendQuotaLocked(log []byte, id savedID, k *counter) []byte {
 	k.saved.Store(true)
 	l, q := k.label.Value(), &k.extra.quota
+	log = j.appendTenant(log, k)
 	j.begin(id, l.untrusted, quotaRecord, int64(l.period), q.KeepUntil)
 	for _, s := range q.Spans {
 		month := int64(record.Number(s.Label.Month))

@@ -47,6 +47,7 @@ type counter struct {
 // A label is what the counters of one budget have in common, in all groups.
 type label struct {
 	name      string // It is bounded by text.Bound.
+	tenant    string // It is the Spec's, bounded likewise.
 	kind      Kind
 	period    calendar.Period
 	untrusted bool

@@ -53,6 +53,8 @@ func (j *Journal) restoreRecord(old map[savedID]format1Period) error {
 		return j.restoreLoss(flag, n)
 	case kind == overridesRecord:
 		j.overrides = append([]byte(nil), id.group...)
+	case kind == tenantRecord:
+		j.nextTenant = id.group
 	case kind == uptimeRecord && len(n) == 1:
 		j.table.earlierUptime.Store(n[0])
 		j.savedUptime = n[0]
@@ -103,6 +105,7 @@ func (j *Journal) putQuota(id savedID, period calendar.Period, untrusted bool, q
 // put replaces a counter with one that fill fills in, or removes it if fill is nil. The sweeper
 // is not told: it must not run until the whole log has been read, and Restore then sweeps.
 func (j *Journal) put(id savedID, l label, fill func(*counter)) {
+	l.tenant, j.nextTenant = j.nextTenant, ""
 	ref := j.table.openBounded(id.group)
 	c := call{table: j.table, ref: ref}
 	defer c.end()

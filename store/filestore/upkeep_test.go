@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
 )
 
@@ -118,6 +119,32 @@ func TestRestartsKeepTheBoundOnKeys(t *testing.T) {
 				assert.Zero(t, allowed, "new keys meet the shared counter, which is spent")
 			}
 			assert.LessOrEqual(t, s.Status().Keys, 102, span)
+			require.NoError(t, s.Close())
+		}
+	}
+}
+
+func TestRestartsKeepTheBoundOnAQuotasKeys(t *testing.T) {
+	for _, budget := range []policy.Budget{policy.PerDay(1), policy.PerPeriod(1, policy.Year)} {
+		path, mails := newPath(t), tenantlimit.Quota{Name: "mails", Budget: budget}
+		for run := range 10 {
+			s := open(t, path)
+			l := harness.New(t, `default: {unlimited: true}`, tenantlimit.WithStore(s), tenantlimit.WithMaxKeysPerRule(100))
+			offer := func(tenant string, keys int) (allowed int) {
+				for key := range keys {
+					d, err := l.Take(tenantlimit.ContextWithTenant(t.Context(), tenant), fmt.Sprint(tenant, run, "/", key), 1, mails)
+					require.NoError(t, err)
+					if d.Allowed {
+						allowed++
+					}
+				}
+				return allowed
+			}
+			if allowed := offer("acme", 150); run > 0 {
+				assert.Zero(t, allowed, "new keys meet the shared counter, which is spent")
+			}
+			assert.Equal(t, 2, offer("globex", 2), "another tenant has a bound of its own")
+			assert.Equal(t, 101+2*(run+1), s.Status().Keys, budget)
 			require.NoError(t, s.Close())
 		}
 	}
