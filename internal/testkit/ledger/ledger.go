@@ -11,6 +11,7 @@ const maxKeys = 2
 type counter struct {
 	tenant, rule, key string
 	byHour            bool // It follows the calendar, and has no window.
+	apart             bool // It is that of an override whose window is shorter than the policy's.
 }
 
 // A budget is a counter, with what the policy says of it now and what a call would cost it.
@@ -42,7 +43,7 @@ func (l *ledger) add(b budget, at time.Time, units int64) *entry {
 func (l ledger) follow(b budget, overridden bool) {
 	for _, e := range l {
 		e.moved = e.moved || overridden && e.counter == b.counter
-		if e.tenant == b.tenant && e.rule == b.rule && e.byHour == b.byHour {
+		if e.tenant == b.tenant && e.rule == b.rule && e.byHour == b.byHour && e.apart == b.apart {
 			e.sureFor = min(e.sureFor, b.window)
 		}
 	}

@@ -111,7 +111,14 @@ func (p *player) budgets(tenant, user string, cost int64) (budgets []budget) {
 		if o, inForce := p.overrideOf(tenant, b.rule, ""); inForce && b.isPeriod() && o.throttles() {
 			budgets = append(budgets, budget{counter{tenant: tenant, rule: "burst"}, o.terms, cost})
 		}
+		stated := b
 		b.terms = p.overridden(b)
+		if b.limit > 0 && b.window < stated.window {
+			// The override counts apart, and the policy's window goes on counting with no limit.
+			b.apart = true
+			stated.terms = terms{store.MaxLimit, stated.window, true}
+			budgets = append(budgets, stated)
+		}
 		b.byHour = b.isPeriod()
 		if b.window > 0 {
 			budgets = append(budgets, b)
@@ -139,7 +146,11 @@ func (p *player) audit(c tenantlimit.Call, budgets []budget) (left map[string]in
 		}
 	}
 	for _, b := range budgets {
-		err = errors.Join(err, p.agree(b, left[b.rule]))
+		// Usage tells of an override that counts apart, and not of the window beneath it.
+		isBeneath := !b.apart && slices.ContainsFunc(budgets, func(other budget) bool { return other.apart && other.rule == b.rule })
+		if !isBeneath {
+			err = errors.Join(err, p.agree(b, left[b.rule]))
+		}
 	}
 	return left, err
 }
