@@ -129,7 +129,7 @@ func TestRestartsKeepTheBoundOnAQuotasKeys(t *testing.T) {
 		path, mails := newPath(t), tenantlimit.Quota{Name: "mails", Budget: budget}
 		for run := range 10 {
 			s := open(t, path)
-			l := harness.New(t, `default: {unlimited: true}`, tenantlimit.WithStore(s), tenantlimit.WithMaxKeysPerRule(100))
+			l := harness.New(t, `default: {limit: 1, window: 1m}`, tenantlimit.WithStore(s), tenantlimit.WithMaxKeysPerRule(100))
 			offer := func(tenant string, keys int) (allowed int) {
 				for key := range keys {
 					d, err := l.Take(tenantlimit.ContextWithTenant(t.Context(), tenant), fmt.Sprint(tenant, run, "/", key), 1, mails)
