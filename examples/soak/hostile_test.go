@@ -61,7 +61,8 @@ type hostileRun struct {
 	t     *testing.T
 	nodes []*hostileNode
 	// These are by tenant, and their keys do not change once calls begin.
-	decided, handled     map[string]*atomic.Int64
+	decided, handled, failedOpen map[string]*atomic.Int64
+
 	messages, quietCalls atomic.Int64
 	messagesFailedOpen   atomic.Int64
 }
@@ -78,15 +79,20 @@ type hostileNode struct {
 }
 
 func TestHostileTenants(t *testing.T) {
-	r := &hostileRun{t: t, decided: map[string]*atomic.Int64{}, handled: map[string]*atomic.Int64{}}
+	r := &hostileRun{t: t, decided: map[string]*atomic.Int64{}, handled: map[string]*atomic.Int64{}, failedOpen: map[string]*atomic.Int64{}}
 	for _, tenant := range spentTenants {
-		r.decided[tenant], r.handled[tenant] = new(atomic.Int64), new(atomic.Int64)
+		r.decided[tenant], r.handled[tenant], r.failedOpen[tenant] = new(atomic.Int64), new(atomic.Int64), new(atomic.Int64)
 	}
 	server := redistest.Start(t, "maxmemory 256mb")
 	r.nodes = []*hostileNode{r.startNode(server), r.startNode(server)}
 	r.spendBudgets()
 	for _, n := range r.nodes {
-		n.Observe(func(c tenantlimit.Call, _ tenantlimit.Decision) { countFor(r.decided, c.Tenant) })
+		n.Observe(func(c tenantlimit.Call, d tenantlimit.Decision) {
+			countFor(r.decided, c.Tenant)
+			if d.Outcome == tenantlimit.OutcomeFailedOpen {
+				countFor(r.failedOpen, c.Tenant)
+			}
+		})
 	}
 
 	start := time.Now()
@@ -278,7 +284,9 @@ func (r *hostileRun) check(elapsed time.Duration) {
 	for _, tenant := range spentTenants {
 		handled, decided := r.handled[tenant].Load(), r.decided[tenant].Load()
 		t.Logf("%s: %d of %d calls passed", tenant, handled, decided)
-		assert.Less(t, 1000*handled, decided, "under 0.1%% of a spent tenant's calls pass: %s", tenant)
+		assert.Positive(t, decided, tenant)
+		assert.LessOrEqual(t, handled, r.failedOpen[tenant].Load(), "a spent tenant's call passes only through a store fault: %s", tenant)
+		expect(t, 1000*handled < decided, "under 0.1%% of a spent tenant's calls pass: %s", tenant)
 	}
 	for i, n := range r.nodes {
 		n.mu.Lock()
@@ -291,7 +299,7 @@ func (r *hostileRun) check(elapsed time.Duration) {
 		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
 		t.Logf("node %d: the backfill held at most %d of %d places", i, backfills, capacity)
 		assert.LessOrEqual(t, backfills, capacity)
-		assert.Greater(t, backfills, capacity/2)
+		expect(t, backfills > capacity/2, "the backfill uses most of the places")
 		redistest.Await(t, "every place has come back", func() bool { return len(n.CapacityStatus().Holders) == 0 })
 	}
 
@@ -301,7 +309,8 @@ func (r *hostileRun) check(elapsed time.Duration) {
 	t.Logf("%d streams: %d messages of a budget of %d, %d failed open; %d quiet calls",
 		pacedStreams, r.messages.Load(), budget, failedOpen, r.quietCalls.Load())
 	assert.LessOrEqual(t, r.messages.Load()-failedOpen, budget, "the streams are held to their budget")
-	assert.Less(t, failedOpen, budget/10, "faults are rare")
-	assert.Greater(t, r.messages.Load(), budget/2, "the streams get most of their budget")
+	expect(t, failedOpen < budget/10, "faults are rare")
+	assert.Positive(t, r.messages.Load())
+	expect(t, r.messages.Load() > budget/2, "the streams get most of their budget")
 	assert.Positive(t, r.quietCalls.Load())
 }

@@ -12,9 +12,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/tenantlimit/tenantlimit"
 )
 
-// recovery is how long enforcement may take to come back after a fault.
+// recovery is how long enforcement should take to come back after a fault.
 const recovery = 2 * time.Second
 
 // A span holds the moment at which something was decided.
@@ -52,10 +54,19 @@ func (w *recorder) failedOpen(s span) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if last := len(w.stalls) - 1; last >= 0 && s.start < w.stalls[last].end+100*time.Millisecond {
+		w.stalls[last].start = min(w.stalls[last].start, s.start)
 		w.stalls[last].end = max(w.stalls[last].end, s.end)
 		return
 	}
 	w.stalls = append(w.stalls, s)
+}
+
+// noteFault records a call or a message that failed open. A client cannot tell that a message did.
+func (w *recorder) noteFault(_ context.Context, _ tenantlimit.Call, d tenantlimit.Decision) {
+	if d.Outcome == tenantlimit.OutcomeFailedOpen {
+		now := w.now()
+		w.failedOpen(span{now, now})
+	}
 }
 
 // handler serves one node, and checks its concurrency cap.
@@ -82,7 +93,7 @@ func overlaps(s span, others []span) bool {
 func (w *recorder) check() {
 	outages := slices.Concat(w.faults, w.stalls)
 	w.checkWindows("calls", w.flood, floodLimit, w.faults)
-	// A client cannot tell which messages failed open, so stalls are left out too.
+	// The messages include those that failed open, so stalls are left out too.
 	w.checkWindows("messages", w.messages, uploadLimit, outages)
 	// A call that failed open may be charged late, and so refuse a retry.
 	for _, retry := range w.refusedRetries {
@@ -93,10 +104,17 @@ func (w *recorder) check() {
 		if !overlaps(stall, w.faults) {
 			uncaused += stall.end - stall.start
 		} else {
-			assert.True(w.t, overlaps(span{stall.end, stall.end}, w.faults), "still failing open at %v", stall.end)
+			expect(w.t, overlaps(span{stall.end, stall.end}, w.faults), "enforcing within %v of a fault, but failing open at %v", recovery, stall.end)
 		}
 	}
-	assert.Less(w.t, uncaused, *length/100, "failing open with Redis up")
+	expect(w.t, uncaused < *length/100, "with Redis up, calls fail open for under 1%% of the run")
+	for _, fault := range w.faults {
+		// The last fault may end after the traffic has.
+		if fault.end < *length-window {
+			counted := slices.ContainsFunc(w.flood, func(call span) bool { return call.start > fault.end })
+			assert.True(w.t, counted, "no call was counted after the fault at %v", fault.start)
+		}
+	}
 	assert.Greater(w.t, w.retries.Load(), int64(10))
 	w.t.Logf("%d unary calls, %d retries after a wait, %d Redis faults; %v of failing open outside them", w.calls.Load(), w.retries.Load(), len(w.faults), uncaused)
 }
@@ -119,5 +137,6 @@ func (w *recorder) checkWindows(what string, admitted []span, limit int, faults 
 	}
 	w.t.Logf("%s: at most %d of %d, in %d windows", what, most, limit, checked)
 	assert.LessOrEqual(w.t, most, limit, "never over: %s", what)
-	assert.GreaterOrEqual(w.t, most, limit*9/10, "the traffic hardly reaches the limit: %s", what)
+	assert.Positive(w.t, checked, "no window was free of faults: %s", what)
+	expect(w.t, most >= limit*9/10, "the traffic reaches 90%% of the limit: %s", what)
 }

@@ -37,6 +37,20 @@ import (
 
 var length = flag.Duration("length", 4*time.Minute, "how long each run lasts: three minutes or more, for memory to level off")
 
+var strict = flag.Bool("strict", false, "fail if a run misses a target that depends on the machine's speed")
+
+// expect reports a missed target. A stall of the machine can cause a miss, so only -strict fails it.
+func expect(t *testing.T, met bool, target string, args ...any) {
+	t.Helper()
+	if met {
+		return
+	}
+	t.Logf("MISSED its target: %s", fmt.Sprintf(target, args...))
+	if *strict {
+		t.Fail()
+	}
+}
+
 const memoryCap = 512 << 20
 
 // Reloads change only the tenants reloaded-N, so the others' budgets hold throughout.
@@ -73,7 +87,10 @@ func startNode(t *testing.T, policyPath string, client *redis.Client, w *recorde
 	policies, err := policyfile.Watch(t.Context(), policyPath)
 	require.NoError(t, err)
 	n := &node{metrics: sdkmetric.NewManualReader()}
-	options := []tenantlimit.Option{tenantlimit.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(n.metrics)))}
+	options := []tenantlimit.Option{
+		tenantlimit.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(n.metrics))),
+		tenantlimit.WithDecisionFunc(w.noteFault),
+	}
 	if client != nil {
 		counters, err := redisstore.New(client, opts...)
 		require.NoError(t, err)

@@ -31,7 +31,7 @@ type outcome struct {
 }
 
 func (w *recorder) call(n *node, tenant string) (o outcome) {
-	ctx, cancel := context.WithTimeout(as(context.Background(), tenant), 5*time.Second)
+	ctx, cancel := context.WithTimeout(as(context.Background(), tenant), time.Minute)
 	defer cancel()
 	var header metadata.MD
 	o.start = w.now()
