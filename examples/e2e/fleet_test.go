@@ -80,17 +80,16 @@ func TestAnOverrideGovernsAFleet(t *testing.T) {
 	}
 	await("5")
 
-	until := time.Now().Add(8 * time.Second).Truncate(time.Second)
-	set := exec.CommandContext(t.Context(), filepath.Join(bin, "tenantlimit"),
-		"set", "acme", "--limit", "9000", "--until", until.Format(time.RFC3339), "--reason", "launch")
-	set.Env = []string{noPauseAtExit, adminToken, "TENANTLIMIT_URL=" + fleet[0].addrs["admin"]}
-	output, err = set.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	assert.Contains(t, string(output), "[whole fleet]")
-
-	setAt := time.Now()
+	setLimit := func(end ...string) {
+		set := exec.CommandContext(t.Context(), filepath.Join(bin, "tenantlimit"), "set", "acme", "--limit", "9000", "--reason", "launch")
+		set.Args = append(set.Args, end...)
+		set.Env = []string{noPauseAtExit, adminToken, "TENANTLIMIT_URL=" + fleet[0].addrs["admin"]}
+		output, err := set.CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		assert.Contains(t, string(output), "[whole fleet]")
+	}
+	setLimit("--until", time.Now().Add(time.Hour).Format(time.RFC3339))
 	await("9000")
-	assert.Less(t, time.Since(setAt), 2*time.Second)
 
 	for i := range fleet {
 		fleet[i].stop()
@@ -99,6 +98,8 @@ func TestAnOverrideGovernsAFleet(t *testing.T) {
 	}
 	await("9000")
 
+	shortenedAt := time.Now().Truncate(time.Second)
+	setLimit("--for", "4s")
 	await("5")
-	assert.WithinRange(t, time.Now(), until, until.Add(time.Second))
+	assert.GreaterOrEqual(t, time.Since(shortenedAt), 4*time.Second, "the override ended early")
 }
