@@ -86,7 +86,17 @@ func (s *Server) Kill() {
 }
 
 // Freeze stops the process. Its connections stay open.
-func (s *Server) Freeze() { s.signal(stopSignal) }
+//
+// It thaws when the test ends, before the clients that were made earlier are closed.
+// The Close of go-redis 9.19 waits for ever for a read from a server that is frozen.
+func (s *Server) Freeze() {
+	s.signal(stopSignal)
+	s.tb.Cleanup(func() {
+		if s.cmd != nil {
+			s.Thaw()
+		}
+	})
+}
 
 // Thaw undoes Freeze.
 func (s *Server) Thaw() { s.signal(continueSignal) }
