@@ -25,11 +25,11 @@ func TestAnUnknownNameIsAnErrorThatListsTheKnown(t *testing.T) {
 	sh := serve(t, harness.New(t, namedLimits))
 	const block, topUp = " --block --for 1h --reason x", " --units 1 --reason x"
 	for command, want := range map[string]string{
-		"shadow --rule tigther":                                      "the rules are main, each, exports, own, tighter",
-		"set acme --rule tigther" + block:                            "it has each, exports, tighter",
-		"clear acme --rule tigther":                                  "it has each, exports, tighter",
-		"reset acme --rule tigther":                                  "or tighter",
-		"grant acme --rule tigther" + topUp:                          "or tighter",
+		"shadow --rule tightre":                                      "the rules are main, each, exports, own, tighter",
+		"set acme --rule tightre" + block:                            "it has each, exports, tighter",
+		"clear acme --rule tightre":                                  "it has each, exports, tighter",
+		"reset acme --rule tightre":                                  "or tighter",
+		"grant acme --rule tightre" + topUp:                          "or tighter",
 		"get acme --plan por":                                        "the plans are pro",
 		"get globex --plan por":                                      "the plans are pro",
 		"reset globex --plan por":                                    "the plans are pro",

@@ -35,7 +35,7 @@ func TestAStoreWithAPrefixNeedsOneForOverrides(t *testing.T) {
 	overridesFirst := newNode(t, client)
 	require.NoError(t, addLimiter(t, client, overridesFirst.Set, "tenantlimit"))
 	require.ErrorContains(t, addLimiter(t, client, overridesFirst.Set, "staging"), cure)
-	require.NoError(t, overridesFirst.Store.Close())
+	require.NoError(t, overridesFirst.Close())
 	require.NoError(t, addLimiter(t, client, overridesFirst.Set, "staging"), "nothing is shared any more")
 
 	limitersFirst := harness.New(t, limits).Set

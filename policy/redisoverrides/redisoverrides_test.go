@@ -181,6 +181,6 @@ func TestAClosedStoreSaysThatCopyingHasStopped(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, redistest.Start(t).Client())
 	redistest.Await(t, "the first copy is made", func() bool { return n.Err() == nil })
-	require.NoError(t, n.Store.Close())
+	require.NoError(t, n.Close())
 	assert.ErrorContains(t, n.Err(), "copying has stopped")
 }
