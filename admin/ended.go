@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"slices"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/overridetrace"
@@ -17,9 +16,9 @@ func (h *Handler) endedBy(ctx context.Context, tenant string, targets []policy.T
 		defer h.nodeChanges.Unlock()
 	}
 	previous := map[policy.Target]*policy.Override{}
-	for _, o := range h.limiter.Policies().Overrides() {
-		if o.Tenant == tenant && slices.Contains(targets, o.Target()) {
-			previous[o.Target()] = &o
+	for _, target := range targets {
+		if o, found := h.limiter.Policies().FindOverride(tenant, target); found {
+			previous[target] = &o
 		}
 	}
 	// This node's copy may be out of date, so the shared store has the last word.

@@ -189,9 +189,8 @@ func (h *Handler) warnings(ctx context.Context, overrides []policy.Override) (wa
 func (h *Handler) isHidden(o policy.Override) bool {
 	own := o.Target()
 	own.ThisNode = true
-	return !o.ThisNode && slices.ContainsFunc(h.limiter.Policies().Overrides(), func(other policy.Override) bool {
-		return other.Tenant == o.Tenant && other.Target() == own
-	})
+	_, hasOwn := h.limiter.Policies().FindOverride(o.Tenant, own)
+	return !o.ThisNode && hasOwn
 }
 
 // overrideWarnings says why an override that is in force may not do what was meant.
@@ -289,15 +288,16 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 		}
 	}
 
-	for _, other := range h.limiter.Policies().Overrides() {
-		switch {
-		case other.Tenant != o.Tenant:
-		case o.ThisNode && slices.Contains(targets, other.Target()):
-			change.Warning = "The fleet's override applies here: clear it without --this-node, or set another over it with --this-node."
-			return change, nil
-		default:
-			change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
-		}
+	policies := h.limiter.Policies()
+	isInForce := func(target policy.Target) bool {
+		_, found := policies.FindOverride(o.Tenant, target)
+		return found
+	}
+	switch {
+	case o.ThisNode && slices.ContainsFunc(targets, isInForce):
+		change.Warning = "The fleet's override applies here: clear it without --this-node, or set another over it with --this-node."
+	case policies.HasOverrides(o.Tenant):
+		change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
 	}
 	return change, nil
 }
