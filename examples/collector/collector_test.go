@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,12 +33,14 @@ func TestCountsArriveExactly(t *testing.T) {
 				return fmt.Sprintf(`%s{instance=%q,job="shop",%s} %d`, metric, node, labels, value)
 			}
 			const acme, globex = `tenant_id="acme",tenant_kind="named"`, `tenant_id="globex",tenant_kind="named"`
+			const ops = `tenant_id="ops",tenant_kind="named"`
 			const anonymous = `tenant_kind="anonymous"`
 			const allowed, denied = `ratelimit_outcome="allowed",`, `ratelimit_outcome="denied",ratelimit_rule="main",`
 
 			search(t, url, "acme-token", 5, http.StatusOK)
 			search(t, url, "acme-token", 4, http.StatusTooManyRequests)
 			search(t, url, "globex-token", 1, http.StatusOK)
+			search(t, url, "ops-token", 2, http.StatusOK)
 			search(t, url, "", 3, http.StatusOK)
 			search(t, url, "", 2, http.StatusTooManyRequests)
 
@@ -48,7 +51,9 @@ func TestCountsArriveExactly(t *testing.T) {
 					series("ratelimit_remaining", `ratelimit_rule="main",`+globex, 4),
 					series("ratelimit_remaining", `ratelimit_rule="main",`+acme, 0),
 				})
-				assert.Subset(t, name.FindAllString(strings.Join(lines, "\n"), -1), namesInUse(t))
+				arrived := name.FindAllString(strings.Join(lines, "\n"), -1)
+				missing := slices.DeleteFunc(namesInUse(t), func(n string) bool { return slices.Contains(arrived, n) })
+				assert.Empty(t, slices.Compact(slices.Sorted(slices.Values(missing))), "names that did not arrive")
 			})
 
 			// The export at shutdown brings the last calls, and repeats none.
@@ -60,6 +65,8 @@ func TestCountsArriveExactly(t *testing.T) {
 					series(decisions, allowed+acme, 5),
 					series(decisions, denied+acme, 7),
 					series(decisions, allowed+globex, 1),
+					series(decisions, allowed+ops, 1),
+					series(decisions, `ratelimit_outcome="shadow_denied",ratelimit_rule="main",`+ops, 1),
 					series(decisions, allowed+anonymous, 3),
 					series(decisions, denied+anonymous, 2),
 				}, containing(lines, decisions))
@@ -71,14 +78,22 @@ func TestCountsArriveExactly(t *testing.T) {
 // name matches the limiter's metrics and labels, but no part of a recorded name.
 var name = regexp.MustCompile(`\b(?:ratelimit|tenant)_[\w:]+`)
 
+// unreported holds the names that this server and its calls give no cause to report.
+var unreported = []string{
+	"ratelimit_store_duration_seconds_bucket", // The memory store is not timed.
+	"ratelimit_capacity_wait_seconds_bucket",  // No call waits for a place.
+	"ratelimit_limiter",                       // The limiter has no name.
+	"ratelimit_pool",                          // No call is refused by a pool.
+	"ratelimit_reason",                        // No rule is named capacity.
+}
+
 // namesInUse returns what the rules and the dashboard ask Prometheus for.
 func namesInUse(t require.TestingT) (names []string) {
 	for _, path := range []string{"../observability/alerts.yaml", "../observability/dashboard.json"} {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		for _, n := range name.FindAllString(string(text), -1) {
-			// The memory store is not timed, and the server's limiter has no name.
-			if !strings.Contains(n, ":") && n != "ratelimit_store_duration_seconds_bucket" && n != "ratelimit_limiter" {
+			if !strings.Contains(n, ":") && !slices.Contains(unreported, n) {
 				names = append(names, n)
 			}
 		}
