@@ -21,7 +21,7 @@ import (
 
 // A Limiter decides calls by a policy. It is safe for concurrent use.
 type Limiter struct {
-	handle //nolint:unused // engine.Of reaches it
+	handle // engine.Of reaches it.
 
 	engine  *engine.Engine
 	options options
