@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/tenantlimit/tenantlimit/internal/rediskey"
+	"github.com/tenantlimit/tenantlimit/internal/keyprefix"
 )
 
 // ShareUnderDefaultPrefix records that h's overrides are shared in Redis under a prefix that nobody chose.
@@ -32,10 +32,10 @@ func ShareUnderDefaultPrefix(h Holder) (stop func(), err error) {
 
 // checkDefaultPrefix returns an error if f's store is in Redis under another prefix than the default.
 func (f *Follower) checkDefaultPrefix() error {
-	if f.RedisPrefix == "" || f.RedisPrefix == rediskey.DefaultPrefix {
+	if f.RedisPrefix == "" || f.RedisPrefix == keyprefix.DefaultPrefix {
 		return nil
 	}
 	return fmt.Errorf("the Redis store has the prefix %[1]q and the shared overrides were given none, so they would reach other services on that Redis: "+
 		"add redisoverrides.WithPrefix(%[1]q), and set this service's overrides again, since those already stored stay under %[2]q; "+
-		"or, to go on using and sharing those, add redisoverrides.WithPrefix(%[2]q)", f.RedisPrefix, rediskey.DefaultPrefix)
+		"or, to go on using and sharing those, add redisoverrides.WithPrefix(%[2]q)", f.RedisPrefix, keyprefix.DefaultPrefix)
 }

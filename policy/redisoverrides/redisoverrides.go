@@ -25,8 +25,8 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/keyprefix"
 	"github.com/tenantlimit/tenantlimit/internal/overridetrace"
-	"github.com/tenantlimit/tenantlimit/internal/rediskey"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -93,14 +93,14 @@ func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger
 // copy, so that a node starts with them, but Redis need not be up. Close the
 // Store before the client.
 func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*Store, error) {
-	o := options{prefix: rediskey.DefaultPrefix}
+	o := options{prefix: keyprefix.DefaultPrefix}
 	for _, opt := range opts {
 		opt(&o)
 	}
 	if client == nil || policies == nil {
 		return nil, errors.New("redisoverrides: the client or the policy set is nil")
 	}
-	if err := rediskey.CheckPrefix(o.prefix); err != nil {
+	if err := keyprefix.CheckPrefix(o.prefix); err != nil {
 		return nil, fmt.Errorf("redisoverrides: %w", err)
 	}
 	leave := func() {}

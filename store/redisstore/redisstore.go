@@ -32,7 +32,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
-	"github.com/tenantlimit/tenantlimit/internal/rediskey"
+	"github.com/tenantlimit/tenantlimit/internal/keyprefix"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore/internal/record"
 )
@@ -112,11 +112,11 @@ func WithFallback() Option { return func(o *options) { o.degrade = true } }
 // Before go-redis 9.24, the hooks of a single server's or a Sentinel's client see the Store's commands only if
 // the client's ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
-	o := options{prefix: rediskey.DefaultPrefix, timeout: 50 * time.Millisecond, scripts: newScripts(quotaLua, counterLua), since: time.Since, wallClock: time.Now}
+	o := options{prefix: keyprefix.DefaultPrefix, timeout: 50 * time.Millisecond, scripts: newScripts(quotaLua, counterLua), since: time.Since, wallClock: time.Now}
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if err := rediskey.CheckPrefix(o.prefix); err != nil {
+	if err := keyprefix.CheckPrefix(o.prefix); err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
 	switch {

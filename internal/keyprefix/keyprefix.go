@@ -1,5 +1,5 @@
-// Package rediskey holds what the packages that write to Redis agree on.
-package rediskey
+// Package keyprefix holds what the packages that write to Redis agree on.
+package keyprefix
 
 import (
 	"fmt"
