@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/activity"
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
@@ -31,23 +31,15 @@ func (h *Handler) checkPlan(plan string) *failure {
 
 // checkShadowRule also accepts a rule that has left the policy, while the list has entries for it.
 func (h *Handler) checkShadowRule(rule string, entries []activity.ShadowEntry) *failure {
-	if slices.ContainsFunc(entries, func(e activity.ShadowEntry) bool { return isPartOf(e.Rule, rule) }) {
+	if slices.ContainsFunc(entries, func(e activity.ShadowEntry) bool { return e.IsUnder(rule) }) {
 		return nil
 	}
-	rules := append([]string{compiled.Main}, h.engine.Policy().RuleNames()...)
-	known := []string{compiled.Burst, compiled.Concurrency, decision.CapacityRule}
-	for _, name := range rules {
-		known = append(known, name, compiled.BurstName(name), name+":"+compiled.Concurrency)
-	}
-	if slices.Contains(known, rule) {
+	table := h.engine.Policy()
+	if rule == decision.CapacityRule || table.HasBudget(rule) {
 		return nil
 	}
+	rules := append([]string{adminapi.MainRule}, table.RuleNames()...)
 	return badField("rule", fmt.Sprintf("%.80q is unknown: the rules are %s", rule, text.Choices(rules)))
-}
-
-// isPartOf reports whether a budget is a rule's own, its burst or its cap.
-func isPartOf(budget, rule string) bool {
-	return budget == rule || budget == compiled.BurstName(rule) || budget == rule+":"+compiled.Concurrency
 }
 
 // checkRuleAndKey refuses a rule or a key's name that o's tenant could have no override of.

@@ -36,7 +36,7 @@ func (h *Handler) shadow(list *activity.ShadowList, rule string) *adminapi.Shado
 		Entries:    []adminapi.ShadowEntry{},
 	}
 	for _, e := range list.Entries() {
-		if rule == "" || isPartOf(e.Rule, rule) {
+		if rule == "" || e.IsUnder(rule) {
 			entry := adminapi.ShadowEntry{Who: adminapi.WhoIs(e.Tenant), Rule: e.Rule, Count: e.Calls, Last: e.Last.UTC()}
 			report.Entries = append(report.Entries, entry)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 )
 
@@ -30,6 +31,9 @@ type ShadowEntry struct {
 	Calls        int64
 	Last         time.Time // It is in whole seconds.
 }
+
+// IsUnder reports whether e is for a rule, its burst or its cap.
+func (e ShadowEntry) IsUnder(rule string) bool { return compiled.IsPartOf(e.Rule, rule) }
 
 type shadowKey struct{ tenant, rule string }
 

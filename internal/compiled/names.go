@@ -18,6 +18,19 @@ func (t *Table) RuleNames() []string {
 	return ruleNames(profiles)
 }
 
+// HasBudget reports whether a decision could name this rule, burst or cap.
+func (t *Table) HasBudget(name string) bool {
+	if name == Concurrency {
+		return true
+	}
+	return slices.ContainsFunc(append(t.RuleNames(), Main), func(rule string) bool { return IsPartOf(name, rule) })
+}
+
+// IsPartOf reports whether a budget is a rule's own, its burst or its cap.
+func IsPartOf(budget, rule string) bool {
+	return budget == rule || budget == BurstName(rule) || budget == rule+":"+Concurrency
+}
+
 // RuleNamesOf returns the names of the rules that a tenant has, on any plan that its calls can name, sorted.
 func (t *Table) RuleNamesOf(tenant string) []string {
 	own, _ := t.Profile(tenant, "")

@@ -55,7 +55,8 @@ func MoveSlot(tb testing.TB, nodes []*Server, key string) {
 	to.Do("cluster", "setslot", fmt.Sprint(slot), "node", destination)
 	for _, node := range nodes {
 		Await(tb, "every server knows of the move", func() bool {
-			return slices.ContainsFunc(node.Admin.ClusterSlots(ctx).Val(), func(r redis.ClusterSlot) bool {
+			ranges := node.Admin.ClusterSlots(ctx).Val() //nolint:staticcheck // This is the command that a client routes by.
+			return slices.ContainsFunc(ranges, func(r redis.ClusterSlot) bool {
 				return r.Start <= int(slot) && int(slot) <= r.End && r.Nodes[0].ID == destination
 			})
 		})
