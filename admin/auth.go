@@ -15,7 +15,8 @@ type Access uint8
 const (
 	// Read allows viewing tenants, overrides, totals and health.
 	Read Access = iota + 1
-	// Write also allows setting and clearing overrides, resetting usage, and seeing keys' values in totals.
+	// Write also allows setting and clearing overrides, resetting usage, granting units, clearing the shadow
+	// list, and seeing keys' values in totals.
 	Write
 )
 

@@ -5,8 +5,8 @@
 // # Routes
 //
 // WHO is tenant=ID or anonymous=true. The routes tenant, reset and grant, and the status page,
-// also take method, address, plan, and key=NAME=VALUE once for each name. These are the
-// fields of each reply. One that is false or empty may be left out.
+// also take method, address, plan, and key=NAME=VALUE once for each name. The table gives the fields of each
+// reply. A field that is false or empty may be left out.
 //
 //	GET health             node, healthy, recent, quotas, capacity, policy, store, overrides, suspect
 //	GET top?by=ORDER&n=20  node, by, active_tenants, capacity, tenants (up to 200, as in the next row,
@@ -26,18 +26,20 @@
 //	GET totals             totals, node, scope, rows, not_final_rows, incomplete_rows, complete,
 //	                       usage_lost, error
 //
-// ORDER is refused, calls, time or places. A scope is node or fleet. Beside tenant there is
-// anonymous for calls with no tenant, and tenant_base64 for an id that is not UTF-8.
-// The body of a PUT is like {"limit": 9000, "window": "1m", "for": "2h", "reason": "launch"},
-// where unlimited can replace the limit and window, and until can replace for.
+// ORDER is refused, calls, time or places. A scope is node or fleet. Wherever a reply has the field tenant,
+// it may also have anonymous, for calls with no tenant, or tenant_base64, for an id that is not UTF-8. The
+// body of a PUT is like {"limit": 9000, "window": "1m", "for": "2h", "reason": "launch"}, where unlimited can
+// replace the limit and window, and until can replace for.
 //
 // Beside or in place of those, "concurrency": 4 caps the calls in flight on each node. A cap is an
 // override of its own: if the body has both, the reply has the budget in override, and the cap in cap.
 // A DELETE ends both, unless it has rule=main or rule=concurrency. With this_node=true, a PUT or a
-// DELETE changes only this node, and does not use Redis. A DELETE without it ends this node's own too.
+// DELETE changes only this node, and does not use Redis. A DELETE without this_node ends both the fleet's
+// override and this node's own.
 //
 // The route override also takes rule=NAME, and with it key=NAME=VALUE. Replies show such a key
-// as NAME:DIGEST, which that route takes too. The digest hides only a value that is hard to guess.
+// as NAME:DIGEST, which that route takes too. A value that is easy to guess can be worked out from its
+// digest.
 //
 // The routes reset and grant also take rule=NAME. Without it, reset covers every budget, and grant
 // the main one. The body of a grant is like {"units": 1000000, "reason": "top-up"}.

@@ -29,8 +29,8 @@ const (
 // Transport paces HTTP requests to a server that uses httplimit or the gateway. A nil next is [http.DefaultTransport].
 //
 // A refused request is sent again if it has no body, or has GetBody, which [http.NewRequest] sets for a body
-// in memory. Any other gets its 429. So does a request whose wait is past its deadline, perhaps without being sent.
-// [http.Client.Timeout] counts the wait.
+// in memory. Any other refused request returns its 429. A request that would have to wait past its deadline
+// also returns a 429, perhaps without being sent. The wait counts towards [http.Client.Timeout].
 func (p *Pacer) Transport(next http.RoundTripper) http.RoundTripper {
 	if next == nil {
 		next = http.DefaultTransport

@@ -1,10 +1,10 @@
 // Package pace keeps a client within its budget. Use one Pacer for each credential.
 //
 // A Pacer delays nothing until the server refuses a call. From then on, calls of the refused method wait
-// their turn in order, and a refused call is sent again until its context ends. A call whose wait is past
-// its deadline, or that no wait can help, gets the refusal at once.
+// their turn in order, and a refused call is sent again until its context ends. A call gets the refusal at
+// once if it would have to wait past its deadline, or if waiting cannot help, as when the tenant is blocked.
 //
-// Only a refusal that came before any handler ran is sent again. Every other error is returned as it is.
+// A call is sent again only if it was refused before any handler ran. Every other error is returned as it is.
 package pace
 
 import (

@@ -8,8 +8,8 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
-// Auto is the [Capacity.Concurrency] that has each node find its own, from how
-// long its calls take.
+// Auto is the [Capacity.Concurrency] that has each node find its own number of places, from how long its
+// calls take.
 const Auto = -1
 
 const (
@@ -22,10 +22,9 @@ const (
 	maxWithoutAuto     = "is only for a concurrency of auto"
 )
 
-// Capacity is what each node can do for all tenants together. When it is in use,
-// calls wait, and tenants share the places by their [Policy.Weight]. So a tenant
-// that asks for less than its share barely notices the rest. The zero value sets
-// no capacity.
+// Capacity is what each node can do for all tenants together. It is a number of places, and each running call
+// takes one. When all are taken, calls wait, and tenants share the places by their [Policy.Weight]. So a
+// tenant that asks for less than its share barely notices the rest. The zero value sets no capacity.
 type Capacity struct {
 	_ struct{}
 
@@ -42,7 +41,7 @@ type Capacity struct {
 	Streams []string
 	// Except lists the unary methods that take no place, such as long polls.
 	Except []string
-	// Shadow reports the calls that would lose out, and delays or refuses none.
+	// Shadow reports the calls that would get no place, and delays or refuses none.
 	Shadow bool
 	// Pools gives some methods places of their own. There may be up to 100.
 	Pools []Pool

@@ -29,20 +29,20 @@ type Override struct {
 	// It holds up to 1,000 bytes, and its value is never logged.
 	Key string
 
-	// Budget sets the limit, the window or both, which drops the burst and leaves other
-	// budgets and a rule's cap in force. A budget with a period takes no window: if a reload
-	// or a call's plan gives it one, both apply. With no Rule, a limit of 0 blocks every call
-	// that is not exempt, and [Unlimited] lifts every budget. One that has a period or a
-	// unit is still counted while it is lifted. A rule that is itself in shadow stays there.
+	// Budget sets the limit, the window or both. That drops the budget's burst. Other budgets and a rule's cap
+	// stay in force. You cannot set a window on a budget that has a period. If the budget gains a period later,
+	// from a reload or a call's plan, the window and the period both apply. With no Rule, a limit of 0 blocks
+	// every call that is not exempt, and [Unlimited] lifts every budget and the policy's caps. A budget that has
+	// a period or a unit is still counted while it is lifted. A rule that is itself in shadow stays there.
 	//
-	// A window that is shorter than the policy's starts from nothing. The policy's
-	// window keeps its usage and goes on counting, and applies again when the override ends.
+	// A window that is shorter than the policy's starts with no usage. The policy's window keeps its usage and
+	// goes on counting, and applies again when the override ends.
 	Budget Budget
 
 	// Concurrency, in place of a Budget, caps the calls in flight on each node. A cap and a
 	// budget are separate overrides, so neither replaces the other, and [Unlimited] leaves this cap in force.
-	// With no Rule it covers every call that is not exempt, unless it only raises the tenant's cap:
-	// then standalone rules with caps of their own stay outside it. With a Rule it covers that rule's
+	// With no Rule it covers every call that is not exempt. But if the tenant has a cap in the policy and this
+	// one is no lower, standalone rules with caps of their own still skip it. With a Rule it covers that rule's
 	// calls, and holds across the fleet if the rule's own cap does. It takes no Key.
 	//
 	// It ends no call. Calls already in flight count towards it only if they began under a cap.
@@ -83,8 +83,8 @@ func (o Override) Equal(other Override) bool {
 	return o == other
 }
 
-// Validate checks what o says, apart from whether it has ended. See
-// [FieldError], and [Set.CheckOverride] for the rest.
+// Validate checks o's fields, but not whether o has ended. See [FieldError], and [Set.CheckOverride] for the
+// rest.
 func (o Override) Validate() error { return o.check().err() }
 
 func (o Override) check() (ps problems) {

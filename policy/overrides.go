@@ -63,8 +63,8 @@ func (s *Set) ClearOverride(tenant, by string, targets ...Target) (found bool) {
 	return found
 }
 
-// ReplaceOverrides makes these the only overrides, apart from any that have [Override.ThisNode]. It is
-// for code that keeps them elsewhere. If one does not pass [Override.Validate], nothing changes.
+// ReplaceOverrides makes these the only overrides, apart from any that have [Override.ThisNode]. It is for
+// code that stores overrides outside the Set. If one does not pass [Override.Validate], nothing changes.
 func (s *Set) ReplaceOverrides(overrides []Override) error {
 	wanted, err := indexOverrides(overrides)
 	if err != nil {
@@ -133,8 +133,9 @@ func (s *Set) mergeLocked(overrides map[overrideID]Override) {
 	}
 }
 
-// Overrides returns those in force, by tenant, rule and key. A rule's cap follows its budgets.
-// One with [Override.ThisNode] comes just before any that it takes precedence over.
+// Overrides returns the overrides in force, sorted by tenant, rule and key. The override of a rule's cap
+// comes after those of its budgets. One with [Override.ThisNode] comes just before any that it takes
+// precedence over.
 func (s *Set) Overrides() []Override {
 	s.mu.Lock()
 	defer s.mu.Unlock()

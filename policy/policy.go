@@ -12,7 +12,8 @@ package policy
 type Config struct {
 	_ struct{}
 
-	// Default governs every tenant that is not listed. It needs a whole budget.
+	// Default governs every tenant that is not listed. Its budget must be complete, since it has nothing to
+	// inherit from.
 	Default Policy
 	// Anonymous governs calls with no tenant, which all share one budget. It
 	// inherits from Default, but cannot become unlimited that way.
@@ -21,9 +22,10 @@ type Config struct {
 	Plans map[string]Policy
 	// Tenants inherit from the plan that they name, else from the plan that the
 	// call names, else from Default. An entry with no plan is checked against Default
-	// alone, and may change a rule that only some plans have. If one of its budgets
-	// does not fit the call's plan, the plan's applies, unless the entry has a limit
-	// of its own or the plan has none: then it is what it would be with no plan.
+	// alone, and may change a rule that only some plans have. So one of its budgets may be invalid on top of the
+	// call's plan, as when its burst is above the plan's limit. If the plan has a limit for that budget and the
+	// entry sets none, the plan's budget applies. Otherwise the entry's budget applies as if the call had named
+	// no plan.
 	Tenants map[string]Policy
 	// Costs gives methods a cost other than 1. An exact name beats a wildcard.
 	Costs map[string]int64
@@ -54,15 +56,15 @@ type Policy struct {
 	Messages Messages
 	// Shadow has every budget counted and reported, but not enforced.
 	Shadow *bool
-	// Weight is the tenant's share of [Config.Capacity] against the others', from 1
-	// to 1,000. The default is 1.
+	// Weight sets the tenant's share of [Config.Capacity], relative to other tenants' weights. It runs from 1 to
+	// 1,000. The default is 1.
 	Weight int64
 
 	// Zone is the time zone in which periods begin, such as "America/New_York". The default is UTC.
 	// A process reads each zone's rules once, so an update of the zone database needs a restart.
 	Zone string
-	// Anchor is a date, such as "2025-01-31", whose weekday begins each week, whose day each
-	// month, and whose anniversary each year. The default is a Monday, the first of January.
+	// Anchor is a date, such as "2025-01-31", that says where periods begin. Weeks begin on its weekday, months
+	// on its day of the month, and years on its anniversary. The default is a Monday, the first of January.
 	Anchor string
 }
 
@@ -95,7 +97,7 @@ type Rule struct {
 	// Concurrency caps the matching calls in flight, as [Policy.Concurrency] does all of
 	// them. A rule that has it needs no Budget.
 	Concurrency int64
-	// Fleet holds that cap across all the nodes that share a Redis store.
+	// Fleet applies the rule's Concurrency to the total across all the nodes that share a Redis store.
 	Fleet *bool
 
 	// Standalone makes matching calls skip the main budget, and if the rule has a

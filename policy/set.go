@@ -82,9 +82,9 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 }
 
 // Replace puts c in force from the next call, against the usage already
-// counted. A longer window holds only what the old one still counts at that call.
-// If c has a mistake, or needs more than a limiter's store can do, the policy stays as it was and the failure shows in
-// [Set.Health]. The Set keeps no reference to c.
+// counted. If a window gets longer, it starts with only the usage that the old window still counts at that
+// call. If c has a mistake, or needs more than a limiter's store can do, the policy stays as it was and the
+// failure shows in [Set.Health]. The Set keeps no reference to c.
 func (s *Set) Replace(c Config) error {
 	compiler, table, err := compile(c, false)
 	if err == nil {

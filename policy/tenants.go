@@ -13,13 +13,13 @@ import (
 
 // SetTenant gives one tenant an entry, as in [Config.Tenants], from the next call.
 // It is for limits that are kept in a database, and its cost does not grow with
-// their number. A mistake in p is a [FieldError], and changes nothing. A longer
-// window holds only the usage that the old one still counts at the tenant's next call.
+// their number. A mistake in p is a [FieldError], and changes nothing. If a window gets longer, it starts
+// with only the usage that the old window still counts at the tenant's next call.
 //
 // The entry survives [Set.Replace]. It has no effect while the Config lists the
 // same tenant, and an override sits above either. If a later Config lacks its
-// plan, it inherits from the default instead; if it does not fit there, it keeps
-// only its main budget, or failing that nothing. See [Health.Fallbacks].
+// plan, the entry inherits from the default instead. If the entry is not valid that way, only its main budget
+// is used. If that is not valid either, none of the entry is used. See [Health.Fallbacks].
 func (s *Set) SetTenant(id string, p Policy) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

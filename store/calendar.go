@@ -31,9 +31,10 @@ const (
 //
 // Bounds returns the first instant of the period that t lies in, and of the next.
 //
-// Span returns the span that t lies in, for a counter whose latest span up to then is known, or nil. That is known
-// itself if it contains t, so a new calendar never cuts a span short. The span after it starts where it ends, and
-// runs to the first of c's boundaries that makes it at least half as long as usual. Any other is c's own period.
+// Span returns the span that t lies in. The argument known is the counter's latest span up to t, or nil. If
+// known contains t, Span returns it, so a new calendar never cuts a span short. The next span starts at
+// known.End, and runs to the first of c's boundaries that makes it at least half as long as usual. For any
+// other t, or if known is nil, the span is the one that Bounds gives.
 type Calendar = calendar.Calendar
 
 // A Span is one period of a calendar, such as January 2027 in New York.

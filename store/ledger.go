@@ -10,7 +10,8 @@ import (
 // LeaseTime is how long a [Lease] lasts after it was taken or last renewed.
 const LeaseTime = 12 * time.Second
 
-// LeaseWait is the RetryAfter of a cost that would fit but for leases. Nobody knows when their calls will end.
+// LeaseWait is the RetryAfter of a call that is refused only because leases take up the room. It is a fixed
+// guess, since nobody knows when the calls that hold them will end.
 const LeaseWait = time.Second
 
 var (
@@ -24,7 +25,7 @@ var (
 // A Ledger is an [Adjuster] that also takes counters of the kinds [Periodic] and [InFlight], and
 // keeps a record of what was served.
 //
-// The two jobs are apart. A Periodic counter is a quota: it says whether a call may go, and resets, grants
+// The two jobs are separate. A Periodic counter is a quota: it says whether a call may go, and resets, grants
 // and leases change it. The record says what was served: only [Ledger.Record] changes it, and it only grows.
 //
 // Each [Period] of one name and part is a counter of its own. A charge belongs to the [Span] that holds the time
@@ -48,11 +49,11 @@ type Ledger interface {
 	// Rows lists the record's rows for one kind of period whose last day is in month, each once and
 	// in any order. They include all that this process has given to Record. It does not hold up calls.
 	//
-	// A list is right, or it ends in an error. After every row that is left of a month
-	// in which usage was lost, that error wraps [ErrIncomplete].
+	// A list is right, or it ends in an error. If some of the month's usage was lost, Rows yields every row that
+	// is left, and then an error that wraps [ErrIncomplete].
 	//
-	// Rows are kept for 13 months after their own. Those of an [Hour], and those with a Part, are kept for 2.
-	// A clock that is wrong for a while removes none.
+	// Rows are kept for 13 months after the month that they belong to. Those of an [Hour], and those with a
+	// Part, are kept for 2 months. A clock that is wrong for a while removes none.
 	Rows(ctx context.Context, month YearMonth, period Period) iter.Seq2[Row, error]
 
 	// Now returns the time by which the store chooses spans.
@@ -63,14 +64,15 @@ type Ledger interface {
 // [InFlight] one. [Store.Take] opens it for a counter that has a [Counter.Lease]. Its units take up room and are
 // no part of the usage. It lapses [LeaseTime] after its last renewal, so a node that dies keeps nothing.
 //
-// A renewal of a lease that the store does not have opens it, whether or not there is room, and
-// counts none of what it has spent so far. Ending one that the store does not have changes no usage.
+// If the store is asked to renew a lease that it does not have, it opens the lease, whether or not there is
+// room. It adds none of that renewal's Spent to the usage. Ending a lease that the store does not have
+// changes no usage.
 type Lease struct {
 	_ struct{}
 
 	// Counter is the one that was given to Take. Its Cost is ignored.
 	Counter Counter
-	// Span is the one in Take's result. If that is nil, as after a fault, it is the one under way.
+	// Span is the one in Take's result. If it is nil, as after a fault, the store uses the span under way.
 	Span *Span
 
 	// Held is what the call holds from now on. It may be zero.

@@ -8,10 +8,10 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/memory"
 )
 
-// Memory is a [Store] and a [Ledger] for one process. It trades up to 1% of a limit for speed
-// and size: a key is about a hundred slots however large its limit is. For one
-// budget across several processes, use package redisstore. For usage that outlasts
-// a restart, use package filestore.
+// Memory is a [Store] and a [Ledger] for one process. For speed and size, it may refuse a call when up to 1%
+// of the limit is left. In return, a counter takes about a hundred slots (see [Algorithm]) however large its
+// limit is. For one budget across several processes, use package redisstore. For usage that outlasts a
+// restart, use package filestore.
 //
 // A call on a known key takes no lock. An admission is one compare-and-swap for
 // each counter, and a refusal only reads. Idle keys are swept in the background.
@@ -37,8 +37,8 @@ type options struct {
 // the cap, a call that needs a new counter gets [ErrFull]. Untrusted counters
 // may take up only half of the cap.
 //
-// The record has room of its own: in each period, such as one day, for 2n rows that
-// have no Part and n that have one. Units that do not fit are counted in [Status.Lost].
+// The record of usage (see [Ledger]) has a separate cap. Each period, such as one day, can have 2n rows with
+// no Part and n rows with one. Units that do not fit are counted in [Status.Lost].
 func WithMaxKeys(n int) Option { return func(o *options) { o.maxKeys = n } }
 
 // WithClock replaces the system's clock, for tests. It must be safe for

@@ -54,21 +54,22 @@ type Store interface {
 	Reset(ctx context.Context, group string, counters []Counter) error
 }
 
-// An Algorithm says how hits are gathered into slots. A slot's units stop
-// counting together, one window after its stamp.
+// An Algorithm says how hits are gathered into slots. A slot is a count of units with one timestamp. All of
+// its units expire together, one window after that timestamp.
 type Algorithm uint8
 
 const (
 	// Sliding fills a slot until it holds a hundredth of the limit or is a
-	// hundredth of the window old, and stamps it with its last hit.
+	// hundredth of the window old, and gives it the timestamp of its last hit.
 	Sliding Algorithm = iota
 	// Exact gives each hit its own slot.
 	Exact
-	// Fixed keeps one slot, stamped with its first hit.
+	// Fixed keeps one slot, with the timestamp of its first hit.
 	Fixed
 )
 
-// A Kind says what a [Counter] counts. Counters of different kinds are apart, even if they have the same name.
+// A Kind says what a [Counter] counts. Counters of different kinds are separate, even if they have the same
+// name.
 type Kind uint8
 
 const (
@@ -115,8 +116,8 @@ type Counter struct {
 	Calendar *Calendar
 
 	// Lease has Take hold the cost under a [Lease] with this id, and not count it as used. The id is random and
-	// not zero. Taking a lease that the counter has already changes nothing, and is allowed. It is
-	// required to take from an InFlight counter, optional for a Periodic one, and ignored by other methods.
+	// not zero. If the counter already has that lease, Take allows the call and changes nothing. Take requires a
+	// Lease for an InFlight counter, and accepts one for a Periodic counter. Other methods ignore it.
 	Lease uint64
 }
 
@@ -196,9 +197,9 @@ type Adjuster interface {
 	// to MaxLimit. A result is Allowed if the usage is still within the limit. If
 	// it is not, RetryAfter is the time until there is room for one unit.
 	//
-	// So that debt takes bounded space, a counter that already holds twice its
-	// limit gathers further hits into slots of a hundredth of the window, each of
-	// up to twice MaxLimit units. They may count for that much longer.
+	// Usage past the limit must take bounded space. So once a counter holds twice its limit, it gathers further
+	// hits into slots that each cover a hundredth of the window and hold up to twice MaxLimit units. Those hits
+	// may count for a hundredth of the window longer than usual.
 	Overdraw(ctx context.Context, group string, counters []Counter, results []Result) error
 }
 

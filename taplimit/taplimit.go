@@ -1,10 +1,11 @@
 // Package taplimit refuses a flood of gRPC calls on their headers alone, before a
-// goroutine is started or a request is read. It is for floods that holding their
-// refusals cannot slow down, such as those that ignore their replies.
+// goroutine is started or a request is read. It is for floods that a delayed refusal (the policy's hold)
+// cannot slow down, such as those from clients that ignore replies.
 //
-// Headers are not yet authenticated in a tap. So it decides nothing, and only repeats, for up
-// to 500 ms, a budget's refusal that the interceptor gave to a call on the same connection, with
-// the same method and headers. Of those it keeps only a keyed hash.
+// A tap is a grpc-go hook that sees a call's headers before they are authenticated. So this tap decides
+// nothing itself. When the interceptor refuses a call for being over a budget, the tap repeats that refusal
+// for up to 500 ms, to calls on the same connection with the same method and headers. It keeps only a keyed
+// hash of the method and headers.
 //
 // grpc-go calls its tap experimental, and lets it send a status but no trailers. An early refusal
 // has the usual code, message and details, but no retry-after or pushback. So a client's automatic
@@ -31,19 +32,20 @@ import (
 type Option func(*handle)
 
 // WithHeadersOnly promises that the function given to [tenantlimit.WithCallFunc] does not
-// read its req. Without it, a limiter that has such a function gets no unary call refused early.
+// read its req. If the limiter has such a function and this option is not given, the tap refuses no unary
+// call.
 func WithHeadersOnly() Option { return func(h *handle) { h.headersOnly = true } }
 
-// Handle returns the tap to give to [grpc.InTapHandle]. The server needs the limiter's interceptors
-// too, outside those of any other limiter. A server has only one tap: if you have your own, call
+// Handle returns the tap to give to [grpc.InTapHandle]. The server needs the limiter's interceptors too,
+// earlier in the chain than those of any other limiter. A server has only one tap: if you have your own, call
 // this from it, and return the context that this returns. It has no effect under ServeHTTP.
 //
 // credential names the header that your authentication reads, such as "authorization". With "" it is
 // the client's certificate. Calls that lack it are never refused early. Do not use a tap if your
 // authentication takes the tenant from the request, or from a tracing header.
 //
-// The limiter's observers and decision function hear of each early refusal while its connection
-// waits, and with a context that is not authenticated.
+// The limiter's observers and decision function are called for each early refusal, with a context that is not
+// authenticated. The whole connection waits until they return.
 func Handle(l *tenantlimit.Limiter, credential string, opts ...Option) tap.ServerInHandle {
 	h := &handle{key: wire.TapKey{Limiter: l}, credential: strings.ToLower(credential), memory: newMemory()}
 	for _, opt := range opts {

@@ -24,9 +24,9 @@ const shutdownGrace = time.Minute
 // logs the warnings that [Check] would return.
 //
 // Give Watch a context that lasts as long as the server, and not one for start-up.
-// When ctx ends, Watch logs that reloading has stopped. If its deadline passed, that
-// is at once an error in [policy.Set.Health] too. A canceled context may be a shutdown,
-// so it becomes an error after a minute, unless the Set's limiters have been closed by then.
+// When ctx ends, Watch logs that reloading has stopped. If the context's deadline passed, [policy.Set.Health]
+// also reports an error at once. A canceled context may be a shutdown, so it becomes an error after a minute,
+// unless the Set's limiters have been closed by then.
 //
 // Watch sees a change however the file was saved, within half a second plus the
 // time to load it. Outside Linux and macOS, it takes up to a minute if a file

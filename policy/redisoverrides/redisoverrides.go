@@ -4,11 +4,12 @@
 // Each node reads what has changed twice a second. While Redis is away a node
 // keeps what it has, and still ends each override on time by its own clock. If
 // Redis comes back empty or out of date, the nodes put back the latest change to
-// each override, whether that set it or cleared it. Redis holds an override's key as it is.
+// each override, whether that set it or cleared it. An override's Key is stored in Redis as it is, not as a
+// digest.
 //
-// Changes are ordered by Redis's clock, not the nodes'. A clear is remembered until an hour
-// after what it replaced would have ended, and only the latest 10,000 are. An old snapshot,
-// or a node that was cut off, can undo one that is forgotten.
+// Changes are ordered by Redis's clock, not the nodes'. The clearing of an override is remembered until an
+// hour after that override would have ended. Only the latest 10,000 clearings are remembered. Once one is
+// forgotten, an old snapshot or a node that was cut off can bring the override back.
 package redisoverrides
 
 import (
@@ -73,8 +74,8 @@ type options struct {
 }
 
 // WithPrefix sets how the keys start: up to 64 bytes, with no brace. The default
-// is "tenantlimit". Services that share a prefix share their overrides. Those that
-// are stored under one prefix are not copied to another.
+// is "tenantlimit". Services that share a prefix share their overrides. Overrides that are stored under one
+// prefix are not copied to another.
 //
 // The option is required if a limiter of the same Set has a redisstore with a prefix of
 // its own. Without it, [New] or tenantlimit.New fails, whichever is called second.

@@ -1,15 +1,17 @@
 // Package filestore is the memory store made durable, for a single node with no Redis.
 //
 // It keeps the record of usage, quotas and their grants, a limiter's overrides, and every window longer
-// than a minute: all of them after [Store.Close], and all but the last second after a crash, if the disk keeps up.
-// Time that passes in between counts. Leases are dropped, since their calls have died. A window's reserves stay charged.
+// than a minute. [Store.Close] saves all of these. A crash loses at most the last second, if the disk keeps
+// up. Windows and periods go on running while the store is closed. Leases are dropped, since their calls have
+// died. Units that those calls had reserved in a rolling window stay charged.
 //
 // No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
 // the file keeps what it had. The store then tries every five seconds to write a whole new one.
 //
 // The store owns PATH, PATH.lock and PATH.new, which must be on a local disk. If PATH is a link, they lie
 // where it leads, even if no file is there yet. The file is rewritten once it is over 16 MB and twice
-// the size of its contents, so leave room for three times. Later releases open this one's files.
+// the size of its contents, so leave disk space for three times the contents. Later releases can open the
+// files that this release writes.
 //
 // To back up an open store, read the file from start to end, as cat does. To restore a backup, close the store first:
 // an open store whose file is deleted, cut short or replaced writes it again from memory, at its next save or as it closes.
