@@ -18,7 +18,7 @@ type Call struct {
 	Plan    string     // applies unless the policy gives the tenant a plan
 	Cost    int64      // in units of budget; below 1 means the policy's cost
 	Address netip.Addr // for rules that count each address
-	Stream  bool       // it takes no place in the capacity unless the policy lists its method
+	Stream  bool       // a stream takes no place in the capacity unless capacity.streams lists its method
 
 	extras
 }
@@ -28,16 +28,16 @@ type extras = engine.HiddenExtras
 
 // SetKey gives the call a key, such as its user, for the rules that have "per: key"
 // and this name. The value is any bytes, and never reaches metrics or logs. Calls
-// that lack the key, or whose value is empty, share one budget. If a call lacks a
-// rule's key and has one whose name is in no rule, both names are logged.
+// that lack the key, or whose value is empty, share one budget. To catch misspellings, the limiter
+// logs both names if a call lacks a rule's key and has a key that no rule uses.
 func (c *Call) SetKey(name, value string) { engine.Reveal(&c.extras).SetKey(name, value) }
 
 // Key returns the value that [Call.SetKey] gave a name, or "".
 func (c Call) Key(name string) string { return engine.Reveal(&c.extras).Key(name) }
 
-// Reserve replaces the reserve of the rules with this unit, as when a request says
-// how many tokens it may use. A call reserves at least 1. With a reserve below 0 or
-// above 10^12, it is not admitted and gets an error.
+// Reserve sets how many units are set aside for the call before its handler runs, in place of the
+// policy's reserve for that unit. Use it when a request says how many tokens it may use. An n of 0
+// reserves 1. If n is below 0 or above 10^12, the call is not admitted and gets an error.
 func (c *Call) Reserve(unit string, n int64) { engine.Reveal(&c.extras).SetReserve(unit, n) }
 
 // copyTo makes to the same call, as the engine takes it.
@@ -115,8 +115,8 @@ func (d *Decision) internal() *decision.Decision {
 func (d Decision) Err() error { return wire.Err(d.internal()) }
 
 // FromError reports whether err is a rate-limit refusal, and returns as much of
-// the Decision as it carries. [Decision.RetryAfter] says how long to wait, and is
-// a second if err does not. It works in a client, and on wrapped errors.
+// the Decision as it carries. [Decision.RetryAfter] is the wait that err states, or one second if
+// it states none. It works in a client, and on wrapped errors.
 func FromError(err error) (d Decision, ok bool) {
 	found, ok := wire.FromError(err)
 	return publicDecision(&found), ok

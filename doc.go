@@ -15,18 +15,18 @@
 //  2. the one that the function given to [WithTenantFunc] returns;
 //  3. the name in the caller's verified TLS certificate.
 //
-// Calls with no tenant share one anonymous budget. Metadata never names a
-// tenant, because the caller chooses it.
+// Calls with no tenant share one anonymous budget. The tenant is never taken
+// from metadata, because a caller can put anything there.
 //
 // For each budget, with the default algorithm and a healthy store:
 //
-//   - No rolling window holds more than the limit, but for what [Charge] adds
-//     beyond a call's reserve.
+//   - No rolling window holds more than the limit, except just after the window
+//     is shortened, or when [Charge] reports more than a call reserved.
 //   - A call is refused only if it would take usage past 99% of the limit.
 //     Limits up to 100 are exact.
 //   - With no other traffic, a retry after [Decision.RetryAfter] passes.
 //   - A refused call is charged to no budget.
-//   - A new policy governs the next call, against the usage already counted.
+//   - A new policy applies from the next call, and usage so far still counts.
 //
 // If the store errs, panics or stalls, the call goes through and is counted as
 // failed open.

@@ -51,7 +51,7 @@ func (l *Limiter) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	}
 }
 
-// CheckMethods finds slips in the policy's patterns. Call it at start-up, once the services are
+// CheckMethods finds mistakes in the policy's patterns. Call it at start-up, once the services are
 // registered. The error has a line for each pattern that matches no method of any of the servers,
 // with the nearest method. It covers rules, costs, exempt, capacity and pools, as they are at that moment.
 //

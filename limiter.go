@@ -99,8 +99,8 @@ func (l *Limiter) start(policies *policy.Set) (err error) {
 	return nil
 }
 
-// Close stops the Limiter's background work and waits for it, and lets held refusals
-// go. It may be called more than once, and later calls still get decisions.
+// Close stops the Limiter's background work and waits for it, and sends at once any refusals that
+// are being delayed. It may be called more than once, and later calls still get decisions.
 func (l *Limiter) Close() error { return l.close() }
 
 // Policies returns the Set that the Limiter follows.
@@ -109,12 +109,13 @@ func (l *Limiter) Policies() *policy.Set { return l.engine.Policies }
 // Admit decides a call, and charges it if it is allowed. Call release when the
 // work is done: it is never nil, and may be called more than once.
 //
-// If the policy has a capacity, Admit may wait for a place. Its work cannot be charged later, as
-// that of [Limiter.Acquire] can, so a reserve from [Call.Reserve] counts as used, and is recorded.
+// If the policy has a capacity, Admit may wait until there is room for the call to run.
+// Admit gives no way to charge units later, so all of a reserve from
+// [Call.Reserve] counts as used, and is recorded. To charge later, use [Limiter.Acquire].
 //
 // A refusal is not an error. On a fault, Admit returns the error together with
 // a Decision that allows. If ctx has ended or c has a reserve that is out of
-// range, it returns an error and a Decision that does not.
+// range, it returns an error, and the call is not allowed.
 func (l *Limiter) Admit(ctx context.Context, c Call) (d Decision, release func(), err error) {
 	var a engine.Admission
 	c.copyTo(&a.Call)
@@ -136,11 +137,11 @@ func (l *Limiter) ObserveQuotas(f func(Decision)) (stop func()) {
 }
 
 // A Quota is a budget for a key of your own, outside the policy. Usage belongs
-// to the key and the name, so a new Budget meets what is already counted. A period
+// to the key and the name, so changing the Budget does not reset it. A period
 // follows the default calendar, in UTC.
 //
-// Quotas with no name are told apart by their window or period. So a new limit meets
-// what is counted, but a new window starts empty. Each also costs one more read of the store.
+// Quotas with no name are told apart by their window or period. So their usage survives a change of
+// limit, but not a change of window. Each unnamed quota also costs one more read of the store.
 type Quota struct {
 	_ struct{}
 
@@ -152,15 +153,15 @@ type Quota struct {
 // A key is any bytes, such as a user's id or an email address. See
 // [WithMaxKeysPerRule] for how many a tenant can have.
 //
-// A fault comes with a Decision that allows, as in [Limiter.Admit]. An empty
-// key, a cost below 1 or an incomplete budget comes with one that does not.
+// On a fault, Take returns the error and a Decision that allows, as [Limiter.Admit] does. For an
+// empty key, a cost below 1 or an incomplete budget, it returns an error and Allowed is false.
 func (l *Limiter) Take(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
 	return l.decideKey(ctx, failopen.Take, key, cost, q)
 }
 
 // Charge is [Limiter.Take] for work that is already done. It charges whether or
-// not there is room, and even if ctx has ended. The Decision does not allow if that
-// leaves a quota past its limit. A cost of 0 charges nothing, and is a Peek.
+// not there is room, and even if ctx has ended. Allowed is false if the charge leaves a quota past
+// its limit. A cost of 0 charges nothing, and is a Peek.
 func (l *Limiter) Charge(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
 	ctx = context.WithoutCancel(ctx)
 	switch {

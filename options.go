@@ -63,43 +63,45 @@ func WithDecisionFunc(f func(ctx context.Context, c Call, d Decision)) Option {
 	return func(o *options) { o.decisionFunc = f }
 }
 
-// WithTrustedProxies names the peers, such as your gateway, whose
-// x-forwarded-for is believed. A call's address is then the last one there that
-// is not itself a trusted proxy. Without that header, forwarded or else x-real-ip
-// is read. By default the address is always the peer's.
+// WithTrustedProxies names the peers, such as your gateway, whose x-forwarded-for header is
+// believed. A call's address is then the last one in that header that is not itself a trusted
+// proxy. Without that header, forwarded or else x-real-ip is read. By default the address is always
+// the peer's.
 //
-// If every address there is trusted, the leftmost counts. One may have a port, brackets,
-// quotes or a zone. An entry that cannot be read makes the address unknown.
+// If every address in the header is trusted, the leftmost is used. An address may have a port,
+// brackets, quotes or an IPv6 zone. An entry that cannot be read makes the address unknown.
 func WithTrustedProxies(proxies ...netip.Prefix) Option {
 	return func(o *options) { o.trustedProxies = slices.Clone(proxies) }
 }
 
 // WithStore sets where usage is counted. The caller closes s, after the
-// Limiter. The default is a [store.Memory] that the Limiter owns, which keeps no record of usage.
+// Limiter. The default is a [store.Memory] that the Limiter owns, which keeps no totals for billing.
 //
-// A rule with a unit needs a [store.Adjuster]. A period or a fleet's cap needs a [store.Ledger].
-// With a store that is less, such a policy is an error. A file store also keeps the overrides.
+// A rule with a unit needs a [store.Adjuster]. A period, or a concurrency cap with "fleet: true",
+// needs a [store.Ledger]. Such a policy is an error if s lacks the interface. A file store also
+// keeps the overrides.
 func WithStore(s store.Store) Option { return func(o *options) { o.store = s } }
 
 // WithStoreTimeout sets how long a call waits for a store of your own before it
 // fails open. The default is 100 ms. The memory store never waits, and the
-// Redis store has its own bound. A call first waits as long for its tenant's refunds.
+// Redis store has its own bound. Before it asks the store, a call may wait up to the same time for
+// units that its tenant's earlier calls are giving back.
 func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.storeTimeout = d } }
 
 // WithMaxKeysPerRule bounds the counters that one tenant's callers can make under
 // one rule or quota, by choosing methods, addresses or keys. Past the bound, the
-// tenant's new keys share one counter. One that later gets its own is charged to both for
-// a window, and [Limiter.Usage] lists both. A key counts for one to two windows after
-// its last charge, or in a memory store for two to four periods.
-// The default is 100,000, or a tenth of a smaller memory store.
-// As a memory store fills, a rule also gets no more keys than it leaves free.
+// tenant's new keys share one counter. A key that later gets its own counter is charged to both for
+// one window, and [Limiter.Usage] lists both. A key counts towards the bound for one to two windows
+// after its last charge. Under a calendar period in a memory store, it counts for two to four
+// periods. The default is 100,000, or a tenth of a memory store's counters if that is less. Keys
+// may fill half of a memory store, and the bound falls to the room that is left in that half.
 //
-// For [Limiter.Take], the tenant is that of the call that its context belongs to.
-// With none, the bound is a quarter of a memory store, and on Redis there is no bound.
+// For [Limiter.Take], the tenant comes from the context. If that has no tenant, the bound is a
+// quarter of a memory store, and on Redis there is no bound.
 func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n } }
 
-// WithName tells this Limiter from others in the process. It is the value of the
-// attribute ratelimit.limiter, which by default is left out.
+// WithName names this Limiter, to tell it apart from others in the process. The name is the value
+// of the attribute ratelimit.limiter, which by default is left out.
 //
 // Gauges of limiters with the same name are kept apart as NAME#2, NAME#3 and so on. Each name
 // keeps 12 series for as long as the provider lives, so use a few fixed names: [New] fails if
@@ -108,8 +110,9 @@ func WithName(name string) Option { return func(o *options) { o.name = name } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.
 //
-// A collection spends at most 2 s asking the store for ratelimit.remaining, and leaves out what
-// it has not heard by then. [Limiter.Close] ends the gauges, but the counters stay for a last export.
+// Each collection of metrics spends at most 2 s asking the store for ratelimit.remaining, and
+// leaves out what it has not heard by then. [Limiter.Close] ends the gauges, but the counters stay
+// for a last export.
 func WithMeterProvider(p metric.MeterProvider) Option {
 	return func(o *options) { o.meterProvider = p }
 }
@@ -117,7 +120,8 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 // WithMaxSeries caps the series of each instrument, at 32 or more. The default
 // is 2,000, which is also the OpenTelemetry SDK's: raise the two together.
 // Calls with no series of their own are counted together, so totals stay exact. A series lasts as long as the
-// MeterProvider, and half are kept for the tenants that are refused most. Limiters on one provider share the cap.
+// MeterProvider, and half of the cap is kept for the tenants that are refused most. Limiters on one
+// provider share the cap.
 func WithMaxSeries(n int) Option { return func(o *options) { o.maxSeries = n } }
 
 // WithLogger sets where faults are logged. The default is [slog.Default].

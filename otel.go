@@ -157,7 +157,7 @@ func measureAll(ctx context.Context, surveys []*engine.Survey) {
 	running.Wait()
 }
 
-// StoreStatus returns the store's account of itself. For ten seconds after a
+// StoreStatus returns the health that the store reports. For ten seconds after a
 // fault, Err is set even if the store has recovered.
 func (l *Limiter) StoreStatus() store.Status { return l.engine.Store.Status() }
 

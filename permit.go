@@ -16,8 +16,8 @@ import (
 // It is safe for concurrent use.
 type Permit struct{ permit engine.Permit }
 
-// Acquire is [Limiter.Admit] with a handle, for a transport whose work is charged
-// in units. The Permit is never nil. Release it when the work is done.
+// Acquire is like [Limiter.Admit], but returns a Permit, through which the work can charge units
+// such as tokens. The Permit is never nil. Release it when the work is done.
 func (l *Limiter) Acquire(ctx context.Context, c Call) (*Permit, error) {
 	p := new(Permit)
 	c.copyTo(&p.permit.Call)
@@ -27,8 +27,8 @@ func (l *Limiter) Acquire(ctx context.Context, c Call) (*Permit, error) {
 // Decision returns the answer to the call.
 func (p *Permit) Decision() Decision { return publicDecision(&p.permit.Decision) }
 
-// Release gives back the call's places, and what it did not use of its reserves.
-// It may be called more than once.
+// Release ends the call, so that it stops counting against the capacity and any concurrency cap.
+// Unused reserves go back as [Charge] describes. It may be called more than once.
 func (p *Permit) Release() { p.permit.Release() }
 
 // ReleasePlace gives back only the call's place in the capacity. It is for a call
@@ -36,9 +36,10 @@ func (p *Permit) Release() { p.permit.Release() }
 // the call does not count as its tenant's time in handlers.
 func (p *Permit) ReleasePlace() { p.permit.ReleasePlaces() }
 
-// Hold delays a refusal as the policy's Refusals says, and returns the Decision with what is then
-// left of its waits. It returns any other Decision at once. The interceptors and package httplimit
-// hold their refusals; this is for other transports. req is as for [Limiter.Identify].
+// Hold delays a refusal as the policy's Refusals says, and returns the Decision with the delay
+// taken off RetryAfter and ResetAfter. It returns any other Decision at once. The interceptors and
+// package httplimit hold their refusals; this is for other transports. req is as for
+// [Limiter.Identify].
 //
 // Call it for admitted calls too, before their work: that is how the limiter learns which
 // connections are shared. If req is not an *http.Request and ctx has no gRPC peer, the limiter
@@ -65,16 +66,16 @@ func ContextWithPermit(ctx context.Context, p *Permit) context.Context {
 // Charge reports that the call that ctx belongs to has used n more of a unit, such
 // as tokens. A handler may call it as often as it likes.
 //
-// A charge draws on the call's reserve first. The rest is charged at once, past
-// the limit if need be, and even if the caller has gone. The Decision stops
-// allowing once the budget is overdrawn, so a stream can end with [Decision.Err].
-// When the call ends, what is left of the reserve goes back. Over a rolling window
-// it does so only if there was a charge in that unit, even one of 0. Otherwise it stays,
-// until a late charge takes its place. A charge meets the policy as it is at that moment.
+// A charge first uses up the call's reserve, which is the units that were set aside when it was
+// admitted. The rest is charged at once, past the limit if need be, and even if the caller has
+// gone. Allowed is false once usage is past the limit, so a stream can end with
+// [Decision.Err]. When the call ends, what is left of the reserve goes back. Under a rolling
+// window, that happens only if the call charged that unit, even with 0. Otherwise the whole reserve
+// stays spent, unless a charge after the call's end replaces it. Each charge uses the policy that
+// is in force when it is made.
 //
-// A unit that no rule of the call has is not charged. A fault comes with a
-// Decision that allows, and so does a ctx that no limiter has admitted. A charge
-// below 0 or above 10^12 comes with one that does not.
+// If none of the call's rules has the unit, nothing is charged. Allowed is true after a fault, and
+// for a ctx that no limiter has admitted. It is false if n is below 0 or above 10^12.
 //
 // A unit that no rule of the whole policy has is logged once.
 func Charge(ctx context.Context, unit string, n int64) (d Decision, err error) {

@@ -19,8 +19,10 @@ import (
 // Messages that they receive are charged to the policy's messages budget. Chain
 // it after authentication. A stream whose tenant is blocked ends at its next message, in either direction.
 //
-// A refused message ends the stream, whatever the handler does with the error. Paced streams
-// see a change of policy in turn, the first within 250 ms, and go on while the store fails.
+// A refused message ends the stream, whatever the handler does with the error. A tenant's streams
+// that are waiting for the messages budget take turns. The first in the queue sees a change of
+// policy within 250 ms, and the others as their turns come. While the store is failing, their
+// messages are let through.
 func (l *Limiter) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx := ss.Context()

@@ -16,13 +16,13 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// Usage is what governs a tenant, and how much of it is spent.
+// Usage lists a tenant's budgets, and how much of each is spent.
 type Usage struct {
 	_ struct{}
 
 	Plan         string // "" if it has none
 	PlanFromCall bool   // the policy leaves the tenant's plan to [Call.Plan]
-	Exempt       bool   // the method is, and so there are no budgets
+	Exempt       bool   // the method is exempt, so there are no budgets
 	Cost         int64  // of the call
 	Budgets      []BudgetUsage
 	Degraded     bool // the figures are this node's alone, as in [Decision]
@@ -32,11 +32,12 @@ type Usage struct {
 type BudgetUsage struct {
 	_ struct{}
 
-	// Rule is a rule's name, or "main", "burst", "messages" or "concurrency". A rule
-	// that has both a limit and a burst or a cap also has NAME:burst or NAME:concurrency.
+	// Rule is a rule's name, or "main", "burst", "messages" or "concurrency". If a rule with a limit
+	// also has a burst or a concurrency cap, that is listed separately, as NAME:burst or
+	// NAME:concurrency.
 	Rule string
-	// Source is what set it last: "default", "anonymous", "plan", "tenant", "override",
-	// or "code" for [policy.Set.SetTenant].
+	// Source is the last part of the policy to set the budget: "default", "anonymous", "plan",
+	// "tenant", "override", or "code" for [policy.Set.SetTenant].
 	Source string
 
 	Unlimited bool
@@ -44,7 +45,7 @@ type BudgetUsage struct {
 	Window    time.Duration    // zero for a cap; for a period, its usual length
 	Algorithm policy.Algorithm // "" for a cap or a period
 	Period    policy.Period
-	// Cap says that Limit is on calls in flight, and Fleet that the policy holds it across nodes.
+	// Cap says that Limit is on calls in flight, and Fleet that it applies to all nodes together.
 	Cap, Fleet bool
 
 	Methods            []string // none for every method
@@ -53,7 +54,7 @@ type BudgetUsage struct {
 	Standalone, Shadow bool
 
 	Unit    string // "" unless it counts something other than calls
-	Reserve int64  // what the call would take of it
+	Reserve int64  // the units that the call would reserve
 
 	// Measured says that the fields below are known. They are not if the store
 	// failed, or if the budget is split by a method, address or key that was not given.
@@ -68,7 +69,7 @@ type BudgetUsage struct {
 	Periods   *store.Periods // what counts against a period's limit; for what was served, see [Limiter.Totals]
 }
 
-// Usage reports the budgets that c would meet, and spends nothing. With no
+// Usage reports the budgets that would apply to c, and spends nothing. With no
 // method it reports all of the tenant's. If the store fails, Usage returns the
 // error together with the budgets, unmeasured.
 func (l *Limiter) Usage(ctx context.Context, c Call) (Usage, error) {
@@ -157,9 +158,9 @@ func (u *BudgetUsage) measure(step *compiled.Step, r *store.Result) {
 	}
 }
 
-// ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would
-// measure, and of those that a rule keeps for each method that it names in full.
-// If c has a key, it forgets only that key's usage, and not the tenant's own.
+// ResetUsage forgets what is spent of the budgets that [Limiter.Usage] would measure. Under a rule
+// with "per: method", it also resets each method that the rule lists without a wildcard. If c has a
+// key, it forgets only that key's usage, and not the tenant's own.
 //
 // The record of what was served stays as it is, and so do grants.
 func (l *Limiter) ResetUsage(ctx context.Context, c Call) error {
@@ -197,16 +198,17 @@ type MonthTotal struct {
 	store.PeriodUsage
 }
 
-// MonthTotals lists each period whose last day is in a month, in its tenant's own zone, so twelve
-// lists hold each of a year's periods once. They are sorted by tenant, rule, part and start. On
-// Redis, they are for the whole fleet. The quotas of [Limiter.Take] belong to no tenant, and are left out.
+// MonthTotals lists each period whose last day is in a month, in its tenant's own zone, so each
+// period is in exactly one month's list. They are sorted by tenant, rule, part and start. On Redis,
+// they are for the whole fleet. The quotas of [Limiter.Take] belong to no tenant, and are left out.
 //
 // A total is what was served: calls that were admitted, and units given to [Charge]. No change of limit,
 // reset or grant alters it. It may still grow until it is Final. Totals are kept for 13 months,
-// and those of hours and of split rules for 2.
+// or for 2 months if the period is an hour or the rule is split by method, address or key.
 //
-// A list that cannot be read whole is an error alone. If usage is known to have been lost, every total
-// that is left comes first, and then an error that wraps [store.ErrIncomplete].
+// If the list cannot be read in full, it yields an error and no totals. If usage is known to have
+// been lost, every total that is left comes first, and then an error that wraps
+// [store.ErrIncomplete].
 func (l *Limiter) MonthTotals(ctx context.Context, year int, month time.Month) iter.Seq2[MonthTotal, error] {
 	read := func(r totals.Reader) ([]*totals.Row, error) {
 		if month < time.January || month > time.December {
