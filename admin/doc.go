@@ -56,7 +56,7 @@
 //	             retry_after_ms, reset_after_ms, and the periods current and last
 //	a period     start, end, used, reserved (which is no part of used), granted (which is part of limit)
 //	a peak       rule, unit, window or period, split (it is the busiest key's),
-//	             used, limit, shadow, cut_off (the limit was reached, so the true peak is higher)
+//	             used, limit, shadow, cut_off (the limit was reached, so the true peak may be higher)
 //	a total      tenant, rule, part (a method, address or key), part_base64, start, end, used,
 //	             reserved (always 0), unit, period, final, incomplete
 //	recent       calls, refused, shadow_denied, failed_open, and as parts of those,

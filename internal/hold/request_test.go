@@ -153,22 +153,20 @@ func TestHeldClientStreamsWithFullWindowsStayWithinTheirStatedBytes(t *testing.T
 	addr := n.serveGRPC("tcp", grpc.InitialWindowSize(window), grpc.InitialConnWindowSize(window))
 	echo := testpb.NewEchoClient(dial(t, addr, grpc.WithDisableRetry()))
 	note := &testpb.Note{Text: strings.Repeat("x", chunk-16)}
-	var filled atomic.Int64
+	var sending atomic.Int64
 	upload := func(ctx context.Context, tenant string) bool {
-		before := n.everHeld()
+		sending.Add(1)
 		stream, err := echo.Upload(as(ctx, tenant))
 		for sent := 0; err == nil && sent < window; sent += chunk {
 			err = stream.Send(note)
 		}
-		if err == nil && n.everHeld() > before {
-			filled.Add(1)
-		}
+		sending.Add(-1)
 		return stream != nil && stream.RecvMsg(new(testpb.Note)) == nil
 	}
 
 	before, peak := memoryInUse(), int64(0)
 	held := fill(n, upload, func() {
-		n.await("a full window", func() bool { return filled.Load() >= n.everHeld() })
+		n.await("a full window", func() bool { return sending.Load() == 0 })
 		peak = max(peak, memoryInUse()-before)
 	})
 	t.Logf("%d streams kept %d MB", held, peak>>20)

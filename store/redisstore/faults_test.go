@@ -256,6 +256,7 @@ func TestACorruptValueIsReplaced(t *testing.T) {
 
 	r := newRig(t, server.Client())
 	r.awaitEnforcing()
+	redistest.Await(t, "each busy tenant has a key", func() bool { return len(server.Admin.Keys(t.Context(), "*busy*:main:").Val()) == 8 })
 	for _, key := range server.Admin.Keys(t.Context(), "*busy*").Val() {
 		server.Do("set", key, "garbage")
 	}
