@@ -137,7 +137,7 @@ type contents struct {
 
 func contentsOf(set *policy.Set) contents {
 	c := contents{*tableOf(set), tableOf(set).Methods.Find("/a.B/C")}
-	c.table.Entries, c.table.Methods, c.table.Units = nil, nil, nil
+	c.table.Entries, c.table.Methods, c.table.Units, c.table.Keys = nil, nil, nil, nil
 	return c
 }
 
