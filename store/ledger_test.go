@@ -10,10 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
 func TestAKnownTenantIsChargedAndRecordedWithoutAllocating(t *testing.T) {
+	slow.CountsAllocations(t)
 	m := newMemory(t)
 	counters, results := []store.Counter{each(store.Year, 1e9)}, make([]store.Result, 1)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/memory"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/window"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/storetest"
@@ -54,6 +55,7 @@ func TestWaitIsExactToTheNanosecond(t *testing.T) {
 }
 
 func TestRefusalAllocatesNothing(t *testing.T) {
+	slow.CountsAllocations(t)
 	m, ctx := newMemory(t), t.Context()
 	counters := []store.Counter{per(3, time.Hour), {Name: "new", Limit: 5, Window: time.Hour, Cost: 1}}
 	results := make([]store.Result, 2)

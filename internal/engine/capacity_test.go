@@ -18,6 +18,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -356,6 +357,7 @@ func TestAnOverrideKeepsTheWeight(t *testing.T) {
 }
 
 func TestWithNoCapacityAdmitAllocatesNothing(t *testing.T) {
+	slow.CountsAllocations(t)
 	l := harness.New(t, withCapacity("concurrency: auto"))
 	l.Offer(2, acme)
 	l.Replace("default: {limit: 1000000, window: 1h, weight: 2}")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -144,6 +145,7 @@ func TestACallerThatHasGoneIsNotChargedOrCounted(t *testing.T) {
 }
 
 func TestAdmitAllocatesNothing(t *testing.T) {
+	slow.CountsAllocations(t)
 	l := harness.New(t, "default: {limit: 1000000000, window: 1d, burst: 500000000}\ntenants: {globex: {limit: 1}}")
 	ctx := t.Context()
 	for _, c := range []tenantlimit.Call{acme, globex, anonymous} {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 )
 
 func TestARecordingSpanGetsTheDecision(t *testing.T) {
@@ -51,6 +52,7 @@ func TestARecordingSpanGetsTheDecision(t *testing.T) {
 }
 
 func TestASpanThatIsNotRecordingCostsNoAllocation(t *testing.T) {
+	slow.CountsAllocations(t)
 	l := harness.New(t, oneAnHour)
 	ctx, span := sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample())).Tracer("test").Start(t.Context(), "call")
 	defer span.End()

@@ -143,7 +143,12 @@ func TestAnEndThatFailsIsRetriedAndNotOvertaken(t *testing.T) {
 	})
 
 	failToEnd(2)
-	redistest.Await(t, "the place is free, with no further call", func() bool { return used(t, other, "acme", places(1)) == 0 })
+	redistest.Await(t, "the place is free, with no further call", func() bool {
+		// The other node too may have found that Redis takes no writes, and not yet have tried again.
+		results := make([]store.Result, 1)
+		err := other.Peek(t.Context(), "acme", []store.Counter{places(1)}, results)
+		return err == nil && results[0].Remaining == 1
+	})
 }
 
 func TestACallerWhoLeavesKeepsNoLease(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package slow marks the tests that take seconds of CPU, so that `make test` runs each only once.
+// Package slow marks the tests that take seconds of CPU, or that the race detector would spoil, so that `make test` runs each only once.
 package slow
 
 import "testing"
@@ -9,5 +9,13 @@ func Sequential(tb testing.TB) {
 	tb.Helper()
 	if testing.Short() || RaceDetector {
 		tb.Skip("a long test, which runs without -short and -race")
+	}
+}
+
+// CountsAllocations skips a test under the race detector, where a sync.Pool drops some of what it is given.
+func CountsAllocations(tb testing.TB) {
+	tb.Helper()
+	if RaceDetector {
+		tb.Skip("allocations are counted without -race")
 	}
 }
