@@ -56,13 +56,14 @@ func TestConcurrencyCap(t *testing.T) {
 	assert.Equal(t, tenantlimit.OutcomeShadowDenied, l.Decide(acme).Outcome)
 }
 
-func TestAPlaceIsGivenBackOnEveryWayOut(t *testing.T) {
+// recovery turns a handler's panic into an error.
+func recovery() []grpc.ServerOption {
 	recovered := func(err *error) {
 		if recover() != nil {
 			*err = status.Error(codes.Internal, "panic")
 		}
 	}
-	recovery := []grpc.ServerOption{
+	return []grpc.ServerOption{
 		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
 			defer recovered(&err)
 			return next(ctx, req)
@@ -72,9 +73,12 @@ func TestAPlaceIsGivenBackOnEveryWayOut(t *testing.T) {
 			return next(srv, ss)
 		}),
 	}
+}
+
+func TestAPlaceIsGivenBackOnEveryWayOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, capped(1))
-		server := harness.ServeInBubble(t, l.Limiter, recovery...)
+		server := harness.ServeInBubble(t, l.Limiter, recovery()...)
 		server.Before = func(ctx context.Context, text string) error {
 			assert.False(t, l.Decide(anonymous).Allowed, "the place is held while the handler runs")
 			switch text {

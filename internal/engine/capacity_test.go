@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -176,24 +175,9 @@ func TestAWaiterGetsTheFreedPlace(t *testing.T) {
 }
 
 func TestTheCapacityGetsItsPlaceBackOnEveryWayOut(t *testing.T) {
-	recovered := func(err *error) {
-		if recover() != nil {
-			*err = status.Error(codes.Internal, "panic")
-		}
-	}
-	recovery := []grpc.ServerOption{
-		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
-			defer recovered(&err)
-			return next(ctx, req)
-		}),
-		grpc.StreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
-			defer recovered(&err)
-			return next(srv, ss)
-		}),
-	}
 	synctest.Test(t, func(t *testing.T) {
 		l := harness.New(t, withCapacity("concurrency: 1, streams: [/test.v1.Echo/*]"))
-		server := harness.ServeInBubble(t, l.Limiter, recovery...)
+		server := harness.ServeInBubble(t, l.Limiter, recovery()...)
 		server.Before = func(ctx context.Context, text string) error {
 			assert.Equal(t, 1, l.CapacityStatus().InUse, "the place is held while the handler runs")
 			switch text {
