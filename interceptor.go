@@ -86,7 +86,7 @@ func (l *Limiter) chainOf(ctx context.Context, info any) (outermost *engine.Perm
 // may write it. The others give it their budget if that is the tighter one.
 func (l *Limiter) admitRPC(ctx context.Context, p, outermost *engine.Permit) error {
 	l.engine.NoteConnection(ctx, &p.Call, nil) // This may end holds, so it comes before any wait for a place.
-	err := l.engine.Acquire(ctx, p)
+	err := l.engine.Acquire(ctx, p, nil)
 	d := &p.Decision
 	l.addLogFields(ctx, p.Call.Tenant, d)
 	if !d.Allowed || !l.engine.Headers() || !wire.HasBudget(d) {

@@ -21,7 +21,7 @@ type Permit struct{ permit engine.Permit }
 func (l *Limiter) Acquire(ctx context.Context, c Call) (*Permit, error) {
 	p := new(Permit)
 	c.copyTo(&p.permit.Call)
-	return p, l.engine.Acquire(ctx, &p.permit)
+	return p, l.engine.Acquire(ctx, &p.permit, nil)
 }
 
 // Decision returns the answer to the call.

@@ -14,6 +14,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/engine"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -80,12 +81,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	permit.Call = m.callOf(r)
 	shareTrailer(r)
 	var upload *upload
+	var onWait fairqueue.Waiter
 	if isUpload(r) {
 		upload = startUpload(w, r, permit.Call.Tenant)
 		defer upload.finish()
-		permit.OnWait = upload
+		onWait = upload
 	}
-	err := m.engine.Acquire(r.Context(), permit)
+	err := m.engine.Acquire(r.Context(), permit, onWait)
 	defer permit.Release()
 	if !permit.Decision.Allowed {
 		m.turnAway(w, r, permit, upload, err)

@@ -84,5 +84,8 @@ func (c *Capacity) compile(ps *problems, methods *methodIndex, at *path) *compil
 	case c.Max > 0 && !slices.ContainsFunc(all, mayBeAuto):
 		ps.add(at.to("max"), maxWithoutAuto)
 	}
+	for i, pool := range all {
+		pool.Index = i
+	}
 	return &compiled.Pools{All: all}
 }

@@ -53,6 +53,7 @@ type Tenant struct {
 	decisions ring
 	refusedBy atomic.Pointer[string] // This is the pool that last refused a call.
 	id        string
+	log       *Log
 	forgotten atomic.Bool
 	inFlight  atomic.Int64
 	handlers  handlers
@@ -81,7 +82,7 @@ func (l *Log) Track(id string, allowed bool) *Tenant {
 	}
 	l.tracked.Add(1)
 	id = strings.Clone(id)
-	return &Tenant{id: id, history: l.historyOf(id)}
+	return &Tenant{id: id, log: l, history: l.historyOf(id)}
 }
 
 // Forget frees t's room. It may be called more than once.

@@ -65,13 +65,13 @@ func (t *Tenant) InFlight() int64 {
 }
 
 // Start times a call that has entered. Stop the Timer once, when its handler ends.
-func (l *Log) Start(t *Tenant, method string, now int64) *Timer {
+func (t *Tenant) Start(method string, now int64) *Timer {
 	h := &t.handlers
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	timer := h.findLocked(method)
 	if timer == nil {
-		timer = l.addTimerLocked(t, method, now)
+		timer = t.log.addTimerLocked(t, method, now)
 	}
 	timer.advanceLocked(now)
 	timer.running++

@@ -63,13 +63,13 @@ func (l *Log) historyOf(id string) *history {
 func (l *Log) missPeak() { set(&l.peaksMissed, true) }
 
 // CountUsage records how much t has used of a step's budget, and whether that refused a call.
-func (l *Log) CountUsage(t *Tenant, step *compiled.Step, used int64, refused bool) {
+func (t *Tenant) CountUsage(step *compiled.Step, used int64, refused bool) {
 	if t.history == nil {
 		return
 	}
 	p := t.history.peaks.Load(budgetHash(step))
 	if p == nil {
-		if p = l.addPeak(t.history, step); p == nil {
+		if p = t.log.addPeak(t.history, step); p == nil {
 			return
 		}
 	}
@@ -81,7 +81,7 @@ func (l *Log) CountUsage(t *Tenant, step *compiled.Step, used int64, refused boo
 		p.limit.Store(step.Limit)
 	}
 	set(&p.shadow, step.Counter.Shadow)
-	set(&p.split, step.Rule.Split != compiled.Whole)
+	set(&p.split, step.IsSplit)
 }
 
 var unitSeed = maphash.MakeSeed()
@@ -89,7 +89,7 @@ var unitSeed = maphash.MakeSeed()
 // budgetHash tells apart budgets whose usage cannot be compared. The step's hash has the name and the period.
 func budgetHash(step *compiled.Step) uint64 {
 	hash := step.NameHash + uint64(step.Counter.Window)
-	if step.Rule.Unit != "" {
+	if step.HasUnit {
 		hash += maphash.String(unitSeed, step.Rule.Unit)
 	}
 	return hash

@@ -117,7 +117,7 @@ func (ms *Methods) Store(pattern string, m *Method) {
 
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
-	place := &ms.seen[maphash.String(nameSeed, name)%uint64(len(ms.seen))]
+	place := &ms.seen[maphash.Comparable(nameSeed, name)%uint64(len(ms.seen))]
 	seen, version := place.Load(), ms.version.Load()
 	taken := seen != nil && seen.version == version
 	if taken && seen.name == name {

@@ -17,6 +17,7 @@ type Capacity struct {
 type Pool struct {
 	Capacity
 
+	Index    int      // This is its position in [Pools.All].
 	Name     string   // It is empty for the default pool.
 	Patterns []string // They are sorted. The default pool has none.
 	Max      int64    // This is the ceiling that the policy gives to Auto, or zero.

@@ -19,6 +19,9 @@ type Route struct {
 	// A call must pass Budgets and Caps to be admitted, and each message on its stream must pass Messages.
 	Budgets, Caps, Messages []Step
 
+	// KeyRules are the rules among those steps that are split by a key.
+	KeyRules []*Rule
+
 	// These say which stages have anything to do.
 	HasKeys, HasUnits, HasLeases, IsRecorded bool
 }
@@ -53,6 +56,10 @@ type Step struct {
 	// InStore says that the store counts the step. Announced says that an admitted
 	// call may be told its numbers, which it is not for one in shadow, a cap or a reserve.
 	InStore, Announced bool
+	// HasUnit and IsSplit repeat what the Rule says, so that a call need not load it.
+	HasUnit, IsSplit bool
+	// HasPeak is set for a budget whose usage is reported.
+	HasPeak bool
 	// IsBurst is set for the shorter window that comes before a rule's own step.
 	IsBurst bool
 	// IsBeneath is set for the step of a [Budget.Beneath]. It only counts, and users are not told of it.
@@ -86,13 +93,14 @@ func (p *Profile) AppendSteps(steps []Step, r *Rule) []Step {
 		beneath.IsBeneath = true
 		beneath.Counter.Shadow = true
 		beneath.Announced = false
+		beneath.HasPeak = false
 		steps = append(steps, beneath)
 	}
 	return append(steps, own)
 }
 
 func (p *Profile) step(r *Rule, c store.Counter) Step {
-	s := Step{Rule: r, Limit: c.Limit}
+	s := Step{Rule: r, Limit: c.Limit, HasUnit: r.Unit != "", IsSplit: r.Split != Whole}
 	switch {
 	case !r.Limited():
 		s.Kind = NoLimit
@@ -118,7 +126,8 @@ func (p *Profile) step(r *Rule, c store.Counter) Step {
 	s.Counter.Seal()
 	s.NameHash = s.Counter.Hash
 	s.InStore = s.Kind == Window || s.Kind == Quota || s.Kind == FleetCap
-	s.Announced = s.InStore && !s.IsCap() && !s.Counter.Shadow && r.Unit == ""
+	s.Announced = s.InStore && !s.IsCap() && !s.Counter.Shadow && !s.HasUnit
+	s.HasPeak = s.Kind == Window || s.Kind == Quota
 	return s
 }
 
@@ -150,10 +159,13 @@ func (p *Profile) compileRoute(m *Method) *Route {
 	route.Budgets, route.Caps = withoutIdle(budgets), withoutIdle(caps)
 	route.Messages = withoutIdle(p.AppendSteps(nil, &p.Messages))
 	for _, s := range slices.Concat(route.Budgets, route.Caps) {
-		route.HasKeys = route.HasKeys || s.Rule.Split != Whole
-		route.HasUnits = route.HasUnits || s.Rule.Unit != ""
+		if s.Rule.Split == ByKey && s.IsOwn() {
+			route.KeyRules = append(route.KeyRules, s.Rule)
+		}
+		route.HasKeys = route.HasKeys || s.IsSplit
+		route.HasUnits = route.HasUnits || s.HasUnit
 		// A key's override may give its rule a limit, so a reserve's period is enough to need a lease.
-		route.HasLeases = route.HasLeases || s.Kind == FleetCap || s.Rule.Unit != "" && s.Recorded != 0
+		route.HasLeases = route.HasLeases || s.Kind == FleetCap || s.HasUnit && s.Recorded != 0
 		route.IsRecorded = route.IsRecorded || s.Recorded != 0
 	}
 	return route

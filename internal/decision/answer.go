@@ -72,6 +72,14 @@ func (d *Decision) Merge(a *Answer) bool {
 	return true
 }
 
+// Announce gives the numbers of a budget that has room to a decision that allows, and has no numbers yet.
+func (d *Decision) Announce(rule string, limit, remaining int64, resetAfter time.Duration) {
+	if d.Outcome == Allowed {
+		d.Rule = rule
+	}
+	d.Limit, d.Remaining, d.ResetAfter = limit, remaining, resetAfter
+}
+
 func (d *Decision) mergeShadow(a *Answer) {
 	switch {
 	case a.Reason == 0:

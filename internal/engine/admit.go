@@ -14,22 +14,17 @@ import (
 type Admission struct {
 	Call     Call
 	Decision decision.Decision
-	// OnWait is told just before the call waits for a place. It may be nil.
-	OnWait fairqueue.Waiter
 
-	// canCharge says that the call has a Permit, and so a handler that reports what it uses.
-	canCharge bool
 	// These are what the call was decided by, and when.
 	route *compiled.Route
 	now   int64
 
-	counts counts
 	flight flight
 }
 
 // Admit decides a call that has no handler to charge it. release is never nil.
 func (e *Engine) Admit(ctx context.Context, a *Admission) (release func(), err error) {
-	cs, err := e.admit(ctx, a)
+	cs, err := e.admit(ctx, a, false, nil)
 	if cs == nil {
 		return func() {}, err
 	}
@@ -38,7 +33,8 @@ func (e *Engine) Admit(ctx context.Context, a *Admission) (release func(), err e
 }
 
 // admit is the order of the stages, for every call. It returns the call's claims if it needs them later.
-func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err error) {
+// canCharge says that the call has a Permit.
+func (e *Engine) admit(ctx context.Context, a *Admission, canCharge bool, onWait fairqueue.Waiter) (kept *claims, err error) {
 	call, d := &a.Call, &a.Decision
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -48,7 +44,9 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 	}
 
 	// The policy says what applies to the call.
-	route, knownPlan := call.route(e.Policy())
+	table := e.Policy()
+	version := table.Version()
+	route, knownPlan := call.route(table)
 	a.route = route
 	if route.Method.Exempt {
 		d.Allowed, d.Outcome = true, decision.Allowed
@@ -60,6 +58,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 
 	// The store charges the budgets, and the call enters its caps.
 	cs := e.newClaims(call.Tenant)
+	cs.canCharge, cs.version = canCharge, version
 	pastStore, err := cs.take(ctx, a)
 
 	// The call waits its turn for a place in its pool. A cap would count it as in flight meanwhile, so its activity does too.
@@ -67,7 +66,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 		if log := e.listeners.activity.Load(); log != nil {
 			a.flight.enter(e.track(log, &cs.record, a.now, call.Tenant, d))
 		}
-		if fault := cs.takePlaces(ctx, a); fault != nil {
+		if fault := cs.takePlaces(ctx, a, onWait); fault != nil {
 			err = fault
 		}
 	}
@@ -86,19 +85,20 @@ func (e *Engine) admit(ctx context.Context, a *Admission) (kept *claims, err err
 	}
 
 	// Metrics, traces and observers hear of the decision.
+	var to counts
 	if d.Made() {
-		a.counts = e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
-		cs.countPeaks(&a.counts, d, a.canCharge)
+		to = e.reportCall(ctx, &cs.record, a.now, call, route.Profile, d)
+		cs.countPeaks(to, d)
 	}
 
 	// The handler's time begins.
-	if d.Allowed && a.hasEnd(cs) {
-		e.startHandler(a)
-	} else if a.flight.entered != nil {
+	if d.Allowed && cs.hasEnd() {
+		e.startHandler(a, to)
+	} else if a.flight.inActivity {
 		a.flight.end(e)
 	}
 
-	if d.Allowed && (a.canCharge && route.HasUnits || cs.holdsAnything()) {
+	if d.Allowed && (canCharge && route.HasUnits || cs.holdsAnything()) {
 		return cs, err
 	}
 	cs.recycle()
@@ -119,7 +119,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (pastStore bool, err e
 		cs.bind(&a.Call, route.Profile, route.Caps, 1)
 	}
 	if route.HasKeys {
-		cs.checkKeyNames(&a.Call)
+		cs.engine.checkKeyNames(&a.Call, route)
 		cs.boundKeys()
 	}
 	if route.HasLeases {
@@ -157,7 +157,7 @@ func (cs *claims) take(ctx context.Context, a *Admission) (pastStore bool, err e
 func (cs *claims) nameLeases(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
-		isReserve := c.step.Kind == compiled.Quota && c.step.Rule.Unit != "" && a.finalCost(c) == nil
+		isReserve := c.step.Kind == compiled.Quota && c.step.HasUnit && cs.finalCost(&a.Call, c) == nil
 		if isReserve || c.step.Kind == compiled.FleetCap {
 			c.Lease = leases.NewID()
 		}
@@ -166,11 +166,11 @@ func (cs *claims) nameLeases(a *Admission) {
 
 // finalCost returns the reserve that the caller gave for c's unit, if nobody can charge the
 // call. Such a reserve is all that the call will ever cost, so it is used and recorded at once.
-func (a *Admission) finalCost(c *claim) *extra {
-	if a.canCharge {
+func (cs *claims) finalCost(call *Call, c *claim) *extra {
+	if cs.canCharge {
 		return nil
 	}
-	return a.Call.Extras.find(reserveExtra, c.step.Rule.Unit)
+	return call.Extras.find(reserveExtra, c.step.Rule.Unit)
 }
 
 // keepLeases takes over the leases of a call that got past the store. If the store gave no answer, it keeps
@@ -196,9 +196,9 @@ func (cs *claims) giveBack() {
 func (cs *claims) recordCall(a *Admission) {
 	for i := range cs.list {
 		c := &cs.list[i]
-		if c.step.Rule.Unit == "" {
+		if !c.step.HasUnit {
 			cs.recordUsage(c, c.Cost)
-		} else if final := a.finalCost(c); final != nil {
+		} else if final := cs.finalCost(&a.Call, c); final != nil {
 			cs.recordUsage(c, final.reserve)
 		}
 	}

@@ -33,7 +33,7 @@ func (cs *claims) openReserves() {
 	for i := range cs.list {
 		c := &cs.list[i]
 		switch {
-		case c.step.Rule.Unit == "":
+		case !c.step.HasUnit:
 		case !c.asked:
 			c.Result = memory.Result{}
 			c.reserve.uncounted = c.step.Kind != compiled.NoLimit
@@ -116,7 +116,7 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 	defer cs.failOpenOnPanic(d, &err)
 
 	// A charge meets the policy as it is now.
-	if table := p.engine.Policy(); isFresh || table.Version() != p.version {
+	if table := p.engine.Policy(); isFresh || table.Version() != cs.version {
 		p.followPolicyLocked(table)
 	}
 
@@ -134,8 +134,8 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 		cs.recordUsage(c, n)
 		if hasAnswer := c.asked || c.step.Kind == compiled.Block; hasAnswer && err == nil && c.takesCharges() {
 			d.Merge(new(cs.reserveAnswer(c)))
-			if p.counts.usage != nil { // A call that was exempt is counted nowhere.
-				cs.countChargedPeak(&p.counts, c)
+			if to, ok := p.flight.counts(); ok {
+				cs.countChargedPeak(to, c)
 			}
 		}
 	}
@@ -148,7 +148,7 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 // followPolicyLocked makes the claims that have a unit as table has them.
 func (p *Permit) followPolicyLocked(table *compiled.Table) {
 	e := p.engine
-	p.version = table.Version()
+	p.claims.version = table.Version()
 	route, _ := p.Call.route(table)
 	latest := e.newClaims(p.Call.Tenant)
 	defer latest.recycle()
@@ -165,7 +165,7 @@ func (cs *claims) adopt(latest *claims) {
 	}
 	for i := range latest.list {
 		wanted := &latest.list[i]
-		if wanted.step.Rule.Unit == "" {
+		if !wanted.step.HasUnit {
 			continue
 		}
 		c := cs.find(wanted)

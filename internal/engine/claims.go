@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +19,11 @@ type claims struct {
 	group  string     // This is the tenant, or the key of a quota.
 	record memory.Ref // This is the group's record.
 	now    int64      // This is the one reading of the clock that the present operation goes by.
+
+	// canCharge says that the call has a Permit, and so a handler that reports what it uses.
+	canCharge bool
+	// version is that of the policy under which the call's units were last bound.
+	version compiled.Version
 
 	list []claim
 	// firstCap is where the claims on caps begin in the list.
@@ -73,7 +79,7 @@ func (e *Engine) newClaims(group string) *claims {
 	cs.group = group
 	cs.record = e.records.Open(group)
 	cs.list = cs.list[:0]
-	cs.hasNewKeys, cs.holds = false, false
+	cs.canCharge, cs.hasNewKeys, cs.holds = false, false, false
 	return cs
 }
 
@@ -81,20 +87,19 @@ func (cs *claims) recycle() { claimsPool.Put(cs) }
 
 // add appends a claim on a step, with no part. It is good until the next add.
 func (cs *claims) add(step *compiled.Step, cost int64) *claim {
-	c := cs.extend()
+	c := &cs.extend(1)[0]
 	c.start(step, cost)
 	return c
 }
 
-// extend lengthens the list by one claim, which is as an earlier call left it.
-func (cs *claims) extend() *claim {
-	n := len(cs.list)
-	if n < cap(cs.list) {
-		cs.list = cs.list[:n+1]
-	} else {
-		cs.list = append(cs.list, claim{})
+// extend lengthens the list by n claims, and returns them. They are as an earlier call left them.
+func (cs *claims) extend(n int) []claim {
+	before := len(cs.list)
+	if before+n > cap(cs.list) {
+		cs.list = slices.Grow(cs.list, n)
 	}
-	return &cs.list[n]
+	cs.list = cs.list[:before+n]
+	return cs.list[before:]
 }
 
 func (c *claim) start(step *compiled.Step, cost int64) {
@@ -120,34 +125,35 @@ func (c *claim) setPart(part []byte) {
 
 // bind appends a claim for each step, with the call's costs and keys.
 func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.Step, callCost int64) {
+	added := cs.extend(len(steps))
 	for i := range steps {
-		step, c := &steps[i], cs.extend()
+		step, c := &steps[i], &added[i]
 		c.start(step, callCost)
-		if step.Rule.Unit != "" {
+		if step.HasUnit {
 			c.Cost = call.reserve(step.Rule)
 		}
-		if step.Rule.Split != compiled.Whole {
-			cs.bindPart(call, profile, c, callCost)
+		if !step.IsSplit {
+			continue
+		}
+		c.setPart(call.appendPart(c.Part, step.Rule))
+		if overridden := c.overriddenRule(); overridden != nil {
+			// The override's steps take the place of the rule's.
+			cs.list = cs.list[:len(cs.list)-len(steps)+i]
+			if step.IsOwn() {
+				cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
+			}
+			cs.bind(call, profile, steps[i+1:], callCost)
+			return
 		}
 	}
 }
 
-// bindPart gives the last claim, c, the call's method, address or key.
-func (cs *claims) bindPart(call *Call, profile *compiled.Profile, c *claim, callCost int64) {
-	step := c.step
-	c.setPart(call.appendPart(c.Part, step.Rule))
-	if step.Rule.ForPart == nil {
-		return
+// overriddenRule returns c's rule as an override of c's key has it, or nil if there is no such override.
+func (c *claim) overriddenRule() *compiled.Rule {
+	if find := c.step.Rule.ForPart; find != nil {
+		return find(c.Part)
 	}
-	overridden := step.Rule.ForPart(c.Part)
-	if overridden == nil {
-		return
-	}
-	// The key has an override, whose steps take the place of the rule's.
-	cs.list = cs.list[:len(cs.list)-1]
-	if step.IsOwn() {
-		cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
-	}
+	return nil
 }
 
 // holdsAnything reports whether release has anything to give back.
@@ -184,11 +190,13 @@ func (cs *claims) releasePlaces() {
 // releaser returns a function that releases and recycles cs. Any number of goroutines may call it, any number of times.
 func (cs *claims) releaser() func() {
 	use := cs.releases.Load()
-	return func() {
-		if cs.releases.CompareAndSwap(use, use+1) {
-			cs.flight.end(cs.engine)
-			cs.release()
-			cs.recycle()
-		}
+	return func() { cs.releaseOnce(use) }
+}
+
+func (cs *claims) releaseOnce(use uint64) {
+	if cs.releases.CompareAndSwap(use, use+1) {
+		cs.flight.end(cs.engine)
+		cs.release()
+		cs.recycle()
 	}
 }

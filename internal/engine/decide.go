@@ -52,19 +52,19 @@ func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decisi
 		switch c := &list[i]; {
 		case !c.asked:
 		case !c.Allowed:
-			c.mergeAnswer(d)
+			c.mergeRefusal(d)
 		case c.step.Announced && (leastLeft == nil || c.Remaining <= leastLeft.Remaining):
 			leastLeft = c
 		}
 	}
 	if leastLeft != nil && d.Allowed {
-		leastLeft.mergeAnswer(d)
+		d.Announce(leastLeft.Spec.Name, leastLeft.step.Limit+leastLeft.Granted, leastLeft.Remaining, leastLeft.ResetAfter)
 	}
 	return nil
 }
 
-// mergeAnswer merges into d what the store said to c.
-func (c *claim) mergeAnswer(d *decision.Decision) {
+// mergeRefusal merges into d the answer of a counter that had no room for c.
+func (c *claim) mergeRefusal(d *decision.Decision) {
 	if c.step.Kind == compiled.FleetCap {
 		d.Merge(new(c.overCap()))
 		return
@@ -73,10 +73,7 @@ func (c *claim) mergeAnswer(d *decision.Decision) {
 	a.Rule, a.Shadow = c.Spec.Name, c.Spec.Shadow
 	a.Limit, a.Remaining = c.step.Limit+c.Granted, c.Remaining
 	a.RetryAfter, a.ResetAfter = c.RetryAfter, c.ResetAfter
-	if !c.Allowed {
-		a.Reason = decision.Rate
-		a.Window = c.window()
-	}
+	a.Reason, a.Window = decision.Rate, c.window()
 	d.Merge(&a)
 }
 

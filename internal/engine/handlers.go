@@ -9,23 +9,26 @@ import (
 )
 
 // A flight follows a call to its end, for its tenant's calls in flight and time in handlers.
-// The zero value follows nothing. One goroutine uses it at a time.
+// The zero value follows nothing. One goroutine changes it at a time.
+//
+// timer and tracked do not change after admission, so that a charge or a message can raise the tenant's peaks through them.
 type flight struct {
-	// entered is the activity that counts the call as in flight. It is nil unless someone is watching.
-	entered *activity.Tenant
+	timer   *metrics.Timer   // It is nil unless the call has gone to its handler.
+	tracked *activity.Tenant // It is nil unless someone is watching.
 	method  *activity.Timer
-	metrics *metrics.Timer
-	timed   bool
+
+	// These say whether timer and tracked count the call as in flight, and whether its time is running.
+	inMetrics, inActivity, timed bool
 }
 
 // hasEnd reports whether the engine will hear of the end of the call, if it is admitted.
 // Without a Permit, a call that holds nothing has a release function that does nothing, and so needs no allocation.
-func (a *Admission) hasEnd(cs *claims) bool { return a.canCharge || cs.holdsAnything() }
+func (cs *claims) hasEnd() bool { return cs.canCharge || cs.holdsAnything() }
 
 // enter counts the call as in flight in its tenant's activity, once.
 func (f *flight) enter(tracked *activity.Tenant) {
-	if f.entered == nil && tracked != nil {
-		f.entered = tracked
+	if tracked != nil && !f.inActivity {
+		f.tracked, f.inActivity = tracked, true
 		tracked.Enter()
 	}
 }
@@ -41,18 +44,26 @@ func (a *Admission) isTimed() bool {
 }
 
 // startHandler notes that an admitted call goes to its handler.
-func (e *Engine) startHandler(a *Admission) {
+func (e *Engine) startHandler(a *Admission, to counts) {
 	now := a.now
 	if mayHaveWaited := !e.inMemory || a.Decision.Queued > 0; mayHaveWaited {
 		now = e.Now()
 	}
-	f, to := &a.flight, &a.counts
+	f := &a.flight
 	f.timed = a.isTimed()
-	f.metrics = to.usage.Enter(f.timed, e.metricsTime(now))
+	f.timer, f.inMetrics = to.usage.Enter(f.timed, e.metricsTime(now)), true
 	f.enter(to.tracked)
-	if f.timed && to.tracked != nil {
-		f.method = to.log.Start(to.tracked, a.Call.Method, now)
+	if f.timed && f.inActivity {
+		f.method = f.tracked.Start(a.Call.Method, now)
 	}
+}
+
+// counts returns where the call's peaks go. ok is false for one that is counted nowhere, because it was exempt.
+func (f *flight) counts() (to counts, ok bool) {
+	if f.timer == nil {
+		return counts{}, false
+	}
+	return counts{usage: f.timer.Usage(), tracked: f.tracked}, true
 }
 
 // stopTiming is for a call that goes on without keeping the server busy.
@@ -61,7 +72,7 @@ func (f *flight) stopTiming(e *Engine) {
 		return
 	}
 	now := e.Now()
-	f.metrics.Stop(e.metricsTime(now))
+	f.timer.Stop(e.metricsTime(now))
 	if f.method != nil {
 		f.method.Stop(now)
 	}
@@ -74,16 +85,17 @@ func (f *flight) end(e *Engine) {
 	if f.timed {
 		now = e.Now()
 	}
-	if f.metrics != nil {
-		f.metrics.Leave(f.timed, e.metricsTime(now))
+	if f.inMetrics {
+		f.timer.Leave(f.timed, e.metricsTime(now))
 	}
 	if f.method != nil {
 		f.method.Stop(now)
+		f.method = nil
 	}
-	if f.entered != nil {
-		f.entered.Leave()
+	if f.inActivity {
+		f.tracked.Leave()
 	}
-	*f = flight{}
+	f.inMetrics, f.inActivity, f.timed = false, false, false
 }
 
 // metricsTime turns a reading of the engine's clock into one of the metrics', which several engines share.

@@ -121,8 +121,8 @@ func (s *Direction) take(ctx context.Context, d *decision.Decision) (err error) 
 		cs.now = cs.engine.Now()
 	}
 	err = cs.decide(ctx, failopen.Take, d)
-	if to := &s.permit.counts; to.usage != nil { // A stream that was exempt is counted nowhere.
-		cs.countPeaks(to, d, false)
+	if to, ok := s.permit.flight.counts(); ok {
+		cs.countPeaks(to, d)
 	}
 	return err
 }

@@ -167,7 +167,7 @@ func TestARefusalSaysItsWindow(t *testing.T) {
 		l := harness.New(t, yaml)
 		held := begin(t, l, acme)
 		refused := &engine.Permit{Admission: engine.Admission{Call: engine.Call{Tenant: "acme"}}}
-		require.NoError(t, engine.Of(l.Limiter).Acquire(t.Context(), refused))
+		require.NoError(t, engine.Of(l.Limiter).Acquire(t.Context(), refused, nil))
 		held.Release()
 		assert.False(t, refused.Decision.Allowed, yaml)
 		assert.Equal(t, want, refused.Decision.Window, yaml)

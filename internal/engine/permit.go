@@ -5,7 +5,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 )
 
 // A Permit is a call's admission, from [Engine.Acquire] until the work is done. Its methods are safe for concurrent use.
@@ -21,19 +21,17 @@ type Permit struct {
 	context carrier
 
 	mu sync.Mutex
-	// claims is nil if the call holds nothing. Its units were last bound under version of the policy.
+	// claims is nil if the call holds nothing.
 	claims   *claims
-	version  compiled.Version
 	released bool
 }
 
 // Acquire decides p.Call, and fills in the rest of p. Release p when the work is done.
-func (e *Engine) Acquire(ctx context.Context, p *Permit) (err error) {
+// onWait is told just before the call waits for a place. It may be nil.
+func (e *Engine) Acquire(ctx context.Context, p *Permit, onWait fairqueue.Waiter) (err error) {
 	p.engine = e
-	p.canCharge = true
 	p.context = carrier{ctx, p}
-	p.version = e.Policy().Version()
-	p.claims, err = e.admit(ctx, &p.Admission)
+	p.claims, err = e.admit(ctx, &p.Admission, true, onWait)
 	if p.claims != nil && p.route.HasUnits {
 		p.claims.openReserves()
 	}

@@ -11,14 +11,15 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
 	"github.com/tenantlimit/tenantlimit/internal/pools"
 )
 
 // takePlaces is the stage of the fair queues, for a call that is allowed so far.
 // If its pool is removed meanwhile, the call starts this stage again under the new policy.
-func (cs *claims) takePlaces(ctx context.Context, a *Admission) error {
+func (cs *claims) takePlaces(ctx context.Context, a *Admission, onWait fairqueue.Waiter) error {
 	for route := a.route; ; route, _ = a.Call.route(cs.engine.Policy()) {
-		removed, err := cs.visitPools(ctx, a, route)
+		removed, err := cs.visitPools(ctx, a, route, onWait)
 		if !removed {
 			return err
 		}
@@ -28,17 +29,17 @@ func (cs *claims) takePlaces(ctx context.Context, a *Admission) error {
 }
 
 // visitPools takes a place in each pool of the route. Only an ambiguous path has more than one.
-func (cs *claims) visitPools(ctx context.Context, a *Admission, route *compiled.Route) (removed bool, err error) {
+func (cs *claims) visitPools(ctx context.Context, a *Admission, route *compiled.Route, onWait fairqueue.Waiter) (removed bool, err error) {
 	method := route.Method
 	for _, wanted := range method.Pools {
 		if method.Exempt || !method.TakesPlace(wanted, a.Call.Stream) {
 			continue
 		}
-		pool := cs.engine.Pools.Named(wanted.Name)
+		pool := cs.engine.Pools.For(wanted)
 		if pool == nil {
 			return true, nil
 		}
-		removed, err = cs.takePlace(ctx, a, pool, route.Profile.Weight)
+		removed, err = cs.takePlace(ctx, a, pool, route.Profile.Weight, onWait)
 		if removed || err != nil || !a.Decision.Allowed {
 			return removed, err
 		}
@@ -47,10 +48,10 @@ func (cs *claims) visitPools(ctx context.Context, a *Admission, route *compiled.
 }
 
 // takePlace waits for a place in one pool, and reports whether the pool was removed during the wait.
-func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool, weight int64) (removed bool, err error) {
+func (cs *claims) takePlace(ctx context.Context, a *Admission, pool *pools.Pool, weight int64, onWait fairqueue.Waiter) (removed bool, err error) {
 	e, d := cs.engine, &a.Decision
 	pool.Asked.Add(1)
-	given, queued, err := pool.Queue.Acquire(ctx, a.Call.Tenant, a.Call.Method, weight, a.OnWait)
+	given, queued, err := pool.Queue.Acquire(ctx, a.Call.Tenant, a.Call.Method, weight, onWait)
 	if given.Held() {
 		cs.places = append(cs.places, place{pool.Queue, given})
 	}

@@ -36,7 +36,7 @@ type listeners struct {
 func (e *Engine) reportCall(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) (to counts) {
 	to.usage = e.report(ctx, record, now, call, profile, d)
 	if log := e.listeners.activity.Load(); log != nil {
-		to.log, to.tracked = log, e.track(log, record, now, call.Tenant, d)
+		to.tracked = e.track(log, record, now, call.Tenant, d)
 		log.Count(to.tracked, call.Tenant, call.Plan, now, d)
 	}
 	if observers := e.listeners.calls.Load(); observers != nil {
@@ -205,11 +205,9 @@ func (e *Engine) reportUnknownPlan(plan string) {
 
 // checkKeyNames logs a call that lacks a rule's key and has one that no rule has, since that is likely a slip.
 // Either alone is usual: some callers have no user, and code may set a key before the policy uses it.
-func (cs *claims) checkKeyNames(call *Call) {
-	e := cs.engine
-	for i := range cs.list {
-		rule := cs.list[i].step.Rule
-		if rule.Split != compiled.ByKey || !call.Extras.lacksKey(rule.Key) {
+func (e *Engine) checkKeyNames(call *Call, route *compiled.Route) {
+	for _, rule := range route.KeyRules {
+		if !call.Extras.lacksKey(rule.Key) {
 			continue
 		}
 		if given, found := call.Extras.unknownKey(e.Policy()); found {

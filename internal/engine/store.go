@@ -81,7 +81,7 @@ func (c *claim) counter() *store.Counter {
 		Limit: spec.Limit, Window: time.Duration(spec.Window), Algorithm: store.Algorithm(spec.Algorithm),
 		Period: spec.Period, Calendar: spec.Calendar, Shadow: spec.Shadow, Untrusted: spec.Untrusted,
 		Cost: c.Cost, Lease: c.Lease, Refundable: true,
-		Reserve: spec.Kind == memory.Rolling && c.step.Rule.Unit != "",
+		Reserve: spec.Kind == memory.Rolling && c.step.HasUnit,
 	}
 }
 

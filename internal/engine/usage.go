@@ -86,7 +86,7 @@ func (s *Survey) list() {
 	for i := len(s.Budgets); i < len(s.claims.list); i++ {
 		step := s.claims.list[i].step
 		b := Budget{Step: step, Measured: step.Kind == compiled.Block}
-		if step.Rule.Unit != "" {
+		if step.HasUnit {
 			b.Reserve = s.call.reserve(step.Rule)
 		}
 		s.Budgets = append(s.Budgets, b)

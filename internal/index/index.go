@@ -31,17 +31,19 @@ type slot[T any] struct {
 // mark keeps a hash from being zero. It leaves the low bits, which choose the slot.
 const mark = 1 << 63
 
-// Load returns the value under a hash, or nil.
+// Load returns the value under a hash, or nil. It repeats probe's loop, to be small enough to inline.
 func (x *Index[T]) Load(hash uint64) *T {
 	slots := x.slots.Load()
-	if slots == nil {
-		return nil
+	for i := hash; slots != nil; i++ {
+		s := &(*slots)[i&uint64(len(*slots)-1)]
+		switch s.hash.Load() {
+		case hash | mark:
+			return s.value.Load()
+		case 0:
+			return nil
+		}
 	}
-	s, found := probe(*slots, hash|mark)
-	if !found {
-		return nil
-	}
-	return s.value.Load()
+	return nil
 }
 
 // probe returns the slot that has a hash, or else the free one where it belongs. There is always a free slot.

@@ -133,7 +133,7 @@ func (t *Table) Open(id string) Ref {
 }
 
 func (t *Table) openBounded(id string) Ref {
-	hash := maphash.String(nameSeed, id)
+	hash := maphash.Comparable(nameSeed, id)
 	return Ref{id: id, hash: hash, record: t.find(id, hash)}
 }
 

@@ -49,6 +49,7 @@ func (c *call) checkAll(claims []*Claim) (tightest int, admitted bool) {
 // the other windows. The tightest is the likeliest to lose such a race, so it goes first, while there is
 // nothing to refund. Quotas go last: the mutex has been held since they were checked, so they lose no race.
 func (c *call) chargeAll(claims []*Claim, tightest int) (admitted bool, fault error) {
+	hasQuotas := false
 	for n := range claims {
 		i := tightest + n
 		if i >= len(claims) {
@@ -56,6 +57,7 @@ func (c *call) chargeAll(claims []*Claim, tightest int) (admitted bool, fault er
 		}
 		claim := claims[i]
 		if claim.Spec.Kind != Rolling {
+			hasQuotas = true
 			continue
 		}
 		if err := c.chargeWindow(claim); err != nil {
@@ -65,6 +67,9 @@ func (c *call) chargeAll(claims []*Claim, tightest int) (admitted bool, fault er
 			c.refundAll(claims)
 			return false, nil
 		}
+	}
+	if !hasQuotas {
+		return true, fault
 	}
 	for _, claim := range claims {
 		if claim.Spec.Kind == Rolling || !claim.Allowed {

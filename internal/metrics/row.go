@@ -59,11 +59,12 @@ func (d *Decisions) newRow(tenant, kind string) *row {
 	r.plan.Store(new(""))
 	switch kind {
 	case kindOverflow:
-		r.usage.timers = make([]Timer, overflowTimers)
+		r.usage.makeTimers(overflowTimers)
 	case kindNamed:
-		r.usage.timers, r.usage.overflow = make([]Timer, 1), &d.overflow.usage
+		r.usage.makeTimers(1)
+		r.usage.overflow = &d.overflow.usage
 	default:
-		r.usage.timers = make([]Timer, 1)
+		r.usage.makeTimers(1)
 	}
 	return r
 }

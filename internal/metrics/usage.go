@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/index"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -23,6 +24,8 @@ const (
 	// usedBits is enough for the highest limit, 10^12.
 	usedBits = 40
 	maxUsed  = 1<<usedBits - 1
+	// A peak is exact below this, and low by at most one part in this many above it.
+	peakResolution = 1024
 
 	// inFlightRule is the rule of the peak of calls in flight. No rule of a policy has this name.
 	inFlightRule = "concurrency"
@@ -34,8 +37,6 @@ const (
 type Usage struct {
 	mu    sync.Mutex // It is held to add to peaks.
 	peaks index.Index[peak]
-	// first is the oldest of the peaks, which is never dropped. Most tenants have no other, and it saves them a look-up.
-	first atomic.Pointer[peak]
 
 	timers   []Timer
 	overflow *Usage // This takes the calls that start after the row has closed.
@@ -48,7 +49,6 @@ type Usage struct {
 // A word holds the span's number in its high bits, and the usage in its low usedBits. So any value from
 // a later span compares higher and replaces the old one, and nothing has to be cleared.
 type peak struct {
-	hash  uint64
 	spans [2]atomic.Uint64
 	rule  string
 }
@@ -59,9 +59,12 @@ type Span uint64
 // SpanAt returns the span that a time is in.
 func SpanAt(now int64) Span { return Span(now) / Span(peakSpan) }
 
+// raise ignores a rise of less than about a thousandth. Under a large budget that is filling up, each call would
+// otherwise write to a word that all of the tenant's calls share.
 func (p *peak) raise(used int64, span Span) {
 	word, latest := &p.spans[span%2], uint64(span)<<usedBits|uint64(min(used, maxUsed))
-	for old := word.Load(); latest > old && !word.CompareAndSwap(old, latest); {
+	ignored := latest & maxUsed / peakResolution
+	for old := word.Load(); latest-ignored > old && !word.CompareAndSwap(old, latest); {
 		old = word.Load()
 	}
 }
@@ -75,45 +78,47 @@ func (p *peak) read(span Span) (used int64) {
 	return used
 }
 
-// CountUsage records how much is used of the budget that has this hash and rule.
-func (u *Usage) CountUsage(hash uint64, rule string, used int64, span Span) {
-	p := u.first.Load()
-	if p == nil || p.hash != hash {
-		p = u.peaks.Load(hash)
+// CountUsage records how much is used of a step's budget.
+func (u *Usage) CountUsage(step *compiled.Step, used int64, span Span) {
+	if p := u.peaks.Load(step.NameHash); p != nil {
+		p.raise(used, span)
+	} else {
+		u.addPeak(step, used, span)
 	}
+}
+
+// addPeak is CountUsage for a new rule. It does nothing if the row has too many.
+func (u *Usage) addPeak(step *compiled.Step, used int64, span Span) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	p := u.peaks.Load(step.NameHash)
 	if p == nil {
-		if p = u.addPeak(hash, rule, span); p == nil {
+		if !u.makeRoomLocked(span) {
 			return
 		}
+		p = &peak{rule: text.Label(step.Counter.Name)}
+		u.peaks.StoreLocked(step.NameHash, p)
 	}
 	p.raise(used, span)
 }
 
-// addPeak returns nil if the row has too many rules.
-func (u *Usage) addPeak(hash uint64, rule string, span Span) *peak {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if p := u.peaks.Load(hash); p != nil {
-		return p
+// makeRoomLocked reports whether there is room for another peak. If need be, it drops those that show nothing.
+func (u *Usage) makeRoomLocked(span Span) bool {
+	if u.peaks.LenLocked() < maxRowSeries {
+		return true
 	}
-	if u.peaks.LenLocked() >= maxRowSeries {
-		for other, p := range u.peaks.All() {
-			if p.read(span) == 0 && p != u.first.Load() {
-				u.peaks.DeleteLocked(other)
-			}
+	for hash, p := range u.peaks.All() {
+		if p.read(span) == 0 {
+			u.peaks.DeleteLocked(hash)
 		}
 	}
-	if u.peaks.LenLocked() >= maxRowSeries {
-		return nil
-	}
-	p := &peak{hash: hash, rule: text.Label(rule)}
-	u.peaks.StoreLocked(hash, p)
-	u.first.CompareAndSwap(nil, p)
-	return p
+	return u.peaks.LenLocked() < maxRowSeries
 }
 
 // A Timer counts calls in flight, and adds up the time of those that are timed.
 type Timer struct {
+	usage *Usage
+
 	mu                sync.Mutex
 	inFlight, running int64
 	// balance is the sum of the calls' end times, minus their start times, minus the time already collected.
@@ -121,6 +126,17 @@ type Timer struct {
 	balance      int64
 	mostInFlight peak
 	closed       bool
+}
+
+// Usage returns the one that t belongs to.
+func (t *Timer) Usage() *Usage { return t.usage }
+
+// makeTimers gives a new Usage its timers.
+func (u *Usage) makeTimers(n int) {
+	u.timers = make([]Timer, n)
+	for i := range u.timers {
+		u.timers[i].usage = u
+	}
 }
 
 // Enter counts a call as in flight, until Leave. If it is timed, that lasts until Stop or Leave.
@@ -154,11 +170,11 @@ func (t *Timer) Stop(now int64) {
 // Leave ends a call, which may still be timed.
 func (t *Timer) Leave(timed bool, now int64) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	t.inFlight--
 	if timed {
 		t.stopLocked(now)
 	}
+	t.mu.Unlock()
 }
 
 func (t *Timer) stopLocked(now int64) {

@@ -79,8 +79,14 @@ func New(table *atomic.Pointer[compiled.Table], onPanic func(recovered any) erro
 // All returns the pools in force, in the policy's order. The caller must not change the list.
 func (s *Set) All() []*Pool { return s.current().all }
 
-// Named returns the pool in force that has this name, or nil.
-func (s *Set) Named(name string) *Pool { return s.current().byName[name] }
+// For returns the pool in force that has the name of one in a policy, or nil.
+func (s *Set) For(wanted *compiled.Pool) *Pool {
+	v := s.current()
+	if i := wanted.Index; i < len(v.all) && v.all[i].Pool == wanted {
+		return v.all[i]
+	}
+	return v.byName[wanted.Name] // The policy has just changed.
+}
 
 // Owner returns the pool in force that has this queue, or nil.
 func (s *Set) Owner(queue *fairqueue.Queue) *Pool { return s.current().byQueue[queue] }
@@ -169,15 +175,30 @@ func (s *Set) queueForLocked(pool *Pool, old *version, gone []*Pool) *fairqueue.
 }
 
 func (s *Set) newQueue() *fairqueue.Queue {
-	var queue *fairqueue.Queue
-	capacity := func() *compiled.Capacity {
-		if pool := s.Owner(queue); pool != nil {
-			return &pool.Capacity
-		}
-		return &boundless
+	f := &follower{set: s}
+	f.queue = fairqueue.New(f.capacity, s.onPanic)
+	return f.queue
+}
+
+// A follower finds one queue's capacity. The queue's lock guards it.
+type follower struct {
+	set   *Set
+	queue *fairqueue.Queue
+	// found is the capacity among these pools.
+	pools *compiled.Pools
+	found *compiled.Capacity
+}
+
+func (f *follower) capacity() *compiled.Capacity {
+	if f.found != nil && f.pools == f.set.table.Load().Pools {
+		return f.found
 	}
-	queue = fairqueue.New(capacity, s.onPanic)
-	return queue
+	v := f.set.current()
+	f.pools, f.found = v.source, &boundless
+	if pool := v.byQueue[f.queue]; pool != nil {
+		f.found = &pool.Capacity
+	}
+	return f.found
 }
 
 // pruneLocked bounds what is kept of pools that are not in v.

@@ -30,7 +30,7 @@ func newSet() (s *Set, replace func(names ...string)) {
 func TestARemovedQueueLastsOnlyAsLongAsItsCalls(t *testing.T) {
 	s, replace := newSet()
 	replace("db")
-	queue := s.Named("db").Queue
+	queue := s.For(&compiled.Pool{Name: "db"}).Queue
 	watched := weak.Make(queue)
 	place, _, err := queue.Acquire(t.Context(), "acme", "/db", 1, nil)
 	require.NoError(t, err)
@@ -38,7 +38,7 @@ func TestARemovedQueueLastsOnlyAsLongAsItsCalls(t *testing.T) {
 	replace()
 	runtime.GC()
 	replace("db")
-	_, inUse, _ := s.Named("db").Queue.Status()
+	_, inUse, _ := s.For(&compiled.Pool{Name: "db"}).Queue.Status()
 	assert.Equal(t, 1, inUse, "the call still counts when its pool comes back")
 
 	replace()
@@ -53,7 +53,7 @@ func TestCountsOfPoolsThatHaveGoneAreBounded(t *testing.T) {
 	s, replace := newSet()
 	for i := range 3 * maxCounts {
 		replace("kept", fmt.Sprint("pool", i))
-		s.Named("kept").Refused.Add(1)
+		s.For(&compiled.Pool{Name: "kept"}).Refused.Add(1)
 	}
 	counts := s.Refusals()
 	assert.LessOrEqual(t, len(counts), maxCounts)

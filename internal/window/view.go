@@ -32,12 +32,19 @@ func (v *View) Read(p *Page, now, window int64) {
 	// What has expired under the page's window stays expired under a longer one.
 	cutoff := now - min(window, p.window)
 	last := int(p.closed) + i
-	if stamp <= cutoff {
+	switch {
+	case p.isAllAfter(cutoff):
+		v.head, v.expired = 0, 0
+	case stamp <= cutoff:
 		v.head, v.expired = last+1, total
-		return
+	default:
+		v.head, v.expired = p.firstLive(head, last, cutoff)
 	}
-	v.head, v.expired = p.firstLive(head, last, cutoff)
 }
+
+// isAllAfter reports true only if every slot is stamped after cutoff. It reads no slot: none in
+// the tail is older than the base, and the age of each in the history fits in ageBits.
+func (p *Page) isAllAfter(cutoff int64) bool { return (p.base.stamp-cutoff)>>(p.ageBits&63) > 0 }
 
 // nearby is how many slots are tried in turn before a binary search. The answer is mostly among them.
 const nearby = 2 * hintStride
