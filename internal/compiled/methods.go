@@ -117,8 +117,12 @@ func (ms *Methods) Store(pattern string, m *Method) {
 
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
+	version := ms.version.Load()
+	if hasPatterns := version != ms.Unlisted.id; !hasPatterns {
+		return &ms.Unlisted
+	}
 	place := &ms.seen[maphash.Comparable(nameSeed, name)%uint64(len(ms.seen))]
-	seen, version := place.Load(), ms.version.Load()
+	seen := place.Load()
 	taken := seen != nil && seen.version == version
 	if taken && seen.name == name {
 		return seen.Method

@@ -100,15 +100,39 @@ func (x *Index[T]) LenLocked() int { return int(x.live) }
 
 // resizeLocked moves the values to a table that n of them leave at least a third empty.
 func (x *Index[T]) resizeLocked(n int) *[]slot[T] {
-	slots := make([]slot[T], 1<<bits.Len(uint(n+n/2)))
+	slots := newSlots[T](1 << bits.Len(uint(n+n/2)))
 	for hash, value := range x.All() {
-		s, _ := probe(slots, hash)
+		s, _ := probe(*slots, hash)
 		s.value.Store(value)
 		s.hash.Store(hash)
 	}
 	x.used = x.live
-	x.slots.Store(&slots)
-	return &slots
+	x.slots.Store(slots)
+	return slots
+}
+
+// newSlots returns a table of n slots. A small one lies beside its slice, which saves readers a cache miss.
+func newSlots[T any](n int) *[]slot[T] {
+	switch n {
+	case 2:
+		return beside(func(array *[2]slot[T]) []slot[T] { return array[:] })
+	case 4:
+		return beside(func(array *[4]slot[T]) []slot[T] { return array[:] })
+	case 8:
+		return beside(func(array *[8]slot[T]) []slot[T] { return array[:] })
+	default:
+		return new(make([]slot[T], n))
+	}
+}
+
+// beside makes an array and a slice of it in one allocation.
+func beside[Array, E any](slice func(*Array) []E) *[]E {
+	both := new(struct {
+		slice []E
+		array Array
+	})
+	both.slice = slice(&both.array)
+	return &both.slice
 }
 
 // All yields the values, each with a hash that finds it. The loop may change x. A value

@@ -24,8 +24,8 @@ const (
 	// usedBits is enough for the highest limit, 10^12.
 	usedBits = 40
 	maxUsed  = 1<<usedBits - 1
-	// A peak is exact below this, and low by at most one part in this many above it.
-	peakResolution = 1024
+	// A peak is exact below 1,024, and above that is low by at most one part in 1,024.
+	resolutionBits = 10
 
 	// inFlightRule is the rule of the peak of calls in flight. No rule of a policy has this name.
 	inFlightRule = "concurrency"
@@ -59,12 +59,14 @@ type Span uint64
 // SpanAt returns the span that a time is in.
 func SpanAt(now int64) Span { return Span(now) / Span(peakSpan) }
 
-// raise ignores a rise of less than about a thousandth. Under a large budget that is filling up, each call would
-// otherwise write to a word that all of the tenant's calls share.
+// wordFor returns the word of a span, and its value for this usage.
+func (p *peak) wordFor(used int64, span Span) (word *atomic.Uint64, value uint64) {
+	return &p.spans[span%2], uint64(span)<<usedBits | uint64(min(used, maxUsed))
+}
+
 func (p *peak) raise(used int64, span Span) {
-	word, latest := &p.spans[span%2], uint64(span)<<usedBits|uint64(min(used, maxUsed))
-	ignored := latest & maxUsed / peakResolution
-	for old := word.Load(); latest-ignored > old && !word.CompareAndSwap(old, latest); {
+	word, latest := p.wordFor(used, span)
+	for old := word.Load(); latest > old && !word.CompareAndSwap(old, latest); {
 		old = word.Load()
 	}
 }
@@ -78,28 +80,37 @@ func (p *peak) read(span Span) (used int64) {
 	return used
 }
 
-// CountUsage records how much is used of a step's budget.
+// CountUsage records how much is used of a step's budget. It ignores a rise that is below the resolution.
+// Under a large budget that is filling up, each call would otherwise write to a word that all of the tenant's calls share.
 func (u *Usage) CountUsage(step *compiled.Step, used int64, span Span) {
 	if p := u.peaks.Load(step.NameHash); p != nil {
+		if word, least := p.wordFor(used-used>>resolutionBits, span); word.Load() >= least {
+			return
+		}
+	}
+	u.raisePeak(step, used, span)
+}
+
+// raisePeak does nothing for a new rule if the row has too many.
+func (u *Usage) raisePeak(step *compiled.Step, used int64, span Span) {
+	p := u.peaks.Load(step.NameHash)
+	if p == nil {
+		p = u.addPeak(step, span)
+	}
+	if p != nil {
 		p.raise(used, span)
-	} else {
-		u.addPeak(step, used, span)
 	}
 }
 
-// addPeak is CountUsage for a new rule. It does nothing if the row has too many.
-func (u *Usage) addPeak(step *compiled.Step, used int64, span Span) {
+func (u *Usage) addPeak(step *compiled.Step, span Span) *peak {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	p := u.peaks.Load(step.NameHash)
-	if p == nil {
-		if !u.makeRoomLocked(span) {
-			return
-		}
+	if p == nil && u.makeRoomLocked(span) {
 		p = &peak{rule: text.Label(step.Counter.Name)}
 		u.peaks.StoreLocked(step.NameHash, p)
 	}
-	p.raise(used, span)
+	return p
 }
 
 // makeRoomLocked reports whether there is room for another peak. If need be, it drops those that show nothing.

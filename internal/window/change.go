@@ -1,7 +1,5 @@
 package window
 
-import "math"
-
 const (
 	// scratchSlots is enough to rebuild most pages on the stack.
 	scratchSlots = 128
@@ -20,18 +18,15 @@ const (
 // once the caller has swapped that page for next.
 func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 	p := v.page
-	held, slotUnits := v.newest.total-p.totalBeforeWord(v.lastWord), r.slotUnits()
-	// A Sliding slot keeps to one window, so that closesAt also tells when it opened.
-	isYoung := p.window == r.Window && v.now < v.closesAt()
-
+	held, usage := v.newest.total-p.totalBeforeWord(v.lastWord), v.Usage()
 	// Debt could add slots and units without end. So once the counter holds twice its limit, hits
 	// join the newest slot for as long as that is young, however full it is. And a slot stops at maxSlotUnits.
-	if deepInDebt := v.Usage() >= 2*r.Limit; deepInDebt {
-		slotUnits = math.MaxInt64
-	}
-	// Sealing a full slot now saves the next hit a swap. But a larger charge may yet be refunded in part.
-	if joins := (isYoung || r.Algorithm == Fixed) && v.Usage() > 0 && held < slotUnits; !joins {
-		return v.open(r, r.Cost == 1 && slotUnits <= 1)
+	canFill := usage < 2*r.Limit
+	// A Sliding slot keeps to one window, so that closesAt also tells when it opened.
+	isTooOld := r.Algorithm != Fixed && (p.window != r.Window || v.now >= v.closesAt())
+	if isTooOld || usage == 0 || canFill && r.fills(held) {
+		// Sealing a full slot now saves the next hit a swap. But a larger charge may yet be refunded in part.
+		return v.open(r, r.Cost == 1 && canFill && r.fills(1))
 	}
 
 	stamp = v.now
@@ -44,7 +39,7 @@ func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 	if !fits || p.window != r.Window || isSealed(v.word) {
 		return v.chargeNewPage(r, slot{stamp: stamp, total: total}, true)
 	}
-	if r.Cost == 1 && held+units >= slotUnits {
+	if r.Cost == 1 && canFill && r.fills(held+units) {
 		word |= sealed
 	}
 	if v.word&fresh != 0 {

@@ -5,8 +5,6 @@
 // A [Page] holds the counter's slots. A [View] reads a page, decides a request, and charges it.
 package window
 
-import "math"
-
 // An Algorithm says how hits are gathered into slots.
 type Algorithm uint8
 
@@ -32,14 +30,10 @@ type Request struct {
 	Algorithm           Algorithm
 }
 
-// slotUnits returns how many units fill a slot, so that it takes no further hit.
-func (r *Request) slotUnits() int64 {
-	switch r.Algorithm {
-	case Sliding:
-		return (r.Limit + slotsPerWindow - 1) / slotsPerWindow
-	case Exact:
-		return 0
-	default:
-		return math.MaxInt64
+// fills reports whether a slot that holds so many units takes no further hit.
+func (r *Request) fills(units int64) bool {
+	if r.Algorithm == Sliding {
+		return units*slotsPerWindow >= r.Limit
 	}
+	return r.Algorithm == Exact
 }
