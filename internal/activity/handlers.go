@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/highwater"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
 
@@ -49,7 +50,7 @@ type Timer struct {
 func (t *Tenant) Enter() {
 	inFlight := t.inFlight.Add(1)
 	if t.history != nil {
-		raise(&t.history.inFlight, inFlight)
+		highwater.Raise(&t.history.inFlight, inFlight)
 	}
 }
 

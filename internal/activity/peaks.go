@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/highwater"
 	"github.com/tenantlimit/tenantlimit/internal/index"
 )
 
@@ -73,9 +74,9 @@ func (t *Tenant) CountUsage(step *compiled.Step, used int64, refused bool) {
 			return
 		}
 	}
-	raise(&p.used, used)
+	highwater.Raise(&p.used, used)
 	if refused {
-		raise(&p.refusedAt, step.Limit)
+		highwater.Raise(&p.refusedAt, step.Limit)
 	}
 	if p.limit.Load() != step.Limit {
 		p.limit.Store(step.Limit)
@@ -191,13 +192,6 @@ func (l *Log) WithIdle(active iter.Seq[*Tenant]) iter.Seq[*Tenant] {
 				return
 			}
 		}
-	}
-}
-
-// raise makes a at least n. It writes only if a rises.
-func raise(a *atomic.Int64, n int64) {
-	for old := a.Load(); n > old && !a.CompareAndSwap(old, n); {
-		old = a.Load()
 	}
 }
 

@@ -2,6 +2,7 @@ package compiled
 
 import (
 	"cmp"
+	"encoding/binary"
 	"hash/maphash"
 	"iter"
 	"slices"
@@ -77,9 +78,9 @@ type Methods struct {
 	byName, byRoot *xsync.Map[string, *Method]
 	longestRoot    atomic.Int64
 
-	// seen remembers names, which saves a look-up for each of their segments. An
-	// entry is good only if it was looked up under the current version.
-	seen    [4096]atomic.Pointer[seenMethod]
+	// seen remembers names, which saves a look-up for each of their segments. An entry is good only if it was
+	// looked up under the current version. A name has two places: one by a quick hash, and one by a thorough one.
+	seen    [1 << seenBits]atomic.Pointer[seenMethod]
 	version atomic.Uint64
 
 	// sharedSteps counts the steps of the routes that are kept, beyond each profile's own.
@@ -94,7 +95,10 @@ type seenMethod struct {
 	*Method
 }
 
-const maxSeenName = 256
+const (
+	seenBits    = 12
+	maxSeenName = 256
+)
 
 // NewMethods returns an empty index.
 func NewMethods() *Methods {
@@ -118,21 +122,33 @@ func (ms *Methods) Store(pattern string, m *Method) {
 // Find returns what the policy says about the RPC or path with this full name.
 func (ms *Methods) Find(name string) *Method {
 	version := ms.version.Load()
-	if hasPatterns := version != ms.Unlisted.id; !hasPatterns {
-		return &ms.Unlisted
-	}
-	place := &ms.seen[maphash.Comparable(nameSeed, name)%uint64(len(ms.seen))]
+	place := &ms.seen[hashOfEnd(name)]
 	seen := place.Load()
-	taken := seen != nil && seen.version == version
-	if taken && seen.name == name {
+	if seen.isCurrent(version) && seen.name != name {
+		place = &ms.seen[maphash.String(nameSeed, name)%uint64(len(ms.seen))]
+		seen = place.Load()
+	}
+	if seen.isCurrent(version) && seen.name == name {
 		return seen.Method
 	}
 	m := ms.lookUp(name)
-	if !taken && len(name) <= maxSeenName {
+	if !seen.isCurrent(version) && len(name) <= maxSeenName {
 		// The name is not copied: generated code passes one constant, which compares by address.
 		place.Store(&seenMethod{name, version, m})
 	}
 	return m
+}
+
+func (s *seenMethod) isCurrent(version uint64) bool { return s != nil && s.version == version }
+
+// hashOfEnd gives an index of seen from a name's length and its last eight bytes, which tell most methods apart.
+func hashOfEnd(name string) uint64 {
+	const scatter = 0x9e3779b97f4a7c15
+	var end uint64
+	if len(name) >= 8 {
+		end = binary.LittleEndian.Uint64([]byte(name[len(name)-8:]))
+	}
+	return (end + uint64(len(name))) * scatter >> (64 - seenBits)
 }
 
 func (ms *Methods) lookUp(name string) *Method {

@@ -58,7 +58,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission, canCharge bool, onWait
 
 	// The store charges the budgets, and the call enters its caps.
 	cs := e.newClaims(call.Tenant)
-	cs.canCharge, cs.version = canCharge, version
+	cs.canCharge = canCharge
 	pastStore, err := cs.take(ctx, a)
 
 	// The call waits its turn for a place in its pool. A cap would count it as in flight meanwhile, so its activity does too.
@@ -99,6 +99,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission, canCharge bool, onWait
 	}
 
 	if d.Allowed && (canCharge && route.HasUnits || cs.holdsAnything()) {
+		cs.version = version
 		return cs, err
 	}
 	cs.recycle()

@@ -92,13 +92,13 @@ func checkCharge(unit string, n int64) error {
 	return nil
 }
 
-// charge is the order of a charge's stages. It reports whether the call meets any rule in the unit.
+// charge is the order of a charge's stages. It fills in d, which starts empty, and reports whether the call meets any rule in the unit.
 func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.Decision) (met bool, err error) {
 	if !p.Decision.Allowed {
 		*d = p.Decision
 		return true, nil
 	}
-	*d = decision.Decision{Allowed: true, Outcome: decision.Allowed}
+	d.Allowed, d.Outcome = true, decision.Allowed
 	if unit == "" {
 		return false, nil
 	}

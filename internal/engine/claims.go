@@ -75,7 +75,7 @@ var claimsPool = sync.Pool{New: func() any { return new(claims) }}
 // newClaims returns empty claims for a group. Call recycle when nothing refers to them.
 func (e *Engine) newClaims(group string) *claims {
 	cs := claimsPool.Get().(*claims)
-	cs.engine = e
+	update(&cs.engine, e)
 	cs.group = group
 	cs.record = e.records.Open(group)
 	cs.list = cs.list[:0]
@@ -84,6 +84,14 @@ func (e *Engine) newClaims(group string) *claims {
 }
 
 func (cs *claims) recycle() { claimsPool.Put(cs) }
+
+// update sets a pointer that is often right already, from the last call that used the claims. While the
+// garbage collector is marking, writing a pointer costs many times as much as comparing it.
+func update[T any](field **T, value *T) {
+	if *field != value {
+		*field = value
+	}
+}
 
 // add appends a claim on a step, with no part. It is good until the next add.
 func (cs *claims) add(step *compiled.Step, cost int64) *claim {
@@ -103,7 +111,8 @@ func (cs *claims) extend(n int) []claim {
 }
 
 func (c *claim) start(step *compiled.Step, cost int64) {
-	c.step, c.Spec = step, &step.Counter
+	update(&c.step, step)
+	update(&c.Spec, &step.Counter)
 	c.Part, c.Hash = c.Part[:0], step.Counter.Hash
 	c.Cost, c.Lease = cost, 0
 	c.claimState = claimState{}

@@ -13,20 +13,20 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// decide puts the claims to the store, and sets d to the tightest answer.
+// decide puts the claims to the store, and sets d, which starts empty, to the tightest answer.
 // A fault comes with a Decision that allows. If ctx has ended, none is made.
 func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decision) error {
-	*d = decision.Decision{Allowed: true, Outcome: decision.Allowed}
+	d.Allowed, d.Outcome = true, decision.Allowed
 
 	// A cost that is above the whole limit needs no store to refuse it. The store is then asked only what remains.
 	var tooLarge *claim
-	list, toAsk := cs.list, cs.toAsk[:0]
+	list := cs.list
+	cs.toAsk = cs.toAsk[:0]
 	for i := range list {
 		c := &list[i]
 		switch step := c.step; {
 		case step.InStore && (c.Cost <= step.Limit || op == failopen.Overdraw):
-			c.asked = true
-			toAsk = append(toAsk, &c.Claim)
+			cs.willAsk(c)
 		case step.Kind == compiled.Cap, step.Kind == compiled.NoLimit:
 		default: // It is a block, or the cost is too large.
 			if isTightest := d.Merge(new(c.neverFits())); isTightest {
@@ -34,7 +34,6 @@ func (cs *claims) decide(ctx context.Context, op failopen.Op, d *decision.Decisi
 			}
 		}
 	}
-	cs.toAsk = toAsk
 	if tooLarge != nil && op != failopen.Overdraw {
 		d.Remaining = cs.remaining(ctx, tooLarge)
 		return nil

@@ -84,7 +84,7 @@ func (s *Direction) Report(ctx context.Context, d *decision.Decision) {
 	e.report(ctx, &record, e.Now(), &s.permit.Call, s.route.Profile, d)
 }
 
-// Receive charges a message that has come, and sets d. It may wait for the budget, and while it does nothing
+// Receive charges a message that has come, and fills in d, which starts empty. It may wait for the budget, and while it does nothing
 // is read, so flow control slows the sender. If ctx ends first, no decision is made.
 func (s *Direction) Receive(ctx context.Context, d *decision.Decision) {
 	e := s.permit.engine

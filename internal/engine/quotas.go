@@ -235,6 +235,7 @@ func (cs *claims) decideApart(ctx context.Context, r *KeyRequest, tenant *memory
 	}
 	err := own.decide(ctx, op, d)
 	if op == failopen.Overdraw || op == failopen.Take && d.Allowed || len(own.list) == 0 {
+		other = decision.Decision{}
 		sharedErr = shared.decide(ctx, op, &other)
 	}
 	if op == failopen.Take && d.Allowed && !other.Allowed {

@@ -15,7 +15,12 @@ import (
 // willAsk adds c to the claims that the store is to be asked about.
 func (cs *claims) willAsk(c *claim) {
 	c.asked = true
-	cs.toAsk = append(cs.toAsk, &c.Claim)
+	n := len(cs.toAsk)
+	if n == cap(cs.toAsk) {
+		cs.toAsk = append(cs.toAsk, nil)
+	}
+	cs.toAsk = cs.toAsk[:n+1]
+	update(&cs.toAsk[n], &c.Claim)
 }
 
 // ask runs op on the claims in toAsk, and fills in their results. After a fault those are

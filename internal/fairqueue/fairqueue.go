@@ -42,22 +42,27 @@ func New(current func() *compiled.Capacity, onPanic func(recovered any) error) *
 // do runs f under the lock, with the latest capacity. Any change may let waiters in, so it ends in a dispatch.
 func (q *Queue) do(f func(*scheduler)) (err error) {
 	q.mu.Lock()
-	defer func() {
-		if q.scheduler.waiting > 0 && !q.tickDue.Swap(true) {
-			time.AfterFunc(tick, func() {
-				q.tickDue.Store(false)
-				_ = q.do((*scheduler).onTick)
-			})
-		}
-		q.mu.Unlock()
-		if v := recover(); v != nil {
-			err = q.onPanic(v)
-		}
-	}()
+	defer q.unlock(&err)
 	q.scheduler.follow(q.current())
 	f(&q.scheduler)
 	q.scheduler.dispatch()
 	return nil
+}
+
+// unlock is deferred. It keeps the ticks going while calls wait, and turns a panic into an error.
+func (q *Queue) unlock(err *error) {
+	if q.scheduler.waiting > 0 && !q.tickDue.Swap(true) {
+		time.AfterFunc(tick, q.onTick)
+	}
+	q.mu.Unlock()
+	if v := recover(); v != nil {
+		*err = q.onPanic(v)
+	}
+}
+
+func (q *Queue) onTick() {
+	q.tickDue.Store(false)
+	_ = q.do((*scheduler).onTick)
 }
 
 // A Waiter is told that its call has to wait for a place.

@@ -19,6 +19,9 @@ const (
 
 // follow applies a capacity. Turning auto on or off starts a new estimator.
 func (s *scheduler) follow(c *compiled.Capacity) {
+	if c == s.config {
+		return
+	}
 	if s.config == nil || s.config.Auto != c.Auto {
 		s.auto = newEstimator(&s.usage, s.since(s.epoch), s.runQueue)
 	}

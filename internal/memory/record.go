@@ -131,7 +131,9 @@ func (c *call) end() {
 
 // endFor is end that also brings the caller's Ref up to date.
 func (c *call) endFor(r *Ref) {
-	r.record = c.ref.record
+	if r.record != c.ref.record {
+		r.record = c.ref.record
+	}
 	c.end()
 }
 

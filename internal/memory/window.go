@@ -1,9 +1,9 @@
 package memory
 
 import (
-	"sync/atomic"
 	"time"
 
+	"github.com/tenantlimit/tenantlimit/internal/highwater"
 	"github.com/tenantlimit/tenantlimit/internal/window"
 )
 
@@ -23,7 +23,10 @@ func (k *counter) currentPage() *window.Page {
 func (c *call) checkWindow(claim *Claim, cost int64) {
 	spec := claim.Spec
 	claim.Allowed, claim.RetryAfter = true, 0
-	claim.Granted, claim.Span, claim.Receipt = 0, nil, Receipt{}
+	claim.Granted, claim.Receipt = 0, Receipt{}
+	if claim.Span != nil { // Writing a pointer costs far more than reading it while the garbage collector is marking.
+		claim.Span = nil
+	}
 	k := c.find(claim.Hash)
 	p := k.currentPage()
 	if p == nil {
@@ -131,7 +134,7 @@ func (c *call) recordWindow(claim *Claim) {
 
 // save is replace for a page that was built from a claim's view.
 func (c *call) save(claim *Claim, next *window.Page) bool {
-	raise(&claim.counter.since, claim.since)
+	highwater.Raise(&claim.counter.since, claim.since)
 	return c.replace(claim.counter, claim.view.Page(), next)
 }
 
@@ -144,7 +147,7 @@ func (c *call) replace(k *counter, frozen, next *window.Page) bool {
 	}
 	t := c.table
 	if next.Window() > frozen.Window() {
-		raise(&k.since, t.Now()-frozen.Window()+1)
+		highwater.Raise(&k.since, t.Now()-frozen.Window()+1)
 	}
 	if !k.page.CompareAndSwap(frozen, next) {
 		return false
@@ -226,11 +229,4 @@ func (c *call) overdrawWindow(claim *Claim) (err error) {
 		claim.RetryAfter = 0
 	}
 	return nil
-}
-
-// raise sets n to at least value.
-func raise(n *atomic.Int64, value int64) {
-	for old := n.Load(); old < value; old = n.Load() {
-		n.CompareAndSwap(old, value)
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/highwater"
 	"github.com/tenantlimit/tenantlimit/internal/index"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -24,8 +25,6 @@ const (
 	// usedBits is enough for the highest limit, 10^12.
 	usedBits = 40
 	maxUsed  = 1<<usedBits - 1
-	// A peak is exact below 1,024, and above that is low by at most one part in 1,024.
-	resolutionBits = 10
 
 	// inFlightRule is the rule of the peak of calls in flight. No rule of a policy has this name.
 	inFlightRule = "concurrency"
@@ -39,6 +38,7 @@ type Usage struct {
 	peaks index.Index[peak]
 
 	timers   []Timer
+	closed   atomic.Bool
 	overflow *Usage // This takes the calls that start after the row has closed.
 
 	// seconds is the time that has been collected. The registry's mutex guards it.
@@ -49,7 +49,7 @@ type Usage struct {
 // A word holds the span's number in its high bits, and the usage in its low usedBits. So any value from
 // a later span compares higher and replaces the old one, and nothing has to be cleared.
 type peak struct {
-	spans [2]atomic.Uint64
+	spans [2]atomic.Int64
 	rule  string
 }
 
@@ -59,40 +59,21 @@ type Span uint64
 // SpanAt returns the span that a time is in.
 func SpanAt(now int64) Span { return Span(now) / Span(peakSpan) }
 
-// wordFor returns the word of a span, and its value for this usage.
-func (p *peak) wordFor(used int64, span Span) (word *atomic.Uint64, value uint64) {
-	return &p.spans[span%2], uint64(span)<<usedBits | uint64(min(used, maxUsed))
-}
-
 func (p *peak) raise(used int64, span Span) {
-	word, latest := p.wordFor(used, span)
-	for old := word.Load(); latest > old && !word.CompareAndSwap(old, latest); {
-		old = word.Load()
-	}
+	highwater.Raise(&p.spans[span%2], int64(span)<<usedBits|min(used, maxUsed))
 }
 
 func (p *peak) read(span Span) (used int64) {
 	for i := range p.spans {
 		if word := p.spans[i].Load(); Span(word>>usedBits)+1 >= span {
-			used = max(used, int64(word&maxUsed))
+			used = max(used, word&maxUsed)
 		}
 	}
 	return used
 }
 
-// CountUsage records how much is used of a step's budget. It ignores a rise that is below the resolution.
-// Under a large budget that is filling up, each call would otherwise write to a word that all of the tenant's calls share.
+// CountUsage records how much is used of a step's budget.
 func (u *Usage) CountUsage(step *compiled.Step, used int64, span Span) {
-	if p := u.peaks.Load(step.NameHash); p != nil {
-		if word, least := p.wordFor(used-used>>resolutionBits, span); word.Load() >= least {
-			return
-		}
-	}
-	u.raisePeak(step, used, span)
-}
-
-// raisePeak does nothing for a new rule if the row has too many.
-func (u *Usage) raisePeak(step *compiled.Step, used int64, span Span) {
 	p := u.peaks.Load(step.NameHash)
 	if p == nil {
 		p = u.addPeak(step, span)
@@ -102,6 +83,7 @@ func (u *Usage) raisePeak(step *compiled.Step, used int64, span Span) {
 	}
 }
 
+// addPeak returns nil if the row has too many rules.
 func (u *Usage) addPeak(step *compiled.Step, span Span) *peak {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -126,22 +108,6 @@ func (u *Usage) makeRoomLocked(span Span) bool {
 	return u.peaks.LenLocked() < maxRowSeries
 }
 
-// A Timer counts calls in flight, and adds up the time of those that are timed.
-type Timer struct {
-	usage *Usage
-
-	mu                sync.Mutex
-	inFlight, running int64
-	// balance is the sum of the calls' end times, minus their start times, minus the time already collected.
-	// So balance + running*now is the time not yet collected. balance may overflow, and that sum is still right.
-	balance      int64
-	mostInFlight peak
-	closed       bool
-}
-
-// Usage returns the one that t belongs to.
-func (t *Timer) Usage() *Usage { return t.usage }
-
 // makeTimers gives a new Usage its timers.
 func (u *Usage) makeTimers(n int) {
 	u.timers = make([]Timer, n)
@@ -150,73 +116,33 @@ func (u *Usage) makeTimers(n int) {
 	}
 }
 
-// Enter counts a call as in flight, until Leave. If it is timed, that lasts until Stop or Leave.
+// Enter counts a call as in flight, until [Timer.Leave]. If it is timed, that lasts until [Timer.Stop] or Leave.
 func (u *Usage) Enter(timed bool, now int64) *Timer {
 	t := &u.timers[0]
 	if len(u.timers) > 1 {
 		t = &u.timers[rand.N(overflowTimers)]
 	}
-	t.mu.Lock()
-	if t.closed {
-		t.mu.Unlock()
+	t.enter(timed, now)
+	// This is checked after entering. So either the call sees that the row has closed, or the next collection sees the call.
+	if u.closed.Load() {
+		t.Leave(timed, now)
 		return u.overflow.Enter(timed, now)
 	}
-	t.inFlight++
-	t.mostInFlight.raise(t.inFlight, SpanAt(now))
-	if timed {
-		t.running++
-		t.balance -= now
-	}
-	t.mu.Unlock()
 	return t
-}
-
-// Stop ends the timing of a call that stays in flight.
-func (t *Timer) Stop(now int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.stopLocked(now)
-}
-
-// Leave ends a call, which may still be timed.
-func (t *Timer) Leave(timed bool, now int64) {
-	t.mu.Lock()
-	t.inFlight--
-	if timed {
-		t.stopLocked(now)
-	}
-	t.mu.Unlock()
-}
-
-func (t *Timer) stopLocked(now int64) {
-	t.running--
-	t.balance += now
 }
 
 // collect returns the time since the last collection, and whether any call is running.
 func (u *Usage) collect(now int64) (seconds float64, running bool) {
 	for i := range u.timers {
-		t := &u.timers[i]
-		t.mu.Lock()
-		// A call may have read its end time just before the last collection, which then counted too much.
-		// The excess stays in the balance, and comes off later time, so that the counter never falls.
-		elapsed := max(t.balance+t.running*now, 0)
-		t.balance -= elapsed
-		t.mostInFlight.raise(t.inFlight, SpanAt(now)) // Calls can outlast the span in which they began.
-		running = running || t.running > 0
-		t.mu.Unlock()
-		seconds += time.Duration(elapsed).Seconds()
+		elapsed, anyRunning := u.timers[i].collect(now)
+		seconds += elapsed.Seconds()
+		running = running || anyRunning
 	}
 	return seconds, running
 }
 
 // close sends later calls to the overflow row.
-func (u *Usage) close() {
-	t := &u.timers[0]
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.closed = true
-}
+func (u *Usage) close() { u.closed.Store(true) }
 
 // A timePoint is the value of one series of ratelimit.handler.time.
 type timePoint struct {
