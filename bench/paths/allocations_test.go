@@ -13,14 +13,15 @@ import (
 func TestAllocations(t *testing.T) {
 	slow.Sequential(t)
 	for name, most := range map[string]float64{
-		"five-budgets":       0,
-		"realistic":          4, // SetKey and the release function need three of these.
-		"realistic-100k":     4,
-		"admit-refused-100k": 1,
-		"tokens":             2,
-		"take":               0,
-		"unary-refused":      20, // grpc-go needs seven of these to take the trailer.
-		"http-refused":       12,
+		"five-budgets":        0,
+		"realistic":           1, // This is the release function.
+		"realistic-100k":      2,
+		"admit-refused-100k":  1,
+		"tokens":              1,
+		"tokens-monthly-file": 5,
+		"take":                0,
+		"unary-refused":       20, // grpc-go needs seven of these to take the trailer.
+		"http-refused":        12,
 	} {
 		t.Run(name, func(t *testing.T) {
 			const calls = 20_000

@@ -17,9 +17,10 @@ import (
 // A reserve is what a call took in advance under a rule with a unit, whose cost is known only once the work is done.
 // Each unit of it is drawn on, refunded or left in place, and only one of these, since the Permit's mutex guards it.
 type reserve struct {
-	// left is what is unused of a window's reserve. A period's is a lease, which keeps its own count.
-	left    int64
-	drawnOn bool
+	// left is what is unused of a window's reserve. A period's is a lease, which keeps
+	// its own count, and leased is what was unused of that after the latest charge.
+	left, leased int64
+	drawnOn      bool
 	// If the store's latest answer was a refusal, it stands until retryAt.
 	retryAt int64
 	// uncounted is set if a shadow rule had no room. Had it been enforced, the call would have run up no charge.
@@ -222,9 +223,10 @@ func (cs *claims) draw(unit string, n int64) (met bool) {
 
 // spend draws up to n on c's reserve, and returns how much it had.
 func (c *claim) spend(n int64) (covered int64) {
-	c.reserve.drawnOn = true
+	c.reserve.drawnOn, c.reserve.leased = true, 0
 	if c.lease != nil {
-		return c.lease.Spend(n)
+		covered, c.reserve.leased = c.lease.Spend(n)
+		return covered
 	}
 	covered = min(n, c.reserve.left)
 	c.reserve.left -= covered
@@ -298,13 +300,8 @@ func (cs *claims) reserveAnswer(c *claim) decision.Answer {
 	return a
 }
 
-// unusedReserve returns what c has taken in advance and not drawn on.
-func (c *claim) unusedReserve() int64 {
-	if c.lease != nil {
-		return c.reserve.left + c.lease.Left()
-	}
-	return c.reserve.left
-}
+// unusedReserve returns what c has taken in advance and not drawn on. It is for a claim that has just been charged.
+func (c *claim) unusedReserve() int64 { return c.reserve.left + c.reserve.leased }
 
 // refundReserves gives back what is left of each window's reserve that has had a charge, even one of zero. One that has had
 // none stays, since nobody has said that the work was free. A period's reserve is a lease, and goes back whole as that ends.

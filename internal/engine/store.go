@@ -50,7 +50,7 @@ func (cs *claims) askStore(ctx context.Context, op failopen.Op) error {
 	cs.counters, cs.results = cs.counters[:0], cs.results[:0]
 	for i := range cs.list {
 		if c := &cs.list[i]; cs.isNextToAsk(c) {
-			cs.counters = append(cs.counters, *c.counter())
+			cs.counters = append(cs.counters, c.counter())
 			cs.results = append(cs.results, store.Result{})
 		}
 	}
@@ -79,9 +79,9 @@ func (cs *claims) isNextToAsk(c *claim) bool {
 }
 
 // counter returns c as a store's public methods take it.
-func (c *claim) counter() *store.Counter {
+func (c *claim) counter() store.Counter {
 	spec := c.Spec
-	return &store.Counter{
+	return store.Counter{
 		Name: spec.StoredName(), Part: string(c.Part), Kind: store.Kind(spec.Kind),
 		Limit: spec.Limit, Window: time.Duration(spec.Window), Algorithm: store.Algorithm(spec.Algorithm),
 		Period: spec.Period, Calendar: spec.Calendar, Shadow: spec.Shadow, Untrusted: spec.Untrusted,
@@ -115,7 +115,7 @@ func (cs *claims) refund(unitsOf func(*claim) int64) {
 			counter := c.counter()
 			counter.Cost = units
 			counter.Limit = max(counter.Limit, units) // The policy may have changed since the charge.
-			cs.counters = append(cs.counters, *counter)
+			cs.counters = append(cs.counters, counter)
 			cs.results = append(cs.results, store.Result{Receipt: store.Receipt{Generation: c.Receipt.Generation, Stamp: c.Receipt.Stamp}})
 		}
 	}

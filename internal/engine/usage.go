@@ -202,7 +202,7 @@ func (e *Engine) Grant(ctx context.Context, call *Call, name string, units int64
 		s.claims.addKey(c, call.Tenant, &s.claims.record)
 	}
 	c.Cost = units
-	return e.Store.Grant(ctx, call.Tenant, *c.counter())
+	return e.Store.Grant(ctx, call.Tenant, c.counter())
 }
 
 // find returns the claim on a rule's own limit.

@@ -7,9 +7,17 @@ import (
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
-// Renew renews or ends a lease. A fault is counted, and goes no further: a lease lapses by itself.
-func (s *Store) Renew(ctx context.Context, group string, lease store.Lease) {
-	_ = s.guard(ctx, func(ctx context.Context) error { return s.Ledger.Renew(ctx, group, []store.Lease{lease}) })
+// Renew renews or ends leases, which must not change afterwards. A fault is
+// counted, and goes no further: a lease lapses by itself.
+func (s *Store) Renew(ctx context.Context, group string, leases []store.Lease) {
+	if s.Table == nil {
+		_ = s.guard(ctx, func(ctx context.Context) error { return s.Ledger.Renew(ctx, group, leases) })
+		return
+	}
+	defer s.ReportPanic()
+	if err := s.Ledger.Renew(ctx, group, leases); err != nil {
+		_ = s.Report(err)
+	}
 }
 
 // Grant is the ledger's.

@@ -48,7 +48,7 @@ func (s *Store) undo(group string, counters []store.Counter, results []store.Res
 	s.Refund(group, counters, results)
 	for i, c := range counters {
 		if c.Lease != 0 && results[i].Allowed {
-			ended := store.Lease{Counter: c, Span: results[i].Span, Ended: true}
+			ended := []store.Lease{{Counter: c, Span: results[i].Span, Ended: true}}
 			s.BeforeNextCall(group, func(ctx context.Context) { s.Renew(ctx, group, ended) })
 		}
 	}

@@ -28,43 +28,36 @@ type Lease struct {
 	// sending is held while the store is told, so that a renewal never follows the end.
 	sending sync.Mutex
 
-	mu      sync.Mutex
-	state   store.Lease
+	mu sync.Mutex
+	// state is an array so that the store can be given a slice of it. It does not change once it has ended.
+	state   [1]store.Lease
 	renewal *time.Timer
 }
 
 // Keep takes over the lease that was taken for c, in span. After a fault the store may not
 // have it, and the first renewal then opens it.
-func Keep(s *failopen.Store, group string, c *store.Counter, span *store.Span) *Lease {
-	l := &Lease{store: s, group: group, state: store.Lease{Counter: *c, Span: span, Held: c.Cost}}
+func Keep(s *failopen.Store, group string, c store.Counter, span *store.Span) *Lease {
+	l := &Lease{store: s, group: group}
+	l.state[0] = store.Lease{Counter: c, Span: span, Held: c.Cost}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.renewal = time.AfterFunc(renewEvery, l.renew)
 	return l
 }
 
-// Left returns how much of a reserve can still be spent. It is nothing once the call or the period has ended.
-func (l *Lease) Left() int64 {
+// Spend uses up to n units of a reserve. It returns how many it had, and how many can
+// still be spent. A reserve has none once the call or the period has ended.
+func (l *Lease) Spend(n int64) (covered, left int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.leftLocked()
-}
-
-func (l *Lease) leftLocked() int64 {
-	if !l.state.Span.Contains(l.store.Ledger.Now()) {
-		return 0
+	state := &l.state[0]
+	if state.Held == 0 || !state.Span.Contains(l.store.Ledger.Now()) {
+		return 0, 0
 	}
-	return l.state.Held
-}
-
-// Spend uses up to n units of a reserve, and returns how many it had.
-func (l *Lease) Spend(n int64) (covered int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	covered = min(n, l.leftLocked())
-	l.state.Held -= covered
-	l.state.Spent += covered
-	return covered
+	covered = min(n, state.Held)
+	state.Held -= covered
+	state.Spent += covered
+	return covered, state.Held
 }
 
 func (l *Lease) renew() {
@@ -72,38 +65,47 @@ func (l *Lease) renew() {
 	defer l.sending.Unlock()
 	l.mu.Lock()
 	state := l.state
-	if !state.Ended {
+	ended := state[0].Ended
+	if !ended {
 		l.renewal.Reset(renewEvery)
 	}
 	l.mu.Unlock()
-	if !state.Ended {
-		l.store.Renew(context.Background(), l.group, state)
+	if !ended {
+		l.store.Renew(context.Background(), l.group, state[:])
 	}
 }
 
 // End gives back what is held. Calling it again does nothing.
 //
 // It waits for the store to free a place, since the caller's next call may go to another node.
-// For a reserve it does not wait, but the group's next call on this node does.
+// For a reserve it waits only for a memory store. With any other, the group's next call on this node waits.
 func (l *Lease) End() {
-	l.mu.Lock()
-	endedBefore := l.state.Ended
-	l.state.Ended = true
-	l.state.Held = 0
-	l.renewal.Stop()
-	state := l.state
-	l.mu.Unlock()
-	if endedBefore {
+	if !l.markEnded() {
 		return
 	}
-	tell := func(ctx context.Context) {
-		l.sending.Lock()
-		defer l.sending.Unlock()
-		l.store.Renew(ctx, l.group, state)
-	}
-	if state.Counter.Kind == store.InFlight {
-		tell(context.Background())
+	isPlace := l.state[0].Counter.Kind == store.InFlight
+	if isPlace || l.store.Table != nil {
+		l.sendEnd(context.Background())
 	} else {
-		l.store.BeforeNextCall(l.group, tell)
+		l.store.BeforeNextCall(l.group, l.sendEnd)
 	}
+}
+
+// markEnded reports false if l had ended already.
+func (l *Lease) markEnded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	state := &l.state[0]
+	if state.Ended {
+		return false
+	}
+	state.Ended, state.Held = true, 0
+	l.renewal.Stop()
+	return true
+}
+
+func (l *Lease) sendEnd(ctx context.Context) {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	l.store.Renew(ctx, l.group, l.state[:])
 }
