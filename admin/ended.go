@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/overrideaccess"
 	"github.com/tenantlimit/tenantlimit/internal/overridetrace"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -17,7 +18,7 @@ func (h *Handler) endedBy(ctx context.Context, tenant string, targets []policy.T
 	}
 	previous := map[policy.Target]*policy.Override{}
 	for _, target := range targets {
-		if o, found := h.limiter.Policies().FindOverride(tenant, target); found {
+		if o, found := overrideaccess.Of(h.limiter.Policies()).Find(tenant, target); found {
 			previous[target] = &o
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
 	"github.com/tenantlimit/tenantlimit/internal/duration"
+	"github.com/tenantlimit/tenantlimit/internal/overrideaccess"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
@@ -189,7 +190,7 @@ func (h *Handler) warnings(ctx context.Context, overrides []policy.Override) (wa
 func (h *Handler) isHidden(o policy.Override) bool {
 	own := o.Target()
 	own.ThisNode = true
-	_, hasOwn := h.limiter.Policies().FindOverride(o.Tenant, own)
+	_, hasOwn := overrideaccess.Of(h.limiter.Policies()).Find(o.Tenant, own)
 	return !o.ThisNode && hasOwn
 }
 
@@ -288,15 +289,15 @@ func (h *Handler) clearOverride(r *request) (*adminapi.Change, *failure) {
 		}
 	}
 
-	policies := h.limiter.Policies()
+	remaining := overrideaccess.Of(h.limiter.Policies())
 	isInForce := func(target policy.Target) bool {
-		_, found := policies.FindOverride(o.Tenant, target)
+		_, found := remaining.Find(o.Tenant, target)
 		return found
 	}
 	switch {
 	case o.ThisNode && slices.ContainsFunc(targets, isInForce):
 		change.Warning = "The fleet's override applies here: clear it without --this-node, or set another over it with --this-node."
-	case policies.HasOverrides(o.Tenant):
+	case remaining.HasAny(o.Tenant):
 		change.Warning = "The tenant still has other overrides: each is cleared by its own rule and key."
 	}
 	return change, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/overrideaccess"
 )
 
 // A wallClock can be stepped, and counts its readings.
@@ -117,7 +118,7 @@ func TestCallsMeetEachOverrideUntilItsEnd(t *testing.T) {
 				require.NoError(t, s.SetOverride(o))
 			case 1:
 				o.Until = o.Until.Add(-20 * time.Second)
-				require.NoError(t, s.MergeOverrides([]Override{o}))
+				require.NoError(t, overrideaccess.Of(s).Merge([]Override{o}))
 			case 2:
 				require.Equal(t, ends[o.Tenant].After(time.Now()), s.ClearOverride(o.Tenant, "ops"))
 				o.Until = time.Time{}

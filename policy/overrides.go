@@ -82,20 +82,6 @@ func (s *Set) ReplaceOverrides(overrides []Override) error {
 	return nil
 }
 
-// MergeOverrides is like [Set.ReplaceOverrides], but leaves the overrides of other tenants,
-// rules and keys as they are. Its cost does not grow with their number.
-func (s *Set) MergeOverrides(overrides []Override) error {
-	wanted, err := indexOverrides(overrides)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.mergeLocked(wanted)
-	s.expireLocked()
-	return nil
-}
-
 // An overrideID is shared by the overrides that replace each other.
 type overrideID struct {
 	tenant string
@@ -146,25 +132,6 @@ func (s *Set) Overrides() []Override {
 	}
 	slices.SortFunc(overrides, compareOverrides)
 	return overrides
-}
-
-// FindOverride returns the tenant's override of a target, if one is in force. Its cost does not grow with their number.
-func (s *Set) FindOverride(tenant string, target Target) (o Override, found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.expireLocked()
-	if active := s.findLocked(tenant, target); active != nil {
-		return active.Override, true
-	}
-	return Override{}, false
-}
-
-// HasOverrides reports whether the tenant has any in force.
-func (s *Set) HasOverrides(tenant string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.expireLocked()
-	return s.overrides[tenant] != nil
 }
 
 // findLocked returns the tenant's override of a target, or nil.

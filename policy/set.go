@@ -8,12 +8,14 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/overrideaccess"
 )
 
 // A Set holds the policy and the overrides in force. It is safe for concurrent
 // use, and a change never holds up a call. Make one with [NewSet].
 type Set struct {
 	currentTable //nolint:unused // compiled.Of reaches it
+	overridesHandle
 
 	options
 	health atomic.Pointer[Health]
@@ -70,6 +72,7 @@ func NewSet(c Config, opts ...Option) (*Set, error) {
 		return nil, err
 	}
 	s := &Set{compiler: compiler, file: table, entries: map[string]*Policy{}, overrides: map[string]*tenantOverrides{}, now: time.Now}
+	s.overridesHandle = overrideaccess.NewHandle(setOverrides{s})
 	for _, opt := range opts {
 		opt(&s.options)
 	}

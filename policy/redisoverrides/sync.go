@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
+	"github.com/tenantlimit/tenantlimit/internal/overrideaccess"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -130,7 +131,7 @@ func (s *Store) refreshLocked(ctx context.Context) error {
 		s.sweptAt = s.main.now
 		return s.policies.ReplaceOverrides(overrides)
 	}
-	if err := s.policies.MergeOverrides(overrides); err != nil {
+	if err := overrideaccess.Of(s.policies).Merge(overrides); err != nil {
 		return err
 	}
 	for _, o := range absent {
