@@ -19,7 +19,7 @@ type Route struct {
 	// A call must pass Budgets and Caps to be admitted, and each message on its stream must pass Messages.
 	Budgets, Caps, Messages []Step
 
-	// KeyRules are the rules among those steps that are split by a key.
+	// KeyRules are the rules of Budgets and Caps that are split by a key.
 	KeyRules []*Rule
 
 	// These say which stages have anything to do.

@@ -94,7 +94,7 @@ func (e *Engine) admit(ctx context.Context, a *Admission, canCharge bool, onWait
 	// The handler's time begins.
 	if d.Allowed && cs.hasEnd() {
 		e.startHandler(a, to)
-	} else if a.flight.inActivity {
+	} else if a.flight.countedByActivity {
 		a.flight.end(e)
 	}
 

@@ -20,7 +20,7 @@ type claims struct {
 	record memory.Ref // This is the group's record.
 	now    int64      // This is the one reading of the clock that the present operation goes by.
 
-	// canCharge says that the call has a Permit, and so a handler that reports what it uses.
+	// canCharge is for admission. It says that the call has a Permit, and so a handler that reports what it uses.
 	canCharge bool
 	// version is that of the policy under which the call's units were last bound.
 	version compiled.Version
@@ -134,6 +134,7 @@ func (c *claim) setPart(part []byte) {
 
 // bind appends a claim for each step, with the call's costs and keys.
 func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.Step, callCost int64) {
+	first := len(cs.list)
 	added := cs.extend(len(steps))
 	for i := range steps {
 		step, c := &steps[i], &added[i]
@@ -147,7 +148,7 @@ func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.S
 		c.setPart(call.appendPart(c.Part, step.Rule))
 		if overridden := c.overriddenRule(); overridden != nil {
 			// The override's steps take the place of the rule's.
-			cs.list = cs.list[:len(cs.list)-len(steps)+i]
+			cs.list = cs.list[:first+i]
 			if step.IsOwn() {
 				cs.bind(call, profile, profile.AppendSteps(nil, overridden), callCost)
 			}

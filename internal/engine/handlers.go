@@ -18,7 +18,7 @@ type flight struct {
 	method  *activity.Timer
 
 	// These say whether timer and tracked count the call as in flight, and whether its time is running.
-	inMetrics, inActivity, timed bool
+	countedByTimer, countedByActivity, timed bool
 }
 
 // hasEnd reports whether the engine will hear of the end of the call, if it is admitted.
@@ -27,8 +27,8 @@ func (cs *claims) hasEnd() bool { return cs.canCharge || cs.holdsAnything() }
 
 // enter counts the call as in flight in its tenant's activity, once.
 func (f *flight) enter(tracked *activity.Tenant) {
-	if tracked != nil && !f.inActivity {
-		f.tracked, f.inActivity = tracked, true
+	if tracked != nil && !f.countedByActivity {
+		f.tracked, f.countedByActivity = tracked, true
 		tracked.Enter()
 	}
 }
@@ -51,9 +51,9 @@ func (e *Engine) startHandler(a *Admission, to counts) {
 	}
 	f := &a.flight
 	f.timed = a.isTimed()
-	f.timer, f.inMetrics = to.usage.Enter(f.timed, e.metricsTime(now)), true
+	f.timer, f.countedByTimer = to.usage.Enter(f.timed, e.metricsTime(now)), true
 	f.enter(to.tracked)
-	if f.timed && f.inActivity {
+	if f.timed && f.countedByActivity {
 		f.method = f.tracked.Start(a.Call.Method, now)
 	}
 }
@@ -85,17 +85,17 @@ func (f *flight) end(e *Engine) {
 	if f.timed {
 		now = e.Now()
 	}
-	if f.inMetrics {
+	if f.countedByTimer {
 		f.timer.Leave(f.timed, e.metricsTime(now))
 	}
 	if f.method != nil {
 		f.method.Stop(now)
 		f.method = nil
 	}
-	if f.inActivity {
+	if f.countedByActivity {
 		f.tracked.Leave()
 	}
-	f.inMetrics, f.inActivity, f.timed = false, false, false
+	f.countedByTimer, f.countedByActivity, f.timed = false, false, false
 }
 
 // metricsTime turns a reading of the engine's clock into one of the metrics', which several engines share.

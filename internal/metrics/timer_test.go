@@ -12,14 +12,13 @@ import (
 )
 
 func TestATimerAgreesWithALedger(t *testing.T) {
-	// The calls take far more time between collections than one word holds, and the clock runs for years.
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		var timer Timer
 		var now, running, untimed int64
 		var want time.Duration
 		for step := range 20_000 {
-			passed := time.Duration(random.Int64N(int64(time.Hour/time.Microsecond))) * time.Microsecond
+			passed := time.Duration(random.Int64N(int64(time.Hour)))
 			now += int64(passed)
 			want += time.Duration(running) * passed
 			switch choice := random.IntN(1000); {
@@ -75,10 +74,15 @@ func TestATimerLosesNothingToCollections(t *testing.T) {
 	assert.Equal(t, time.Duration(callers*calls*callTime)+time.Hour, total+elapsed)
 }
 
-func TestTheQuickestCallHasSomeTime(t *testing.T) {
+func TestStuckCallsLoseNoTimeBetweenCollections(t *testing.T) {
+	const calls, stuckFor = 1000, 40*time.Minute + 200*time.Nanosecond
 	var timer Timer
-	timer.enter(true, 1100)
-	timer.Leave(true, 1200)
-	elapsed, _ := timer.collect(5000)
-	assert.Equal(t, time.Microsecond, elapsed)
+	for range calls {
+		timer.enter(true, 0)
+	}
+	for range calls {
+		timer.Leave(true, int64(stuckFor))
+	}
+	elapsed, _ := timer.collect(int64(time.Hour))
+	assert.Equal(t, calls*stuckFor, elapsed)
 }

@@ -38,7 +38,6 @@ type Usage struct {
 	peaks index.Index[peak]
 
 	timers   []Timer
-	closed   atomic.Bool
 	overflow *Usage // This takes the calls that start after the row has closed.
 
 	// seconds is the time that has been collected. The registry's mutex guards it.
@@ -122,10 +121,7 @@ func (u *Usage) Enter(timed bool, now int64) *Timer {
 	if len(u.timers) > 1 {
 		t = &u.timers[rand.N(overflowTimers)]
 	}
-	t.enter(timed, now)
-	// This is checked after entering. So either the call sees that the row has closed, or the next collection sees the call.
-	if u.closed.Load() {
-		t.Leave(timed, now)
+	if !t.enter(timed, now) {
 		return u.overflow.Enter(timed, now)
 	}
 	return t
@@ -142,7 +138,7 @@ func (u *Usage) collect(now int64) (seconds float64, running bool) {
 }
 
 // close sends later calls to the overflow row.
-func (u *Usage) close() { u.closed.Store(true) }
+func (u *Usage) close() { u.timers[0].close() }
 
 // A timePoint is the value of one series of ratelimit.handler.time.
 type timePoint struct {

@@ -21,12 +21,12 @@ func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 	held, usage := v.newest.total-p.totalBeforeWord(v.lastWord), v.Usage()
 	// Debt could add slots and units without end. So once the counter holds twice its limit, hits
 	// join the newest slot for as long as that is young, however full it is. And a slot stops at maxSlotUnits.
-	canFill := usage < 2*r.Limit
+	deepInDebt := usage >= 2*r.Limit
 	// A Sliding slot keeps to one window, so that closesAt also tells when it opened.
 	isTooOld := r.Algorithm != Fixed && (p.window != r.Window || v.now >= v.closesAt())
-	if isTooOld || usage == 0 || canFill && r.fills(held) {
+	if isTooOld || usage == 0 || !deepInDebt && r.fills(held) {
 		// Sealing a full slot now saves the next hit a swap. But a larger charge may yet be refunded in part.
-		return v.open(r, r.Cost == 1 && canFill && r.fills(1))
+		return v.open(r, r.Cost == 1 && !deepInDebt && r.fills(1))
 	}
 
 	stamp = v.now
@@ -39,7 +39,7 @@ func (v *View) Charge(r *Request) (stamp int64, next *Page, ok bool) {
 	if !fits || p.window != r.Window || isSealed(v.word) {
 		return v.chargeNewPage(r, slot{stamp: stamp, total: total}, true)
 	}
-	if r.Cost == 1 && canFill && r.fills(held+units) {
+	if r.Cost == 1 && !deepInDebt && r.fills(held+units) {
 		word |= sealed
 	}
 	if v.word&fresh != 0 {
