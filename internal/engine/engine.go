@@ -17,6 +17,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/hold"
+	"github.com/tenantlimit/tenantlimit/internal/keyprefix"
 	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/internal/metrics"
 	"github.com/tenantlimit/tenantlimit/internal/pacing"
@@ -131,9 +132,10 @@ func (e *Engine) follow() (stop func(), err error) {
 			return nil, err
 		}
 	}
-	follower := &compiled.Follower{Serves: e.Store.Serves, OverridesChanged: saver.Changed}
-	if inRedis, ok := e.config.Store.(interface{ RedisPrefix() string }); ok {
-		follower.RedisPrefix = inRedis.RedisPrefix()
+	follower := &compiled.Follower{
+		Serves:           e.Store.Serves,
+		OverridesChanged: saver.Changed,
+		RedisPrefix:      keyprefix.Of(e.config.Store),
 	}
 	unfollow, err := compiled.Follow(e.Policies, follower)
 	if err != nil {

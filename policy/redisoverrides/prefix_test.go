@@ -67,3 +67,14 @@ func TestAChosenPrefixSaysWhoSharesOverrides(t *testing.T) {
 	newNode(t, client).await(t, stored)
 	start("tenantlimit").await(t, stored)
 }
+
+func TestThePrefixOfAnEmbeddedStoreIsCheckedToo(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	counters, err := redisstore.New(client, redisstore.WithPrefix("staging"))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, counters.Close()) })
+	wrapper := struct{ *redisstore.Store }{counters}
+	_, err = tenantlimit.New(newNode(t, client).Set, tenantlimit.WithStore(wrapper))
+	require.ErrorContains(t, err, `redisoverrides.WithPrefix("staging")`)
+}

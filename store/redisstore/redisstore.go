@@ -41,6 +41,7 @@ import (
 // concurrent use.
 type Store struct {
 	options
+	prefixHandle
 	client   redis.UniversalClient
 	fallback *store.Memory // It is nil unless it was asked for.
 	epoch    time.Time
@@ -69,6 +70,9 @@ type Store struct {
 	running int           // This counts the Store's goroutines.
 	idle    chan struct{} // It is closed when they have all ended.
 }
+
+// prefixHandle lets a limiter check that shared overrides have a prefix if the Store has one.
+type prefixHandle = keyprefix.Handle
 
 // An Option configures [New].
 type Option func(*options)
@@ -127,6 +131,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
+	s.prefixHandle = keyprefix.NewHandle(o.prefix)
 	connections := maxPipelines
 	switch client := client.(type) {
 	case *redis.Client:
@@ -171,10 +176,6 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	s.spawn(s.warmUp)
 	return s, nil
 }
-
-// RedisPrefix returns how every key starts. A limiter uses it to check that shared overrides
-// have a prefix too, so a store that wraps this one should pass the method on.
-func (s *Store) RedisPrefix() string { return s.prefix }
 
 // Close sends the rest of the record, gives back what was taken in advance, stops the
 // Store's goroutines and waits for them. It returns an error if some usage could not be sent.
