@@ -53,8 +53,9 @@ On a running server:
                                 for billing, use --month
   shadow                        every tenant that a shadow budget would have refused [--rule NAME];
                                 exits 1 if the list is incomplete; --clear starts it again
-  suggest > limits.yaml         write a policy from each tenant's peak usage [--headroom 1.5];
-                                give --url once for each node
+  suggest                       print a policy made from each tenant's peak usage [--headroom 1.5];
+                                give --url once for each node; --output FILE replaces that file
+                                in one step, and only on success
 
 Write --anonymous in place of TENANT for calls with no tenant, and put -- before
 an id that starts with a dash. Give --key once for each key's name; with it,

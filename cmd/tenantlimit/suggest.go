@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -16,6 +17,14 @@ func suggestPolicy(in *invocation) error {
 	var urls []string
 	in.Func("url", "", func(url string) error {
 		urls = append(urls, url)
+		return nil
+	})
+	var output string
+	in.Func("output", "", func(path string) error {
+		if path == "" {
+			return errors.New("name a file")
+		}
+		output = path
 		return nil
 	})
 	headroomText := in.String("headroom", "1.5", "")
@@ -44,6 +53,12 @@ func suggestPolicy(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.WriteString(in.stdout, file)
-	return err
+	if output == "" {
+		_, err = io.WriteString(in.stdout, file)
+		return err
+	}
+	if err := replaceFile(output, file); err != nil {
+		return fmt.Errorf("%s was not written: %w", output, err)
+	}
+	return nil
 }
