@@ -25,6 +25,7 @@ type middleware struct {
 	engine   *engine.Engine
 	method   func(*http.Request) string
 	verbs    bool
+	verbless verblessLog
 	identify func(r *http.Request, method string) tenantlimit.Call
 	refuse   func(http.ResponseWriter, *http.Request, error)
 }

@@ -17,9 +17,9 @@ func WithMethodFunc(f func(*http.Request) string) Option { return func(m *middle
 
 func (m *middleware) callOf(r *http.Request) engine.Call {
 	name, literal := m.namesOf(r)
-	var readings []string
+	var readings, aliases []string
 	if m.verbs {
-		name, readings = m.addVerbs(r, name, literal)
+		name, readings, aliases = m.addVerbs(r, name, literal)
 	} else if literal != name {
 		readings = []string{literal}
 	}
@@ -32,6 +32,12 @@ func (m *middleware) callOf(r *http.Request) engine.Call {
 	}
 	for _, reading := range readings {
 		call.Extras.AddReading(reading)
+	}
+	for _, alias := range aliases {
+		if call.Method != name {
+			alias = withVerbOf(alias, call.Method, name)
+		}
+		call.Extras.AddAlias(alias)
 	}
 	return call
 }

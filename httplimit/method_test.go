@@ -116,3 +116,28 @@ func TestAnExemptionWithNoVerbCoversEveryVerb(t *testing.T) {
 	expectStatus(t, handler, http.StatusTooManyRequests,
 		"GET /healthz/more", "GET /x/../healthz", "GET /static/../admin", "GET /static/a%2Fb", "POST /public/a", "POST /GET/public/a")
 }
+
+func TestAPatternWithNoVerbIsLoggedOnce(t *testing.T) {
+	const yaml = `
+default:
+  limit: 999
+  window: 1h
+  rules: [{name: a, methods: [/v1/export, /v1/files/*, /GET/v1/items, /shop.v1.Search/*, /*], limit: 99, window: 1h}]
+exempt: [/healthz]`
+	l := harness.New(t, yaml)
+	handler := httplimit.Middleware(l.Limiter, httplimit.WithVerbs())(ok)
+	expectStatus(t, handler, http.StatusOK, "GET /v1/items", "GET /GET/v1/items", "GET /healthz", "GET /other")
+	assert.Empty(t, l.Log.Lines("has no verb"))
+
+	expectStatus(t, handler, http.StatusOK, "GET /v1/export", "POST /v1/export", "GET /v1/files/a", "GET /v1/files/b")
+	assert.Len(t, l.Log.Lines("has no verb"), 2)
+	assert.Len(t, l.Log.Lines("pattern=/v1/export example=/GET/v1/export"), 1)
+	assert.Len(t, l.Log.Lines("pattern=/v1/files/* example=/GET/v1/files/*"), 1)
+}
+
+func TestAVerbInLowerCaseMeetsTheRulesOfItsCapitals(t *testing.T) {
+	l := harness.New(t, `default: {limit: 999, window: 1h, rules: [{name: no, methods: [/GET/v1/export], limit: 0}]}`)
+	handler := httplimit.Middleware(l.Limiter, httplimit.WithVerbs())(ok)
+	expectStatus(t, handler, http.StatusTooManyRequests, "get /v1/export", "Head /v1/export")
+	expectStatus(t, handler, http.StatusOK, "put /v1/export")
+}

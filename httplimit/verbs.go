@@ -5,68 +5,83 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
 // WithVerbs puts a request's verb before its method, as in "/GET/v1/export". HEAD counts
 // as GET, since it runs the same handler. Every pattern for HTTP must then start with a verb,
 // except under exempt, where a pattern with no verb, such as "/healthz", covers every verb.
+// If a request would have matched any other pattern that lacks a verb, the limiter logs that pattern once.
 //
 // A router may give a POST to the handler of another verb. grpc-gateway, for one, obeys
 // X-HTTP-Method-Override, and runs the GET handler for a form that no POST route matches.
-// The middleware cannot see the routes, so such a request meets the rules of POST and of each
-// verb that it might be run as. If the policy treats those verbs differently, the request has the
-// highest of their costs, and spends the main budget even under a standalone rule.
+// Some routers take "get" for GET. The middleware cannot see the routes, so such a request meets the
+// rules of its own verb and of each verb that it might be run as. A rule that is split by method counts it
+// under each of those methods that the rule matches, and records it once. If the policy treats those verbs
+// differently, the request has the highest of their costs, and spends the main budget even under a standalone rule.
 // An exempt POST stays exempt as a form, unless a rule names the GET of the same path.
+//
+// If a middleware of yours changes the verb in any other way, as by a _method field, run it before this one.
 func WithVerbs() Option { return func(m *middleware) { m.verbs = true } }
 
 // addVerbs takes the results of namesOf. It returns r's method, and the other methods that a router might take r for.
-func (m *middleware) addVerbs(r *http.Request, name, literal string) (method string, readings []string) {
-	if name == literal && m.isExemptForEveryVerb(name, r.URL) {
-		return name, nil
+// The aliases are those of the readings that have another verb and a clean path.
+func (m *middleware) addVerbs(r *http.Request, name, literal string) (method string, readings, aliases []string) {
+	methods := m.engine.Policy().Methods
+	// The path /GET/static/a must not be taken for one that the pattern /GET/static/* covers.
+	if verbless := methods.Find(strings.Clone(name)); verbless != &methods.Unlisted && !startsWithVerb(name) {
+		if !verbless.Exempt {
+			m.verbless.warn(m.engine.Logger(), methods, verbless)
+		} else if name == literal && isExemptHoweverRead(methods, verbless, name, r.URL) {
+			return name, nil, nil
+		}
 	}
 	method = withVerb(r.Method, name)
 	if literal != name {
 		readings = append(readings, withVerb(r.Method, literal))
 	}
-	if r.Method != http.MethodPost {
-		return method, readings
+	runAs := func(verb string, mayStayExempt bool) {
+		alias, more := m.readingsAs(verb, r)
+		if mayStayExempt && m.isExemptForm(method, more) {
+			return
+		}
+		readings = append(readings, more...)
+		aliases = append(aliases, alias)
+	}
+	verb := strings.ToUpper(r.Method)
+	if verb != r.Method {
+		runAs(verb, false)
+	}
+	if verb != http.MethodPost {
+		return method, readings, aliases
 	}
 	if override := r.Header.Get("X-Http-Method-Override"); override != "" {
-		readings = append(readings, m.readingsAs(strings.ToUpper(override), r)...)
+		runAs(strings.ToUpper(override), false)
 	}
 	if isForm(r) {
-		asGet := m.readingsAs(http.MethodGet, r)
-		if !m.isExemptForm(method, asGet) {
-			readings = append(readings, asGet...)
-		}
+		runAs(http.MethodGet, true)
 	}
-	return method, readings
+	return method, readings, aliases
 }
 
-// readingsAs returns every method that r might be taken for if it had this verb.
-func (m *middleware) readingsAs(verb string, r *http.Request) []string {
+// readingsAs returns the method that r would have with this verb, and every method that it might then be taken for.
+func (m *middleware) readingsAs(verb string, r *http.Request) (method string, readings []string) {
 	other := r.Clone(r.Context())
 	other.Method = verb
 	name, literal := m.namesOf(other)
 	r.Body = other.Body // The user's function may have replaced it.
 
-	method := withVerb(verb, name)
-	readings := append(spelling.Readings(method, r.URL), method)
+	method = withVerb(verb, name)
+	readings = append(spelling.Readings(method, r.URL), method)
 	if literal != name {
 		readings = append(readings, withVerb(verb, literal))
 	}
-	return readings
+	return method, readings
 }
 
-// isExemptForEveryVerb reports whether the policy exempts a name that has no verb, however a router reads its path.
-func (m *middleware) isExemptForEveryVerb(name string, u *url.URL) bool {
-	methods := m.engine.Policy().Methods
-	named := methods.Find(strings.Clone(name)) // Find may keep the name.
-	// The path /GET/static/a must not gain the exemption of the pattern /GET/static/*.
-	if !named.Exempt || startsWithVerb(name) {
-		return false
-	}
+// isExemptHoweverRead reports whether an exempt name stays so, however a router reads its path.
+func isExemptHoweverRead(methods *compiled.Methods, named *compiled.Method, name string, u *url.URL) bool {
 	for _, reading := range spelling.Readings(name, u) {
 		if !methods.WithReading(named, named, reading).Exempt {
 			return false
@@ -101,9 +116,26 @@ func withVerb(verb, name string) string {
 	return prefix + "/" + name
 }
 
+// withVerbOf is for a request whose method the user's function has changed from name to renamed. It returns
+// renamed with the verb of alias. If renamed has lost its verb, every verb has that one method, so it is returned as it is.
+func withVerbOf(alias, renamed, name string) string {
+	verb, path := splitVerb(renamed)
+	if ownVerb, _ := splitVerb(name); verb != ownVerb {
+		return renamed
+	}
+	aliasVerb, _ := splitVerb(alias)
+	return withVerb(aliasVerb, path)
+}
+
+// splitVerb returns the first segment of a method, and the rest.
+func splitVerb(method string) (verb, path string) {
+	verb, path, _ = strings.Cut(strings.TrimPrefix(method, "/"), "/")
+	return verb, path
+}
+
 // startsWithVerb reports whether the first segment of a name is all capital letters.
 func startsWithVerb(name string) bool {
-	first, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
+	first, _ := splitVerb(name)
 	return first != "" && !strings.ContainsFunc(first, func(c rune) bool { return c < 'A' || c > 'Z' })
 }
 

@@ -40,6 +40,7 @@ const (
 	keyExtra extraKind = iota
 	reserveExtra
 	readingExtra
+	aliasExtra
 )
 
 // SetKey gives the call a key.
@@ -93,6 +94,12 @@ func (x *Extras) AddReading(method string) {
 	x.more = &extra{next: x.more, kind: readingExtra, value: method}
 }
 
+// AddAlias gives another method whose handler the call might run, as a POST may run that of a GET.
+// A rule that is split by method then counts the call under both. Give it to AddReading too.
+func (x *Extras) AddAlias(method string) {
+	x.more = &extra{next: x.more, kind: aliasExtra, value: method}
+}
+
 func (x *Extras) find(kind extraKind, name string) *extra {
 	for at := x.more; at != nil; at = at.next {
 		if at.kind == kind && at.name == name {
@@ -128,8 +135,12 @@ func (h HiddenExtras) unwrap() Extras { return h.extras }
 func ExtrasOf[C interface{ unwrap() Extras }](call C) Extras { return call.unwrap() }
 
 // route returns what the policy says of c. known is false if c named a plan that does not exist.
-func (c *Call) route(table *compiled.Table) (_ *compiled.Route, known bool) {
-	return table.Route(c.Tenant, c.Plan, c.method(table))
+func (c *Call) route(table *compiled.Table) (route *compiled.Route, known bool) {
+	route, known = table.Route(c.Tenant, c.Plan, c.method(table))
+	if c.Extras.more != nil && route.HasKeys {
+		route = c.withAliases(table, route)
+	}
+	return route, known
 }
 
 // method returns the class of c's method, allowing for its other readings.
@@ -167,10 +178,14 @@ func (c *Call) reserve(r *compiled.Rule) int64 {
 func (c *Call) appendPart(part []byte, r *compiled.Rule) []byte {
 	switch r.Split {
 	case compiled.ByMethod:
-		if strings.HasPrefix(c.Method, ":") {
+		method := c.Method
+		if r.Key != "" {
+			method = r.Key // See stepsForMethods.
+		}
+		if strings.HasPrefix(method, ":") {
 			part = append(part, ':')
 		}
-		return append(part, c.Method...)
+		return append(part, method...)
 	case compiled.ByAddress:
 		return appendNetwork(part, c.Address)
 	case compiled.ByKey:
