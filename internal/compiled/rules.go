@@ -41,7 +41,7 @@ type Rule struct {
 	// CapAdded says that only an override gives the rule a cap, which therefore never stands in for the tenant's.
 	CapAdded bool
 	// ForPart returns the rule as it is for a key that has an override, or else nil. It is itself nil if no key has one.
-	ForPart func(part []byte) *Rule `json:"-"`
+	ForPart func(part []byte) *Rule
 
 	Standalone, Shadow, Disabled bool
 	// Dropped is set for a rule that an unlimited layer has dropped. It is kept only so that its usage is recorded.

@@ -2,11 +2,9 @@ package policyfile_test
 
 import (
 	"encoding/json"
-	"fmt"
 	"log/slog"
 	"os"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -141,16 +139,29 @@ func contentsOf(set *policy.Set) contents {
 	return c
 }
 
-var source = regexp.MustCompile(`"Source":\d`)
+// settings is what governs a tenant, whichever layers it came from.
+type settings struct {
+	compiled.Settings
+	rules []compiled.Rule
+}
 
-// settingsOf describes what governs a tenant, whichever layers it came from.
-func settingsOf(t *testing.T, set *policy.Set, tenant, plan string) string {
+func settingsOf(set *policy.Set, tenant, plan string) settings {
 	p, _ := tableOf(set).Profile(tenant, plan)
-	settings, err := json.Marshal(p.Settings)
-	require.NoError(t, err)
-	rules, err := json.Marshal(p.Rules.All())
-	require.NoError(t, err)
-	return source.ReplaceAllString(fmt.Sprintf("%s %s", settings, rules), "")
+	s := settings{Settings: p.Settings}
+	s.Main, s.Messages, s.Cap = withoutSource(p.Main), withoutSource(p.Messages), withoutSource(p.Cap)
+	s.Rules = nil
+	for _, r := range p.Rules.All() {
+		s.rules = append(s.rules, withoutSource(*r))
+	}
+	return s
+}
+
+func withoutSource(r compiled.Rule) compiled.Rule {
+	r.Source = 0
+	if r.OwnCap != nil {
+		r.OwnCap = new(withoutSource(*r.OwnCap))
+	}
+	return r
 }
 
 func forEachKey(t *testing.T, test func(t *testing.T, key string)) {
@@ -171,9 +182,9 @@ func TestEveryKeyIsInherited(t *testing.T) {
 	for _, key := range inheritedKeys() {
 		t.Run(key, func(t *testing.T) {
 			set := newSet(t, sampleConfig(t, "plans.pro."+key))
-			inherited := settingsOf(t, set, "heir", "")
-			assert.Equal(t, settingsOf(t, set, "unlisted", "pro"), inherited)
-			assert.NotEqual(t, settingsOf(t, newSet(t, plainConfig(t)), "heir", ""), inherited, "see resolve or rule in package policy")
+			inherited := settingsOf(set, "heir", "")
+			assert.Equal(t, settingsOf(set, "unlisted", "pro"), inherited)
+			assert.NotEqual(t, settingsOf(newSet(t, plainConfig(t)), "heir", ""), inherited, "see resolve or rule in package policy")
 		})
 	}
 }
@@ -203,7 +214,7 @@ func erase(v reflect.Value) {
 func TestEveryKeyIsCloned(t *testing.T) {
 	forEachKey(t, func(t *testing.T, key string) {
 		var tables []contents
-		var entries []string
+		var entries []settings
 		for _, erased := range []bool{false, true} {
 			c := sampleConfig(t, key)
 			set, fromCode := newSet(t, c), newSet(t, plainConfig(t))
@@ -214,7 +225,7 @@ func TestEveryKeyIsCloned(t *testing.T) {
 			// A first entry publishes the table again, and a new Config compiles the entries again.
 			require.NoError(t, set.SetTenant("first", policy.Policy{}))
 			require.NoError(t, fromCode.Replace(plainConfig(t)))
-			tables, entries = append(tables, contentsOf(set)), append(entries, settingsOf(t, fromCode, "code", ""))
+			tables, entries = append(tables, contentsOf(set)), append(entries, settingsOf(fromCode, "code", ""))
 		}
 		assert.True(t, reflect.DeepEqual(tables[0], tables[1]), "the Set shares memory with its Config")
 		assert.Equal(t, entries[0], entries[1], "the Set shares memory with an entry: see unshare in package policy")
