@@ -136,6 +136,12 @@ func (o Override) applyToRule(r, original *compiled.Rule) {
 		r.Budget = original.Budget
 	}
 	r.Budget = o.over(r)
+	// A block is enforced even on a rule in shadow. That does not let the rule stand in for the main budget.
+	r.Shadow = original.Shadow
+	if r.Shadow && r.Blocks() && r.Source == compiled.FromOverride {
+		r.Shadow = false
+		r.Standalone = false
+	}
 	r.Reserve = min(r.Reserve, cmp.Or(r.Counter.Limit, store.MaxLimit))
 }
 

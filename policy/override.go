@@ -33,7 +33,8 @@ type Override struct {
 	// stay in force. You cannot set a window on a budget that has a period. If the budget gains a period later,
 	// from a reload or a call's plan, the window and the period both apply. With no Rule, a limit of 0 blocks
 	// every call that is not exempt, and [Unlimited] lifts every budget and the policy's caps. A budget that has
-	// a period or a unit is still counted while it is lifted. A rule that is itself in shadow stays there.
+	// a period or a unit is still counted while it is lifted. A rule that is itself in shadow stays there, unless
+	// the override blocks it.
 	//
 	// A window that is shorter than the policy's starts with no usage. The policy's window keeps its usage and
 	// goes on counting, and applies again when the override ends.

@@ -186,6 +186,22 @@ refusals: {hold: 1s, shared: 5}`
 	}
 }
 
+func TestASuggestedBlockHoldsThroughATrialInShadow(t *testing.T) {
+	l := harness.New(t, roomy+`
+plans: {unpaid: {limit: 0}}
+tenants: {spammer: {limit: 0}, stopped: {rules: [{name: stop, limit: 0}]}}`)
+	node := watch(t, l)
+	l.Offer(2, tenantlimit.Call{Tenant: "acme"})
+
+	trial := harness.Parse(t, suggested(t, nil, node))
+	trial.Default.Shadow = new(true)
+	require.NoError(t, l.Set.Replace(trial))
+	assert.Equal(t, 9, l.Offer(9, tenantlimit.Call{Tenant: "acme"}))
+	for _, c := range []tenantlimit.Call{{Tenant: "spammer"}, {Tenant: "stopped"}, {Tenant: "acme", Plan: "unpaid"}} {
+		assert.Zero(t, l.Offer(1, c), c.Tenant)
+	}
+}
+
 func TestSuggestCoversUnitsKeysAndPeriods(t *testing.T) {
 	const running = `
 default:

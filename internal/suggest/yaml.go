@@ -123,7 +123,9 @@ func (d *draft) difference(l, parent *adminapi.Layer, withRate bool) (m mapping)
 	m.fields.addIf(l.Weight != parent.Weight, "weight", number(l.Weight))
 	m.fields.addIf(l.Zone != parent.Zone, "zone", quote(cmp.Or(l.Zone, "UTC")))
 	m.fields.addIf(l.Anchor != parent.Anchor && l.Anchor != "", "anchor", quote(l.Anchor))
-	m.fields.addFlag("shadow", l.Shadow, parent.Shadow)
+	// A block says that it is enforced, so that it holds while the default or a call's plan is in shadow.
+	keepsBlock := !l.Shadow && l != &d.defaults.suggested && hasOwnBlock(l, parent)
+	m.fields.addIf(keepsBlock || l.Shadow != parent.Shadow, "shadow", strconv.FormatBool(l.Shadow))
 
 	for _, r := range l.Rules[1:] {
 		inherited := find(parent, r.Name)
@@ -143,6 +145,12 @@ func (d *draft) difference(l, parent *adminapi.Layer, withRate bool) (m mapping)
 		}
 	}
 	return m
+}
+
+// hasOwnBlock reports whether l has a limit of 0 that parent lacks, apart from one on a rule in shadow.
+func hasOwnBlock(l, parent *adminapi.Layer) bool {
+	blocks := func(r *adminapi.Rule) bool { return r != nil && !r.Unlimited && r.Limit == 0 && !r.Shadow }
+	return slices.ContainsFunc(l.Rules, func(r adminapi.Rule) bool { return blocks(&r) && !blocks(find(parent, r.Name)) })
 }
 
 func messagesFields(l, parent *adminapi.Layer) (f fields) {

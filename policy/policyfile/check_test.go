@@ -50,6 +50,13 @@ func TestADoubtfulFileLoadsWithAWarning(t *testing.T) {
 		base + exempt + "costs: {/a.B/C: 5}":    ":3: warning: costs./a.B/C: is exempt",
 		inWholeRule("methods: /a.B/C") + exempt: `:6: warning: tenants.acme.rules.0.methods.0: "/a.B/C" is exempt`,
 		shadow + "tenants: {a: {limit: 0}}":     ":2: warning: tenants.a.limit: blocks nothing",
+
+		shadow + "plans: {unpaid: {limit: 0}}":                            `plans.unpaid.limit: blocks nothing, because shadow is inherited: add "shadow: false" to "unpaid"`,
+		shadow + "anonymous: {messages: {limit: 0}}":                      "anonymous.messages.limit: blocks nothing",
+		shadow + "tenants: {a: {rules: [{name: stop, limit: 0}]}}":        `tenants.a.rules.0.limit: blocks nothing, because shadow is inherited: add "shadow: false" to "a"`,
+		base + "plans: {trial: {shadow: true}}\ntenants: {a: {limit: 0}}": `tenants.a.limit: does not block calls that name the plan "trial"`,
+		base + "plans: {p: {rules: [{name: r, limit: 1, window: 1s, shadow: true}]}}\n" +
+			"tenants: {a: {plan: p, rules: [{name: r, limit: 0}]}}": `tenants.a.rules.0.limit: blocks nothing, because the rule inherits shadow`,
 	} {
 		if got := warnings(t, yaml); assert.Len(t, got, 1, yaml) {
 			assert.Contains(t, got[0], want)
@@ -68,6 +75,9 @@ func TestSoundFilesHaveNoWarnings(t *testing.T) {
 		base + "exempt: /a.B/C\ncosts: {/a.B/*: 5}",
 		"default: {limit: 1, window: 1s, shadow: true}\nplans: {live: {shadow: false}}\n" +
 			"tenants: {a: {limit: 0, shadow: false}, b: {plan: live, limit: 0}}",
+		base + "plans: {trial: {shadow: true}, live: {}}\ntenants: {a: {plan: live, limit: 0}}",
+		"default: {limit: 1, window: 1s, shadow: true}\n" +
+			"tenants: {a: {rules: [{name: r, limit: 0, shadow: true}]}, b: {unlimited: true, rules: [{name: r, limit: 0}]}}",
 	} {
 		assert.Empty(t, warnings(t, yaml), yaml)
 	}

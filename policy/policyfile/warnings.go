@@ -38,16 +38,17 @@ func (d *decoder) warnOfMeaning(c policy.Config) {
 	set, _ := policy.NewSet(shared) // It is valid, since c is.
 	table := compiled.Of(set).Load()
 
-	d.reviewLayer(table, c.Default, "default")
-	d.reviewLayer(table, c.Anonymous, "anonymous")
+	defaults, shadowPlan := parent{Profile: table.Default}, firstShadowPlan(table)
+	d.reviewLayer(table, c.Default, parent{Profile: new(compiled.Profile)}, "default")
+	d.reviewLayer(table, c.Anonymous, defaults, "anonymous")
 	for name, p := range c.Plans {
 		// A plan named default or anonymous is fine, since tenants can name it.
 		d.warn(doubtAboutName(name), "plans", name)
-		d.reviewLayer(table, p, "plans", name)
+		d.reviewLayer(table, p, defaults, "plans", name)
 	}
 	for id, p := range c.Tenants {
 		d.warn(cmp.Or(doubtAboutName(id), doubtAboutTenant(id)), "tenants", id)
-		d.reviewLayer(table, p, "tenants", id)
+		d.reviewLayer(table, p, parentOfTenant(table, p, shadowPlan), "tenants", id)
 	}
 	for pattern := range c.Costs {
 		if table.Methods.Find(pattern).Exempt {
@@ -71,11 +72,8 @@ func (d *decoder) warn(cause string, path ...string) {
 	}
 }
 
-func (d *decoder) reviewLayer(table *compiled.Table, p policy.Policy, path ...string) {
-	parent := cmp.Or(table.Plans[p.Plan], table.Default)
-	if limit, ok := p.Budget.Limit(); ok && limit == 0 && p.Shadow == nil && parent.Shadow {
-		d.warn(`blocks nothing, because shadow is inherited: add "shadow: false"`, append(path, "limit")...)
-	}
+func (d *decoder) reviewLayer(table *compiled.Table, p policy.Policy, from parent, path ...string) {
+	d.warnOfShadowedBlocks(p, from, path)
 	if doubt := doubtAboutZone(p.Zone); doubt != "" {
 		d.warn(fmt.Sprintf("%.80q %s", p.Zone, doubt), append(path, "zone")...)
 	}

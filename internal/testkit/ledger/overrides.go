@@ -99,7 +99,8 @@ func (p *player) overridden(b budget) terms {
 	case !o.unlimited && o.window > 0 && !b.isPeriod():
 		return o.terms
 	case !o.unlimited:
-		return terms{o.limit, b.window, b.shadow}
+		// A block is enforced even on a rule in shadow.
+		return terms{o.limit, b.window, b.shadow && o.limit > 0}
 	case b.rule == "tokens" || b.isPeriod():
 		return terms{store.MaxLimit, b.window, true}
 	default:
