@@ -19,7 +19,7 @@
 //	DELETE override?WHO    changed, scope, cleared (a list of overrides), warning
 //	POST reset?WHO         changed, scope, rule, keys
 //	POST grant?WHO         changed, scope, rule, keys, granted, budget (as it then is), warning
-//	GET shadow?rule=NAME   node, since, complete, unlisted, max_entries, entries (rule is optional)
+//	GET shadow?rule=NAME   node, since, complete, unlisted, max_entries, entries, warning (rule is optional)
 //	DELETE shadow          the same, emptied
 //	GET peaks              node, since, watched_ms, complete, scope, tenants (each with tenant, plan,
 //	                       in_flight and peaks), and for the command suggest, policy and each entry

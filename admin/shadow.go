@@ -2,11 +2,13 @@ package admin
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/activity"
 	"github.com/tenantlimit/tenantlimit/internal/adminapi"
+	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -18,7 +20,24 @@ func (h *Handler) getShadow(r *request) (*adminapi.Shadow, *failure) {
 			return nil, failed
 		}
 	}
-	return h.shadow(list, rule), nil
+	report := h.shadow(list, rule)
+	if len(report.Entries) == 0 {
+		report.Warning = h.doubtAboutEmptyList(rule)
+	}
+	return report, nil
+}
+
+// doubtAboutEmptyList says why an empty list is no sign that a limit would refuse nobody, or returns "".
+func (h *Handler) doubtAboutEmptyList(rule string) string {
+	table := h.engine.Policy()
+	coversCapacity := rule == "" || rule == decision.CapacityRule
+	switch {
+	case table.MayShadow(rule), coversCapacity && table.Pools.AnyInShadow():
+		return ""
+	case rule == "":
+		return "Nothing is in shadow in this node's policy, so this says nothing of whom a limit would refuse."
+	}
+	return fmt.Sprintf("%s is not in shadow in this node's policy, so this says nothing of whom it refuses.", rule)
 }
 
 func (h *Handler) clearShadow(r *request) (*adminapi.Shadow, *failure) {

@@ -82,6 +82,55 @@ func TestShadowKeepsRulesApartUntilCleared(t *testing.T) {
 	})
 }
 
+func TestShadowListsStreamMessages(t *testing.T) {
+	c := open(t, harness.New(t, "default: {limit: 9, window: 1h, shadow: true, messages: {limit: 2, window: 1h}}"))
+	assert.Empty(t, c.shadow("?rule=messages").Entries)
+	client := harness.Serve(t, c.Limiter.Limiter).Client()
+	require.NoError(t, harness.Upload(harness.As(t, "acme"), client, 5).Err)
+
+	entries := c.shadow("?rule=messages").Entries
+	require.Len(t, entries, 1)
+	assert.Equal(t, []any{"acme", "messages", int64(3)}, []any{entries[0].ID(), entries[0].Rule, entries[0].Count})
+	assert.EqualValues(t, 1, reply[adminapi.Health](c, 200, "GET /health", "").Recent.Calls, "a message is not a call")
+}
+
+func TestShadowListsCharges(t *testing.T) {
+	for _, span := range []string{"window: 1h", "period: month"} {
+		c := open(t, harness.New(t, "default: {limit: 9, window: 1h, rules: [{name: tokens, unit: tokens, limit: 100, shadow: true, "+span+"}]}"))
+		permit, err := c.Acquire(t.Context(), acme)
+		require.NoError(t, err)
+		charge := func(tokens int64) {
+			d, err := permit.Charge(t.Context(), "tokens", tokens)
+			require.NoError(t, err)
+			require.True(t, d.Allowed)
+		}
+		charge(100)
+		assert.Empty(t, c.shadow("").Entries, span)
+		charge(1)
+		permit.Release()
+
+		entries := c.shadow("?rule=tokens").Entries
+		require.Len(t, entries, 1, span)
+		assert.Equal(t, []any{"acme", int64(1)}, []any{entries[0].ID(), entries[0].Count}, span)
+	}
+}
+
+func TestShadowSaysWhenNothingWasOnTrial(t *testing.T) {
+	c := open(t, harness.New(t, shadowLimits))
+	assert.Empty(t, c.shadow("").Warning)
+	assert.Empty(t, c.shadow("?rule=tighter:burst").Warning)
+	assert.Contains(t, c.shadow("?rule=main").Warning, "main is not in shadow")
+	assert.Contains(t, c.shadow("?rule=capacity").Warning, "capacity is not in shadow")
+
+	c.Replace("default: {limit: 9, window: 1h}")
+	assert.Contains(t, c.shadow("").Warning, "Nothing is in shadow")
+	c.Replace("{default: {limit: 9, window: 1h}, plans: {trial: {shadow: true}}}")
+	assert.Empty(t, c.shadow("?rule=main").Warning)
+	c.Replace("{default: {limit: 9, window: 1h}, capacity: {concurrency: 1, shadow: true}}")
+	assert.Empty(t, c.shadow("").Warning)
+	assert.Empty(t, c.shadow("?rule=capacity").Warning)
+}
+
 func TestShadowSaysWhenItIsIncomplete(t *testing.T) {
 	c := open(t, harness.New(t, "default: {limit: 0, shadow: true}"))
 	c.Decide(tenantlimit.Call{Tenant: strings.Repeat("x", 513)})

@@ -46,4 +46,7 @@ func (in *invocation) printShadow(list adminapi.Shadow) {
 		in.printf("\n")
 	}
 	in.printf("Tenants that would have been refused on node %s since %s: %d.\n", list.Node, adminapi.Timestamp(list.Since), len(tenants))
+	if list.Warning != "" {
+		in.printf("%s\n", list.Warning)
+	}
 }

@@ -26,4 +26,7 @@ func TestShadow(t *testing.T) {
 	sh.run(2, "shadow", "--clear", "--rule", "main")
 	assert.Contains(t, sh.run(0, "shadow", "--clear"), "cleared")
 	assert.NotContains(t, sh.run(0, "shadow"), "acme")
+
+	l.Replace("default: {limit: 1, window: 1h}")
+	assert.Contains(t, sh.run(0, "shadow", "--rule", "main"), ": 0.\nmain is not in shadow")
 }

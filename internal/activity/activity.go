@@ -107,10 +107,7 @@ func (l *Log) Sweep(t *Tenant, now int64) (gone bool, again int64) {
 }
 
 // Count records a decision on a call that named this plan. If t is nil, it counts as Untracked.
-func (l *Log) Count(t *Tenant, id, plan string, now int64, d *decision.Decision) {
-	if d.Outcome == decision.ShadowDenied {
-		l.shadow.Load().count(id, d)
-	}
+func (l *Log) Count(t *Tenant, plan string, now int64, d *decision.Decision) {
 	full := d.Reason == decision.Capacity
 	if full {
 		l.pools.count(d.Pool, now, d)

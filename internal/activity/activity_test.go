@@ -28,7 +28,7 @@ func TestRecentIsTheCurrentBucketAndSixBefore(t *testing.T) {
 	for range 2000 {
 		now += random.Int64N(second << random.IntN(8))
 		if random.IntN(3) > 0 {
-			log.Count(tenant, "acme", "", now, allowed)
+			log.Count(tenant, "", now, allowed)
 			calls = append(calls, now)
 		}
 		var want int64
@@ -48,7 +48,7 @@ func TestNoCallIsLostAsBucketsTurn(t *testing.T) {
 	for range 4 {
 		callers.Go(func() {
 			for now := range int64(60_000) {
-				log.Count(tenant, "acme", "", now*second/1000, allowed)
+				log.Count(tenant, "", now*second/1000, allowed)
 			}
 		})
 	}
@@ -60,7 +60,7 @@ func TestAnIdleTenantFreesItsRoom(t *testing.T) {
 	log := activity.New()
 	assert.Nil(t, log.Track(strings.Repeat("x", 513), false))
 	tenant := log.Track("acme", true)
-	log.Count(tenant, "acme", "pro", 5*second, allowed)
+	log.Count(tenant, "pro", 5*second, allowed)
 	for log.Track("other", true) != nil {
 		continue
 	}
@@ -102,14 +102,13 @@ func TestShadowListsACallOnceUnderEachRule(t *testing.T) {
 		d.Merge(&decision.Answer{Standing: decision.Standing{Reason: decision.Rate}, Rule: rule, Shadow: true})
 	}
 	log := activity.New()
-	log.Count(nil, "acme", "", second, &d)
+	log.Shadow().Count("acme", &d)
 
 	calls := map[string]int64{}
 	for _, e := range log.Shadow().Entries() {
 		calls[e.Tenant+" "+e.Rule] = e.Calls
 	}
 	assert.Equal(t, map[string]int64{"acme a": 1, "acme b": 1, "acme c": 1}, calls)
-	assert.Equal(t, activity.Recent{Calls: 1, ShadowDenied: 1}, log.Untracked(second))
 }
 
 func TestPeaksAreKeptForABoundedNumberOfTenants(t *testing.T) {

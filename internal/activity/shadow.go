@@ -15,8 +15,8 @@ import (
 // MaxShadowEntries bounds the pairs of a tenant and a rule that a ShadowList holds.
 const MaxShadowEntries = 100_000
 
-// A ShadowList counts the calls that limits in shadow would have refused, by tenant
-// and rule. It evicts nothing, so it is complete unless Unlisted is above zero.
+// A ShadowList counts the calls, messages and charges that limits in shadow would have refused,
+// by tenant and rule. It evicts nothing, so it is complete unless Unlisted is above zero.
 type ShadowList struct {
 	Since time.Time
 
@@ -52,8 +52,8 @@ func (l *Log) ClearShadow() *ShadowList {
 	return list
 }
 
-// count lists a call under every rule that would have refused it.
-func (s *ShadowList) count(tenant string, d *decision.Decision) {
+// Count lists a call, a message or a charge under every rule that would have refused it.
+func (s *ShadowList) Count(tenant string, d *decision.Decision) {
 	now := time.Now().Unix()
 	listed := s.add(tenant, d.Rule, now)
 	more := d.MoreCauses()

@@ -13,9 +13,11 @@ type Shadow struct {
 	Unlisted   int64         `json:"unlisted"`
 	MaxEntries int           `json:"max_entries"`
 	Entries    []ShadowEntry `json:"entries"`
+	// Warning is set if there are no entries, and what was asked about is not in shadow.
+	Warning string `json:"warning,omitempty"`
 }
 
-// A ShadowEntry counts one tenant's calls that one rule would have refused.
+// A ShadowEntry counts one tenant's calls, stream messages and charges that one rule would have refused.
 type ShadowEntry struct {
 	Who
 	Rule  string    `json:"rule"`

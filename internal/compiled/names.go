@@ -6,7 +6,10 @@ import (
 )
 
 // RuleNames returns the names of the rules that any tenant or plan has, sorted.
-func (t *Table) RuleNames() []string {
+func (t *Table) RuleNames() []string { return ruleNames(t.profiles()) }
+
+// profiles returns those of the default, anonymous, and every plan and tenant.
+func (t *Table) profiles() []*Profile {
 	profiles := []*Profile{t.Default, t.Anonymous}
 	profiles = slices.AppendSeq(profiles, maps.Values(t.Plans))
 	profiles = slices.AppendSeq(profiles, maps.Values(t.Tenants))
@@ -15,7 +18,7 @@ func (t *Table) RuleNames() []string {
 			profiles = append(profiles, p)
 		}
 	}
-	return ruleNames(profiles)
+	return profiles
 }
 
 // HasBudget reports whether a decision could name this rule, burst or cap.
@@ -23,7 +26,14 @@ func (t *Table) HasBudget(name string) bool {
 	if name == Concurrency {
 		return true
 	}
-	return slices.ContainsFunc(append(t.RuleNames(), Main), func(rule string) bool { return IsPartOf(name, rule) })
+	return slices.ContainsFunc(append(t.RuleNames(), Main, Messages), func(rule string) bool { return IsPartOf(name, rule) })
+}
+
+// MayShadow reports whether a rule, burst or cap of this name may be in shadow for anyone. The name "" means any.
+// A layer in shadow counts for every name, since a tenant's own rules can lie on top of any plan.
+func (t *Table) MayShadow(name string) bool {
+	inShadow := func(r *Rule) bool { return r.Shadow && (name == "" || IsPartOf(name, r.Name)) }
+	return slices.ContainsFunc(t.profiles(), func(p *Profile) bool { return p.Shadow || p.Rules.containsFunc(inShadow) })
 }
 
 // IsPartOf reports whether a budget is a rule's own, its burst or its cap.

@@ -33,6 +33,11 @@ type Pools struct {
 	All []*Pool // The default pool is first, if there is one.
 }
 
+// AnyInShadow reports whether any pool is in shadow. ps may be nil.
+func (ps *Pools) AnyInShadow() bool {
+	return ps != nil && slices.ContainsFunc(ps.All, func(p *Pool) bool { return p.Shadow })
+}
+
 // unionOfPools returns each pool of a and b once. They are in order of name, so that two
 // calls never each hold a place in the pool that the other waits for.
 func unionOfPools(a, b []*Pool) []*Pool {

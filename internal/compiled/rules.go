@@ -180,6 +180,18 @@ func (rs *Rules) All() (rules []*Rule) {
 	return sorted(rules)
 }
 
+// containsFunc reports whether f is true of any rule in any layer, even one that is hidden or disabled.
+func (rs *Rules) containsFunc(f func(*Rule) bool) bool {
+	for ; rs != nil; rs = rs.parent {
+		for _, r := range rs.byName {
+			if f(r) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func sorted(rules []*Rule) []*Rule {
 	slices.SortFunc(rules, func(a, b *Rule) int { return cmp.Compare(a.Name, b.Name) })
 	return rules

@@ -143,6 +143,9 @@ func (p *Permit) charge(ctx context.Context, unit string, n int64, d *decision.D
 	if d.Outcome == decision.Denied {
 		p.engine.Events.Overdrawn.Add(1)
 	}
+	if d.Outcome == decision.ShadowDenied {
+		p.engine.listShadowDenial(p.Call.Tenant, d)
+	}
 	return met, err
 }
 

@@ -37,7 +37,7 @@ func (e *Engine) reportCall(ctx context.Context, record *memory.Ref, now int64, 
 	to.usage = e.report(ctx, record, now, call, profile, d)
 	if log := e.listeners.activity.Load(); log != nil {
 		to.tracked = e.track(log, record, now, call.Tenant, d)
-		log.Count(to.tracked, call.Tenant, call.Plan, now, d)
+		log.Count(to.tracked, call.Plan, now, d)
 	}
 	if observers := e.listeners.calls.Load(); observers != nil {
 		e.notify(*observers, call, d)
@@ -45,7 +45,7 @@ func (e *Engine) reportCall(ctx context.Context, record *memory.Ref, now int64, 
 	return to
 }
 
-// report tells the metrics, the call's span and the decision function. Only these hear of a stream's messages.
+// report tells the metrics, the shadow list, the call's span and the decision function. Only these hear of a stream's messages.
 func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call *Call, profile *compiled.Profile, d *decision.Decision) *metrics.Usage {
 	decisions := e.config.Metrics
 	t := e.tenantOf(record)
@@ -57,6 +57,9 @@ func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call
 		slot = &t.metrics
 	}
 	usage := decisions.Count(slot, call.Tenant, profile.Plan, d)
+	if d.Outcome == decision.ShadowDenied {
+		e.listShadowDenial(call.Tenant, d)
+	}
 
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		e.Guard(func() { span.SetAttributes(e.Attributes(call.Tenant, d)...) })
@@ -65,6 +68,13 @@ func (e *Engine) report(ctx context.Context, record *memory.Ref, now int64, call
 		e.Guard(func() { f(ctx, *call, *d) })
 	}
 	return usage
+}
+
+// listShadowDenial adds a call, a message or a charge to the shadow list, if anyone is watching.
+func (e *Engine) listShadowDenial(tenant string, d *decision.Decision) {
+	if log := e.listeners.activity.Load(); log != nil {
+		log.Shadow().Count(tenant, d)
+	}
 }
 
 // reportQuota tells everyone of a decision of Take.
