@@ -11,8 +11,9 @@ require (
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.27.3
 	// This is the first release with Map.AllRelaxed, which lets the sweeper walk the keys without locking them.
 	github.com/puzpuzpuz/xsync/v4 v4.4.0
-	// Earlier releases ignore Cmder.NoRetry, so they resend a script whose reply was lost and charge a tenant twice.
-	github.com/redis/go-redis/v9 v9.19.0
+	// Releases before 9.19 ignore Cmder.NoRetry, so they resend a script whose reply was lost and charge a tenant twice.
+	// In 9.19, a client's Close hangs while it is reading from a frozen server.
+	github.com/redis/go-redis/v9 v9.20.0
 	github.com/stretchr/testify v1.11.1
 	go.opentelemetry.io/otel v1.38.0
 	go.opentelemetry.io/otel/metric v1.38.0

@@ -87,8 +87,7 @@ func (s *Server) Kill() {
 
 // Freeze stops the process. Its connections stay open.
 //
-// It thaws when the test ends, before the clients that were made earlier are closed.
-// The Close of go-redis 9.19 waits for ever for a read from a server that is frozen.
+// It thaws when the test ends, so that the stores that were made earlier close without waiting for a timeout.
 func (s *Server) Freeze() {
 	s.signal(stopSignal)
 	s.tb.Cleanup(func() {
