@@ -72,6 +72,7 @@ type hostileNode struct {
 	*harness.Limiter
 	conn          *grpc.ClientConn
 	client, quiet testpb.EchoClient
+	recorder      *recorder // It has the spans in which calls failed open.
 
 	mu                       sync.Mutex
 	hogs, mostHogs           int
@@ -116,12 +117,14 @@ func (r *hostileRun) startNode(server *redistest.Server) *hostileNode {
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { assert.NoError(r.t, counters.Close()) })
 
-	n := &hostileNode{Limiter: harness.New(r.t, hostilePolicy,
+	w := newRecorder(r.t)
+	n := &hostileNode{recorder: w, Limiter: harness.New(r.t, hostilePolicy,
 		tenantlimit.WithStore(counters),
 		tenantlimit.WithMaxKeysPerRule(maxKeys),
 		tenantlimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.1/32")),
 		tenantlimit.WithCallFunc(describeCall),
-		tenantlimit.WithDecisionFunc(func(_ context.Context, c tenantlimit.Call, d tenantlimit.Decision) {
+		tenantlimit.WithDecisionFunc(func(ctx context.Context, c tenantlimit.Call, d tenantlimit.Decision) {
+			w.noteFault(ctx, c, d)
 			if c.Tenant == "streams" && d.Outcome == tenantlimit.OutcomeFailedOpen {
 				r.messagesFailedOpen.Add(1)
 			}
@@ -296,6 +299,9 @@ func (r *hostileRun) check(elapsed time.Duration) {
 		for _, line := range n.Log.Lines("store fault") {
 			t.Log(strings.TrimSpace(line))
 		}
+		stalls, longest := n.recorder.longestStall()
+		t.Logf("node %d: calls failed open in %d spells, the longest of %v", i, stalls, longest)
+		expect(t, longest < recovery, "node %d enforces again within %v of a fault", i, recovery)
 		assert.Equal(t, inFlightCap, most, "the cap is reached, and never exceeded")
 		t.Logf("node %d: the backfill held at most %d of %d places", i, backfills, capacity)
 		assert.LessOrEqual(t, backfills, capacity)
@@ -304,12 +310,13 @@ func (r *hostileRun) check(elapsed time.Duration) {
 	}
 
 	// A saturated machine now and then keeps Redis off the CPU for longer than the timeout.
-	// A paced tenant's refusal is too short to outlast that, so its messages fail open.
+	// A paced tenant's refusal is too short to outlast that, so its messages fail open:
+	// even a spell of a few milliseconds lets one through for each stream that waits on the node.
 	budget, failedOpen := messageRate*int64(elapsed/time.Second+1), r.messagesFailedOpen.Load()
 	t.Logf("%d streams: %d messages of a budget of %d, %d failed open; %d quiet calls",
 		pacedStreams, r.messages.Load(), budget, failedOpen, r.quietCalls.Load())
 	assert.LessOrEqual(t, r.messages.Load()-failedOpen, budget, "the streams are held to their budget")
-	expect(t, failedOpen < budget/10, "faults are rare")
+	expect(t, failedOpen < budget/10, "the messages that fail open are under 10%% of the budget")
 	assert.Positive(t, r.messages.Load())
 	expect(t, r.messages.Load() > budget/2, "the streams get most of their budget")
 	assert.Positive(t, r.quietCalls.Load())

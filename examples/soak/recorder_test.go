@@ -69,6 +69,16 @@ func (w *recorder) noteFault(_ context.Context, _ tenantlimit.Call, d tenantlimi
 	}
 }
 
+// longestStall returns how many stalls there were, and the length of the longest.
+func (w *recorder) longestStall() (stalls int, longest time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, stall := range w.stalls {
+		longest = max(longest, stall.end-stall.start)
+	}
+	return len(w.stalls), longest
+}
+
 // handler serves one node, and checks its concurrency cap.
 func (w *recorder) handler() func(context.Context, string) error {
 	var inFlight atomic.Int64

@@ -95,7 +95,7 @@ func TestDebtEndsALease(t *testing.T) {
 func TestAdjustmentsFollowTheFallback(t *testing.T) {
 	t.Parallel()
 	server, c := redistest.Start(t), per(10, time.Hour)
-	s := newStore(t, server.Client(), redisstore.WithTimeout(time.Second), redisstore.WithFallback())
+	s := newStore(t, server.Client(), patient, redisstore.WithFallback())
 	awaitRedis := func() {
 		redistest.Await(t, "Redis answers", func() bool {
 			return s.Peek(t.Context(), "g", []store.Counter{c}, make([]store.Result, 1)) == nil

@@ -15,8 +15,9 @@ const keepAlive = 400 * time.Millisecond
 // first n connections work. The shard uses no more than that many, and tests further ones with harmless pings.
 //
 // This is only an estimate, since pings may share a connection or take one that
-// a pipeline was about to use. The pool notices by itself that a plain connection
-// has been closed. Under TLS, only its ConnMaxIdleTime makes that certain.
+// a pipeline was about to use, and PoolFIFO changes the order. The pool notices by
+// itself that a plain connection has been closed. Under TLS, only its ConnMaxIdleTime
+// makes that certain, so New warns if that is not set.
 type connections struct {
 	limit int
 	ready int // This many are known to work.

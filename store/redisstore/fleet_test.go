@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sort"
 	"sync"
 	"testing"
@@ -84,8 +83,36 @@ func TestAFloodedFleetKeepsToOneBudget(t *testing.T) {
 	})
 }
 
-// A call is decided somewhere between its start and its end, so those that lie
-// wholly within a window must be within the limit.
+// The clock stands still while each group of calls is decided, so a slow machine takes nothing from the total.
+func TestAFleetThatIsFloodedFromManyGoroutinesGetsItsWholeBudget(t *testing.T) {
+	t.Parallel()
+	eachFleet(t, func(t *testing.T, spread []int, opts ...redisstore.Option) {
+		const limit, windows, callers = 500, 3, 20
+		clock, c := newClock(redistest.Start(t)), per(limit, time.Second)
+		nodes := fleetOf(t, clock, opts...)
+		var mu sync.Mutex
+		var admitted []time.Duration
+		for first := 0; first < 10*limit*windows; first += callers {
+			atOnce(callers, func(i int) {
+				r, err := try(nodes[spread[(first+i)%len(spread)]], "g", c)
+				if assert.NoError(t, err) && r.Allowed {
+					mu.Lock()
+					defer mu.Unlock()
+					admitted = append(admitted, clock.since())
+				}
+			})
+			clock.advance(callers * c.Window / (10 * limit))
+		}
+
+		for _, start := range admitted {
+			require.LessOrEqual(t, between(admitted, start, start+c.Window), limit)
+		}
+		assert.GreaterOrEqual(t, len(admitted), windows*limit*98/100)
+	})
+}
+
+// The flood lasts until three budgets have been admitted. A call is decided somewhere between its start and its
+// end, so those that lie wholly within a window must be within the limit.
 func TestAFloodedFleetOnTheRealClock(t *testing.T) {
 	t.Parallel()
 	eachFleet(t, func(t *testing.T, spread []int, opts ...redisstore.Option) {
@@ -96,23 +123,23 @@ func TestAFloodedFleetOnTheRealClock(t *testing.T) {
 			nodes = append(nodes, newStore(t, server.Client(), append(opts, patient)...))
 		}
 		type span struct{ start, end time.Duration }
-		spans, epoch := make([][]span, callers), time.Now()
-		var flood sync.WaitGroup
-		for caller := range callers {
-			flood.Go(func() {
-				for i := caller; i < 10*limit*windows; i += callers {
-					time.Sleep(time.Duration(i)*c.Window/(10*limit) - time.Since(epoch))
-					start := time.Since(epoch)
-					r, err := try(nodes[spread[i%len(spread)]], "g", c)
-					if assert.NoError(t, err) && r.Allowed {
-						spans[caller] = append(spans[caller], span{start, time.Since(epoch)})
-					}
+		var mu sync.Mutex
+		var admitted []span
+		sent, epoch := 0, time.Now()
+		redistest.Await(t, "three budgets are admitted", func() bool {
+			atOnce(callers, func(i int) {
+				start := time.Since(epoch)
+				r, err := try(nodes[spread[(sent+i)%len(spread)]], "g", c)
+				if assert.NoError(t, err) && r.Allowed {
+					mu.Lock()
+					defer mu.Unlock()
+					admitted = append(admitted, span{start, time.Since(epoch)})
 				}
 			})
-		}
-		flood.Wait()
+			sent += callers
+			return len(admitted) >= windows*limit
+		})
 
-		admitted := slices.Concat(spans...)
 		for _, first := range admitted {
 			within := 0
 			for _, s := range admitted {
@@ -122,7 +149,6 @@ func TestAFloodedFleetOnTheRealClock(t *testing.T) {
 			}
 			require.LessOrEqual(t, within, limit)
 		}
-		assert.GreaterOrEqual(t, len(admitted), windows*limit*98/100)
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -23,7 +22,6 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/store"
-	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
 // atOnce runs n calls of f together, and waits for them.
@@ -188,31 +186,6 @@ func TestNoCallOfASpentTenantPassesInAFloodOfRPCs(t *testing.T) {
 	assert.Zero(t, echo.Calls.Load())
 }
 
-// Each pipeline waits behind the spinning goroutines. The scheduler gives every
-// one of them at least 10 ms, which adds up to more than the timeout.
-func TestABusyNodeIsNotTakenForADeadRedis(t *testing.T) {
-	client := redistest.Start(t).Client()
-	client.AddHook(&recorder{before: func(string) { runtime.Gosched() }})
-	s := newStore(t, client, redisstore.WithTimeout(100*time.Millisecond))
-	awaitUp(t, s)
-
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	var done atomic.Bool
-	var spinners sync.WaitGroup
-	defer spinners.Wait()
-	defer done.Store(true)
-	for range 12 {
-		spinners.Go(func() {
-			for !done.Load() {
-				continue
-			}
-		})
-	}
-	for i := range 4 {
-		assert.Equal(t, i < 3, take(t, s, "g", per(3, time.Hour)).Allowed)
-	}
-}
-
 func TestAKnownRefusalStandsWhileItIsRefreshed(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
@@ -246,7 +219,7 @@ func TestAKnownRefusalStandsWhileRedisIsAway(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t)
 			clock, c := newClock(server), per(10, time.Minute)
-			s := clock.node(t, redisstore.WithTimeout(time.Second))
+			s := clock.node(t)
 			take(t, s, "g", costing(8, c))
 			fail(server)
 

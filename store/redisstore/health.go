@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -36,21 +37,40 @@ func (sh *shard) fault() error {
 // reply can lie in its socket for longer than the timeout while its flusher waits
 // for a CPU. So the watchdog waits in the scheduler's queue too, and whatever
 // time it loses there is not counted against Redis.
-func (sh *shard) watch() {
+func (sh *shard) watch(lag lagMeter) {
 	for pause := min(watchTick, sh.store.timeout); pause > 0; {
-		start := time.Now()
-		time.Sleep(pause)
-		runtime.Gosched()
-		pause = sh.expire(max(time.Since(start)-pause-watchTick, 0))
+		lag.sleep(pause)
+		pause = sh.expire(&lag)
 	}
+}
+
+// A lagMeter measures the time that a goroutine loses because this node is busy.
+type lagMeter struct {
+	due time.Time // This is when the goroutine would be running if the node were idle.
+}
+
+// sleep pauses, and then waits its turn for a CPU.
+func (m *lagMeter) sleep(pause time.Duration) {
+	m.due = m.due.Add(pause)
+	time.Sleep(pause)
+	runtime.Gosched()
+}
+
+// read returns the time, and how much has been lost since the last reading.
+func (m *lagMeter) read() (now time.Time, lost time.Duration) {
+	now = time.Now()
+	lost = max(now.Sub(m.due)-watchTick, 0)
+	m.due = now
+	return now, lost
 }
 
 // expire ends the pipelines that are overdue. It returns how long the watchdog
 // should pause, or zero if it should stop.
-func (sh *shard) expire(lost time.Duration) (pause time.Duration) {
+func (sh *shard) expire(lag *lagMeter) (pause time.Duration) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	now, timeout := time.Now(), sh.store.timeout
+	now, lost := lag.read()
+	timeout := sh.store.timeout
 	pause = watchTick
 	for _, p := range slices.Clone(sh.inFlight) {
 		p.deadline = p.deadline.Add(lost)
@@ -96,7 +116,10 @@ func (sh *shard) goDownLocked(key string, err error) {
 // warmUp connects and loads the script, so that the first call need not.
 func (s *Store) warmUp() {
 	key := groupKey(s.prefix, "")
-	_, err := s.probe(key)
+	err := s.loadLayout(key)
+	if err == nil {
+		err = s.probe(key)
+	}
 	sh := s.shardForKey(key)
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
@@ -138,28 +161,52 @@ func (sh *shard) probeUntilUp(key string) {
 }
 
 func (s *Store) probeInTime(key string) error {
-	took, err := s.probe(key)
-	if err == nil && took >= s.timeout {
-		// The first probe on a connection also has to set it up.
-		took, err = s.probe(key)
+	if err := s.loadLayout(key); err != nil {
+		return err
 	}
-	if err == nil && took >= s.timeout {
-		return fmt.Errorf("redisstore: no reply within %v: a round trip takes %v", s.timeout, took.Round(time.Millisecond))
+	late, err := s.timeProbe(key)
+	if err != nil || !late {
+		return err
 	}
-	return err
+	// The first probe on a connection also has to set it up.
+	start := time.Now()
+	late, err = s.timeProbe(key)
+	if err != nil || !late {
+		return err
+	}
+	return fmt.Errorf("redisstore: no reply within %v: a round trip takes %v", s.timeout, time.Since(start).Round(time.Millisecond))
+}
+
+// timeProbe probes, and reports whether a call would have timed out. Like the watchdog, it does not count this
+// node's own delays. Otherwise a flooded node would go on failing open until the flood had ended.
+func (s *Store) timeProbe(key string) (late bool, err error) {
+	var replied, overdue atomic.Bool
+	lag := lagMeter{due: time.Now()}
+	deadline := lag.due.Add(s.timeout)
+	s.spawn(func() {
+		for left := s.timeout; left > 0; {
+			lag.sleep(min(watchTick, left))
+			if replied.Load() {
+				return
+			}
+			now, lost := lag.read()
+			deadline = deadline.Add(lost)
+			left = deadline.Sub(now)
+		}
+		overdue.Store(true)
+	})
+	err = s.probe(key)
+	replied.Store(true)
+	return overdue.Load(), err
 }
 
 // probe charges a counter of its own in key's hash slot. It has to write: a
 // server that is full or demoted still answers a ping.
-func (s *Store) probe(key string) (took time.Duration, err error) {
-	if err := s.loadLayout(key); err != nil {
-		return 0, err
-	}
-	start := time.Now()
-	err = s.exec(&request{op: opTake, key: probeKey(key), costs: []int64{1}})[0].err
+func (s *Store) probe(key string) error {
+	err := s.exec(&request{op: opTake, key: probeKey(key), costs: []int64{1}})[0].err
 	if err != nil && s.cluster != nil {
 		// The slot may have a new primary. This returns at once.
 		s.cluster.ReloadState(s.closed)
 	}
-	return time.Since(start), err
+	return err
 }

@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -237,19 +238,22 @@ func TestACollectionOfMetricsIsCompleteOverANetwork(t *testing.T) {
 }
 
 // A client cannot tell that the server has closed a TLS connection until it uses it.
-// The cases take turns, since the server would time out a handshake that waited for a CPU.
 func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		before, after int // These are the sizes of the bursts on each side of the pause.
 		maxIdle       time.Duration
+		fifo          bool
 	}{
-		"one connection": {1, 1, 0},
-		"after a burst":  {2000, 1, 0},
-		"between bursts": {2000, 2000, 900 * time.Millisecond},
+		"one connection":            {before: 1, after: 1},
+		"after a burst":             {before: 2000, after: 1},
+		"between bursts":            {before: 2000, after: 2000, maxIdle: 2 * time.Second},
+		"between bursts, with FIFO": {before: 2000, after: 2000, maxIdle: 2 * time.Second, fifo: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server, options := redistest.StartTLS(t, "timeout 1")
-			options.ConnMaxIdleTime = c.maxIdle
+			t.Parallel()
+			server, options := redistest.StartTLS(t, "timeout 6")
+			options.ConnMaxIdleTime, options.PoolFIFO = c.maxIdle, c.fifo
 			client := redistest.Closing(t, redis.NewClient(options))
 			s := newStore(t, client, patient)
 			spent, roomy := per(1, time.Hour), per(store.MaxLimit, time.Hour)
@@ -266,7 +270,7 @@ func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
 			// Blocking commands fill the pool, however quickly the burst went.
 			atOnce(min(c.before, 16), func(int) { client.Do(t.Context(), "blpop", "nothing", "0.2") })
 
-			time.Sleep(2500 * time.Millisecond)
+			awaitIdleTimeout(t, server)
 			require.NoError(t, s.Status().Err)
 			for range 10 {
 				assert.False(t, take(t, s, "spent", spent).Allowed)
@@ -277,4 +281,15 @@ func TestConnectionsThatTheServerTimesOutAreNotUsed(t *testing.T) {
 			assert.EqualValues(t, 10, used(t, newStore(t, server.Client(), patient), "within", roomy))
 		})
 	}
+}
+
+// awaitIdleTimeout waits until the server has closed the connections that are idle from now on.
+func awaitIdleTimeout(t *testing.T, server *redistest.Server) {
+	// The server counts in whole seconds, so this connection is the last to go.
+	time.Sleep(2 * time.Second)
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Addr)
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
 }

@@ -22,6 +22,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"slices"
 	"sync"
@@ -32,6 +33,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenantlimit/tenantlimit/internal/failopen"
+	"github.com/tenantlimit/tenantlimit/internal/faultlog"
 	"github.com/tenantlimit/tenantlimit/internal/keyprefix"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore/internal/record"
@@ -81,10 +83,13 @@ type options struct {
 	prefix             string
 	timeout            time.Duration
 	advancing, degrade bool
+	logger             *slog.Logger
 
-	scripts   scripts
-	since     func(time.Time) time.Duration
-	wallClock func() time.Time
+	// Only tests change these.
+	longestWait time.Duration // A busy node waits this long for a reply, unless the timeout is longer.
+	scripts     scripts
+	since       func(time.Time) time.Duration
+	wallClock   func() time.Time
 }
 
 // WithPrefix sets how every key starts: up to 64 bytes, with no brace. The
@@ -110,13 +115,31 @@ func WithLeases() Option { return func(o *options) { o.advancing = true } }
 // By default, every call fails open.
 func WithFallback() Option { return func(o *options) { o.degrade = true } }
 
+// WithLogger sets where [New] logs its warnings about the client's options. The default is [slog.Default].
+// Faults go to the limiter's logger.
+func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
+
 // New returns a Store that uses client. It does not wait for Redis, which need not be up. Add any hooks to the
 // client before calling New, and close the Store before closing the client.
+//
+// New cannot change the client's options, so it logs a warning, with the cure, for each of these:
+//   - TLS with a ConnMaxIdleTime that is off, or is the default of 30 minutes or more. go-redis cannot tell
+//     that an idle TLS connection has been closed, and the calls that are sent on one fail.
+//   - A Cluster without ContextTimeoutEnabled, unless its ReadTimeout is at most a second. A new client may ask
+//     a frozen server for the Cluster's layout, and every call fails until that request ends.
+//   - A Ring without ContextTimeoutEnabled whose ReadTimeout is off or over 5 s. Close waits for a frozen shard.
 //
 // Before go-redis 9.24, the hooks of a single server's or a Sentinel's client see the Store's commands only if
 // the client's ReadTimeout is from 1 to 5 s, as the default is.
 func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
-	o := options{prefix: keyprefix.DefaultPrefix, timeout: 50 * time.Millisecond, scripts: newScripts(quotaLua, counterLua), since: time.Since, wallClock: time.Now}
+	o := options{
+		prefix:      keyprefix.DefaultPrefix,
+		timeout:     50 * time.Millisecond,
+		longestWait: time.Second,
+		scripts:     newScripts(quotaLua, counterLua),
+		since:       time.Since,
+		wallClock:   time.Now,
+	}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -130,18 +153,15 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("redisstore: the timeout must be positive, not %v", o.timeout)
 	}
 
-	s := &Store{options: o, client: client, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
+	warnOfClient(faultlog.OrDefault(o.logger), client)
+
+	s := &Store{options: o, epoch: time.Now(), shards: xsync.NewMap[string, *shard]()}
+	s.client = withSoundTimeout(client, s.ioTimeout())
 	s.prefixHandle = keyprefix.NewHandle(o.prefix)
 	connections := maxPipelines
 	switch client := client.(type) {
 	case *redis.Client:
 		connections = client.Options().PoolSize
-		// A short ReadTimeout would fail calls on a busy node, and a long one would keep dead connections in use.
-		// Such a client is replaced by a copy with a better timeout. Other clients are kept, because before go-redis
-		// 9.24 a copy lacks the client's hooks.
-		if wait := client.Options().ReadTimeout; wait < time.Second || wait > 5*time.Second {
-			s.client = client.WithTimeout(s.ioTimeout())
-		}
 	case *redis.ClusterClient:
 		s.cluster = client
 	case *redis.Ring:
@@ -158,7 +178,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	s.shards.Store("", s.main)
 	s.ends.byCounter = map[uint64]*counterEnds{}
 	s.ends.retrying = newChore()
-	s.record = record.New(client, s.prefix, s.wallClock)
+	s.record = record.New(withSoundTimeout(client, longestRead), s.prefix, s.wallClock)
 	s.refusals.wallClock = s.wallClock
 	s.refusals.byCounter = xsync.NewMap[uint64, *snapshot]()
 	s.refusals.sweeping = newChore()
@@ -238,7 +258,7 @@ func (s *Store) waitUntilIdle() {
 }
 
 // ioTimeout is the longest that a call waits for a reply, however busy this node is.
-func (s *Store) ioTimeout() time.Duration { return max(time.Second, s.timeout) }
+func (s *Store) ioTimeout() time.Duration { return max(s.longestWait, s.timeout) }
 
 func (s *Store) now() time.Duration { return s.since(s.epoch) }
 

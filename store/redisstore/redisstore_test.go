@@ -314,10 +314,10 @@ func TestCallsAtOnceShareRequests(t *testing.T) {
 func TestNodeClocksDoNotMatter(t *testing.T) {
 	t.Parallel()
 	server, start := redistest.Start(t), time.Now()
-	behind := redisstore.WithLocalClock(func() time.Duration { return time.Since(start) - 10*time.Second })
+	behind := redisstore.WithLocalClock(func() time.Duration { return time.Since(start) - 2*time.Hour })
 	nodes, admitted := []store.Store{newStore(t, server.Client(), patient), newStore(t, server.Client(), patient, behind)}, 0
 	for i := range 20 {
-		if take(t, nodes[i%2], "g", per(5, 9*time.Second)).Allowed {
+		if take(t, nodes[i%2], "g", per(5, time.Hour)).Allowed {
 			admitted++
 		}
 	}

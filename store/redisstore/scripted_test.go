@@ -23,6 +23,8 @@ import (
 // and never dials. It lets this node's side be tested in virtual time, with no
 // server. Every call has one counter.
 type scriptedRedis struct {
+	pipelines atomic.Int64
+
 	mu    sync.Mutex
 	free  int64
 	delay time.Duration
@@ -38,6 +40,7 @@ func (*scriptedRedis) ProcessHook(redis.ProcessHook) redis.ProcessHook {
 
 func (r *scriptedRedis) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(_ context.Context, commands []redis.Cmder) error {
+		r.pipelines.Add(1)
 		delay, err := r.answer(commands)
 		time.Sleep(delay)
 		return err
@@ -336,4 +339,34 @@ func TestCallsThatShareAPlaceInTheCacheKeepTheirOwnKeys(t *testing.T) {
 		require.Equal(t, []string{"test:v1:{@" + group + "}:main:"}, key.redisKeys)
 		require.Same(t, key, s.keyOf(&c))
 	}
+}
+
+// The shortest idle timeout that Redis allows is a second.
+func TestAnIdleStoreUsesItsConnectionMoreThanOnceASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, server := scripted(t, 10)
+		for range 100 {
+			before := server.pipelines.Load()
+			time.Sleep(time.Second - time.Millisecond)
+			require.Greater(t, server.pipelines.Load(), before)
+		}
+	})
+}
+
+func TestARedisThatIsSlowerThanTheTimeoutIsNotTakenToBeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, server := scripted(t, 10)
+		server.set(60*time.Millisecond, nil)
+		_, err := takeOne(t.Context(), s, 10)
+		require.Error(t, err)
+		for range 100 {
+			time.Sleep(10 * time.Millisecond)
+			require.Error(t, s.Status().Err)
+		}
+		require.ErrorContains(t, s.Status().Err, "a round trip takes 60ms")
+
+		server.set(40*time.Millisecond, nil)
+		time.Sleep(time.Second)
+		assert.NoError(t, s.Status().Err)
+	})
 }

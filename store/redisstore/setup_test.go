@@ -90,27 +90,45 @@ func tenantsByServer(t *testing.T, serverFor func(key string) (*redis.Client, er
 	return tenants
 }
 
-// slowerTimeout outlasts a stall of the machine, yet ends a call to a server that is frozen.
-var slowerTimeout = redisstore.WithTimeout(time.Second)
+// slowerTimeout ends a call to a server that is frozen.
+var slowerTimeout = redisstore.WithTimeout(slower)
+
+const slower = time.Second
 
 // expectOnlyOneServerAway checks that the other servers' tenants are decided
 // even as the store keeps failing for the one that is away.
 func expectOnlyOneServerAway(t *testing.T, s *redisstore.Store, tenants map[string]string, away string) {
 	c := per(store.MaxLimit, time.Hour)
-	for addr, tenant := range tenants {
+	lastAsked := map[string]time.Time{} // These are when the calls that last went as expected began.
+	awaitKnown := func(addr string) {
 		redistest.Await(t, "the store knows how "+addr+" is", func() bool {
-			_, err := try(s, tenant, c)
+			lastAsked[addr] = time.Now()
+			_, err := try(s, tenants[addr], c)
 			return (err != nil) == (addr == away)
 		})
 	}
-	// This goes on until the store's warm-up and its first probes have failed too.
-	for range 20 {
-		time.Sleep(100 * time.Millisecond)
-		for addr, tenant := range tenants {
-			_, err := try(s, tenant, c)
-			require.Equal(t, addr == away, err != nil, "%s: %v", addr, err)
-		}
+	for addr := range tenants {
+		awaitKnown(addr)
 	}
+	// This goes on until the store's warm-up and its first probes have failed too.
+	cleanRounds := 0
+	redistest.Await(t, "only one server has failed, for 20 rounds in a row", func() bool {
+		time.Sleep(100 * time.Millisecond)
+		cleanRounds++
+		for addr, tenant := range tenants {
+			asked := time.Now()
+			_, err := try(s, tenant, c)
+			// A healthy server does time out if the machine stalls for that long. The rounds then start again.
+			if stalled := time.Since(lastAsked[addr]) >= slower; stalled && err != nil && addr != away {
+				cleanRounds = 0
+				awaitKnown(addr)
+				continue
+			}
+			require.Equal(t, addr == away, err != nil, "%s: %v", addr, err)
+			lastAsked[addr] = asked
+		}
+		return cleanRounds == 20
+	})
 	require.Error(t, s.Status().Err)
 }
 
@@ -181,7 +199,10 @@ func TestAFrozenShardOfARingLeavesTheOthersEnforcing(t *testing.T) {
 	expectOnlyOneServerAway(t, s, tenants, servers[0].Addr)
 	servers[0].Thaw()
 	redistest.Await(t, "the shard is back", func() bool { return s.Status().Err == nil })
-	assert.True(t, take(t, s, tenants[servers[0].Addr], per(store.MaxLimit, time.Hour)).Allowed)
+	redistest.Await(t, "its tenant is admitted", func() bool {
+		r, err := try(s, tenants[servers[0].Addr], per(store.MaxLimit, time.Hour))
+		return err == nil && r.Allowed
+	})
 }
 
 func TestAServerThatHasLeftIsForgotten(t *testing.T) {

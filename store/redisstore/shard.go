@@ -251,7 +251,7 @@ func (sh *shard) startLocked() *pipeline {
 	}
 	if !sh.watched {
 		sh.watched = true
-		sh.store.spawn(sh.watch)
+		sh.store.spawn(func() { sh.watch(lagMeter{due: p.start}) })
 	}
 	sh.dispatchLocked()
 	return p

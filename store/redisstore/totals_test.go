@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -250,30 +251,45 @@ func TestTotalsCoverEveryPrimaryAndOnlyTheirOwnPrefix(t *testing.T) {
 }
 
 func TestALateReplyLeavesNoReserveAndBillsNoCallerWhoLeft(t *testing.T) {
-	server := redistest.Start(t)
-	proxy, client := server.Proxy()
-	counters := newStore(t, client, redisstore.WithTimeout(200*time.Millisecond))
-	l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
-	auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
-	for name, patience := range map[string]time.Duration{"served": time.Minute, "left": 100 * time.Millisecond} {
-		proxy.SetRoundTrip(0)
-		redistest.Await(t, "the node is connected", func() bool {
-			_, err := l.Usage(t.Context(), tenantlimit.Call{Tenant: name})
-			return err == nil
-		})
-		proxy.SetRoundTrip(400 * time.Millisecond)
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
-		permit, err := l.Acquire(ctx, tenantlimit.Call{Tenant: name})
-		require.Error(t, err)
-		permit.Release()
-		proxy.SetRoundTrip(0)
+	t.Parallel()
+	for tenant, want := range map[string]bill{"served": {{"served", "main"}: 1}, "left": {}} {
+		t.Run(tenant, func(t *testing.T) {
+			t.Parallel()
+			ctx, leave := context.WithCancel(t.Context())
+			defer leave()
+			// From the tenant's take onwards, replies are held back until the gate opens.
+			gate, seen := make(chan struct{}), new(recorder)
+			open := sync.OnceFunc(func() { close(gate) })
+			defer open()
+			seen.after = func(string) {
+				if strings.Contains(strings.Join(seen.scriptKeys(), " "), "{@"+tenant+"}") {
+					if tenant == "left" {
+						leave()
+					}
+					<-gate
+				}
+			}
+			server := redistest.Start(t)
+			client := server.Client()
+			client.AddHook(seen)
+			counters := newStore(t, client, patient)
+			l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
+			auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
+			_, err := l.Usage(t.Context(), tenantlimit.Call{Tenant: "loads-the-script"})
+			require.NoError(t, err)
 
-		redistest.Await(t, "the take has arrived, and its reserve has ended", func() bool {
-			usage, err := auditor.Usage(t.Context(), tenantlimit.Call{Tenant: name})
-			return err == nil && usage.Budgets[0].Used == 1 && usage.Budgets[1].Remaining == 1000
+			permit, err := l.Acquire(ctx, tenantlimit.Call{Tenant: tenant})
+			require.Error(t, err)
+			permit.Release()
+			redistest.Await(t, "the take has timed out", func() bool { return counters.Status().Err != nil })
+			open()
+
+			redistest.Await(t, "the take has arrived, and its reserve has ended", func() bool {
+				usage, err := auditor.Usage(t.Context(), tenantlimit.Call{Tenant: tenant})
+				return err == nil && usage.Budgets[0].Used == 1 && usage.Budgets[1].Remaining == 1000
+			})
+			redistest.Await(t, "the node is back", func() bool { return counters.Status().Err == nil })
+			assert.Equal(t, want, recorded(t, l))
 		})
 	}
-	redistest.Await(t, "the node is back", func() bool { return counters.Status().Err == nil })
-	assert.Equal(t, bill{{"served", "main"}: 1}, recorded(t, l))
 }
