@@ -52,7 +52,7 @@ func TestAChosenPrefixSaysWhoSharesOverrides(t *testing.T) {
 	start := func(prefix string) node {
 		l := harness.New(t, limits)
 		require.NoError(t, addLimiter(t, client, l.Set, "staging"))
-		s, err := redisoverrides.New(client, l.Set, redisoverrides.WithPrefix(prefix))
+		s, err := redisoverrides.New(client, l.Set, redisoverrides.WithPrefix(prefix), redisoverrides.Patient())
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, s.Close()) })
 		require.NoError(t, addLimiter(t, client, l.Set, "staging-jobs"))

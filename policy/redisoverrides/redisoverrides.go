@@ -71,6 +71,7 @@ type options struct {
 	prefix       string
 	prefixChosen bool
 	logger       *slog.Logger
+	timeout      time.Duration // Only tests change it from requestTimeout.
 }
 
 // WithPrefix sets how the keys start: up to 64 bytes, with no brace. The default
@@ -93,8 +94,10 @@ func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger
 // New starts copying overrides to policies. It waits up to a second for the first
 // copy, so that a node starts with them, but Redis need not be up. Close the
 // Store before the client.
+//
+// Before go-redis 9.24, the hooks of a single server's or a Sentinel's client do not see the Store's commands.
 func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*Store, error) {
-	o := options{prefix: keyprefix.DefaultPrefix}
+	o := options{prefix: keyprefix.DefaultPrefix, timeout: requestTimeout}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -114,7 +117,7 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	// By default, a Client ignores a context's deadline. Before go-redis 9.24, this
 	// copy lacks the client's hooks.
 	if single, ok := client.(*redis.Client); ok {
-		client = single.WithTimeout(requestTimeout)
+		client = single.WithTimeout(o.timeout)
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -130,7 +133,7 @@ func New(client redis.UniversalClient, policies *policy.Set, opts ...Option) (*S
 	s.poller.Go(func() { s.poll(ctx, sync.OnceFunc(func() { close(tried) })) })
 	select {
 	case <-tried:
-	case <-time.After(requestTimeout):
+	case <-time.After(o.timeout):
 	}
 	return s, nil
 }

@@ -29,8 +29,12 @@ type node struct {
 }
 
 func newNode(t *testing.T, client redis.UniversalClient) node {
+	return newNodeWith(t, client, redisoverrides.Patient())
+}
+
+func newNodeWith(t *testing.T, client redis.UniversalClient, opts ...redisoverrides.Option) node {
 	l := harness.New(t, limits)
-	s, err := redisoverrides.New(client, l.Set, redisoverrides.WithLogger(l.Log.Logger()))
+	s, err := redisoverrides.New(client, l.Set, append(opts, redisoverrides.WithLogger(l.Log.Logger()))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return node{l, s}
@@ -100,19 +104,40 @@ func TestAChangeReachesAnotherNodeWithinASecond(t *testing.T) {
 
 func TestOverridesEndOnTimeWhileRedisIsDown(t *testing.T) {
 	t.Parallel()
+	server, today := redistest.Start(t), time.Now().Round(0)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(today)) // Redis ends overrides by the real date.
+		client, network := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr})), new(link)
+		client.AddHook(network)
+		n := newNode(t, struct{ redis.UniversalClient }{client}) // The wrapper keeps the hook.
+		short := n.set(t, override("a", policy.PerHour(1), 10*time.Minute))
+		long := n.set(t, override("b", policy.PerHour(1), time.Hour))
+		network.cut.Store(true)
+
+		time.Sleep(time.Until(short.Until) - time.Millisecond)
+		require.Error(t, n.Err())
+		assert.Len(t, n.Set.Overrides(), 2)
+		time.Sleep(time.Millisecond)
+		synctest.Wait()
+		require.Len(t, n.Set.Overrides(), 1)
+		assert.True(t, long.Equal(n.Set.Overrides()[0]))
+	})
+}
+
+func TestChangesFailWhileRedisIsFrozenAndTheNodeKeepsWhatItHas(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
-	n := newNode(t, server.Client())
-	short, long := override("a", policy.PerHour(1), time.Second), override("b", policy.PerHour(1), time.Hour)
-	require.NoError(t, n.SetOverride(t.Context(), short))
-	require.NoError(t, n.SetOverride(t.Context(), long))
-	server.Freeze()
+	writer := newNode(t, server.Client())
+	long := writer.set(t, override("b", policy.PerHour(1), time.Hour))
+	require.NoError(t, writer.Close())
+	n := newNodeWith(t, server.Client()) // It has the default timeout.
 	n.await(t, long)
-	assert.False(t, time.Now().Before(short.Until))
+	server.Freeze()
 
 	require.Error(t, n.SetOverride(t.Context(), override("b", policy.PerHour(2), time.Hour)))
 	_, err := n.ClearOverride(t.Context(), "b", "ops")
 	require.Error(t, err)
-	require.Error(t, n.Err())
+	redistest.Await(t, "the node reports the fault", func() bool { return n.Err() != nil })
 	n.await(t, long)
 
 	server.Thaw()

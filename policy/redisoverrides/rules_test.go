@@ -74,7 +74,7 @@ func TestOverridesFromBeforeTheStoreGoToTheirOwnHashes(t *testing.T) {
 	t.Parallel()
 	server, l, all := redistest.Start(t), harness.New(t, limits), layered("acme")
 	require.NoError(t, l.Set.ReplaceOverrides(all))
-	s, err := redisoverrides.New(server.Client(), l.Set, redisoverrides.WithLogger(l.Log.Logger()))
+	s, err := redisoverrides.New(server.Client(), l.Set, redisoverrides.WithLogger(l.Log.Logger()), redisoverrides.Patient())
 	require.NoError(t, err)
 	defer s.Close()
 

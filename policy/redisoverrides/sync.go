@@ -142,7 +142,7 @@ func (s *Store) refreshLocked(ctx context.Context) error {
 
 // readLocked follows the log if it can, and otherwise reads the whole hash.
 func (s *Store) readLocked(ctx context.Context, h *remoteHash) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	reply, err := readScript.Run(ctx, s.client, []string{h.key}, h.revision).StringSlice()
 	if err != nil {
@@ -189,7 +189,7 @@ func (s *Store) writeLocked(ctx context.Context, h *remoteHash, updates []update
 	}
 	args := append([]string{h.revision, rand.Text(), strconv.FormatInt(untilMs, 10)}, values...)
 
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	written, err := writeScript.Run(ctx, s.client, []string{h.key}, args).Bool()
 	if err != nil {
