@@ -72,9 +72,10 @@
 //	a holder     tenant, in_use, waiting, weight
 //	places       in_use, waiting, weight (if the tenant holds or waits), pools (each with name, in_use
 //	             and waiting), last_refused_by (a named pool, if one refused it in the last minute)
-//	quotas       recent, refusing (each with name and refused), other_refused
+//	quotas       recent, refusing (each with name and refused), other_refused. These
+//	             count Limiter.Take, and not the policy's budgets that have a period.
 //	an override  tenant, rule, key, limit, window, unlimited, concurrency, this_node, reason, by, until
-//	an entry     tenant, rule, count, last
+//	an entry     tenant, rule, count (of calls, stream messages and charges), last
 //
 // The route health answers 200 even if a part is failing. Its policy, store and overrides
 // each have healthy and any error, and policy has any fallbacks. In overrides, count leaves out

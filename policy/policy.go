@@ -54,7 +54,8 @@ type Policy struct {
 	Concurrency int64
 	// Messages limits what is received on client and bidirectional streams.
 	Messages Messages
-	// Shadow has every budget counted and reported, but not enforced.
+	// Shadow has every budget counted and reported, but not enforced. That includes a limit of 0, so to
+	// block a tenant that may inherit Shadow, also set it to false. An [Override] is enforced in any case.
 	Shadow *bool
 	// Weight sets the tenant's share of [Config.Capacity], relative to other tenants' weights. It runs from 1 to
 	// 1,000. The default is 1.

@@ -42,7 +42,7 @@ func TestSuggestReplacesItsOutputOnlyOnSuccess(t *testing.T) {
 	code, stdout, stderr := runSuggest(t, []string{"--output", link}, node)
 	require.Zero(t, code, stderr)
 	assert.Empty(t, stdout)
-	assert.EqualValues(t, 15, limitOf(t, contentsOf(t, file), "acme", ""))
+	assert.EqualValues(t, 15, limitOf(t, contentsOf(t, file), "acme"))
 
 	target, err := os.Readlink(link)
 	require.NoError(t, err)

@@ -65,8 +65,8 @@ func tableOf(t *testing.T, file string) *compiled.Table {
 	return compiled.Of(set).Load()
 }
 
-func limitOf(t *testing.T, file, tenant, plan string) int64 {
-	profile, _ := tableOf(t, file).Profile(tenant, plan)
+func limitOf(t *testing.T, file, tenant string) int64 {
+	profile, _ := tableOf(t, file).Profile(tenant, "")
 	return profile.Main.Counter.Limit
 }
 
@@ -107,8 +107,8 @@ func TestSuggestTakesTheFleetsPeakOnRedis(t *testing.T) {
 	file := suggested(t, nil, nodes...)
 	assert.Contains(t, file, "whole fleet")
 	for tenant, peak := range map[string]int64{"small": 20, "large": 1000} {
-		assert.GreaterOrEqual(t, limitOf(t, file, tenant, ""), peak*3/2, file)
-		assert.LessOrEqual(t, limitOf(t, file, tenant, ""), peak*3, file)
+		assert.GreaterOrEqual(t, limitOf(t, file, tenant), peak*3/2, file)
+		assert.LessOrEqual(t, limitOf(t, file, tenant), peak*3, file)
 	}
 }
 
@@ -246,7 +246,7 @@ func TestSuggestPointsOutWhatToLookAt(t *testing.T) {
 	assert.Contains(t, file, "- flood was cut off by its limit at main 400 per 1h")
 	assert.Regexp(t, `hides the one from SetTenant.*\n  coded: `, file)
 	assert.NotContains(t, file, "good-")
-	assert.EqualValues(t, 15, limitOf(t, file, "new", ""))
+	assert.EqualValues(t, 15, limitOf(t, file, "new"))
 }
 
 func TestSuggestKeepsIDsAsText(t *testing.T) {
