@@ -15,7 +15,7 @@ import (
 // otherwise said, the flag is 1 if the counter is untrusted, and times are Unix microseconds. A month is a
 // record.Month. Kinds 1 to 5 are found only in the first format: see format1Period.
 const (
-	// Its length and its slots, in nanoseconds. One with no slots has been removed.
+	// Its length and its slots, in nanoseconds by the timeline. One with no slots has been removed.
 	windowRecord = 0
 	// Its Period and KeepUntil, and for each span: start, end, month, used, granted and staleness.
 	quotaRecord = 16
@@ -29,6 +29,11 @@ const (
 	uptimeRecord = 20
 	// No numbers. The Spec.Tenant of the counter in the next record is in place of the group.
 	tenantRecord = 21
+	// The time of a save, by the timeline, and the timeline's lead over the date. Both are in nanoseconds.
+	timelineRecord = 22
+	// A jump's from, to and lead, in nanoseconds, and its keepUntil. Its windows are in place of the group.
+	// One with no numbers says that there is no jump.
+	jumpRecord = 23
 )
 
 // firstIdleInterval is how soon the uptime is saved when nothing else is. The interval doubles while the store
@@ -51,11 +56,16 @@ type Journal struct {
 	overridesChanged bool
 
 	// These belong to the goroutine that saves.
-	record         saved.Record
-	now, unixEpoch int64
-	savedUptime    int64
-	nextTenant     string // Restore holds a tenantRecord here.
-	idleInterval   time.Duration
+	record       saved.Record
+	now          int64
+	timeline     timeline
+	jump         *jump // It is nil if there is none.
+	jumpChanged  bool
+	leadChanged  bool
+	saveAll      bool // The log's windows are dated wrongly, so every counter is to be saved again.
+	savedUptime  int64
+	nextTenant   string // Restore holds a tenantRecord here.
+	idleInterval time.Duration
 }
 
 // A savedID is the identity of a counter in the log. Each string is bounded by text.Bound.
@@ -70,6 +80,8 @@ type change struct {
 // Follow returns a journal that keeps the windows longer than windowsOver. It is for before the table's first call.
 func (t *Table) Follow(windowsOver time.Duration) *Journal {
 	j := &Journal{table: t, windowsOver: int64(windowsOver), hasChanges: make(chan struct{}, 1), idleInterval: firstIdleInterval}
+	_, j.timeline.epoch = t.recheck()
+	j.timeline.floor = j.timeline.epoch
 	t.journal = j
 	t.Served.Follow(func() { signal(j.hasChanges) })
 	return j
@@ -118,8 +130,6 @@ func (j *Journal) SetOverrides(data []byte) {
 	signal(j.hasChanges)
 }
 
-func (j *Journal) readClock() { j.now, j.unixEpoch = j.table.recheck() }
-
 // AppendChanges adds a record of each counter that has changed since it last had one.
 func (j *Journal) AppendChanges(log []byte) []byte {
 	j.mu.Lock()
@@ -133,6 +143,7 @@ func (j *Journal) AppendChanges(log []byte) []byte {
 	for _, change := range changed {
 		log = j.appendChange(log, change)
 	}
+	log = j.appendClockChanges(log)
 	for row := range j.table.Served.ChangedRows() {
 		log = j.appendRow(log, row)
 	}
@@ -176,7 +187,9 @@ func (id savedID) hash(l label) uint64 {
 // All yields a record of everything. Each is valid until the next.
 func (j *Journal) All() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
+		j.readClock()
 		encoded := j.appendUptime(nil)
+		encoded = j.appendJump(encoded)
 		encoded = j.appendOverrides(encoded)
 		encoded = j.appendLosses(encoded, j.table.Served.Losses())
 		if !yield(encoded) {
@@ -214,7 +227,10 @@ func (j *Journal) appendOverrides(log []byte) []byte {
 	return j.record.Append(log)
 }
 
+// appendUptime adds the time of a save, by the uptime and by the timeline.
 func (j *Journal) appendUptime(log []byte) []byte {
+	j.begin(savedID{}, false, timelineRecord, j.timeline.epoch+j.now, j.timeline.lead)
+	log = j.record.Append(log)
 	j.savedUptime = j.table.uptime()
 	j.begin(savedID{}, false, uptimeRecord, j.savedUptime)
 	return j.record.Append(log)
@@ -238,8 +254,7 @@ func (j *Journal) appendCounter(log []byte, ref *Ref, k *counter) []byte {
 	return log
 }
 
-func (j *Journal) appendTenant(log []byte, k *counter) []byte {
-	tenant := k.label.Value().tenant
+func (j *Journal) appendTenant(log []byte, tenant string) []byte {
 	if tenant == "" {
 		return log
 	}
@@ -258,16 +273,16 @@ func (j *Journal) appendWindow(log []byte, id savedID, k *counter) []byte {
 	}
 	var v window.View
 	v.Read(p, j.now, p.Window())
-	log = j.appendTenant(log, k)
+	log = j.appendTenant(log, k.label.Value().tenant)
 	j.begin(id, k.label.Value().untrusted, windowRecord, p.Window())
-	j.record.Numbers = v.Export(j.record.Numbers, j.unixEpoch)
+	j.record.Numbers = v.Export(j.record.Numbers, j.timeline.epoch)
 	return j.record.Append(log)
 }
 
 func (j *Journal) appendQuotaLocked(log []byte, id savedID, k *counter) []byte {
 	k.saved.Store(true)
 	l, q := k.label.Value(), &k.extra.quota
-	log = j.appendTenant(log, k)
+	log = j.appendTenant(log, l.tenant)
 	j.begin(id, l.untrusted, quotaRecord, int64(l.period), q.KeepUntil)
 	for _, s := range q.Spans {
 		month := int64(record.Number(s.Label.Month))

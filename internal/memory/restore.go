@@ -14,19 +14,28 @@ const spanNumbers = 6
 
 var errBadRecord = errors.New("a record is of no known kind")
 
+// restoring is what Restore remembers from one record to the next.
+type restoring struct {
+	// old has the periods of the first format, since only a counter's last record is to be migrated.
+	old map[savedID]format1Period
+	// newJump is the jump since the last save, or nil. skipped has the windows that it takes usage from.
+	newJump *jump
+	skipped map[savedID]savedWindow
+	// returned has the windows of a jump that the clock has taken back.
+	returned map[savedID]savedWindow
+}
+
 // Restore puts a log's counters back, even past the table's cap. It is for before the table's first call.
 func (j *Journal) Restore(log []byte) error {
-	j.readClock()
-	old := map[savedID]format1Period{}
-	for rest := bytes.NewBuffer(log); rest.Len() > 0; {
-		if err := j.record.Read(rest); err != nil {
-			return err
-		}
-		if err := j.restoreRecord(old); err != nil {
-			return err
-		}
+	r := &restoring{old: map[savedID]format1Period{}}
+	if err := j.resumeTimeline(log, r); err != nil {
+		return err
 	}
-	for id, period := range old {
+	if err := j.readEach(log, func() error { return j.restoreRecord(r) }); err != nil {
+		return err
+	}
+	j.finishJump(r)
+	for id, period := range r.old {
 		j.migrate(id, period)
 	}
 	j.table.sweep()
@@ -34,17 +43,35 @@ func (j *Journal) Restore(log []byte) error {
 	return nil
 }
 
-// restoreRecord acts on the record that was just read. If that is a period of the
-// first format, it goes into old, since only a counter's last record is to be migrated.
-func (j *Journal) restoreRecord(old map[savedID]format1Period) error {
-	if len(j.record.Numbers) < 2 {
-		return errBadRecord
+// readEach reads each of a log's records into j.record, and calls use.
+func (j *Journal) readEach(log []byte, use func() error) error {
+	for rest := bytes.NewBuffer(log); rest.Len() > 0; {
+		if err := j.record.Read(rest); err != nil {
+			return err
+		}
+		if len(j.record.Numbers) < 2 {
+			return errBadRecord
+		}
+		if err := use(); err != nil {
+			return err
+		}
 	}
-	id := savedID{j.record.ID[0], j.record.ID[1], j.record.ID[2]}
-	flag, kind, n := j.record.Numbers[0] == 1, j.record.Numbers[1], j.record.Numbers[2:]
+	return nil
+}
+
+// justRead returns the parts of the record that readEach has read. Its numbers are good until the next.
+func (j *Journal) justRead() (id savedID, flag bool, kind int64, numbers []int64) {
+	r := &j.record
+	return savedID{r.ID[0], r.ID[1], r.ID[2]}, r.Numbers[0] == 1, r.Numbers[1], r.Numbers[2:]
+}
+
+// restoreRecord acts on the record that was just read.
+func (j *Journal) restoreRecord(r *restoring) error {
+	id, flag, kind, n := j.justRead()
 	switch {
 	case kind == windowRecord && len(n) > 0:
-		j.restoreWindow(id, flag, n[0], n[1:])
+		j.restoreWindow(id, j.applyJump(r, id, j.newSavedWindow(flag, n)))
+	case kind == timelineRecord, kind == jumpRecord: // resumeTimeline has read these.
 	case kind == quotaRecord:
 		return j.restoreQuota(id, flag, n)
 	case kind == rowRecord:
@@ -59,16 +86,35 @@ func (j *Journal) restoreRecord(old map[savedID]format1Period) error {
 		j.table.earlierUptime.Store(n[0])
 		j.savedUptime = n[0]
 	case int64(calendar.Hour) <= kind && kind <= int64(calendar.Year) && len(n) == format1Numbers:
-		old[id] = newFormat1Period(flag, calendar.Period(kind), n)
+		r.old[id] = newFormat1Period(flag, calendar.Period(kind), n)
 	default:
 		return errBadRecord
 	}
 	return nil
 }
 
-func (j *Journal) restoreWindow(id savedID, untrusted bool, length int64, slots []int64) {
-	l := label{name: id.name, kind: Rolling, untrusted: untrusted}
-	p, oldest := window.Import(slots, j.unixEpoch, length, j.now)
+// A savedWindow is a windowRecord, with the tenantRecord that came before it.
+type savedWindow struct {
+	untrusted bool
+	tenant    string
+	length    int64
+	slots     []int64 // These are as [window.View.Export] gives them.
+}
+
+func (j *Journal) newSavedWindow(untrusted bool, n []int64) savedWindow {
+	return savedWindow{untrusted: untrusted, tenant: j.takeTenant(), length: n[0], slots: n[1:]}
+}
+
+// takeTenant returns the tenant of the counter that was just read.
+func (j *Journal) takeTenant() string {
+	tenant := j.nextTenant
+	j.nextTenant = ""
+	return tenant
+}
+
+func (j *Journal) restoreWindow(id savedID, w savedWindow) {
+	l := label{name: id.name, kind: Rolling, untrusted: w.untrusted, tenant: w.tenant}
+	p, oldest := window.Import(w.slots, j.timeline.epoch, w.length, j.now)
 	if p == nil {
 		j.put(id, l, nil)
 		return
@@ -98,14 +144,13 @@ func (j *Journal) putQuota(id savedID, period calendar.Period, untrusted bool, q
 	for i := range q.Spans {
 		q.Spans[i].Generation = j.table.generations.Add(1)
 	}
-	l := label{name: id.name, kind: Periodic, period: period, untrusted: untrusted}
+	l := label{name: id.name, kind: Periodic, period: period, untrusted: untrusted, tenant: j.takeTenant()}
 	j.put(id, l, func(k *counter) { k.extra.quota = q })
 }
 
 // put replaces a counter with one that fill fills in, or removes it if fill is nil. The sweeper
 // is not told: it must not run until the whole log has been read, and Restore then sweeps.
 func (j *Journal) put(id savedID, l label, fill func(*counter)) {
-	l.tenant, j.nextTenant = j.nextTenant, ""
 	ref := j.table.openBounded(id.group)
 	c := call{table: j.table, ref: ref}
 	defer c.end()

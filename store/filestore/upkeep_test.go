@@ -13,7 +13,9 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/policy"
+	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
 )
 
@@ -148,4 +150,27 @@ func TestRestartsKeepTheBoundOnAQuotasKeys(t *testing.T) {
 			require.NoError(t, s.Close())
 		}
 	}
+}
+
+func TestFortyShortRunsOfManyTenants(t *testing.T) {
+	slow.Sequential(t)
+	// Virtual time stands still, so each run ends before its first save is due.
+	synctest.Test(t, func(t *testing.T) {
+		const runs, tenants = 40, 20_000
+		path, largest := newPath(t), 0
+		for range runs {
+			s, err := filestore.Open(path)
+			require.NoError(t, err)
+			for i := range tenants {
+				tenant := fmt.Sprint("tenant-", i)
+				take(t, s, tenant, daily, monthly)
+				serve(s, tenant, store.Month, 1)
+			}
+			require.NoError(t, s.Close())
+			largest = max(largest, len(contents(t, path)))
+		}
+		t.Logf("the file was at most %.1f MB, and ends at %.1f MB", float64(largest)/1e6, float64(len(contents(t, path)))/1e6)
+		assert.Less(t, largest, 22_000_000)
+		assert.EqualValues(t, runs, used(t, open(t, path), "tenant-0", monthly))
+	})
 }
