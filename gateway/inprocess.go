@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/httplimit"
+	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -19,7 +20,7 @@ type Option func(*inProcess)
 // "/shop.v1.Search/Query"; [runtime.HTTPPattern] gives the route that matched.
 // Go by that route rather than by the request's verb, since the mux may give a form-encoded POST to a GET route.
 // By default a request has no method, so it meets no rule, cost or exemption
-// that names one.
+// that names one. [InProcess] logs a warning if the policy then has such a rule or cost.
 func WithMethodFunc(f func(*http.Request) string) Option {
 	return func(p *inProcess) { p.method = f }
 }
@@ -35,9 +36,13 @@ func WithMethodFunc(f func(*http.Request) string) Option {
 // charged twice.
 func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOption {
 	return func(mux *runtime.ServeMux) {
-		p := &inProcess{method: func(*http.Request) string { return "" }, healthPaths: []string{healthzPath}}
+		p := &inProcess{healthPaths: []string{healthzPath}}
 		for _, opt := range opts {
 			opt(p)
+		}
+		if p.method == nil {
+			p.method = func(*http.Request) string { return "" }
+			warnOfNamedMethods(engine.Of(limiter))
 		}
 		// The limiter's callbacks are shown what they would see of an RPC.
 		identify := func(r *http.Request, method string) tenantlimit.Call { return limiter.Identify(asRPC(r), method, nil) }
@@ -47,6 +52,17 @@ func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOpt
 		}
 		p.middleware = httplimit.Middleware(limiter, httplimit.WithMethodFunc(p.method), httplimit.WithIdentifyFunc(identify), httplimit.WithRefusalFunc(refuse))
 		runtime.WithMiddlewares(p.limit)(mux)
+	}
+}
+
+// warnOfNamedMethods logs if the policy has a rule or a cost that a request with no method cannot meet.
+func warnOfNamedMethods(e *engine.Engine) {
+	for _, pattern := range e.Policy().Methods.Patterns() {
+		if len(pattern.Method.Patterns) > 0 || pattern.Method.Cost > 0 {
+			e.Logger().Warn("tenantlimit: the policy names methods, but gateway.InProcess cannot tell a request's; give it gateway.WithMethodFunc",
+				"pattern", pattern.Text)
+			return
+		}
 	}
 }
 

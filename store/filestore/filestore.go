@@ -1,9 +1,14 @@
 // Package filestore is the memory store made durable, for a single node with no Redis.
 //
-// It keeps the record of usage, quotas and their grants, a limiter's overrides, and every window longer
+// It keeps the record of usage, calendar periods and their grants, a limiter's overrides, and every window longer
 // than a minute. [Store.Close] saves all of these. A crash loses at most the last second, if the disk keeps
 // up. Windows and periods go on running while the store is closed. Leases are dropped, since their calls have
 // died. Units that those calls had reserved in a rolling window stay charged.
+//
+// A run with the wrong date erases no usage. If the date is earlier than the last save, windows go on from that
+// save. If it is an hour or more later, that looks like a long stop, so windows expire. They are put back if a later
+// run's date shows that so much time had not passed. The file keeps them for its longest stop only, and until the
+// store has run for their length.
 //
 // No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
 // the file keeps what it had. The store then tries every five seconds to write a whole new one.
@@ -67,7 +72,7 @@ type (
 	handle   = memory.Handle
 )
 
-// Open reads the file at path, or makes it if its directory has none. It fails, and leaves the
+// Open reads the file at path, or makes it. Its directory must exist. It fails, and leaves the
 // file alone, if another store has it open, if it is damaged, or if a later release changed its format.
 // It brings a file of an earlier format up to date, after which earlier releases cannot open it.
 func Open(path string) (*Store, error) { return open(path, store.WithMaxKeys(maxKeys)) }
