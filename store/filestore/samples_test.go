@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -93,6 +94,19 @@ func TestTheSampleOfUnnamedQuotas(t *testing.T) {
 					assert.Equal(t, wantAllowed, d.Allowed, key)
 				}
 				require.NoError(t, l.Close())
+			})
+		}
+	})
+}
+
+func TestAKeyAtTheBoundKeepsItsOwnCounterAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := newPath(t)
+		for _, want := range []int{2, 0} {
+			runAt(t, path, 0, func(s *filestore.Store) {
+				for _, tenant := range strings.Split("abcdefghijklmnop", "") {
+					assert.Equal(t, want, mailsAllowed(t, s, tenant, tenant+"/ann", tenant+"/bob"))
+				}
 			})
 		}
 	})
