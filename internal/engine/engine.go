@@ -126,8 +126,8 @@ func New(policies *policy.Set, config Config) (*Engine, error) {
 // follow has the policy refuse any change that the store cannot serve. If the store keeps overrides, it restores them.
 func (e *Engine) follow() (stop func(), err error) {
 	var saver *savedoverrides.Saver
-	if keeper, ok := e.config.Store.(savedoverrides.Store); ok {
-		saver, err = savedoverrides.Restore(keeper, e.Policies, e.config.Name)
+	if journal := memory.JournalOf(e.config.Store); journal != nil {
+		saver, err = savedoverrides.Restore(journal, e.Policies, e.config.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -164,8 +164,7 @@ func (e *Engine) Now() int64 { return e.records.Now() }
 
 // KeepsOverrides reports whether overrides outlast the process, because the store keeps them.
 func (e *Engine) KeepsOverrides() bool {
-	_, keeps := e.config.Store.(savedoverrides.Store)
-	return keeps
+	return memory.JournalOf(e.config.Store) != nil
 }
 
 // Logger returns where faults are logged.

@@ -114,6 +114,15 @@ func Of(s any) *Table {
 	return holder.memoryHandle().table
 }
 
+// JournalOf returns the journal of a *filestore.Store, or of a type that embeds one. It returns nil for anything else.
+func JournalOf(s any) *Journal {
+	holder, ok := s.(interface{ memoryHandle() *Handle })
+	if !ok {
+		return nil
+	}
+	return holder.memoryHandle().table.journal
+}
+
 // A Ref names a group, and remembers its record. It may be kept for any time, by one goroutine at a time.
 type Ref struct {
 	id     string // It is bounded by text.Bound.

@@ -15,10 +15,10 @@ import (
 // saveDelay gathers a run of changes into one save.
 const saveDelay = 100 * time.Millisecond
 
-// A Store keeps some bytes, as the file store does.
+// A Store keeps some bytes, as the file store's journal does.
 type Store interface {
-	LoadOverrides() []byte
-	SaveOverrides(data []byte)
+	Overrides() []byte
+	SetOverrides(data []byte)
 }
 
 // A document is what is stored, as JSON: the overrides of each limiter that uses the store, by the limiter's name.
@@ -79,7 +79,7 @@ func Restore(s Store, policies *policy.Set, name string) (*Saver, error) {
 
 func (s *Saver) load() (document, error) {
 	doc := document{}
-	data := s.store.LoadOverrides()
+	data := s.store.Overrides()
 	if len(data) == 0 {
 		return doc, nil
 	}
@@ -116,5 +116,5 @@ func (s *Saver) Flush() {
 		})
 	}
 	data, _ := json.Marshal(doc) // It cannot fail on these types.
-	s.store.SaveOverrides(data)
+	s.store.SetOverrides(data)
 }

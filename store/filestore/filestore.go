@@ -140,13 +140,6 @@ func (s *Store) isTooLong() bool { return s.file.Length > max(2*s.wholeLen, slac
 // last call has ended. Later calls are decided, but not saved. Close may be called more than once.
 func (s *Store) Close() error { return s.close() }
 
-// LoadOverrides returns what was last given to [Store.SaveOverrides], in this run or an earlier one, or nil.
-// A limiter calls both methods by itself, so that its overrides last as long as the usage does.
-func (s *Store) LoadOverrides() []byte { return s.journal.Overrides() }
-
-// SaveOverrides replaces the saved overrides with a copy of data. It returns at once, and is as durable as usage is.
-func (s *Store) SaveOverrides(data []byte) { s.journal.SetOverrides(data) }
-
 // Status implements [store.Reporter]. Its Err is set from a failed write until all usage is saved again.
 func (s *Store) Status() store.Status {
 	status := s.inMemory.Status()

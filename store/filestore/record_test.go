@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/memory"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
 )
@@ -31,7 +32,7 @@ func TestEverythingIsSavedWithinASecond(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				clock, path := new(clock), newPath(t)
 				s := open(t, path, store.WithClock(clock.now))
-				assert.Nil(t, s.LoadOverrides())
+				assert.Nil(t, memory.JournalOf(s).Overrides())
 				reserve := store.Lease{Counter: monthly, Held: 50}
 				reserve.Counter.Lease = 1
 				take(t, s, "acme", reserve.Counter)
@@ -41,7 +42,7 @@ func TestEverythingIsSavedWithinASecond(t *testing.T) {
 					grant(t, s, "topped up", monthly, 10)
 					serve(s, "acme", store.Month, 7)
 					overrides := []byte(fmt.Sprint("\x00\xff", round))
-					s.SaveOverrides(overrides)
+					memory.JournalOf(s).SetOverrides(overrides)
 					clear(overrides)
 					time.Sleep(time.Second - time.Millisecond)
 
@@ -49,11 +50,11 @@ func TestEverythingIsSavedWithinASecond(t *testing.T) {
 					assert.Equal(t, 3*round, used(t, after, "acme", monthly), "what the lease spent, and not what it held")
 					assert.Equal(t, 10*round, peek(t, after, "topped up", monthly).Granted)
 					assert.Equal(t, 7*round, billed(t, after, january, store.Month))
-					assert.Equal(t, fmt.Sprint("\x00\xff", round), string(after.LoadOverrides()))
+					assert.Equal(t, fmt.Sprint("\x00\xff", round), string(memory.JournalOf(after).Overrides()))
 				}
-				s.SaveOverrides(nil)
+				memory.JournalOf(s).SetOverrides(nil)
 				require.NoError(t, s.Close())
-				assert.Nil(t, open(t, path).LoadOverrides())
+				assert.Nil(t, memory.JournalOf(open(t, path)).Overrides())
 			})
 		})
 	}
@@ -133,7 +134,7 @@ func TestFormatTwo(t *testing.T) {
 	split.Part = strings.Repeat("/path", 400)
 	assert.EqualValues(t, 42, used(t, s, "acme", split))
 	assert.EqualValues(t, 1, used(t, s, "acme", daily))
-	assert.JSONEq(t, `{"acme": "blocked"}`, string(s.LoadOverrides()))
+	assert.JSONEq(t, `{"acme": "blocked"}`, string(memory.JournalOf(s).Overrides()))
 	assert.Equal(t, []store.Row{{
 		Group: "acme", Name: "monthly", Unit: "calls", Used: 700, Final: true,
 		Span: store.Span{Start: start, End: start.Add(31 * day), Month: january},
