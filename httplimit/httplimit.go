@@ -15,6 +15,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/engine"
 	"github.com/tenantlimit/tenantlimit/internal/fairqueue"
+	"github.com/tenantlimit/tenantlimit/internal/patterncheck"
 	"github.com/tenantlimit/tenantlimit/internal/wire"
 )
 
@@ -25,7 +26,7 @@ type middleware struct {
 	engine   *engine.Engine
 	method   func(*http.Request) string
 	verbs    bool
-	verbless verblessLog
+	verbless patterncheck.VerblessLog
 	identify func(r *http.Request, method string) tenantlimit.Call
 	refuse   func(http.ResponseWriter, *http.Request, error)
 }

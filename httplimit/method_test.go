@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/httplimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 )
@@ -140,4 +141,21 @@ func TestAVerbInLowerCaseMeetsTheRulesOfItsCapitals(t *testing.T) {
 	handler := httplimit.Middleware(l.Limiter, httplimit.WithVerbs())(ok)
 	expectStatus(t, handler, http.StatusTooManyRequests, "get /v1/export", "Head /v1/export")
 	expectStatus(t, handler, http.StatusOK, "put /v1/export")
+}
+
+func TestAFormPastTheBoundOnKeysIsChargedOnce(t *testing.T) {
+	const yaml = `default: {limit: 999, window: 1h, rules: [{name: each, per: method, limit: 4, window: 1h}]}`
+	l := harness.New(t, yaml, tenantlimit.WithMaxKeysPerRule(1))
+	handler := httplimit.Middleware(l.Limiter, httplimit.WithVerbs())(ok)
+	expectStatus(t, handler, http.StatusOK, "GET /first")
+
+	var statuses []int
+	for range 5 {
+		form := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/second", http.NoBody)
+		form.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		response := httptest.NewRecorder()
+		handler.ServeHTTP(response, form)
+		statuses = append(statuses, response.Code)
+	}
+	assert.Equal(t, []int{200, 200, 200, 200, 429}, statuses)
 }

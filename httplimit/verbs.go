@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
@@ -32,8 +31,8 @@ func (m *middleware) addVerbs(r *http.Request, name, literal string) (method str
 	// The path /GET/static/a must not be taken for one that the pattern /GET/static/* covers.
 	if verbless := methods.Find(strings.Clone(name)); verbless != &methods.Unlisted && !startsWithVerb(name) {
 		if !verbless.Exempt {
-			m.verbless.warn(m.engine.Logger(), methods, verbless)
-		} else if name == literal && isExemptHoweverRead(methods, verbless, name, r.URL) {
+			m.verbless.Warn(m.engine.Logger(), methods, verbless)
+		} else if name == literal && methods.StaysExempt(verbless, spelling.Readings(name, r.URL)) {
 			return name, nil, nil
 		}
 	}
@@ -78,16 +77,6 @@ func (m *middleware) readingsAs(verb string, r *http.Request) (method string, re
 		readings = append(readings, withVerb(verb, literal))
 	}
 	return method, readings
-}
-
-// isExemptHoweverRead reports whether an exempt name stays so, however a router reads its path.
-func isExemptHoweverRead(methods *compiled.Methods, named *compiled.Method, name string, u *url.URL) bool {
-	for _, reading := range spelling.Readings(name, u) {
-		if !methods.WithReading(named, named, reading).Exempt {
-			return false
-		}
-	}
-	return true
 }
 
 // isExemptForm reports whether a form keeps the exemption of its POST, as a webhook needs to.

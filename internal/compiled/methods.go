@@ -180,3 +180,13 @@ func (ms *Methods) WithReading(m, named *Method, reading string) *Method {
 		InStreams: slices.Concat(m.InStreams, other.InStreams),
 	}
 }
+
+// StaysExempt reports whether an exempt path is so under each of its other readings too.
+func (ms *Methods) StaysExempt(named *Method, readings []string) bool {
+	for _, reading := range readings {
+		if !ms.WithReading(named, named, reading).Exempt {
+			return false
+		}
+	}
+	return true
+}

@@ -66,6 +66,8 @@ type Step struct {
 	IsBeneath bool
 	// NameHash stands for the step's name in peaks. It is the counter's hash, unless an override counts apart.
 	NameHash uint64
+	// Method, if set, is the one that a step split by method counts, in place of the call's own.
+	Method string
 	// Recorded is the period by which the step's usage is recorded, or zero.
 	Recorded store.Period
 }

@@ -27,7 +27,7 @@ func (c *Call) withAliases(table *compiled.Table, route *compiled.Route) *compil
 }
 
 // stepsForMethods repeats each step that is split by method, once for each of the methods that its rule matches.
-// Each has a copy of the rule, whose Key is that method. Only the first is recorded, since the call is served once.
+// Only the first is recorded, since the call is served once.
 func stepsForMethods(table *compiled.Table, profile *compiled.Profile, steps []compiled.Step, methods []string) []compiled.Step {
 	var result []compiled.Step
 	for _, step := range steps {
@@ -39,9 +39,7 @@ func stepsForMethods(table *compiled.Table, profile *compiled.Profile, steps []c
 			result = append(result, step)
 		}
 		for _, method := range matched {
-			rule := *step.Rule
-			rule.Key = method
-			step.Rule = &rule
+			step.Method = method
 			result = append(result, step)
 			step.Recorded = 0
 		}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -175,13 +176,10 @@ func (c *Call) reserve(r *compiled.Rule) int64 {
 //
 // A key's part is as in [compiled.KeyPart]. It cannot collide with the engine's own parts, which have no
 // equals sign, nor with an address, nor with a method, which is given a second colon if it starts with one.
-func (c *Call) appendPart(part []byte, r *compiled.Rule) []byte {
-	switch r.Split {
+func (c *Call) appendPart(part []byte, step *compiled.Step) []byte {
+	switch r := step.Rule; r.Split {
 	case compiled.ByMethod:
-		method := c.Method
-		if r.Key != "" {
-			method = r.Key // See stepsForMethods.
-		}
+		method := cmp.Or(step.Method, c.Method)
 		if strings.HasPrefix(method, ":") {
 			part = append(part, ':')
 		}

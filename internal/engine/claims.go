@@ -145,7 +145,7 @@ func (cs *claims) bind(call *Call, profile *compiled.Profile, steps []compiled.S
 		if !step.IsSplit {
 			continue
 		}
-		c.setPart(call.appendPart(c.Part, step.Rule))
+		c.setPart(call.appendPart(c.Part, step))
 		if overridden := c.overriddenRule(); overridden != nil {
 			// The override's steps take the place of the rule's.
 			cs.list = cs.list[:first+i]

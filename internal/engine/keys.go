@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -92,9 +93,29 @@ type keyState struct {
 
 // boundKeys applies the bound to a call's claims.
 func (cs *claims) boundKeys() {
-	for i := range cs.list {
+	before := len(cs.list)
+	for i := range before {
 		if cs.list[i].hasBoundedKey() {
 			cs.boundRuleKey(i)
+		}
+	}
+	if mayShare := cs.hasNewKeys || len(cs.list) > before; mayShare {
+		cs.dropRepeatedShares()
+	}
+}
+
+// dropRepeatedShares leaves only the first claim on each shared counter. A call with
+// aliases has several keys under one rule, and it must not be charged there twice.
+func (cs *claims) dropRepeatedShares() {
+	for i := len(cs.list) - 1; i > 0; i-- {
+		c := &cs.list[i]
+		isShare := c.key.isShared || c.key.isTwin
+		if !isShare || !slices.ContainsFunc(cs.list[:i], func(earlier claim) bool { return earlier.Hash == c.Hash }) {
+			continue
+		}
+		cs.list = slices.Delete(cs.list, i, i+1)
+		if i < cs.firstCap {
+			cs.firstCap--
 		}
 	}
 }

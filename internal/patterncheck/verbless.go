@@ -1,4 +1,4 @@
-package httplimit
+package patterncheck
 
 import (
 	"log/slog"
@@ -8,10 +8,10 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 )
 
-// A verblessLog reports the patterns that miss requests because they lack a verb. It waits for such a
+// A VerblessLog reports the patterns that miss requests because they lack a verb. It waits for such a
 // request, since a pattern with no verb may be meant for a gRPC server that has the same policy.
 // The zero value is ready to use, and it is safe for concurrent use.
-type verblessLog struct {
+type VerblessLog struct {
 	current atomic.Pointer[checkedClasses]
 }
 
@@ -21,8 +21,8 @@ type checkedClasses struct {
 	classes sync.Map
 }
 
-// warn is given the class that a request would have had without its verb. It logs each pattern once for each policy.
-func (l *verblessLog) warn(logger *slog.Logger, methods *compiled.Methods, class *compiled.Method) {
+// Warn is given the class that a request would have had without its verb. It logs each pattern once for each policy.
+func (l *VerblessLog) Warn(logger *slog.Logger, methods *compiled.Methods, class *compiled.Method) {
 	checked := l.current.Load()
 	for checked == nil || checked.methods != methods {
 		l.current.CompareAndSwap(checked, &checkedClasses{methods: methods})
@@ -35,7 +35,7 @@ func (l *verblessLog) warn(logger *slog.Logger, methods *compiled.Methods, class
 		coversEveryVerb := pattern.Text == "/*"
 		if pattern.Method == class && !coversEveryVerb {
 			logger.Warn("tenantlimit: a pattern has no verb, so under httplimit.WithVerbs it matches no request; list it once for each verb",
-				"pattern", pattern.Text, "example", withVerb("GET", pattern.Text))
+				"pattern", pattern.Text, "example", "/GET"+pattern.Text)
 		}
 	}
 }
