@@ -21,6 +21,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/policy/redisoverrides"
+	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
@@ -269,12 +270,13 @@ func TestALateReplyLeavesNoReserveAndBillsNoCallerWhoLeft(t *testing.T) {
 					<-gate
 				}
 			}
-			server := redistest.Start(t)
-			client := server.Client()
+			// Redis's clock stands still, so a reserve expires only when the test says.
+			clock := newClock(redistest.Start(t))
+			client := clock.server.Client()
 			client.AddHook(seen)
-			counters := newStore(t, client, patient)
+			counters := newStore(t, client, patient, redisstore.WithClockKey("clock"))
 			l := harness.New(t, yearly(1000), tenantlimit.WithStore(counters))
-			auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(newStore(t, server.Client(), patient)))
+			auditor := harness.New(t, yearly(1000), tenantlimit.WithStore(clock.node(t)))
 			_, err := l.Usage(t.Context(), tenantlimit.Call{Tenant: "loads-the-script"})
 			require.NoError(t, err)
 
@@ -283,6 +285,10 @@ func TestALateReplyLeavesNoReserveAndBillsNoCallerWhoLeft(t *testing.T) {
 			permit.Release()
 			redistest.Await(t, "the take has timed out", func() bool { return counters.Status().Err != nil })
 			open()
+			if tenant == "served" {
+				// The limiter was not told of this call's reserve, and leaves it to expire.
+				clock.advance(store.LeaseTime)
+			}
 
 			redistest.Await(t, "the take has arrived, and its reserve has ended", func() bool {
 				usage, err := auditor.Usage(t.Context(), tenantlimit.Call{Tenant: tenant})
