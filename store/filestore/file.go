@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -31,39 +30,6 @@ var (
 	emptyHeader = header{Magic: [12]byte([]byte("tenantlimit\n")), Version: 2}
 	headerLen   = int64(binary.Size(emptyHeader))
 )
-
-// maxLinks is how many links may lead to the file. More are taken for a loop.
-const maxLinks = 40
-
-// resolve returns the absolute path, free of links, of a file that need not exist. Its directory must.
-// Paths are not cleaned before their links are followed, since that would change what ".." means.
-func resolve(path string) (string, error) {
-	from, err := os.Getwd()
-	if err != nil && !filepath.IsAbs(path) {
-		return "", err
-	}
-	for range maxLinks {
-		if filepath.VolumeName(path) == "" && (path == "" || !os.IsPathSeparator(path[0])) {
-			path = from + string(filepath.Separator) + path
-		}
-		dir, name := filepath.Split(path)
-		if from, err = filepath.EvalSymlinks(dir); err != nil {
-			return "", err
-		}
-		path = filepath.Join(from, name)
-		info, err := os.Lstat(path)
-		switch {
-		case errors.Is(err, fs.ErrNotExist), err == nil && info.Mode()&fs.ModeSymlink == 0:
-			return filepath.Abs(path)
-		case err != nil:
-			return "", err
-		}
-		if path, err = os.Readlink(path); err != nil {
-			return "", err
-		}
-	}
-	return "", errors.New("its links form a loop")
-}
 
 // check returns an error if something else has changed the file since it was last read or written.
 // It looks at the header and the size. If thorough, it reads the whole log too.

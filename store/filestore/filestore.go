@@ -8,7 +8,8 @@
 // A run with the wrong date erases no usage. If the date is earlier than the last save, windows go on from that
 // save. If it is an hour or more later, that looks like a long stop, so windows expire. They are put back if a later
 // run's date shows that so much time had not passed. The file keeps them for its longest stop only, and until the
-// store has run for their length.
+// store has run for their length. They come back as they were, even if they were reset under the wrong date.
+// A date that is set back for good cannot be told from a wrong one, so it may lengthen windows once, by as much.
 //
 // No call waits on the disk. If a write fails, calls go on in memory, [Store.Status] says why, and
 // the file keeps what it had. The store then tries every five seconds to write a whole new one.
@@ -35,6 +36,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/tenantlimit/tenantlimit/internal/memory"
+	"github.com/tenantlimit/tenantlimit/internal/symlink"
 	"github.com/tenantlimit/tenantlimit/store"
 )
 
@@ -79,7 +81,7 @@ func Open(path string) (*Store, error) { return open(path, store.WithMaxKeys(max
 
 func open(path string, opts ...store.Option) (_ *Store, err error) {
 	// Every name of the file must lead to one lock, and a link must outlast a rewrite.
-	target, err := resolve(path)
+	target, err := symlink.Resolve(path)
 	if err != nil {
 		return nil, fmt.Errorf("filestore: %s: %w", path, err)
 	}
