@@ -62,7 +62,8 @@ type Journal struct {
 	jump         *jump // It is nil if there is none.
 	jumpChanged  bool
 	leadChanged  bool
-	saveAll      bool // The log's windows are dated wrongly, so every counter is to be saved again.
+	saveAll      bool                 // The log's windows are dated wrongly, so every counter is to be saved again.
+	redated      map[savedID]struct{} // These are the log's windows when a jump was undone, until the next save.
 	savedUptime  int64
 	nextTenant   string // Restore holds a tenantRecord here.
 	idleInterval time.Duration
@@ -156,10 +157,13 @@ func (j *Journal) AppendChanges(log []byte) []byte {
 		j.idleInterval = firstIdleInterval
 	case j.UntilUptimeIsDue() <= 0:
 		j.idleInterval = min(2*j.idleInterval, maxWindow)
+	case j.leadChanged, j.timeline.lead > 0:
+		// The next run drops the lead if its date is past the last save, so even an idle store saves the time as it closes.
 	default:
 		return log
 	}
-	return j.appendUptime(log)
+	j.leadChanged = false
+	return j.appendSaveTime(log)
 }
 
 // appendChange looks the counter up, since the one that changed may have been removed, and another made.
@@ -188,7 +192,7 @@ func (id savedID) hash(l label) uint64 {
 func (j *Journal) All() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		j.readClock()
-		encoded := j.appendUptime(nil)
+		encoded := j.appendSaveTime(nil)
 		encoded = j.appendJump(encoded)
 		encoded = j.appendOverrides(encoded)
 		encoded = j.appendLosses(encoded, j.table.Served.Losses())
@@ -227,8 +231,8 @@ func (j *Journal) appendOverrides(log []byte) []byte {
 	return j.record.Append(log)
 }
 
-// appendUptime adds the time of a save, by the uptime and by the timeline.
-func (j *Journal) appendUptime(log []byte) []byte {
+// appendSaveTime adds the time of a save, by the uptime and by the timeline.
+func (j *Journal) appendSaveTime(log []byte) []byte {
 	j.begin(savedID{}, false, timelineRecord, j.timeline.epoch+j.now, j.timeline.lead)
 	log = j.record.Append(log)
 	j.savedUptime = j.table.uptime()

@@ -14,13 +14,19 @@ import (
 //
 // Quotas need neither, since each span has its own dates.
 
-// minJump is the least that the date must skip for that to be noted. Ordinary restarts are shorter.
-const minJump = int64(time.Hour)
+const (
+	// minJump is the shortest stop that counts as a jump. Ordinary restarts are shorter.
+	minJump = int64(time.Hour)
+	// minUndo is how far the date must go back to undo a jump. A time server's corrections are smaller.
+	minUndo = int64(time.Minute)
+	// minDateChange is the least change of date that is followed during a run. No two readings agree exactly.
+	minDateChange = time.Second
+)
 
 // A timeline dates the saved windows. Its times are Unix nanoseconds.
 type timeline struct {
 	epoch int64 // It is the timeline's reading when the table's time is zero.
-	floor int64 // The epoch is never less than this, in one run.
+	floor int64 // It is the least that the epoch may be, and starts as the run's first epoch.
 	lead  int64 // It is how far the timeline is ahead of the date.
 }
 
@@ -28,7 +34,7 @@ type timeline struct {
 // its longest, so a store that is often stopped holds at most one more copy of its windows.
 type jump struct {
 	from, to  int64  // These are by the timeline.
-	lead      int64  // It is the timeline's, before the jump.
+	lead      int64  // It is the timeline's lead before the jump.
 	keepUntil int64  // It is the uptime by which the windows have surely expired.
 	windows   []byte // It is a log of the windows as they were before the jump.
 }
@@ -36,18 +42,28 @@ type jump struct {
 // contains reports whether the jump skipped t. A nil jump skipped nothing.
 func (jump *jump) contains(t int64) bool { return jump != nil && jump.from <= t && t < jump.to }
 
+// readClock sets j.now. If the system's date has been set, the timeline follows it, and every
+// window is saved again. But a date that goes back by minJump or more is followed only to the floor.
 func (j *Journal) readClock() {
 	now, unixEpoch := j.table.recheck()
+	j.now = now
+	setBy := time.Duration(unixEpoch + j.timeline.lead - j.timeline.epoch)
+	if setBy.Abs() < minDateChange {
+		return
+	}
+	if isSmall := setBy.Abs() < time.Duration(minJump); isSmall {
+		j.timeline.floor = min(j.timeline.floor, j.timeline.epoch+int64(setBy))
+	}
 	epoch := max(unixEpoch, j.timeline.floor)
-	if dateWasSet := max(epoch-j.timeline.epoch, j.timeline.epoch-epoch) >= minJump; dateWasSet {
+	if epoch != j.timeline.epoch {
 		j.saveAll = true
 	}
-	j.now = now
 	j.timeline.epoch = epoch
 	j.timeline.lead = epoch - unixEpoch
+	j.leadChanged = true
 }
 
-// resumeTimeline goes on from the last save in a log, and tells r of any jump that begins or is taken back.
+// resumeTimeline goes on from the last save in a log, and tells r of any jump that begins or is undone.
 func (j *Journal) resumeTimeline(log []byte, r *restoring) error {
 	now, unixEpoch := j.table.recheck()
 	date := unixEpoch + now
@@ -69,20 +85,21 @@ func (j *Journal) resumeTimeline(log []byte, r *restoring) error {
 		return err
 	}
 
+	undoesJump := func(t int64) bool { return j.jump.contains(t) && savedAt-t >= minUndo }
 	var lead int64
 	switch {
-	case j.jump.contains(date):
-		err = j.takeBackJump(r)
-	case j.jump != nil && j.jump.contains(date+j.jump.lead):
+	case undoesJump(date):
+		err = j.undoJump(r, savedAt-date)
+	case j.jump != nil && undoesJump(date+j.jump.lead):
+		// The date is as far behind the timeline as it was before the jump.
 		lead = j.jump.lead
-		err = j.takeBackJump(r)
+		err = j.undoJump(r, savedAt-date-lead)
 	case date < savedAt:
-		// If the date has gone forward since the last save, it still says how long the store was closed.
+		// The saved lead makes the stop count. A larger one is needed if the date has gone back again.
 		lead = max(savedLead, savedAt-date)
 	}
 	j.now = now
 	j.timeline = timeline{epoch: unixEpoch + lead, floor: unixEpoch + lead, lead: lead}
-
 	j.leadChanged = lead != savedLead
 
 	skipped := date + lead - savedAt
@@ -94,9 +111,11 @@ func (j *Journal) resumeTimeline(log []byte, r *restoring) error {
 	return err
 }
 
-// takeBackJump gives r the windows that were kept aside.
-func (j *Journal) takeBackJump(r *restoring) error {
+// undoJump gives r the windows that were kept aside. The timeline is going back by setBack.
+func (j *Journal) undoJump(r *restoring, setBack int64) error {
 	windows := j.jump.windows
+	r.undoneFrom, r.setBack = j.jump.from, setBack
+	j.redated = map[savedID]struct{}{}
 	j.jump, j.jumpChanged, j.saveAll = nil, true, true
 	r.returned = map[savedID]savedWindow{}
 	return j.readEach(windows, func() error {
@@ -112,10 +131,15 @@ func (j *Journal) takeBackJump(r *restoring) error {
 	})
 }
 
-// applyJump returns a window with the usage that a jump took from it. If a new jump takes some, it keeps the window aside.
+// applyJump returns a window as it is to be restored. If a jump is being undone, the window gets back the
+// usage that it lost. If a new jump takes usage from it, a copy is kept aside.
 func (j *Journal) applyJump(r *restoring, id savedID, w savedWindow) savedWindow {
 	if earlier, ok := r.returned[id]; ok {
-		return w.after(earlier)
+		w = w.withOlderSlots(earlier)
+	}
+	if r.returned != nil {
+		j.redated[id] = struct{}{}
+		return w.movedBack(r.undoneFrom, r.setBack)
 	}
 	if r.newJump == nil {
 		return w
@@ -140,8 +164,8 @@ func (w savedWindow) expiresDuring(jump *jump) bool {
 	return false
 }
 
-// after returns w, with those slots of an earlier copy that are older than all of its own.
-func (w savedWindow) after(earlier savedWindow) savedWindow {
+// withOlderSlots returns w, with those slots of an earlier copy that are older than all of its own.
+func (w savedWindow) withOlderSlots(earlier savedWindow) savedWindow {
 	if len(w.slots) < 2 {
 		return earlier
 	}
@@ -156,7 +180,25 @@ func (w savedWindow) after(earlier savedWindow) savedWindow {
 	return w
 }
 
-// finishJump follows the last record of the log.
+// movedBack returns w with the slots that are later than from moved back, though not to before from.
+// So usage that was charged under a wrong date keeps the age that it had at the last save.
+func (w savedWindow) movedBack(from, by int64) savedWindow {
+	w.slots = slices.Clone(w.slots)
+	var stamp, previous int64
+	for i := 0; i+1 < len(w.slots); i += 2 {
+		stamp += w.slots[i]
+		moved := stamp
+		if stamp > from {
+			moved = max(stamp-by, from)
+		}
+		w.slots[i] = moved - previous
+		previous = moved
+	}
+	return w
+}
+
+// finishJump is called once the whole log is read. It restores the windows that only
+// an undone jump has, and makes the new jump the file's, if it took any usage.
 func (j *Journal) finishJump(r *restoring) {
 	for id, w := range r.returned {
 		c := call{table: j.table, ref: j.table.openBounded(id.group)}
@@ -186,6 +228,12 @@ func (j *Journal) appendClockChanges(log []byte) []byte {
 	if j.jumpChanged {
 		log = j.appendJump(log)
 	}
+	// Those that have expired must not be read again with their wrong dates. The rest are saved below.
+	for id := range j.redated {
+		j.begin(id, false, windowRecord, 0)
+		log = j.record.Append(log)
+	}
+	j.redated = nil
 	if j.saveAll {
 		for ref := range j.table.records() {
 			for _, k := range ref.record.counters() {
@@ -193,13 +241,11 @@ func (j *Journal) appendClockChanges(log []byte) []byte {
 			}
 		}
 	}
-	if j.leadChanged {
-		log = j.appendUptime(log)
-	}
-	j.jumpChanged, j.leadChanged, j.saveAll = false, false, false
+	j.jumpChanged, j.saveAll = false, false
 	return log
 }
 
+// appendJump adds the jump, or a record that there is none.
 func (j *Journal) appendJump(log []byte) []byte {
 	if j.jump == nil {
 		j.begin(savedID{}, false, jumpRecord)

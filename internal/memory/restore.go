@@ -21,8 +21,10 @@ type restoring struct {
 	// newJump is the jump since the last save, or nil. skipped has the windows that it takes usage from.
 	newJump *jump
 	skipped map[savedID]savedWindow
-	// returned has the windows of a jump that the clock has taken back.
+	// returned has the windows of a jump that is being undone, and is nil if none is.
 	returned map[savedID]savedWindow
+	// undoneFrom is where that jump began, and setBack is how far the timeline goes back from the last save.
+	undoneFrom, setBack int64
 }
 
 // Restore puts a log's counters back, even past the table's cap. It is for before the table's first call.
@@ -98,7 +100,7 @@ type savedWindow struct {
 	untrusted bool
 	tenant    string
 	length    int64
-	slots     []int64 // These are as [window.View.Export] gives them.
+	slots     []int64 // Each is two numbers: its timestamp less that of the slot before, and its units.
 }
 
 func (j *Journal) newSavedWindow(untrusted bool, n []int64) savedWindow {
