@@ -81,16 +81,16 @@ func (m *machine) used(tenant string) int {
 	return int(perDay[0].Limit - results[0].Remaining)
 }
 
-// expiresIn checks that a tenant's one unit lasts for so long, give or take a margin, through two more restarts.
-func (m *machine) expiresIn(tenant string, left, margin time.Duration) {
+// expiresIn checks that acme's one unit lasts for so long, give or take a margin, across restarts.
+func (m *machine) expiresIn(left, margin time.Duration) {
 	m.t.Helper()
 	m.restart(0)
 	m.pass(left - margin - time.Second)
-	assert.Equal(m.t, 1, m.used(tenant), "just before its window ends")
+	assert.Equal(m.t, 1, m.used("acme"), "just before its window ends")
 	m.pass(2*margin + time.Second)
-	assert.Zero(m.t, m.used(tenant), "as its window ends")
+	assert.Zero(m.t, m.used("acme"), "as its window ends")
 	m.restart(0)
-	assert.Zero(m.t, m.used(tenant), "after another restart")
+	assert.Zero(m.t, m.used("acme"), "after another restart")
 }
 
 func TestAStopCountsThoughTheDateIsSetBySeconds(t *testing.T) {
@@ -117,7 +117,7 @@ func TestAStopCountsThoughTheDateIsSetBySeconds(t *testing.T) {
 						assert.Zero(t, m.used("acme"))
 						return
 					}
-					m.expiresIn("acme", oneDay-time.Hour-stop, step.Abs())
+					m.expiresIn(oneDay-time.Hour-stop, step.Abs())
 				})
 			}
 		}
@@ -134,7 +134,7 @@ func TestSettingTheDateDuringARunMovesNoWindow(t *testing.T) {
 					m.setDate(step)
 					m.save()
 				}
-				m.expiresIn("acme", oneDay-5*time.Minute, 0)
+				m.expiresIn(oneDay-5*time.Minute, 0)
 			})
 		}
 	}
@@ -146,7 +146,7 @@ func TestAStopCountsInFullAfterTheDateIsCorrectedDuringARun(t *testing.T) {
 			m.take("acme")
 			m.setDate(by)
 			m.restart(9 * time.Hour)
-			m.expiresIn("acme", 15*time.Hour, 0)
+			m.expiresIn(15*time.Hour, 0)
 		})
 	}
 }
@@ -177,7 +177,7 @@ func TestUsageUnderAWrongDateKeepsItsAge(t *testing.T) {
 		assert.Zero(t, m.used("expired"))
 		m.restart(0)
 		assert.Zero(t, m.used("expired"), "its record is still in the log")
-		m.expiresIn("acme", 4*time.Hour, 0)
+		m.expiresIn(4*time.Hour, 0)
 	})
 }
 

@@ -104,7 +104,7 @@ func TestAKeyAtTheBoundKeepsItsOwnCounterAfterARestart(t *testing.T) {
 		path := newPath(t)
 		for _, want := range []int{2, 0} {
 			runAt(t, path, 0, func(s *filestore.Store) {
-				for _, tenant := range strings.Split("abcdefghijklmnop", "") {
+				for tenant := range strings.SplitSeq("abcdefghijklmnop", "") {
 					assert.Equal(t, want, mailsAllowed(t, s, tenant, tenant+"/ann", tenant+"/bob"))
 				}
 			})
