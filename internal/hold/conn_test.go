@@ -230,6 +230,9 @@ func TestTheGatewayGivesUpOnlyAsManyStreamsAsSharedAllows(t *testing.T) {
 }
 
 func TestUploadsPassHeldBodiesOnASharedHTTP2Connection(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for real holds")
+	}
 	n := newNode(t, "500")
 	conn := http2(t, n.serveHTTP("tcp"))
 	upload := poster(conn, strings.Repeat("x", 2<<20))

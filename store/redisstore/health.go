@@ -87,11 +87,11 @@ func (sh *shard) expire(lag *lagMeter) (pause time.Duration) {
 		}
 		err := fmt.Errorf("redisstore: no reply within %v", timeout)
 		sh.retireLocked(p)
-		for _, j := range p.jobs {
-			j.finishLocked(nil, err)
-		}
 		if !answering {
 			sh.goDownLocked(p.jobs[0].key.redisKeys[0], err)
+		}
+		for _, j := range p.jobs {
+			j.finishLocked(nil, err)
 		}
 	}
 	sh.dispatchLocked()
@@ -104,13 +104,14 @@ func (sh *shard) expire(lag *lagMeter) (pause time.Duration) {
 }
 
 // goDownLocked fails the calls that wait. Later calls fail at once, until a probe in key's hash slot succeeds.
+// Call it before any caller is told of err, so that one who then asks for the store's health hears the same.
 func (sh *shard) goDownLocked(key string, err error) {
-	sh.calls.fail(err)
-	sh.refunds.fail(err)
-	sh.connections.ready = 1
 	if sh.store.closed.Err() == nil && sh.down.CompareAndSwap(nil, &err) {
 		sh.store.spawn(func() { sh.probeUntilUp(key) })
 	}
+	sh.calls.fail(err)
+	sh.refunds.fail(err)
+	sh.connections.ready = 1
 }
 
 // warmUp connects and loads the script, so that the first call need not.

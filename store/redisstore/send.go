@@ -107,13 +107,13 @@ func (sh *shard) settleLocked(j *job, r *reply, inTime bool) {
 	case s.refusals.group(j.key.id).version.Load() == j.version && s.closed.Err() == nil:
 		s.refusals.update(j.key, r)
 	}
-	j.finishLocked(results, r.err)
 	switch {
 	case errors.Is(r.err, errCorruptSlots):
 		sh.pushLocked(newJob(request{op: opReset, key: j.key}))
 	case r.err != nil && inTime && s.affectsServer(r.err):
 		sh.goDownLocked(j.key.redisKeys[0], r.err)
 	}
+	j.finishLocked(results, r.err)
 }
 
 // exec sends each request once, or twice if Redis said that it lacks the script

@@ -48,9 +48,12 @@ func Serve(t *testing.T, handler http.Handler, useTLS bool, config *http.HTTP2Co
 		server.Start()
 		server.Client().Transport = &http.Transport{Protocols: h2c}
 	}
+	transport := server.Client().Transport.(*http.Transport)
+	// A client may answer its first request before it offers that connection to the next, which would then dial.
+	transport.MaxConnsPerHost = 1
 	// A client goes on counting a stream for a moment after its response has arrived. With many
 	// callers the count can reach the server's limit, and by default the client then dials again.
-	server.Client().Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{StrictMaxConcurrentRequests: true}
+	transport.HTTP2 = &http.HTTP2Config{StrictMaxConcurrentRequests: true}
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
