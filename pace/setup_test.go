@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/gateway"
@@ -84,7 +83,7 @@ func overHTTP(t *testing.T, l *harness.Limiter, handle handler, delay func()) fu
 
 // serveHTTP serves on a pipe, and returns a transport that reaches it at any host.
 func serveHTTP(t *testing.T, h http.Handler, delay func()) http.RoundTripper {
-	listener := bufconn.Listen(1 << 16)
+	listener := &pipeListener{accepted: make(chan net.Conn), closed: make(chan struct{})}
 	server := &http.Server{ReadHeaderTimeout: time.Hour, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		delay()
 		defer delay()
@@ -92,15 +91,46 @@ func serveHTTP(t *testing.T, h http.Handler, delay func()) http.RoundTripper {
 		h.ServeHTTP(w, r.WithContext(tenantlimit.ContextWithTenant(r.Context(), "acme")))
 	})}
 	go func() { _ = server.Serve(listener) }()
-	next := &http.Transport{MaxIdleConnsPerHost: 256, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return listener.DialContext(ctx)
-	}}
+	next := &http.Transport{MaxIdleConnsPerHost: 256, DialContext: listener.dial}
 	t.Cleanup(func() {
 		next.CloseIdleConnections()
 		assert.NoError(t, server.Close())
 	})
 	return next
 }
+
+// A pipeListener connects by net.Pipe. A bufconn can apply a deadline after it has
+// been cleared, which makes net/http cancel the connection's next request.
+type pipeListener struct {
+	accepted chan net.Conn
+	closed   chan struct{}
+}
+
+func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	select {
+	case l.accepted <- server:
+		return client, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.accepted:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error {
+	close(l.closed) // An http.Server closes its listener once.
+	return nil
+}
+
+func (*pipeListener) Addr() net.Addr { return &net.UnixAddr{Name: "pipe"} }
 
 func posters(next http.RoundTripper) func(*pace.Pacer) sender {
 	return func(p *pace.Pacer) sender {
