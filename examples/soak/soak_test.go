@@ -111,6 +111,22 @@ func startNode(t *testing.T, policyPath string, client *redis.Client, w *recorde
 	return n
 }
 
+// fillPeaks shows a node as many tenants as it keeps peaks for. Until it has that many, each new tenant
+// takes memory for good, which would look like a leak for as long as the traffic took to reach the bound.
+func (n *node) fillPeaks(t *testing.T) {
+	const tenants, callers = 100_000, 20
+	var calling sync.WaitGroup
+	for caller := range callers {
+		calling.Go(func() {
+			for i := caller; i < tenants; i += callers {
+				_, release, _ := n.Admit(t.Context(), tenantlimit.Call{Tenant: fmt.Sprint("early-", i), Method: "/early"})
+				release()
+			}
+		})
+	}
+	calling.Wait()
+}
+
 func TestMain(m *testing.M) {
 	flag.Parse()
 	if *relayTo != "" {
@@ -140,6 +156,10 @@ func soak(t *testing.T, server *redistest.Server) {
 		var throughProxy *redis.Client
 		network, throughProxy = server.Proxy()
 		nodes = []*node{startNode(t, path, throughProxy, w), startNode(t, path, server.Client(), w, redisstore.WithLeases())}
+	}
+
+	for _, n := range nodes {
+		n.fillPeaks(t)
 	}
 
 	ctx, stop := context.WithTimeout(t.Context(), *length)
