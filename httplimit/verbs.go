@@ -108,23 +108,17 @@ func withVerb(verb, name string) string {
 // withVerbOf is for a request whose method the user's function has changed from name to renamed. It returns
 // renamed with the verb of alias. If renamed has lost its verb, every verb has that one method, so it is returned as it is.
 func withVerbOf(alias, renamed, name string) string {
-	verb, path := splitVerb(renamed)
-	if ownVerb, _ := splitVerb(name); verb != ownVerb {
+	verb, path := spelling.CutFirst(renamed)
+	if ownVerb, _ := spelling.CutFirst(name); verb != ownVerb {
 		return renamed
 	}
-	aliasVerb, _ := splitVerb(alias)
+	aliasVerb, _ := spelling.CutFirst(alias)
 	return withVerb(aliasVerb, path)
-}
-
-// splitVerb returns the first segment of a method, and the rest.
-func splitVerb(method string) (verb, path string) {
-	verb, path, _ = strings.Cut(strings.TrimPrefix(method, "/"), "/")
-	return verb, path
 }
 
 // startsWithVerb reports whether the first segment of a name is all capital letters.
 func startsWithVerb(name string) bool {
-	first, _ := splitVerb(name)
+	first, _ := spelling.CutFirst(name)
 	return first != "" && !strings.ContainsFunc(first, func(c rune) bool { return c < 'A' || c > 'Z' })
 }
 

@@ -114,7 +114,7 @@ func (pc *poolCompiler) checkName(name string, at *path) {
 	case name == "":
 		pc.problems.add(at, "is missing: every pool needs one")
 	case !ruleName.MatchString(name):
-		pc.problems.add(at, "%.80q is not a pool name: use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+		pc.problems.add(at, "%.80q is not a pool name: "+nameAdvice, name)
 	case pc.names[name]:
 		pc.problems.add(at, "%q is repeated: each pool needs its own name", name)
 	}

@@ -17,6 +17,9 @@ var (
 	splits        = map[Split]compiled.Split{"": compiled.Whole, ByTenant: compiled.Whole, ByMethod: compiled.ByMethod, ByAddress: compiled.ByAddress, ByKey: compiled.ByKey}
 )
 
+// nameAdvice says what ruleName matches.
+const nameAdvice = "use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit"
+
 // checkRules checks what rules say apart from their budgets.
 func checkRules(ps *problems, rules []Rule, of *path) {
 	seen := map[string]bool{}
@@ -26,7 +29,7 @@ func checkRules(ps *problems, rules []Rule, of *path) {
 		case r.Name == "":
 			ps.add(at.to("name"), "is missing: every rule needs one")
 		case !ruleName.MatchString(r.Name):
-			ps.add(at.to("name"), "%.80q is not a rule name: use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit", r.Name)
+			ps.add(at.to("name"), "%.80q is not a rule name: "+nameAdvice, r.Name)
 		case slices.Contains(reservedNames, r.Name):
 			ps.add(at.to("name"), "%q is reserved, as are all of %s", r.Name, strings.Join(reservedNames, ", "))
 		case seen[r.Name]:
@@ -46,7 +49,7 @@ func checkRules(ps *problems, rules []Rule, of *path) {
 
 func checkName(ps *problems, of *path, field, name string) {
 	if name != "" && !ruleName.MatchString(name) {
-		ps.add(of.to(field), "%.80q is not a %s name: use up to 63 ASCII letters, digits, dots, dashes and underscores, starting with a letter or digit", name, field)
+		ps.add(of.to(field), "%.80q is not a %s name: "+nameAdvice, name, field)
 	}
 }
 

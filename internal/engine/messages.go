@@ -100,7 +100,7 @@ func (s *Direction) Receive(ctx context.Context, d *decision.Decision) {
 		s.takeInTurn(ctx, d)
 	}
 
-	if d.Outcome != 0 && d.Outcome != decision.Allowed {
+	if d.Made() && d.Outcome != decision.Allowed {
 		s.Report(ctx, d)
 	}
 	for i := range s.messages.list {

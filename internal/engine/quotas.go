@@ -145,7 +145,7 @@ func (r *KeyRequest) Decide(ctx context.Context, d *decision.Decision) error {
 	}
 	err := cs.decideKey(ctx, r, d)
 	switch {
-	case r.op == failopen.Take && d.Outcome != 0:
+	case r.op == failopen.Take && d.Made():
 		e.reportQuota(cs.now, d)
 	case r.op == failopen.Overdraw && d.Outcome == decision.Denied:
 		e.Events.Overdrawn.Add(1)

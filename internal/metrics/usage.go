@@ -27,7 +27,7 @@ const (
 	maxUsed  = 1<<usedBits - 1
 
 	// inFlightRule is the rule of the peak of calls in flight. No rule of a policy has this name.
-	inFlightRule = "concurrency"
+	inFlightRule = compiled.Concurrency
 	// overflowTimers spreads the calls of the many tenants that have no row over several mutexes.
 	overflowTimers = 16
 )

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
+	"github.com/tenantlimit/tenantlimit/internal/spelling"
 )
 
 // qualifiedService is a service's name as protobuf's style has it, such as shop.v1.Search.
@@ -45,20 +46,14 @@ func Check(patterns []compiled.Pattern, methods []string) error {
 	return errors.Join(errs...)
 }
 
-// split returns the first segment of a pattern or a method, and the rest.
-func split(name string) (service, method string) {
-	service, method, _ = strings.Cut(strings.TrimPrefix(name, "/"), "/")
-	return service, method
-}
-
 // isForGRPC tells a pattern for gRPC from an HTTP path, by its first segment.
 func isForGRPC(pattern string, methods []string) bool {
-	first, _ := split(pattern)
+	first, _ := spelling.CutFirst(pattern)
 	if qualifiedService.MatchString(first) {
 		return true
 	}
 	return slices.ContainsFunc(methods, func(method string) bool {
-		service, _ := split(method)
+		service, _ := spelling.CutFirst(method)
 		lacksPackage := strings.HasSuffix(service, "."+first)
 		isPackageAlone := strings.Contains(first, ".") && strings.HasPrefix(service, first+".")
 		isSlip := distance(first, service) <= len(service)/lettersPerSlip
@@ -70,7 +65,7 @@ func isForGRPC(pattern string, methods []string) bool {
 func nearest(pattern string, methods []string) string {
 	root, isWildcard := strings.CutSuffix(pattern, "/*")
 	distanceTo := func(method string) int {
-		if service, _ := split(method); isWildcard {
+		if service, _ := spelling.CutFirst(method); isWildcard {
 			return distance(root, "/"+service)
 		}
 		return distance(pattern, method)

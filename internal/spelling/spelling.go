@@ -58,3 +58,9 @@ func hidesSegments(u *url.URL) bool {
 	escapedSlash := u.RawPath != "" && strings.Count(u.RawPath, "/") != strings.Count(u.Path, "/")
 	return escapedSlash || strings.Contains(u.Path, `\`) || strings.Contains(u.Path, "/..;")
 }
+
+// CutFirst returns the first segment of a method or a pattern, such as a verb or a service, and the rest.
+func CutFirst(name string) (first, rest string) {
+	first, rest, _ = strings.Cut(strings.TrimPrefix(name, "/"), "/")
+	return first, rest
+}

@@ -144,13 +144,7 @@ func span(window time.Duration, period string) string {
 }
 
 func describePeak(p adminapi.Peak) string {
-	s := fmt.Sprintf("%s %d", p.Rule, p.Used)
-	if p.Unit != "" {
-		s += " " + p.Unit
-	}
-	if p.Window > 0 || p.Period != "" {
-		s += " per " + span(time.Duration(p.Window), p.Period)
-	}
+	s := p.Rule + " " + p.Size()
 	if p.Split {
 		s += " (busiest key)"
 	}

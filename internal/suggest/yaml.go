@@ -149,8 +149,8 @@ func (d *draft) difference(l, parent *adminapi.Layer, withRate bool) (m mapping)
 
 // hasOwnBlock reports whether l has a limit of 0 that parent lacks, apart from one on a rule in shadow.
 func hasOwnBlock(l, parent *adminapi.Layer) bool {
-	blocks := func(r *adminapi.Rule) bool { return r != nil && !r.Unlimited && r.Limit == 0 && !r.Shadow }
-	return slices.ContainsFunc(l.Rules, func(r adminapi.Rule) bool { return blocks(&r) && !blocks(find(parent, r.Name)) })
+	isEnforcedBlock := func(r *adminapi.Rule) bool { return r != nil && blocks(r) && !r.Shadow }
+	return slices.ContainsFunc(l.Rules, func(r adminapi.Rule) bool { return isEnforcedBlock(&r) && !isEnforcedBlock(find(parent, r.Name)) })
 }
 
 func messagesFields(l, parent *adminapi.Layer) (f fields) {
