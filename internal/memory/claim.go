@@ -45,7 +45,7 @@ func (s *Spec) StoredName() string { return cmp.Or(s.StoredAs, s.Name) }
 // Names and parts have different seeds, so that swapping the two gives another hash.
 var nameSeed, partSeed = maphash.MakeSeed(), maphash.MakeSeed()
 
-// hashMark is set in every counter's hash, which is therefore never zero.
+// hashMark is set in the hash of every counter and group, which is therefore never zero.
 const hashMark = 1 << 63
 
 // Seal sets s.Hash from the name, the kind and the period.

@@ -30,9 +30,8 @@ func (t *Table) SavedCounters() iter.Seq[SavedCounter] {
 					continue
 				}
 				c, l := call{table: t, ref: ref, now: now}, k.label.Value()
-				// The group is opened again because ref's hash only finds its record, and may not be the one that Open gives.
 				saved := SavedCounter{
-					Group: t.openBounded(ref.id), Tenant: t.openBounded(l.tenant),
+					Group: ref, Tenant: t.openBounded(l.tenant),
 					SpecHash: nameHash(l.name, l.kind, l.period), Part: k.part(), EmptyAt: c.emptyAt(k),
 				}
 				if saved.EmptyAt > now && !yield(saved) {

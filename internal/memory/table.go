@@ -142,7 +142,8 @@ func (t *Table) Open(id string) Ref {
 }
 
 func (t *Table) openBounded(id string) Ref {
-	hash := maphash.Comparable(nameSeed, id)
+	// An index sets the mark in the hashes that it keeps. So a Ref has one hash, whether it was opened or listed.
+	hash := maphash.Comparable(nameSeed, id) | hashMark
 	return Ref{id: id, hash: hash, record: t.find(id, hash)}
 }
 
