@@ -131,7 +131,7 @@ func (c *call) end() {
 
 // endFor is end that also brings the caller's Ref up to date.
 func (c *call) endFor(r *Ref) {
-	if r.record != c.ref.record {
+	if r.record != c.ref.record { // Writing a pointer is dear while the garbage collector is marking.
 		r.record = c.ref.record
 	}
 	c.end()

@@ -1,7 +1,8 @@
 // Package metrics reports limiters to OpenTelemetry. It counts decisions in a
 // bounded number of series, and chooses which tenants get series of their own.
 //
-// Calls only add to atomics, which the SDK reads when it collects. These words are used throughout:
+// A call adds to atomics, and takes a short lock if it is counted in flight (timer.go). The SDK
+// reads both when it collects. These words are used throughout:
 //
 //   - A row holds one tenant's counts (row.go), peaks and time in handlers (usage.go).
 //   - A Slot caches the pointer to a tenant's row, to save a look-up on each call (slot.go).
