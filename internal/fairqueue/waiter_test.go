@@ -1,6 +1,7 @@
 package fairqueue
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,4 +39,15 @@ func TestAWaiterHearsOnlyOfAWaitAndCanEndIt(t *testing.T) {
 		_, _, waiting := q.Status()
 		assert.Zero(t, waiting)
 	})
+}
+
+func TestATenantWithAVeryLongIDCanBeLight(t *testing.T) {
+	capacity := &compiled.Capacity{Places: 100}
+	q := New(func() *compiled.Capacity { return capacity }, func(recovered any) error { panic(recovered) })
+	for _, id := range []string{"acme", strings.Repeat("x", 10_000)} {
+		place, _, err := q.Acquire(t.Context(), id, "", 1, nil)
+		require.NoError(t, err)
+		assert.True(t, q.IsLight(id), "an id of %d bytes", len(id))
+		q.Release(&place)
+	}
 }
