@@ -8,6 +8,9 @@ export TENANTLIMIT_NO_SKIP := 1
 
 # Most parallel tests wait for Redis or a timer, so more run at once than there are cores. `make lint` runs vet.
 TEST := go test -vet off -parallel 8 -timeout 30m
+# Go 1.26's race detector can crash when two timers of a synctest bubble fire at once (go.dev/issue/78156).
+# grpc-go's bufconn starts such timers for each connection, so the race detector runs on Go 1.27, which go downloads.
+RACE_TEST := GOTOOLCHAIN=go1.27.3 $(TEST) -race
 # The package that waits longest starts first, so that the others run meanwhile.
 LIBRARY := ./store/redisstore ./...
 LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./...
@@ -19,7 +22,7 @@ LINT := go vet -tags soak ./... && golangci-lint run --allow-serial-runners ./..
 
 test: test-oldest test-newest
 	@.ci/install redis-server curl chromium promtool
-	@set -e; for m in examples bench; do (cd $$m && $(TEST) -race ./...); done
+	@set -e; for m in examples bench; do (cd $$m && $(RACE_TEST) ./...); done
 	@# The race detector allocates, so TestAllocations runs only without it.
 	cd bench && $(TEST) ./paths
 
@@ -32,7 +35,7 @@ test-oldest:
 test-newest:
 	@.ci/install redis-server curl
 	.ci/check-newest
-	GOWORK=$(CURDIR)/go.work $(TEST) -race $(LIBRARY)
+	GOWORK=$(CURDIR)/go.work $(RACE_TEST) $(LIBRARY)
 
 test-valkey:
 	TENANTLIMIT_REDIS_SERVER=valkey-server $(TEST) -count 1 ./store/redisstore ./policy/redisoverrides

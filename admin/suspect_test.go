@@ -76,11 +76,11 @@ func startBackend(t *testing.T, connections int, clients []client) *backend {
 	return b
 }
 
+// sleep starts no timer when d is 0. In a bubble, timers that are already due can crash Go 1.26's race detector.
 func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	<-ctx.Done()
 }
 
 // drive makes calls until the test ends. Their work varies by a quarter either way.
