@@ -32,9 +32,12 @@ import (
 // limited one, and compares all that the client, the handler and an outer middleware saw.
 func TestTheMiddlewareChangesNothingButItsHeaders(t *testing.T) {
 	t.Cleanup(func() {
-		var stacks strings.Builder
-		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		assert.NotContains(t, stacks.String(), "tenantlimit/httplimit.", "a goroutine was left behind")
+		// Over HTTP/2, a handler that has panicked may still be unwinding after its server has closed.
+		assert.EventuallyWithT(t, func(c *assert.CollectT) {
+			var stacks strings.Builder
+			require.NoError(c, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+			assert.NotContains(c, stacks.String(), "tenantlimit/httplimit.", "a goroutine was left behind")
+		}, 5*time.Second, time.Millisecond)
 	})
 	for name, e := range exchanges {
 		for _, protocol := range []string{http1, http2} {
@@ -119,12 +122,10 @@ func play(t *testing.T, e exchange, protocol string, s setup) map[string]string 
 	}
 	<-tr.handled
 	server.Close()
+	// Go 1.26 has removed an upload's files by now. Over HTTP/2, Go 1.27 leaves them, even with no middleware.
 	for _, name := range tr.files {
-		// Over HTTP/2, the files are removed by a goroutine that Close does not wait for.
-		assert.Eventually(t, func() bool {
-			_, err := os.Stat(name)
-			return os.IsNotExist(err)
-		}, 5*time.Second, time.Millisecond, "an upload's file was left behind")
+		wasLeft := os.Remove(name) == nil
+		tr.note("a file was left behind", wasLeft)
 	}
 	return tr.seen
 }

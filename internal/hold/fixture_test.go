@@ -101,6 +101,7 @@ func serveHTTP(t *testing.T, network string, handler http.Handler) net.Addr {
 	server := &http.Server{Handler: handler, Protocols: new(http.Protocols), ReadHeaderTimeout: patience}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
+	allowManyHeaders(server)
 	listener := listen(t, network)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })

@@ -43,9 +43,13 @@ func keepFlooding(n node) {
 	}).flood(n.t, "loud", 2)
 }
 
+// maxUnheld is far more calls in a row than a tenant's free refusals let through.
+const maxUnheld = 1000
+
 // fill adds calls one at a time until the tenant is past its bound and is let go. It returns how many were held.
 func fill(n node, c client, measure func()) (held int64) {
 	keepFlooding(n)
+	unheld := 0
 	for n.waiting() == held {
 		var answered atomic.Bool
 		go func() {
@@ -55,7 +59,11 @@ func fill(n node, c client, measure func()) (held int64) {
 		n.await("a hold or an answer", func() bool { return n.everHeld() > held || answered.Load() })
 		if n.everHeld() > held {
 			held++
+			unheld = 0
 			measure()
+		} else {
+			unheld++
+			require.Less(n.t, unheld, maxUnheld, "no call is being held")
 		}
 	}
 	return held
