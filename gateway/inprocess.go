@@ -46,11 +46,10 @@ func InProcess(limiter *tenantlimit.Limiter, opts ...Option) runtime.ServeMuxOpt
 		}
 		// The limiter's callbacks are shown what they would see of an RPC.
 		identify := func(r *http.Request, method string) tenantlimit.Call { return limiter.Identify(asRPC(r), method, nil) }
-		refuse := func(w http.ResponseWriter, r *http.Request, err error) {
-			_, marshaler := runtime.MarshalerForRequest(mux, r)
-			runtime.HTTPError(runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{}), mux, marshaler, w, r, err)
-		}
-		p.middleware = httplimit.Middleware(limiter, httplimit.WithMethodFunc(p.method), httplimit.WithIdentifyFunc(identify), httplimit.WithRefusalFunc(refuse))
+		p.middleware = httplimit.Middleware(limiter,
+			httplimit.WithMethodFunc(p.method),
+			httplimit.WithIdentifyFunc(identify),
+			httplimit.WithRefusalFunc(newRefuser(mux).refuse))
 		runtime.WithMiddlewares(p.limit)(mux)
 	}
 }
