@@ -18,7 +18,7 @@ import (
 // asRPC returns r's context with what a gRPC server would know of the caller.
 func asRPC(r *http.Request) context.Context {
 	caller := new(peer.Peer)
-	if remote := address.Parse(r.RemoteAddr); remote.IsValid() {
+	if remote := address.OfRemote(r.RemoteAddr); remote.IsValid() {
 		caller.Addr = &net.TCPAddr{IP: remote.AsSlice()}
 	}
 	if r.TLS != nil {
@@ -26,7 +26,9 @@ func asRPC(r *http.Request) context.Context {
 	}
 	forwarded := metadata.MD{}
 	for _, header := range address.Headers {
-		forwarded[header] = r.Header.Values(header)
+		if values := r.Header[header.HTTP]; len(values) > 0 {
+			forwarded[header.GRPC] = values
+		}
 	}
 	return metadata.NewIncomingContext(peer.NewContext(r.Context(), caller), forwarded)
 }
@@ -36,7 +38,7 @@ func asRPC(r *http.Request) context.Context {
 // that has a port. Without RemoteAddr, a client's own claim would come last, and
 // the server would believe it.
 func exposeAddress(r *http.Request) {
-	remote := address.Parse(r.RemoteAddr)
+	remote := address.OfRemote(r.RemoteAddr)
 	if !remote.IsValid() {
 		return
 	}
@@ -47,7 +49,7 @@ func exposeAddress(r *http.Request) {
 		return
 	}
 	var hops []string
-	for hop := range address.Hops(r.Header.Values) {
+	for hop := range address.Hops(address.InRequest(r)) {
 		if hop.IsValid() {
 			hops = append(hops, hop.String())
 		} else {

@@ -28,7 +28,7 @@ func (m *middleware) callOf(r *http.Request) engine.Call {
 	c := m.identify(r, strings.Clone(name))
 	call := engine.Call{
 		Tenant: c.Tenant, Method: c.Method, Plan: c.Plan, Cost: c.Cost,
-		Address: c.Address, Stream: c.Stream, Extras: engine.ExtrasOf(&c),
+		Address: c.Address, Stream: c.Stream, Extras: engine.ExtrasOf(c),
 	}
 	for _, reading := range readings {
 		call.Extras.AddReading(reading)

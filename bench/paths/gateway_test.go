@@ -45,12 +45,16 @@ func inProcessMux(option runtime.ServeMuxOption) *runtime.ServeMux {
 	return mux
 }
 
-// inProcessGateways call the service directly. The peer is the middleware of the HTTP paths, in front of each route.
-func inProcessGateways(text string, limit int) []side {
-	ours := overGateway("ours", func(tb testing.TB) *runtime.ServeMux {
+// ourGateway calls the service directly.
+func ourGateway(text string) side {
+	return overGateway("ours", func(tb testing.TB) *runtime.ServeMux {
 		return inProcessMux(gateway.InProcess(limiter(tb, text)))
 	})
-	peer := overGateway("x/time/rate", func(testing.TB) *runtime.ServeMux {
+}
+
+// stockGateway does too, with the middleware of the HTTP paths in front of each route.
+func stockGateway(limit int) side {
+	return overGateway("x/time/rate", func(testing.TB) *runtime.ServeMux {
 		admits := stockHTTPLimiter(limit)
 		return inProcessMux(runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
 			return func(w http.ResponseWriter, r *http.Request, params map[string]string) {
@@ -60,7 +64,6 @@ func inProcessGateways(text string, limit int) []side {
 			}
 		}))
 	})
-	return []side{ours, peer}
 }
 
 func tenantFromMetadata(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {

@@ -148,13 +148,20 @@ func (s *transportStream) SetHeader(md metadata.MD) error {
 func (s *transportStream) SetTrailer(md metadata.MD) error { return s.SetHeader(md) }
 
 // callContext has the layers that a server gives an authenticated call.
-func callContext(tb testing.TB, stream grpc.ServerTransportStream, tenant string) context.Context {
+func callContext(tb testing.TB, stream grpc.ServerTransportStream, tenant string, md metadata.MD) context.Context {
 	ctx := peer.NewContext(tb.Context(), &peer.Peer{Addr: &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1234}})
-	ctx = metadata.NewIncomingContext(ctx, metadata.Pairs("authorization", "token"))
+	ctx = metadata.NewIncomingContext(ctx, md)
 	return tl.ContextWithTenant(grpc.NewContextWithServerTransportStream(ctx, stream), tenant)
 }
 
+func onlyAToken() metadata.MD { return metadata.Pairs("authorization", "token") }
+
 func inProcess(u unary) side {
+	return inProcessWith(u, func(int) metadata.MD { return onlyAToken() })
+}
+
+// inProcessWith is given each tenant's incoming metadata, by the tenant's index.
+func inProcessWith(u unary, metadataOf func(tenant int) metadata.MD) side {
 	return side{u.name, func(tb testing.TB, tenants []string) func() job {
 		intercept, info := u.make(tb), &grpc.UnaryServerInfo{FullMethod: method}
 		handler := func(context.Context, any) (any, error) { return nil, nil }
@@ -164,8 +171,8 @@ func inProcess(u unary) side {
 				_ [64]byte // This keeps the callers' streams off each other's cache lines.
 			}).transportStream
 			var calls []context.Context
-			for _, tenant := range tenants {
-				calls = append(calls, callContext(tb, stream, tenant))
+			for i, tenant := range tenants {
+				calls = append(calls, callContext(tb, stream, tenant, metadataOf(i)))
 			}
 			return func(i int) bool {
 				stream.md = nil
@@ -239,7 +246,7 @@ func onStreams(name string, start func(testing.TB) grpc.StreamServerInterceptor,
 		return func() job {
 			var streams []grpc.ServerStream
 			for _, tenant := range tenants {
-				opened, inner := make(chan grpc.ServerStream), idleStream{ctx: callContext(tb, nil, tenant)}
+				opened, inner := make(chan grpc.ServerStream), idleStream{ctx: callContext(tb, nil, tenant, onlyAToken())}
 				open.Go(func() {
 					_ = intercept(nil, inner, info, func(_ any, s grpc.ServerStream) error {
 						opened <- s

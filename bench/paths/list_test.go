@@ -118,6 +118,7 @@ var paths = []path{
 
 	{"unary", hundred, 0, []side{ourInProcess(oneBudget), inProcess(middleware(roomy, false)), inProcess(onlyMetadata(false))}},
 	{"unary-no-headers", hundred, 0, []side{inProcess(ourUnaryNoHeaders), inProcess(middlewareNoHeaders)}},
+	{"unary-proxied", hundred, 0, []side{viaProxy(ourUnaryBehindProxy), viaProxy(middlewareBehindProxy)}},
 	{"unary-refused", hundred, 0, refusing([]side{ourInProcess(spent), inProcess(middleware(1, false)), inProcess(onlyMetadata(true))})},
 	{"unary-refused-details", hundred, 0, refusing([]side{ourInProcess(spent), inProcess(middleware(1, true))})},
 	{"unary-refused-waits", tenThousand, 0, refusing([]side{withDifferentWaits(ourInProcess), inProcess(middleware(1, false))})},
@@ -131,8 +132,9 @@ var paths = []path{
 	{"http", hundred, 0, []side{ourHTTP(oneBudget), viaHTTPRate(roomy), stockHTTP(roomy), onlyHTTPHeaders}},
 	{"http-refused", hundred, 0, refusing([]side{ourHTTP(spent), viaHTTPRate(1), stockHTTP(1)})},
 	{"http-refused-waits", tenThousand, 0, refusing([]side{withDifferentWaits(ourHTTP), viaHTTPRate(1), stockHTTP(1)})},
-	{"gateway", hundred, 0, inProcessGateways(oneBudget, roomy)},
-	{"gateway-refused", hundred, 0, refusing(inProcessGateways(spent, 1))},
+	{"gateway", hundred, 0, []side{ourGateway(oneBudget), stockGateway(roomy)}},
+	{"gateway-refused", hundred, 0, refusing([]side{ourGateway(spent), stockGateway(1)})},
+	{"gateway-refused-waits", tenThousand, 0, refusing([]side{withDifferentWaits(ourGateway), stockGateway(1)})},
 	{"gateway-loopback", hundred, 16, dialingGateways()},
 
 	{"redis-1-caller", hundred, 1, redisSides},

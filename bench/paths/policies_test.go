@@ -168,23 +168,28 @@ var admitByAddress = numbered("ours", func(tb testing.TB, tenants []string) func
 	}
 })
 
-// stockByAddress does less than we do: it never forgets an address, and has no bound on them.
 var stockByAddress = numbered("x/time/rate", func(_ testing.TB, tenants []string) func(string, int) bool {
+	decide := stockAddresses()
+	return func(tenant string, i int) bool { return decide(tenant, addressOf(i, len(tenants))) }
+})
+
+// stockAddresses does less than we do: it never forgets an address, and has no bound on them.
+func stockAddresses() func(tenant string, address netip.Addr) bool {
 	type state struct {
 		main      *rate.Limiter
 		addresses sync.Map
 	}
 	r := newRegistry(func() *state { return &state{main: bucket(roomy, time.Minute)} })
-	return func(tenant string, i int) bool {
+	return func(tenant string, address netip.Addr) bool {
 		e, now := r.find(tenant), time.Now()
-		address := addressOf(i, len(tenants)).As4()
-		found, ok := e.state.addresses.Load(address)
+		key := address.As4()
+		found, ok := e.state.addresses.Load(key)
 		if !ok {
-			found, _ = e.state.addresses.LoadOrStore(address, bucket(roomy, time.Minute))
+			found, _ = e.state.addresses.LoadOrStore(key, bucket(roomy, time.Minute))
 		}
 		return e.count(found.(*rate.Limiter).AllowN(now, 1) && e.state.main.AllowN(now, 1))
 	}
-})
+}
 
 var reserveOnFile = plain("ours", func(tb testing.TB) allow {
 	s := must(filestore.Open(filepath.Join(tb.TempDir(), "usage")))

@@ -7,31 +7,25 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/textproto"
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 )
 
-// Headers are those in which a proxy names its client. Only the first that a
-// call has is read.
-var Headers = [...]string{"x-forwarded-for", forwarded, "x-real-ip"}
-
-const forwarded = "forwarded"
-
 // OfCaller returns the address of an RPC's caller, or the zero one if it is unknown.
 func OfCaller(ctx context.Context, p *peer.Peer, proxies []netip.Prefix) netip.Addr {
-	return behind(proxies, ofPeer(p), func(header string) []string { return metadata.ValueFromIncomingContext(ctx, header) })
+	return behind(proxies, ofPeer(p), inCall(ctx))
 }
 
 // OfRequest is OfCaller for an HTTP request.
 func OfRequest(r *http.Request, proxies []netip.Prefix) netip.Addr {
-	return behind(proxies, ofRemote(r.RemoteAddr), r.Header.Values)
+	return behind(proxies, OfRemote(r.RemoteAddr), InRequest(r))
 }
 
-// ofRemote reads a request's RemoteAddr, which is an address and a port unless a middleware has changed it.
-func ofRemote(remoteAddr string) netip.Addr {
+// OfRemote reads a request's RemoteAddr, which is an address and a port unless a middleware has changed it.
+func OfRemote(remoteAddr string) netip.Addr {
 	if remote, err := netip.ParseAddrPort(remoteAddr); err == nil {
 		return remote.Addr().Unmap().WithZone("")
 	}
@@ -43,7 +37,7 @@ func ofRemote(remoteAddr string) netip.Addr {
 // Each proxy appends the address that it saw, after whatever the client claimed.
 // So the list is read from the right, for as long as the party that wrote an
 // entry is trusted.
-func behind(proxies []netip.Prefix, address netip.Addr, valuesOf func(header string) []string) netip.Addr {
+func behind(proxies []netip.Prefix, address netip.Addr, valuesOf Lookup) netip.Addr {
 	if !trusts(proxies, address) {
 		return address
 	}
@@ -57,7 +51,7 @@ func behind(proxies []netip.Prefix, address netip.Addr, valuesOf func(header str
 
 // Hops returns the addresses that a call's headers list, the last first. An entry that
 // cannot be read keeps its place as the zero address, so that the one before it gains no trust.
-func Hops(valuesOf func(header string) []string) iter.Seq[netip.Addr] {
+func Hops(valuesOf Lookup) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
 		for _, header := range Headers {
 			values := valuesOf(header)
@@ -85,13 +79,13 @@ func cutLast(list string, separator byte) (rest, last string) {
 	for i := len(list) - 1; i >= 0; i-- {
 		switch {
 		case list[i] == separator && !quoted:
-			return list[:i], strings.Trim(list[i+1:], " \t")
+			return list[:i], textproto.TrimString(list[i+1:])
 		case list[i] == '"':
 			// The quote that opens a string never follows a backslash, and any inside it does.
 			quoted = !quoted || strings.HasSuffix(list[:i], `\`)
 		}
 	}
-	return "", strings.Trim(list, " \t")
+	return "", textproto.TrimString(list)
 }
 
 // trusts also takes an IPv4 range that is written as IPv6.
@@ -114,7 +108,7 @@ func ofPeer(p *peer.Peer) netip.Addr {
 
 // parseHop reads one entry of a header. In Forwarded, that is such as
 // for="[2001:db8::1]:443";proto=https.
-func parseHop(header, hop string) (a netip.Addr) {
+func parseHop(header Header, hop string) (a netip.Addr) {
 	if header != forwarded {
 		return Parse(hop)
 	}
@@ -132,9 +126,12 @@ func parseHop(header, hop string) (a netip.Addr) {
 // returns the zero address for anything else.
 func Parse(s string) netip.Addr {
 	s = strings.Trim(s, " \t\"")
-	if host, _, err := net.SplitHostPort(s); err == nil {
-		s = host
+	// Most hops have no port, and SplitHostPort would allocate an error to say so.
+	if mayHavePort := strings.Count(s, ":") == 1 || strings.Contains(s, "]:"); mayHavePort {
+		if host, _, err := net.SplitHostPort(s); err == nil {
+			s = host
+		}
 	}
-	a, _ := netip.ParseAddr(strings.Trim(s, "[]"))
+	a, _ := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(s, "["), "]"))
 	return a.Unmap().WithZone("")
 }

@@ -132,7 +132,7 @@ func Reveal(h *HiddenExtras) *Extras { return &h.extras }
 
 func (h HiddenExtras) unwrap() Extras { return h.extras }
 
-// ExtrasOf returns the Extras of a *tenantlimit.Call.
+// ExtrasOf returns the Extras of a tenantlimit.Call. Given a pointer, it would move that Call to the heap.
 func ExtrasOf[C interface{ unwrap() Extras }](call C) Extras { return call.unwrap() }
 
 // route returns what the policy says of c. known is false if c named a plan that does not exist.

@@ -133,7 +133,7 @@ type host struct {
 }
 
 func hostOf(r *http.Request) host {
-	h := host{ip: address.Parse(r.RemoteAddr)}
+	h := host{ip: address.OfRemote(r.RemoteAddr)}
 	if local := localAddr(r); local != nil && !h.ip.IsValid() {
 		h.socket = local.String()
 	}
