@@ -112,7 +112,7 @@ func startNode(t *testing.T, policyPath string, client *redis.Client, w *recorde
 }
 
 // fillPeaks shows a node as many tenants as it keeps peaks for. Until it has that many, each new tenant
-// takes memory for good, which would look like a leak for as long as the traffic took to reach the bound.
+// takes more memory, which would look like a leak for as long as the traffic took to reach the bound.
 func (n *node) fillPeaks(t *testing.T) {
 	const tenants, callers = 100_000, 20
 	var calling sync.WaitGroup

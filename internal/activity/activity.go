@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/tenantlimit/tenantlimit/internal/decision"
 	"github.com/tenantlimit/tenantlimit/internal/text"
 )
@@ -41,10 +39,8 @@ type Log struct {
 
 	methods atomic.Int64 // So many Timers have a method.
 
-	since                   time.Time
-	histories               *xsync.Map[string, *history]
-	historyCount, peakCount atomic.Int64 // These count those that were asked for, and so may pass their bounds.
-	peaksMissed             atomic.Bool
+	since     time.Time
+	histories histories
 }
 
 // A Tenant is one tenant's recent decisions. A nil Tenant reads as one that has made no calls.
@@ -57,14 +53,14 @@ type Tenant struct {
 	forgotten atomic.Bool
 	inFlight  atomic.Int64
 	handlers  handlers
-	history   *history // It is nil if there was no room.
+	history   atomic.Pointer[history] // It is nil while there is no room.
 }
 
 // New returns an empty Log.
 func New() *Log {
 	l := &Log{quotas: newNamedRings(maxQuotaNames), pools: newNamedRings(maxPoolNames)}
 	l.since = time.Now()
-	l.histories = xsync.NewMap[string, *history]()
+	l.histories.byID = map[string]*history{}
 	l.ClearShadow()
 	return l
 }
@@ -77,12 +73,13 @@ func (l *Log) Track(id string, allowed bool) *Tenant {
 		most = maxTracked
 	}
 	if len(id) > maxID || l.tracked.Load() >= most {
-		l.missPeak()
+		l.histories.markIncomplete()
 		return nil
 	}
 	l.tracked.Add(1)
-	id = strings.Clone(id)
-	return &Tenant{id: id, log: l, history: l.historyOf(id)}
+	t := &Tenant{id: strings.Clone(id), log: l}
+	t.history.Store(l.histories.acquire(t.id))
+	return t
 }
 
 // Forget frees t's room. It may be called more than once.
@@ -90,20 +87,25 @@ func (l *Log) Forget(t *Tenant) {
 	if t != nil && !t.forgotten.Swap(true) {
 		l.tracked.Add(-1)
 		l.methods.Add(-t.handlers.namedMethods())
+		l.histories.release(t.keptHistory())
 	}
 }
 
 // Sweep forgets t if it has nothing recent and no call in flight. Otherwise it says when to ask again.
-// A call that races with the forgetting may go uncounted.
+// A call that races with the forgetting may go uncounted. It is not for one t on two goroutines at once.
 func (l *Log) Sweep(t *Tenant, now int64) (gone bool, again int64) {
+	again = max(t.decisions.emptyAt(), t.handlers.emptyAt())
 	if t.InFlight() > 0 {
-		return false, now + buckets*bucketLength
+		again = now + buckets*bucketLength
 	}
-	if emptyAt := max(t.decisions.emptyAt(), t.handlers.emptyAt()); now < emptyAt {
-		return false, emptyAt
+	if now >= again {
+		l.Forget(t)
+		return true, 0
 	}
-	l.Forget(t)
-	return true, 0
+	if t.keptHistory() == nil { // There may be room by now.
+		t.history.Store(l.histories.acquire(t.id))
+	}
+	return false, again
 }
 
 // Count records a decision on a call that named this plan. If t is nil, it counts as Untracked.
@@ -123,7 +125,7 @@ func (l *Log) Count(t *Tenant, plan string, now int64, d *decision.Decision) {
 	if load(&t.plan) != plan && len(plan) <= maxID {
 		t.plan.Store(new(strings.Clone(plan)))
 	}
-	if h := t.history; h != nil && h.plan.Load() != t.plan.Load() {
+	if h := t.keptHistory(); h != nil && h.plan.Load() != t.plan.Load() {
 		h.plan.Store(t.plan.Load())
 	}
 }

@@ -110,18 +110,3 @@ func TestShadowListsACallOnceUnderEachRule(t *testing.T) {
 	}
 	assert.Equal(t, map[string]int64{"acme a": 1, "acme b": 1, "acme c": 1}, calls)
 }
-
-func TestPeaksAreKeptForABoundedNumberOfTenants(t *testing.T) {
-	log := activity.New()
-	for i := range 100_000 {
-		log.Forget(log.Track(fmt.Sprint(i), true))
-	}
-	assert.True(t, log.PeaksComplete())
-
-	late := log.Track("late", true)
-	late.Enter()
-	assert.False(t, log.PeaksComplete())
-	assert.EqualValues(t, 1, late.InFlight(), "its recent activity is still kept")
-	assert.Nil(t, log.Idle("late"))
-	assert.NotNil(t, log.Idle("0"))
-}

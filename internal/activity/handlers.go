@@ -49,8 +49,8 @@ type Timer struct {
 // Enter counts a call as in flight until Leave. t is not swept meanwhile.
 func (t *Tenant) Enter() {
 	inFlight := t.inFlight.Add(1)
-	if t.history != nil {
-		highwater.Raise(&t.history.inFlight, inFlight)
+	if h := t.keptHistory(); h != nil {
+		highwater.Raise(&h.inFlight, inFlight)
 	}
 }
 

@@ -5,17 +5,12 @@ import (
 	"hash/maphash"
 	"iter"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/highwater"
-	"github.com/tenantlimit/tenantlimit/internal/index"
 )
-
-// Peaks are kept for the first maxHistories tenants, and for maxPeaks budgets among them. None is ever evicted.
-const maxHistories, maxPeaks = 100_000, 400_000
 
 // A Peak is the most that a tenant has used of one budget. A rule whose window or unit has changed has one for each.
 type Peak struct {
@@ -30,15 +25,6 @@ type Peak struct {
 	CutOff bool
 }
 
-// A history is what is kept of a tenant however long it is idle.
-type history struct {
-	plan     atomic.Pointer[string]
-	inFlight atomic.Int64 // This is the peak.
-
-	mu    sync.Mutex // It is held to add to peaks.
-	peaks index.Index[peak]
-}
-
 // A peak holds no part of a policy, which would keep that alive after a reload.
 type peak struct {
 	rule, unit, period string
@@ -49,28 +35,15 @@ type peak struct {
 	split, shadow atomic.Bool
 }
 
-// historyOf finds or makes a tenant's history. It returns nil if there is no room.
-func (l *Log) historyOf(id string) *history {
-	h, _ := l.histories.LoadOrCompute(id, func() (_ *history, full bool) {
-		if l.historyCount.Add(1) > maxHistories {
-			l.missPeak()
-			return nil, true
-		}
-		return new(history), false
-	})
-	return h
-}
-
-func (l *Log) missPeak() { set(&l.peaksMissed, true) }
-
 // CountUsage records how much t has used of a step's budget, and whether that refused a call.
 func (t *Tenant) CountUsage(step *compiled.Step, used int64, refused bool) {
-	if t.history == nil {
+	h := t.keptHistory()
+	if h == nil {
 		return
 	}
-	p := t.history.peaks.Load(budgetHash(step))
+	p := h.peaks.Load(budgetHash(step))
 	if p == nil {
-		if p = t.log.addPeak(t.history, step); p == nil {
+		if p = t.log.addPeak(h, step); p == nil {
 			return
 		}
 	}
@@ -102,8 +75,8 @@ func (l *Log) addPeak(h *history, step *compiled.Step) *peak {
 	if p := h.peaks.Load(budgetHash(step)); p != nil {
 		return p
 	}
-	if l.peakCount.Add(1) > maxPeaks {
-		l.missPeak()
+	// A call that races with the forgetting of its Tenant may find the history evicted.
+	if h.evicted || !l.histories.reservePeak() {
 		return nil
 	}
 	p := &peak{rule: step.Counter.Name, unit: step.Rule.Unit}
@@ -130,10 +103,11 @@ func (p *peak) read() Peak {
 // Peaks returns t's peak under each budget that it has met since the Log began, in order of rule.
 // A budget with no limit is not counted, and so has none.
 func (t *Tenant) Peaks() (peaks []Peak) {
-	if t == nil || t.history == nil {
+	h := t.keptHistory()
+	if h == nil {
 		return nil
 	}
-	for _, p := range t.history.peaks.All() {
+	for _, p := range h.peaks.All() {
 		peaks = append(peaks, p.read())
 	}
 	slices.SortFunc(peaks, func(a, b Peak) int {
@@ -144,37 +118,49 @@ func (t *Tenant) Peaks() (peaks []Peak) {
 
 // PeakInFlight returns the most that InFlight has been since the Log began.
 func (t *Tenant) PeakInFlight() int64 {
-	if t == nil || t.history == nil {
-		return 0
+	if h := t.keptHistory(); h != nil {
+		return h.inFlight.Load()
 	}
-	return t.history.inFlight.Load()
+	return 0
 }
 
 // LastPlan returns the plan that t's latest call named, however old that call is.
 func (t *Tenant) LastPlan() string {
-	switch {
-	case t == nil:
+	if t == nil {
 		return ""
-	case t.history == nil:
-		return load(&t.plan)
-	default:
-		return load(&t.history.plan)
 	}
+	if h := t.keptHistory(); h != nil {
+		return load(&h.plan)
+	}
+	return load(&t.plan)
+}
+
+// keptHistory returns nil if t is nil or has no history.
+func (t *Tenant) keptHistory() *history {
+	if t == nil {
+		return nil
+	}
+	return t.history.Load()
 }
 
 // Since returns when the Log began.
 func (l *Log) Since() time.Time { return l.since }
 
-// PeaksComplete reports whether there has been room for every tenant's peaks.
-func (l *Log) PeaksComplete() bool { return !l.peaksMissed.Load() }
+// PeaksComplete reports whether the Log still has every tenant's peaks.
+func (l *Log) PeaksComplete() bool { return !l.histories.incomplete.Load() }
 
 // Idle returns a Tenant that has only id's peaks and last plan, or nil if none are kept.
 func (l *Log) Idle(id string) *Tenant {
-	h, found := l.histories.Load(id)
-	if !found {
-		return nil
+	if h := l.histories.find(id); h != nil {
+		return idleTenant(h)
 	}
-	return &Tenant{id: id, history: h}
+	return nil
+}
+
+func idleTenant(h *history) *Tenant {
+	t := &Tenant{id: h.id}
+	t.history.Store(h)
+	return t
 }
 
 // WithIdle yields the active tenants, and then each other one that has peaks.
@@ -182,13 +168,13 @@ func (l *Log) WithIdle(active iter.Seq[*Tenant]) iter.Seq[*Tenant] {
 	return func(yield func(*Tenant) bool) {
 		seen := map[*history]bool{}
 		for t := range active {
-			seen[t.history] = true
+			seen[t.keptHistory()] = true
 			if !yield(t) {
 				return
 			}
 		}
-		for id, h := range l.histories.All() {
-			if !seen[h] && !yield(&Tenant{id: id, history: h}) {
+		for _, h := range l.histories.all() {
+			if !seen[h] && !yield(idleTenant(h)) {
 				return
 			}
 		}
