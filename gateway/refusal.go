@@ -18,8 +18,8 @@ const bodySlots = 256
 
 // A refuser answers the requests that [InProcess] turns away, through the mux's own error handler and marshaler.
 //
-// Marshaling a refusal's details costs several times as much as all the rest of the request. The limiter gives like
-// refusals one error, so they share one body too. Each error has one slot, and replaces whatever else is there.
+// Marshaling a refusal's details costs several times as much as all the rest of the request. So bodies are cached.
+// Identical refusals share one error value, whose pointer picks a slot. A collision overwrites the slot.
 type refuser struct {
 	mux    *runtime.ServeMux
 	seed   maphash.Seed
@@ -28,7 +28,7 @@ type refuser struct {
 
 // A body is what a marshaler made of a status. It never changes.
 type body struct {
-	marshaler runtime.Marshaler
+	marshaler *runtime.JSONPb
 	status    *spb.Status
 	data      []byte
 }
@@ -37,27 +37,31 @@ func newRefuser(mux *runtime.ServeMux) *refuser { return &refuser{mux: mux, seed
 
 func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_, marshaler := runtime.MarshalerForRequest(f.mux, r)
-	if refusal, ok := errors.AsType[*wire.Refusal](err); ok && isStockJSON(marshaler) {
-		slot := &f.bodies[maphash.Comparable(f.seed, refusal)%bodySlots]
-		marshaler = &cachingMarshaler{Marshaler: marshaler, slot: slot}
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		marshaler = withCache(marshaler, &f.bodies[maphash.Comparable(f.seed, refusal)%bodySlots])
 	}
 	ctx := runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{})
 	runtime.HTTPError(ctx, f.mux, marshaler, w, r, err)
 }
 
-// isStockJSON reports whether m is grpc-gateway's own, whose output depends on the message alone.
-// A user's marshaler may add the time or an id, so its output is never reused.
-func isStockJSON(m runtime.Marshaler) bool {
-	if outer, ok := m.(*runtime.HTTPBodyMarshaler); ok {
-		m = outer.Marshaler
+// withCache adds a cache to a marshaler of the mux's default kind, which is a JSONPb in an HTTPBodyMarshaler.
+// Any other is left alone. A user's own may add the time or an id to each body, and a bare JSONPb
+// could not be wrapped without changing the type that a user's error handler is given.
+func withCache(m runtime.Marshaler, slot *atomic.Pointer[body]) runtime.Marshaler {
+	outer, ok := m.(*runtime.HTTPBodyMarshaler)
+	if !ok {
+		return m
 	}
-	_, ok := m.(*runtime.JSONPb)
-	return ok
+	inner, ok := outer.Marshaler.(*runtime.JSONPb)
+	if !ok {
+		return m
+	}
+	return &runtime.HTTPBodyMarshaler{Marshaler: &cachingMarshaler{JSONPb: inner, slot: slot}}
 }
 
 // A cachingMarshaler keeps the latest status that it has marshaled.
 type cachingMarshaler struct {
-	runtime.Marshaler
+	*runtime.JSONPb
 	slot *atomic.Pointer[body]
 }
 
@@ -65,14 +69,14 @@ type cachingMarshaler struct {
 func (m *cachingMarshaler) Marshal(v any) ([]byte, error) {
 	status, ok := v.(*spb.Status)
 	if !ok {
-		return m.Marshaler.Marshal(v)
+		return m.JSONPb.Marshal(v)
 	}
-	if b := m.slot.Load(); b != nil && b.marshaler == m.Marshaler && proto.Equal(b.status, status) {
+	if b := m.slot.Load(); b != nil && b.marshaler == m.JSONPb && proto.Equal(b.status, status) {
 		return bytes.Clone(b.data), nil
 	}
-	data, err := m.Marshaler.Marshal(status)
+	data, err := m.JSONPb.Marshal(status)
 	if err == nil {
-		m.slot.Store(&body{marshaler: m.Marshaler, status: proto.CloneOf(status), data: bytes.Clone(data)})
+		m.slot.Store(&body{marshaler: m.JSONPb, status: proto.CloneOf(status), data: bytes.Clone(data)})
 	}
 	return data, err
 }

@@ -66,7 +66,8 @@ func TestARefusalsBodyFollowsItsWait(t *testing.T) {
 func TestEachRequestGetsItsOwnMarshalersBody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const snake = "application/x-snake"
-		m := newSpentMux(t, runtime.WithMarshalerOption(snake, &runtime.JSONPb{MarshalOptions: protojson.MarshalOptions{UseProtoNames: true}}))
+		snakeCase := &runtime.JSONPb{MarshalOptions: protojson.MarshalOptions{UseProtoNames: true}}
+		m := newSpentMux(t, runtime.WithMarshalerOption(snake, &runtime.HTTPBodyMarshaler{Marshaler: snakeCase}))
 		var callers sync.WaitGroup
 		for range 4 {
 			callers.Go(func() {
@@ -134,4 +135,15 @@ func TestAnErrorHandlerMayReuseWhatItMarshals(t *testing.T) {
 			assert.Contains(t, m.refusal(nil), "slow down")
 		}
 	})
+}
+
+func TestAnErrorHandlerGetsTheTypeOfMarshalerThatWasRegistered(t *testing.T) {
+	for _, registered := range []runtime.Marshaler{new(runtime.JSONPb), &runtime.HTTPBodyMarshaler{Marshaler: new(runtime.JSONPb)}} {
+		handle := func(ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
+			assert.IsType(t, registered, m)
+			runtime.DefaultHTTPErrorHandler(ctx, mux, m, w, r, err)
+		}
+		m := newSpentMux(t, runtime.WithMarshalerOption(runtime.MIMEWildcard, registered), runtime.WithErrorHandler(handle))
+		assert.Contains(t, m.refusal(nil), "RATE_LIMIT_EXCEEDED")
+	}
 }
