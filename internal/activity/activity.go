@@ -45,7 +45,6 @@ type Log struct {
 
 // A Tenant is one tenant's recent decisions. A nil Tenant reads as one that has made no calls.
 type Tenant struct {
-	plan      atomic.Pointer[string] // This is the plan that the latest call named.
 	decisions ring
 	refusedBy atomic.Pointer[string] // This is the pool that last refused a call.
 	id        string
@@ -53,7 +52,7 @@ type Tenant struct {
 	forgotten atomic.Bool
 	inFlight  atomic.Int64
 	handlers  handlers
-	history   atomic.Pointer[history] // It is nil while there is no room.
+	history   *history
 }
 
 // New returns an empty Log.
@@ -73,13 +72,12 @@ func (l *Log) Track(id string, allowed bool) *Tenant {
 		most = maxTracked
 	}
 	if len(id) > maxID || l.tracked.Load() >= most {
-		l.histories.markIncomplete()
+		l.NoteMissedTenant()
 		return nil
 	}
 	l.tracked.Add(1)
-	t := &Tenant{id: strings.Clone(id), log: l}
-	t.history.Store(l.histories.acquire(t.id))
-	return t
+	id = strings.Clone(id)
+	return &Tenant{id: id, log: l, history: l.histories.acquire(id)}
 }
 
 // Forget frees t's room. It may be called more than once.
@@ -87,25 +85,21 @@ func (l *Log) Forget(t *Tenant) {
 	if t != nil && !t.forgotten.Swap(true) {
 		l.tracked.Add(-1)
 		l.methods.Add(-t.handlers.namedMethods())
-		l.histories.release(t.keptHistory())
+		t.log.histories.release(t.history)
 	}
 }
 
 // Sweep forgets t if it has nothing recent and no call in flight. Otherwise it says when to ask again.
-// A call that races with the forgetting may go uncounted. It is not for one t on two goroutines at once.
+// A call that races with the forgetting may go uncounted.
 func (l *Log) Sweep(t *Tenant, now int64) (gone bool, again int64) {
-	again = max(t.decisions.emptyAt(), t.handlers.emptyAt())
 	if t.InFlight() > 0 {
-		again = now + buckets*bucketLength
+		return false, now + buckets*bucketLength
 	}
-	if now >= again {
-		l.Forget(t)
-		return true, 0
+	if emptyAt := max(t.decisions.emptyAt(), t.handlers.emptyAt()); now < emptyAt {
+		return false, emptyAt
 	}
-	if t.keptHistory() == nil { // There may be room by now.
-		t.history.Store(l.histories.acquire(t.id))
-	}
-	return false, again
+	l.Forget(t)
+	return true, 0
 }
 
 // Count records a decision on a call that named this plan. If t is nil, it counts as Untracked.
@@ -122,11 +116,8 @@ func (l *Log) Count(t *Tenant, plan string, now int64, d *decision.Decision) {
 	if full && !d.Allowed && load(&t.refusedBy) != d.Pool {
 		t.refusedBy.Store(new(d.Pool))
 	}
-	if load(&t.plan) != plan && len(plan) <= maxID {
-		t.plan.Store(new(strings.Clone(plan)))
-	}
-	if h := t.keptHistory(); h != nil && h.plan.Load() != t.plan.Load() {
-		h.plan.Store(t.plan.Load())
+	if load(&t.history.plan) != plan && len(plan) <= maxID {
+		t.history.plan.Store(new(strings.Clone(plan)))
 	}
 }
 
@@ -167,7 +158,7 @@ func (t *Tenant) Plan(now int64) string {
 	if t == nil || t.decisions.emptyAt() <= now {
 		return ""
 	}
-	return load(&t.plan)
+	return t.LastPlan()
 }
 
 // RefusedBy returns the pool that last refused one of t's calls.

@@ -49,9 +49,7 @@ type Timer struct {
 // Enter counts a call as in flight until Leave. t is not swept meanwhile.
 func (t *Tenant) Enter() {
 	inFlight := t.inFlight.Add(1)
-	if h := t.keptHistory(); h != nil {
-		highwater.Raise(&h.inFlight, inFlight)
-	}
+	highwater.Raise(&t.history.inFlight, inFlight)
 }
 
 // Leave ends what Enter began.

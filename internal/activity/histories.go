@@ -1,7 +1,9 @@
 package activity
 
 import (
-	"math/rand/v2"
+	"cmp"
+	"container/heap"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,100 +12,99 @@ import (
 )
 
 const (
-	// Past keptHistories tenants, or keptPeaks budgets among them, idle tenants are evicted.
-	keptHistories, keptPeaks = 100_000, 400_000
-	// These hard limits leave room for new tenants until they, or others, fall idle.
-	maxHistories, maxPeaks = 110_000, 440_000
-	// evictionSample is how many histories are compared to choose one to evict.
-	evictionSample = 16
+	// Peaks are kept for maxIdle idle tenants, and for maxIdlePeaks budgets among them.
+	maxIdle, maxIdlePeaks = 100_000, 400_000
+	// maxPeaks leaves as many again for the active tenants.
+	maxPeaks = 2 * maxIdlePeaks
 )
 
 // A history is what is kept of a tenant however long it is idle.
 type history struct {
 	id       string
-	plan     atomic.Pointer[string]
-	inFlight atomic.Int64 // This is the peak.
+	plan     atomic.Pointer[string] // This is the plan that the latest call named.
+	inFlight atomic.Int64           // This is the peak.
 
-	// users counts the Tenants that write to it. The mutex of histories guards this.
-	users int
+	// The mutex of histories guards these. size and heapIndex are set only while there are no users.
+	users     int
+	size      size
+	heapIndex int
 
 	mu      sync.Mutex // It is held to add to peaks, and it guards evicted.
 	peaks   index.Index[peak]
 	evicted bool
 }
 
-// highestPeak is the most that the tenant has used of any budget.
-func (h *history) highestPeak() (used int64) {
-	for _, p := range h.peaks.All() {
-		used = max(used, p.used.Load())
-	}
-	return used
+// A size says how much an idle history matters, and how much room it takes.
+type size struct {
+	// These are the highest peaks in calls, and in any other unit. The two cannot be compared.
+	calls, units int64
+	peaks        int
 }
 
-// histories is a bounded set. When it is full, it evicts the idle tenants with the lowest peaks, since a limit
-// that suits the others suits those too. Evicting the longest idle would let one-off ids push out a nightly job.
+func (h *history) measure() size {
+	s := size{calls: h.inFlight.Load()}
+	for _, p := range h.peaks.All() {
+		s.peaks++
+		if p.unit == "" {
+			s.calls = max(s.calls, p.used.Load())
+		} else {
+			s.units = max(s.units, p.used.Load())
+		}
+	}
+	return s
+}
+
+// histories has one for each active tenant, and for a bounded number of idle ones. It evicts the idle tenant
+// with the lowest peak. Evicting the one that has been idle longest would let one-off ids push out a nightly job.
 type histories struct {
 	peakCount atomic.Int64
 	// incomplete says that some peak has been evicted, or was never kept.
 	incomplete atomic.Bool
 
-	mu   sync.Mutex
-	byID map[string]*history
-	list []*history // It has the same histories, to draw samples from.
+	mu        sync.Mutex
+	byID      map[string]*history
+	idle      idleHeap
+	idlePeaks int
 }
 
-// acquire finds or makes a tenant's history, which is not evicted until it is released. It returns nil if there is no room.
+// acquire finds or makes a tenant's history, which is not evicted until it is released.
 func (hs *histories) acquire(id string) *history {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	h := hs.byID[id]
 	if h == nil {
-		if len(hs.list) >= maxHistories {
-			hs.markIncomplete()
-			return nil
-		}
 		h = &history{id: id}
 		hs.byID[id] = h
-		hs.list = append(hs.list, h)
+	} else if h.users == 0 {
+		hs.leaveIdleLocked(h)
 	}
 	h.users++
 	return h
 }
 
-// release takes what acquire returned, which may be nil, and then makes room.
+// release undoes acquire, and then evicts if there are too many idle histories.
 func (hs *histories) release(h *history) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if h != nil {
-		h.users--
+	h.users--
+	if h.users > 0 {
+		return
 	}
-	for len(hs.list) > 0 && (len(hs.list) > keptHistories || hs.peakCount.Load() > keptPeaks) {
-		i := hs.lowestOfSampleLocked()
-		if hs.list[i].users > 0 {
-			return // It is better to wait for this one to fall idle than to evict a larger one.
-		}
-		hs.evictLocked(i)
+	h.size = h.measure()
+	hs.idlePeaks += h.size.peaks
+	heap.Push(&hs.idle, h)
+	for len(hs.idle) > maxIdle || hs.idlePeaks > maxIdlePeaks {
+		hs.evictLocked(hs.idle[0])
 	}
 }
 
-// lowestOfSampleLocked returns the index of the history with the lowest peak among a few. An idle one wins a tie.
-func (hs *histories) lowestOfSampleLocked() int {
-	lowest := rand.N(len(hs.list))
-	lowestPeak := hs.list[lowest].highestPeak()
-	for range evictionSample - 1 {
-		i := rand.N(len(hs.list))
-		peak := hs.list[i].highestPeak()
-		if peak < lowestPeak || peak == lowestPeak && hs.list[i].users == 0 {
-			lowest, lowestPeak = i, peak
-		}
-	}
-	return lowest
+func (hs *histories) leaveIdleLocked(h *history) {
+	heap.Remove(&hs.idle, h.heapIndex)
+	hs.idlePeaks -= h.size.peaks
 }
 
-func (hs *histories) evictLocked(i int) {
-	h, last := hs.list[i], len(hs.list)-1
-	hs.list[i] = hs.list[last]
-	hs.list = slices.Delete(hs.list, last, last+1)
+func (hs *histories) evictLocked(h *history) {
+	hs.leaveIdleLocked(h)
 	delete(hs.byID, h.id)
 	hs.markIncomplete()
 
@@ -132,9 +133,37 @@ func (hs *histories) find(id string) *history {
 	return hs.byID[id]
 }
 
-// all returns a copy of the list.
 func (hs *histories) all() []*history {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	return slices.Clone(hs.list)
+	return slices.AppendSeq(make([]*history, 0, len(hs.byID)), maps.Values(hs.byID))
+}
+
+// An idleHeap is a [heap.Interface] that has the lowest peak first.
+type idleHeap []*history
+
+func (q idleHeap) Len() int { return len(q) }
+
+func (q idleHeap) Less(i, j int) bool {
+	a, b := &q[i].size, &q[j].size
+	return cmp.Or(cmp.Compare(a.calls, b.calls), cmp.Compare(a.units, b.units)) < 0
+}
+
+func (q idleHeap) Swap(i, j int) {
+	q[i], q[j] = q[j], q[i]
+	q[i].heapIndex = i
+	q[j].heapIndex = j
+}
+
+func (q *idleHeap) Push(x any) {
+	h := x.(*history)
+	h.heapIndex = len(*q)
+	*q = append(*q, h)
+}
+
+func (q *idleHeap) Pop() any {
+	last := len(*q) - 1
+	h := (*q)[last]
+	*q = slices.Delete(*q, last, last+1)
+	return h
 }

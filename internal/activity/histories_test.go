@@ -14,7 +14,7 @@ import (
 	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 )
 
-// statedTenants is how many tenants the manual says that a node keeps peaks for.
+// statedTenants is how many idle tenants the manual says that a node keeps peaks for.
 const statedTenants = 100_000
 
 func budgets(n int) (steps []*compiled.Step) {
@@ -68,32 +68,77 @@ func TestOneOffIDsMakeWayForTenantsWithHigherPeaks(t *testing.T) {
 	}
 }
 
-func TestAFloodOfActiveIDsEvictsNoLargerTenant(t *testing.T) {
+func TestAFloodOfActiveIDsTakesNobodysPeaks(t *testing.T) {
 	slow.Sequential(t)
 	log := activity.New()
-	regular := arrive(log, "regular", oneBudget, 500)
+	log.Forget(arrive(log, "idle", oneBudget, 500))
 	var flood []*activity.Tenant
 	for i := range 150_000 {
 		flood = append(flood, arrive(log, fmt.Sprint(i), oneBudget, 1))
 	}
-	assert.LessOrEqual(t, len(kept(log)), statedTenants*11/10)
-
-	log.Forget(regular)
-	assert.NotNil(t, log.Idle("regular"), "though it is the only one that is idle")
-
 	busy := arrive(log, "busy", oneBudget, 30)
-	busy.Enter()
-	assert.Empty(t, busy.Peaks(), "there is no room yet")
-	assert.EqualValues(t, 1, busy.InFlight(), "its recent activity is still kept")
+	assert.Len(t, busy.Peaks(), 1)
+	assert.True(t, log.PeaksComplete())
 
 	for _, tenant := range flood {
 		log.Forget(tenant)
 	}
-	gone, _ := log.Sweep(busy, 70*second)
-	require.False(t, gone)
-	busy.CountUsage(oneBudget[0], 40, false)
-	assert.Len(t, busy.Peaks(), 1, "it has found room without ever falling idle")
-	assert.NotNil(t, log.Idle("regular"))
+	assert.Len(t, kept(log), statedTenants+1)
+	assert.NotNil(t, log.Idle("idle"))
+	assert.NotNil(t, log.Idle("busy"))
+}
+
+func TestCallsCountForMoreThanOtherUnits(t *testing.T) {
+	slow.Sequential(t)
+	log := activity.New()
+	tokens := []*compiled.Step{{NameHash: 9, Rule: &compiled.Rule{Unit: "tokens"}, HasUnit: true}}
+	log.Forget(arrive(log, "many calls", oneBudget, 900))
+	log.Forget(arrive(log, "many tokens", tokens, 5000))
+	unlimited := arrive(log, "many in flight", nil, 0)
+	for range 500 {
+		unlimited.Enter()
+	}
+	log.Forget(unlimited)
+	for i := range 2 * statedTenants {
+		log.Forget(arrive(log, fmt.Sprint(i), tokens, 2000))
+	}
+	for _, id := range []string{"many calls", "many tokens", "many in flight"} {
+		assert.NotNil(t, log.Idle(id), id)
+	}
+}
+
+func TestATenantThatComesBackIsJudgedByItsNewPeak(t *testing.T) {
+	slow.Sequential(t)
+	log := activity.New()
+	log.Forget(arrive(log, "grown", oneBudget, 1))
+	log.Forget(arrive(log, "small", oneBudget, 2))
+	grown := arrive(log, "grown", nil, 0)
+	for i := range statedTenants {
+		log.Forget(arrive(log, fmt.Sprint(i), oneBudget, 3))
+	}
+	assert.Nil(t, log.Idle("small"))
+	grown.CountUsage(oneBudget[0], 4, false)
+	log.Forget(grown)
+	assert.NotNil(t, log.Idle("grown"))
+}
+
+func TestActiveTenantsPeaksAreBounded(t *testing.T) {
+	slow.Sequential(t)
+	log, steps := activity.New(), budgets(1000)
+	var active []*activity.Tenant
+	for i := range 800 {
+		active = append(active, arrive(log, fmt.Sprint(i), steps, 1))
+	}
+	assert.True(t, log.PeaksComplete())
+	late := arrive(log, "late", oneBudget, 1)
+	assert.Empty(t, late.Peaks())
+	assert.False(t, log.PeaksComplete())
+
+	for _, tenant := range active {
+		log.Forget(tenant)
+	}
+	late.CountUsage(oneBudget[0], 1, false)
+	assert.Len(t, late.Peaks(), 1, "there is room again")
 }
 
 func TestTenantsWithManyBudgetsMakeWayToo(t *testing.T) {

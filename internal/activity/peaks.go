@@ -37,13 +37,9 @@ type peak struct {
 
 // CountUsage records how much t has used of a step's budget, and whether that refused a call.
 func (t *Tenant) CountUsage(step *compiled.Step, used int64, refused bool) {
-	h := t.keptHistory()
-	if h == nil {
-		return
-	}
-	p := h.peaks.Load(budgetHash(step))
+	p := t.history.peaks.Load(budgetHash(step))
 	if p == nil {
-		if p = t.log.addPeak(h, step); p == nil {
+		if p = t.log.addPeak(t.history, step); p == nil {
 			return
 		}
 	}
@@ -103,11 +99,10 @@ func (p *peak) read() Peak {
 // Peaks returns t's peak under each budget that it has met since the Log began, in order of rule.
 // A budget with no limit is not counted, and so has none.
 func (t *Tenant) Peaks() (peaks []Peak) {
-	h := t.keptHistory()
-	if h == nil {
+	if t == nil {
 		return nil
 	}
-	for _, p := range h.peaks.All() {
+	for _, p := range t.history.peaks.All() {
 		peaks = append(peaks, p.read())
 	}
 	slices.SortFunc(peaks, func(a, b Peak) int {
@@ -118,10 +113,10 @@ func (t *Tenant) Peaks() (peaks []Peak) {
 
 // PeakInFlight returns the most that InFlight has been since the Log began.
 func (t *Tenant) PeakInFlight() int64 {
-	if h := t.keptHistory(); h != nil {
-		return h.inFlight.Load()
+	if t == nil {
+		return 0
 	}
-	return 0
+	return t.history.inFlight.Load()
 }
 
 // LastPlan returns the plan that t's latest call named, however old that call is.
@@ -129,18 +124,7 @@ func (t *Tenant) LastPlan() string {
 	if t == nil {
 		return ""
 	}
-	if h := t.keptHistory(); h != nil {
-		return load(&h.plan)
-	}
-	return load(&t.plan)
-}
-
-// keptHistory returns nil if t is nil or has no history.
-func (t *Tenant) keptHistory() *history {
-	if t == nil {
-		return nil
-	}
-	return t.history.Load()
+	return load(&t.history.plan)
 }
 
 // Since returns when the Log began.
@@ -149,18 +133,16 @@ func (l *Log) Since() time.Time { return l.since }
 // PeaksComplete reports whether the Log still has every tenant's peaks.
 func (l *Log) PeaksComplete() bool { return !l.histories.incomplete.Load() }
 
+// NoteMissedTenant notes that there was no room for some tenant, so the peaks are incomplete.
+func (l *Log) NoteMissedTenant() { l.histories.markIncomplete() }
+
 // Idle returns a Tenant that has only id's peaks and last plan, or nil if none are kept.
 func (l *Log) Idle(id string) *Tenant {
-	if h := l.histories.find(id); h != nil {
-		return idleTenant(h)
+	h := l.histories.find(id)
+	if h == nil {
+		return nil
 	}
-	return nil
-}
-
-func idleTenant(h *history) *Tenant {
-	t := &Tenant{id: h.id}
-	t.history.Store(h)
-	return t
+	return &Tenant{id: id, history: h}
 }
 
 // WithIdle yields the active tenants, and then each other one that has peaks.
@@ -168,13 +150,13 @@ func (l *Log) WithIdle(active iter.Seq[*Tenant]) iter.Seq[*Tenant] {
 	return func(yield func(*Tenant) bool) {
 		seen := map[*history]bool{}
 		for t := range active {
-			seen[t.keptHistory()] = true
+			seen[t.history] = true
 			if !yield(t) {
 				return
 			}
 		}
 		for _, h := range l.histories.all() {
-			if !seen[h] && !yield(idleTenant(h)) {
+			if !seen[h] && !yield(&Tenant{id: h.id, history: h}) {
 				return
 			}
 		}

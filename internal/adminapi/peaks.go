@@ -11,7 +11,7 @@ type NodePeaks struct {
 	Node      string    `json:"node"`
 	Since     time.Time `json:"since"`
 	WatchedMS int64     `json:"watched_ms"`
-	// Complete is false if some tenant found no room.
+	// Complete is false if some tenant's peaks were evicted, or never kept.
 	Complete bool `json:"complete"`
 	// Scope is that of the budgets' usage. Calls in flight are the node's, but for a fleet's cap.
 	Scope Scope `json:"scope"`

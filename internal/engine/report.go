@@ -174,6 +174,12 @@ func (e *Engine) track(log *activity.Log, record *memory.Ref, now int64, id stri
 		log.Forget(tracked)
 		return earlier
 	}
+	if isAttached := e.tenantOf(record) == t; !isAttached {
+		// The table is full, so no sweep would ever come to forget it.
+		log.Forget(tracked)
+		log.NoteMissedTenant()
+		return nil
+	}
 	t.activity.Store(tracked)
 	return tracked
 }
