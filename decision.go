@@ -18,7 +18,7 @@ type Call struct {
 	Plan    string     // applies unless the policy gives the tenant a plan
 	Cost    int64      // in units of budget; below 1 means the policy's cost
 	Address netip.Addr // for rules that count each address
-	Stream  bool       // a stream takes no place in the capacity unless capacity.streams lists its method
+	Stream  bool       // unlike a unary call, a stream counts against the capacity only if capacity.streams lists its method
 
 	extras
 }
@@ -83,7 +83,7 @@ type Decision struct {
 	// that had no room. The metric ratelimit.shadow.denials counts them all.
 	Rule string
 	// Pool names the pool that had no place for the call, or else the one that gave it a place.
-	// It is empty for a call that asked for none, and for one that matches no named pool.
+	// It is empty if the call needed no place, or matches no named pool.
 	Pool string
 }
 

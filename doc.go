@@ -28,6 +28,6 @@
 //   - A refused call is charged to no budget.
 //   - A new policy applies from the next call, and usage so far still counts.
 //
-// If the store errs, panics or stalls, the call goes through and is counted as
-// failed open.
+// If the store errs, panics or stalls, the call is let through unchecked. This is
+// called failing open, and the metrics count it.
 package tenantlimit

@@ -161,7 +161,7 @@ func (l *Limiter) Take(ctx context.Context, key string, cost int64, q ...Quota) 
 
 // Charge is [Limiter.Take] for work that is already done. It charges whether or
 // not there is room, and even if ctx has ended. Allowed is false if the charge leaves a quota past
-// its limit. A cost of 0 charges nothing, and is a Peek.
+// its limit. With a cost of 0 it charges nothing, and answers as [Limiter.Peek] does.
 func (l *Limiter) Charge(ctx context.Context, key string, cost int64, q ...Quota) (Decision, error) {
 	ctx = context.WithoutCancel(ctx)
 	switch {

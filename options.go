@@ -55,8 +55,8 @@ func WithCallFunc(f func(ctx context.Context, req any, c *Call)) Option {
 	return func(o *options) { o.callFunc = f }
 }
 
-// WithDecisionFunc has f called with each decision on a call, and with each on a
-// stream's message that is not a plain admission. It is for logs and audits of your
+// WithDecisionFunc has f called with each decision on a call. It is also called for each stream
+// message whose outcome is not [OutcomeAllowed]. It is for logs and audits of your
 // own. f runs on the call's goroutine, so it must be quick and safe for concurrent
 // use. A panic in it is counted, and goes no further.
 func WithDecisionFunc(f func(ctx context.Context, c Call, d Decision)) Option {
@@ -93,8 +93,9 @@ func WithStoreTimeout(d time.Duration) Option { return func(o *options) { o.stor
 // tenant's new keys share one counter. A key that later gets its own counter is charged to both for
 // one window, and [Limiter.Usage] lists both. A key counts towards the bound for one to two windows
 // after its last charge. Under a calendar period in a memory store, it counts for two to four
-// periods. The default is 100,000, or a tenth of a memory store's counters if that is less. Keys
-// may fill half of a memory store, and the bound falls to the room that is left in that half.
+// periods. The default is 100,000, or a tenth of a memory store's counters if that is less. All
+// tenants' keys together may fill half of a memory store. As that half fills, the bound is lowered
+// to the room that is left.
 //
 // For [Limiter.Take], the tenant comes from the context. If that has no tenant, the bound is a
 // quarter of a memory store, and on Redis there is no bound.
@@ -104,8 +105,8 @@ func WithMaxKeysPerRule(n int) Option { return func(o *options) { o.maxKeys = n 
 // of the attribute ratelimit.limiter, which by default is left out.
 //
 // Gauges of limiters with the same name are kept apart as NAME#2, NAME#3 and so on. Each name
-// keeps 12 series for as long as the provider lives, so use a few fixed names: [New] fails if
-// there is no room for another under [WithMaxSeries].
+// takes 12 series of the [WithMaxSeries] cap for as long as the provider lives, so use a few fixed
+// names. [New] fails if the cap has no room for another name.
 func WithName(name string) Option { return func(o *options) { o.name = name } }
 
 // WithMeterProvider sets where metrics go. The default is the global provider.

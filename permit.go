@@ -43,7 +43,11 @@ func (p *Permit) ReleasePlace() { p.permit.ReleasePlaces() }
 //
 // Call it for admitted calls too, before their work: that is how the limiter learns which
 // connections are shared. If req is not an *http.Request and ctx has no gRPC peer, the limiter
-// sees no connection. Then call it only where a held call can delay no other tenant.
+// cannot tell whether the connection is shared. In that case, call Hold only if delaying this call
+// cannot delay another tenant's.
+//
+// A refusal is not held if a limiter further out has given the call a place, a cap or a lease,
+// since the call would keep that all the while.
 func (p *Permit) Hold(ctx context.Context, req any) Decision {
 	return publicDecision(new(p.permit.Hold(ctx, req)))
 }
@@ -70,9 +74,9 @@ func ContextWithPermit(ctx context.Context, p *Permit) context.Context {
 // admitted. The rest is charged at once, past the limit if need be, and even if the caller has
 // gone. Allowed is false once usage is past the limit, so a stream can end with
 // [Decision.Err]. When the call ends, what is left of the reserve goes back. Under a rolling
-// window, that happens only if the call charged that unit, even with 0. Otherwise the whole reserve
-// stays spent, unless a charge after the call's end replaces it. Each charge uses the policy that
-// is in force when it is made.
+// window, that happens only if the call charged that unit, even with 0. If it never did, the whole
+// reserve stays spent. A charge made after the call has ended then counts in place of the reserve.
+// Each charge uses the policy that is in force when it is made.
 //
 // If none of the call's rules has the unit, nothing is charged. Allowed is true after a fault, and
 // for a ctx that no limiter has admitted. It is false if n is below 0 or above 10^12.

@@ -41,7 +41,7 @@ type BudgetUsage struct {
 	Source string
 
 	Unlimited bool
-	Limit     int64            // with what has been granted
+	Limit     int64            // includes the units added by Limiter.Grant
 	Window    time.Duration    // zero for a cap; for a period, its usual length
 	Algorithm policy.Algorithm // "" for a cap or a period
 	Period    policy.Period
@@ -63,7 +63,8 @@ type BudgetUsage struct {
 	RetryAfter time.Duration // until one unit is free, or the reserve if there is one
 	ResetAfter time.Duration // until the budget is whole again
 
-	// These are known if Measured is set, and for a budget that an override has lifted but that still counts.
+	// These are known if Measured is set. They are also known if an override has made
+	// the budget unlimited, and its usage is still counted.
 	Used      int64          // which may be above the limit; over a window, it includes reserves
 	Overdraft int64          // how far use and reserves are above the limit
 	Periods   *store.Periods // what counts against a period's limit; for what was served, see [Limiter.Totals]
@@ -191,7 +192,8 @@ type MonthTotal struct {
 	Tenant string
 	Rule   string // a rule's name, "main" or "messages"
 	// Part tells apart the budgets of a rule that is split. It is a method, an address,
-	// a key such as "user=ann", or "shared" for the keys that were past their bound.
+	// a key such as "user=ann", or "shared" for the keys that had one counter between
+	// them because the tenant had too many (see [WithMaxKeysPerRule]).
 	Part   string
 	Unit   string // the rule's unit, "calls" or "messages"
 	Period policy.Period

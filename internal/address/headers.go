@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// A Header is one name as gRPC spells it, and as net/http does. To respell it on each request would take an allocation.
+// A Header holds a name in both its gRPC and net/http spellings, so that a look-up need not allocate.
 type Header struct{ GRPC, HTTP string }
 
 func newHeader(name string) Header { return Header{GRPC: name, HTTP: http.CanonicalHeaderKey(name)} }

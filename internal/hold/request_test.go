@@ -43,7 +43,7 @@ func keepFlooding(n node) {
 	}).flood(n.t, "loud", 2)
 }
 
-// maxUnheld is far more calls in a row than a tenant's free refusals let through.
+// fill fails after maxUnheld unheld calls in a row, which is far more than a tenant's free refusals.
 const maxUnheld = 1000
 
 // fill adds calls one at a time until the tenant is past its bound and is let go. It returns how many were held.

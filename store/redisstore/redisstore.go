@@ -106,8 +106,8 @@ func WithTimeout(d time.Duration) Option { return func(o *options) { o.timeout =
 // is still never exceeded. In return, a call may be refused while each node still holds up to 1% of the budget,
 // usage counts for up to 1% longer than the window, and Remaining is approximate.
 //
-// Nothing is taken in advance for a call if any of its limits is exact, has a period, is a cap on calls in
-// flight, or is less than 200 times the call's cost. The option has nothing to do with a [store.Lease].
+// Nothing is taken in advance for a call if any of its limits is exact, has a period, is a cap with
+// "fleet: true", or is less than 200 times the call's cost. The option has nothing to do with a [store.Lease].
 func WithLeases() Option { return func(o *options) { o.advancing = true } }
 
 // WithFallback counts in this node's memory while Redis is away, so that each
