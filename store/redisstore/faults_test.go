@@ -360,6 +360,10 @@ func TestClusterSlotMovesUnderLoad(t *testing.T) {
 
 func TestAFrozenShardLeavesTheOthersEnforcing(t *testing.T) {
 	nodes, client := redistest.StartCluster(t)
+	for _, node := range nodes {
+		// By default, a whole Cluster stops serving once one of its shards has been away for 15 s.
+		node.Do("config", "set", "cluster-require-full-coverage", "no")
+	}
 	r := newRig(t, client)
 	r.awaitEnforcing()
 	nodes[0].Freeze()

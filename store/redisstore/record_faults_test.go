@@ -138,11 +138,11 @@ func (f *recordFleet) expectExactBills(client redis.UniversalClient) {
 func TestRecordIsExactThroughAServersFaults(t *testing.T) {
 	t.Parallel()
 	const outage = 1500 * time.Millisecond
-	restart := func(s *redistest.Server) { s.Kill(); time.Sleep(outage); s.Start() }
+	restart := func(s *redistest.Server) { s.Kill(); redistest.Linger(outage); s.Start() }
 	refuse := func(setting, value string) func(*redistest.Server) {
 		return func(s *redistest.Server) {
 			s.Do("config", "set", setting, value)
-			time.Sleep(outage)
+			redistest.Linger(outage)
 			s.Do("config", "set", setting, "0")
 		}
 	}
@@ -152,8 +152,8 @@ func TestRecordIsExactThroughAServersFaults(t *testing.T) {
 	}{
 		"killed, with a log":      {[]string{"appendonly yes"}, restart},
 		"killed, with nothing":    {nil, restart},
-		"killed, with a snapshot": {nil, func(s *redistest.Server) { s.Do("save"); time.Sleep(outage); restart(s) }},
-		"frozen":                  {nil, func(s *redistest.Server) { s.Freeze(); time.Sleep(outage); s.Thaw() }},
+		"killed, with a snapshot": {nil, func(s *redistest.Server) { s.Do("save"); redistest.Linger(outage); restart(s) }},
+		"frozen":                  {nil, func(s *redistest.Server) { s.Freeze(); redistest.Linger(outage); s.Thaw() }},
 		"full":                    {nil, refuse("maxmemory", "1")},
 		"short of replicas":       {nil, refuse("min-replicas-to-write", "1")},
 	} {
@@ -175,7 +175,7 @@ func TestRecordIsExactThroughAFailoverToAReplicaThatIsBehind(t *testing.T) {
 	fleet := startRecordFleet(t, client)
 	primary.Do("acl", "setuser", "default", "-psync", "-sync")
 	primary.Do("client", "kill", "type", "replica")
-	time.Sleep(1200 * time.Millisecond) // Each node sends a batch that the replica lacks.
+	redistest.Linger(1200 * time.Millisecond) // Each node sends a batch that the replica lacks.
 	primary.Kill()
 	redistest.Await(t, "the replica is promoted", func() bool { return strings.Contains(replica.Do("info", "replication"), "role:master") })
 	fleet.expectExactBills(client)
@@ -223,7 +223,7 @@ func TestRecordMarksOnlyANodeThatIsKilledDuringAnOutage(t *testing.T) {
 			}
 			require.NoError(t, doomedClient.Close())
 			addToRecord(survivor, "acme", 1)
-			time.Sleep(2500 * time.Millisecond)
+			redistest.Linger(2500 * time.Millisecond)
 			server.Thaw()
 
 			totals, err := readRecord(t, survivor, func(row store.Row) { assert.Equal(t, duringOutage, row.Incomplete) })

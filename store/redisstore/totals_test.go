@@ -121,7 +121,9 @@ func TestTotalsAreWhatAFleetServedThroughReloadsOverridesAndACrash(t *testing.T)
 		})
 	}
 	override := func(tenant, rule string, b policy.Budget) {
-		require.NoError(t, shared.SetOverride(ctx, policy.Override{Tenant: tenant, Rule: rule, Budget: b, Reason: "a test", Until: time.Now().Add(time.Hour)}))
+		o := policy.Override{Tenant: tenant, Rule: rule, Budget: b, Reason: "a test", Until: time.Now().Add(time.Hour)}
+		// A request has only a second, which a stall of the machine can use up.
+		redistest.Await(t, "the override is set", func() bool { return shared.SetOverride(ctx, o) == nil })
 	}
 	reload := func(tokens int) {
 		for _, node := range s.nodes {

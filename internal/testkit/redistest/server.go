@@ -161,6 +161,15 @@ func listen(tb testing.TB) net.Listener {
 	return listener
 }
 
+// Linger sleeps for at least d, in short steps. If the machine stalls, that uses up only
+// one step, so the test's other goroutines still get nearly all of d to run in.
+func Linger(d time.Duration) {
+	const step = 20 * time.Millisecond
+	for slept := time.Duration(0); slept < d; slept += step {
+		time.Sleep(step)
+	}
+}
+
 // Await polls another process until it is as wanted.
 func Await(tb testing.TB, what string, done func() bool) {
 	tb.Helper()

@@ -235,7 +235,7 @@ func TestASuccessorMarksWhatANodeTookWithIt(t *testing.T) {
 
 	successor.setDay(11)
 	successor.serve("acme", store.Day, 2)
-	time.Sleep(sendEvery + 2*shortestOutage)
+	redistest.Linger(sendEvery + 2*shortestOutage)
 	server.Thaw()
 	successor.flush()
 	successor.setDay(12)
