@@ -105,6 +105,40 @@ func TestARefundAfterTheWindowFreesNothing(t *testing.T) {
 	})
 }
 
+// A backloggedStore bounds its own calls, and takes five seconds to reach a refund. It drops one whose caller has left.
+type backloggedStore struct {
+	store.Store
+	store.Adjuster
+}
+
+func (backloggedStore) Status() store.Status { return store.Status{Bounded: true} }
+
+func (s backloggedStore) Refund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) error {
+	select {
+	case <-time.After(5 * time.Second):
+		return s.Adjuster.Refund(ctx, group, counters, receipts)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func TestAStoreThatBoundsItsOwnCallsHasTimeToRefund(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory := newMemory(t)
+		l := harness.New(t, tokenPolicy(""), tenantlimit.WithStore(backloggedStore{memory, memory}))
+		call := acquire(t, l, acme)
+		spend(t, call, 40)
+		call.Release()
+
+		start := time.Now()
+		l.Decide(acme)
+		assert.Equal(t, time.Second, time.Since(start), "the tenant's next call does not wait for all of it")
+		before := remaining(t, l, acme)["tokens"]
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, before+60, remaining(t, l, acme)["tokens"])
+	})
+}
+
 func TestACallsOwnReserve(t *testing.T) {
 	l := harness.New(t, tokenPolicy(""))
 	reserving := func(n int64) tenantlimit.Call {

@@ -14,7 +14,7 @@ import (
 const (
 	// maxRefunds bounds the goroutines that are sending refunds. Past it, a charge stays.
 	maxRefunds = 50_000
-	// refundTimeout bounds a refund in a store that does not bound its own calls.
+	// refundTimeout is how long others wait for a refund. It also ends one in a store that does not bound its own calls.
 	refundTimeout = time.Second
 )
 
@@ -84,6 +84,10 @@ func (s *Store) refundAbandoned(r *request, answer <-chan error) {
 }
 
 func (s *Store) sendRefund(ctx context.Context, group string, counters []store.Counter, receipts []store.Receipt) {
+	if s.timeout == 0 {
+		// The store bounds its own calls. A deadline would only lose a refund that a backlog, or a stall of this node, has delayed.
+		ctx = context.WithoutCancel(ctx)
+	}
 	var err error
 	panicked := Catch(func() { err = s.adjuster.Refund(ctx, group, counters, receipts) })
 	if err := cmp.Or(panicked, err); err != nil {
