@@ -175,7 +175,9 @@ func TestRecordIsExactThroughAFailoverToAReplicaThatIsBehind(t *testing.T) {
 	fleet := startRecordFleet(t, client)
 	primary.Do("acl", "setuser", "default", "-psync", "-sync")
 	primary.Do("client", "kill", "type", "replica")
-	redistest.Linger(1200 * time.Millisecond) // Each node sends a batch that the replica lacks.
+	// Each node sends a batch that the replica lacks. This must not linger, since
+	// the sentinel promotes no replica that has been cut off for five seconds.
+	time.Sleep(1200 * time.Millisecond)
 	primary.Kill()
 	redistest.Await(t, "the replica is promoted", func() bool { return strings.Contains(replica.Do("info", "replication"), "role:master") })
 	fleet.expectExactBills(client)
