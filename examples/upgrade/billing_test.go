@@ -3,6 +3,7 @@ package upgrade_test
 import (
 	"bufio"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,6 +53,17 @@ func startOldBilling(t *testing.T, r *release, server *redistest.Server, policyP
 	return serve, func() { require.NoError(t, cmd.Process.Kill()) }
 }
 
+// billsOf returns a month's totals by tenant, rule and part.
+func billsOf(t *testing.T, limiter *tenantlimit.Limiter, month store.YearMonth) map[[3]string]int64 {
+	t.Helper()
+	billed := map[[3]string]int64{}
+	for total, err := range limiter.MonthTotals(t.Context(), month.Year, month.Month) {
+		require.NoError(t, err)
+		billed[[3]string{total.Tenant, total.Rule, total.Part}] += total.Used
+	}
+	return billed
+}
+
 func TestARollingUpgradeBillsEveryCallOnce(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r *release) {
 		if !r.hasQuotas() {
@@ -82,14 +94,18 @@ func TestARollingUpgradeBillsEveryCallOnce(t *testing.T) {
 				}
 			}
 		}
+		// After a slow import, a list may lack an old node's latest calls for a few seconds. It must never have too many.
 		expectBills := func(limiter *tenantlimit.Limiter) {
 			t.Helper()
-			billed, last := map[[3]string]int64{}, began.Add(11)
-			for total, err := range limiter.MonthTotals(t.Context(), last.Year, last.Month) {
-				require.NoError(t, err)
-				billed[[3]string{total.Tenant, total.Rule, total.Part}] += total.Used
-			}
-			assert.Equal(t, served, billed)
+			var billed map[[3]string]int64
+			defer func() { assert.Equal(t, served, billed) }() // This shows what is missing if Await gives up.
+			redistest.Await(t, "every call is billed", func() bool {
+				billed = billsOf(t, limiter, began.Add(11))
+				for bill, calls := range billed {
+					require.LessOrEqual(t, calls, served[bill], bill)
+				}
+				return maps.Equal(served, billed)
+			})
 		}
 
 		serveOld, killOld := startOldBilling(t, r, server, path)

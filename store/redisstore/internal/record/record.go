@@ -66,7 +66,7 @@ func New(client redis.UniversalClient, prefix string, now func() time.Time) *Rec
 	r := &Record{client: client, prefix: prefix, now: now, node: newNodeName(), keepFor: 30 * time.Second}
 	r.open, r.stop = context.WithCancel(context.Background())
 	r.close = sync.OnceValue(r.shutDown)
-	r.upgrade.turn = newTurn()
+	r.upgrade = upgrade{reuseOf: reuseOfImport, turn: newTurn()}
 	for i := range r.lanes {
 		r.lanes[i] = newLane(r, i)
 	}

@@ -29,6 +29,7 @@ func newNode(t *testing.T, client redis.UniversalClient) *node {
 	n := &node{t: t}
 	n.setDay(10)
 	n.Record = New(client, "p", func() time.Time { return time.UnixMilli(n.clock.Load()) })
+	n.upgrade.reuseOf = func(time.Duration) time.Duration { return 0 } // A slow machine must not change what a list has.
 	t.Cleanup(func() { _ = n.Close() })
 	return n
 }

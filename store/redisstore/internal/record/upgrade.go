@@ -30,11 +30,15 @@ const (
 	unchangedFor = 7 * 24 * time.Hour
 	// pinFor is how long an imported total keeps its span. See pinSpans.
 	pinFor = 60 * 24 * time.Hour
-
-	// If an import took longer than slowImport, lists reuse it for importReuse times as long as it took.
-	slowImport  = 500 * time.Millisecond
-	importReuse = 10
 )
+
+// reuseOfImport says for how long lists reuse an import that took so long. It keeps frequent lists from scanning all the time.
+func reuseOfImport(took time.Duration) time.Duration {
+	if took <= 500*time.Millisecond {
+		return 0
+	}
+	return 10 * took
+}
 
 var (
 	//go:embed import.lua
@@ -69,6 +73,8 @@ return {}`)
 
 // upgrade is what this node knows of the imports.
 type upgrade struct {
+	reuseOf func(took time.Duration) time.Duration // Only tests change it from reuseOfImport.
+
 	turn      turn // It guards the rest.
 	done      bool
 	began     int64 // when the last complete import began, by the record's clock
@@ -134,9 +140,7 @@ func (r *Record) importIfDue(ctx context.Context, every time.Duration) (until in
 		began = math.MaxInt64
 	}
 	u.began = began
-	if took := time.Since(timer); took > slowImport {
-		u.goodUntil = time.Now().Add(importReuse * took)
-	}
+	u.goodUntil = time.Now().Add(u.reuseOf(time.Since(timer)))
 	return began, nil
 }
 

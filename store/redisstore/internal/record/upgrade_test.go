@@ -67,6 +67,23 @@ func TestAnImportFollowsOldNodesUpAndNeverDown(t *testing.T) {
 	n.expect(store.Day, nil, "acme 10: 8", "acme 10: 100")
 }
 
+func TestAListThatReusesAnImportCallsNoLaterRowFinal(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	n := newNode(t, server.Client())
+	n.upgrade.reuseOf = func(time.Duration) time.Duration { return time.Hour }
+	setOld(t, server.Admin, "acme", "", 3, 5)
+	n.expect(store.Day, nil, "acme 9: 3 final", "acme 10: 5")
+
+	setOld(t, server.Admin, "acme", "", 3, 8)
+	n.setDay(12)
+	n.expect(store.Day, nil, "acme 9: 3 final", "acme 10: 5")
+
+	fresh := newNode(t, server.Client())
+	fresh.setDay(12)
+	fresh.expect(store.Day, nil, "acme 9: 3 final", "acme 10: 8 final")
+}
+
 func TestAnOldNodesChangeOfPlanBillsNothingTwice(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
