@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit/gateway"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/testpb"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/uploads"
 )
@@ -50,6 +51,7 @@ func TestUploadsKeepMovingInProcess(t *testing.T) {
 }
 
 func TestUploadsKeepMovingThroughADialledGateway(t *testing.T) {
+	slow.Long(t)
 	mux := runtime.NewServeMux(gateway.ServeMuxOption())
 	backend := harness.Serve(t, harness.New(t, uploads.FourPlaces).Limiter)
 	require.NoError(t, testpb.RegisterEchoHandler(t.Context(), mux, backend.Dial(gateway.DialOptions()...)))

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/tenantlimit/tenantlimit"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 )
 
 const ms = time.Millisecond
@@ -34,12 +35,10 @@ var budgets = map[string]time.Duration{
 }
 
 func TestABatchIsQuickAndSeldomRefused(t *testing.T) {
+	slow.Long(t)
 	for name, over := range transports {
 		for policy, least := range budgets {
 			for _, work := range []time.Duration{5 * ms, 100 * ms} {
-				if testing.Short() && work < 100*ms {
-					continue
-				}
 				b := batch{policy: policy, calls: 2000, workers: 32, work: work, latency: ms}
 				check(t, fmt.Sprint(name, " ", policy, " ", work), over, b, least)
 			}

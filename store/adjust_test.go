@@ -9,11 +9,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/storetest"
 )
 
 func TestConformanceAsksNoMoreOfAStoreThatIsNoAdjuster(t *testing.T) {
+	slow.Long(t)
 	type plain struct{ store.Store }
 	storetest.Run(t, func(t *testing.T) store.Store { return plain{newMemory(t)} })
 	storetest.RunWithClock(t, func(t *testing.T, now func() time.Time) store.Store {

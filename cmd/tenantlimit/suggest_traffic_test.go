@@ -16,6 +16,7 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/compiled"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 )
 
 const exportMethod = "/shop.v1.Reports/Export"
@@ -99,6 +100,7 @@ func truePeaks(traffic []arrival) map[string]int64 {
 }
 
 func TestSuggestRefusesNoneOfItsTraffic(t *testing.T) {
+	slow.Long(t)
 	const (
 		plain = `default: {limit: 1000000000, window: 1m}`
 		full  = `
@@ -114,9 +116,6 @@ plans:
   pro: {limit: 2000000, weight: 3}`
 	)
 	for seed, c := range []struct{ policy, headroom string }{{plain, "1.5"}, {full, "1"}, {full, "1.5"}, {plain, "1"}} {
-		if testing.Short() && seed > 1 {
-			break
-		}
 		traffic := seededTraffic(uint64(seed))
 		var file string
 		synctest.Test(t, func(t *testing.T) {

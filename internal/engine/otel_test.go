@@ -20,6 +20,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/policy"
 )
 
@@ -158,6 +159,7 @@ func newDeltaReader() *sdkmetric.ManualReader {
 }
 
 func TestTheMostRefusedAreNamedWithinTwoCollections(t *testing.T) {
+	slow.Long(t)
 	for _, maxSeries := range []int{32, 2000} {
 		for _, pause := range []time.Duration{0, time.Minute} {
 			synctest.Test(t, func(t *testing.T) {

@@ -10,12 +10,14 @@ import (
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/redistest"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/redisstore"
 )
 
 func TestAClampErasesNoUsageInAnyStore(t *testing.T) {
+	slow.Long(t)
 	stores := map[string]func(*testing.T) store.Store{
 		"memory": func(t *testing.T) store.Store {
 			s, err := store.NewMemory()

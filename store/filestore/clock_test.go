@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenantlimit/tenantlimit"
 	"github.com/tenantlimit/tenantlimit/internal/testkit/harness"
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/policy"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
@@ -104,6 +105,7 @@ func TestWindowsThatWereKeptAsideAreDroppedInTime(t *testing.T) {
 }
 
 func TestRestartsWithAWrongClockKeepTheBoundOnKeys(t *testing.T) {
+	slow.Long(t)
 	const bound, wrongRun = 100, 4
 	withWrongClocks(t, func(t *testing.T, wrongBy time.Duration) {
 		for span, budget := range map[string]policy.Budget{"window: 1d": policy.PerDay(1), "period: day": policy.PerPeriod(1, policy.Day)} {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
 )
 
@@ -74,6 +75,7 @@ func TestADiskThatFills(t *testing.T) {
 
 // Opening a named pipe waits for its other end, as a write does on a disk that has stalled.
 func TestCallsGoOnWhileTheDiskStalls(t *testing.T) {
+	slow.Long(t)
 	path := newPath(t)
 	s := open(t, path)
 	require.NoError(t, os.Remove(path))

@@ -194,6 +194,7 @@ func TestRestartsChangeNothingThatIsKept(t *testing.T) {
 }
 
 func TestCloseKeepsEveryConcurrentCharge(t *testing.T) {
+	slow.Long(t)
 	filestore.RewriteOften(t)
 	path := newPath(t)
 	s := open(t, path)

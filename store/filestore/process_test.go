@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantlimit/tenantlimit/internal/testkit/slow"
 	"github.com/tenantlimit/tenantlimit/store"
 	"github.com/tenantlimit/tenantlimit/store/filestore"
 )
@@ -76,11 +77,9 @@ func TestAKillLosesAtMostTheLastSecond(t *testing.T) {
 	if path := os.Getenv(childPath); path != "" {
 		chargeUntilKilled(t, path)
 	}
+	slow.Long(t)
 	t.Parallel()
 	files, killsEach := 20, 5
-	if testing.Short() {
-		files, killsEach = 4, 1
-	}
 	var owed, mostLost atomic.Int64
 	var running sync.WaitGroup
 	for seed := range files {
